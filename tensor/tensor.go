@@ -112,10 +112,14 @@ func (t *Tensor) SetBits(i int, bits uint64) {
 }
 
 // Float returns element i, of any type, as the nearest float64.
-func (t *Tensor) Float(i int) float64 { return math.Float64frombits(Convert(t.Bits(i), t.DType, Float64)) }
+func (t *Tensor) Float(i int) float64 {
+	return math.Float64frombits(Convert(t.Bits(i), t.DType, Float64))
+}
 
 // SetFloat sets element i, of any type, by Convert's rules.
-func (t *Tensor) SetFloat(i int, v float64) { t.SetBits(i, Convert(math.Float64bits(v), Float64, t.DType)) }
+func (t *Tensor) SetFloat(i int, v float64) {
+	t.SetBits(i, Convert(math.Float64bits(v), Float64, t.DType))
+}
 
 // Int returns element i, of any type, as an int64 by Convert's rules.
 func (t *Tensor) Int(i int) int64 { return int64(Convert(t.Bits(i), t.DType, Int64)) }

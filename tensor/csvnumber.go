@@ -1,0 +1,113 @@
+package tensor
+
+import (
+	"bytes"
+	"regexp"
+	"strings"
+
+	"github.com/tensord/tensord/internal/jsonscan"
+)
+
+// cellWords are the values that are spelled out, in lower case, with their JSON numbers.
+var cellWords = map[string]string{
+	"nan": "NaN", "-nan": "NaN", "inf": "Infinity", "-inf": "-Infinity", "infinity": "Infinity", "-infinity": "-Infinity",
+	"true": "1", "false": "0",
+}
+
+// groupedDigits is a number with thousands separators, once those are '_'.
+var groupedDigits = regexp.MustCompile(`^-?[1-9]\d{0,2}(_\d{3})+(\.\d*)?$`)
+
+// cellParser reads numbers as spreadsheets and scripts write them.
+type cellParser struct {
+	decimal byte // '.' or ','
+	number  jsonscan.Number
+	isBool  bool
+	scratch []byte
+}
+
+// parse reports whether the cell is a number, and leaves that in p.number.
+func (p *cellParser) parse(cell []byte) bool {
+	p.isBool = false
+	if len(cell) == 0 {
+		return false
+	}
+	if p.number.Scan(cell) == len(cell) && (p.decimal == '.' || bytes.IndexByte(cell, '.') < 0) {
+		return true
+	}
+	const longest = 400 // a float64 written out in full
+	if len(cell) > longest {
+		return false
+	}
+	text := p.respell(cell)
+	return len(text) > 0 && p.number.Scan(text) == len(text)
+}
+
+// respell returns a cell in JSON's spelling, or nil if it cannot be a number.
+func (p *cellParser) respell(cell []byte) []byte {
+	text := p.scratch[:0]
+	if rest, found := bytes.CutPrefix(cell, []byte("\u2212")); found {
+		text, cell = append(text, '-'), rest
+	} else if len(cell) > 1 && cell[0] == '+' && cell[1] != '-' {
+		cell = cell[1:]
+	}
+	grouped := false
+	for _, r := range string(cell) {
+		switch {
+		case r == rune(p.decimal):
+			if len(text) == 0 || text[len(text)-1] == '-' {
+				text = append(text, '0')
+			}
+			text = append(text, '.')
+		case strings.ContainsRune(".,'\u2019\u00a0\u202f", r):
+			text, grouped = append(text, '_'), true
+		case r >= 'A' && r <= 'Z':
+			text = append(text, byte(r)|0x20)
+		case r < 0x80 && r != '_':
+			text = append(text, byte(r))
+		default:
+			return nil
+		}
+	}
+	p.scratch = text
+	if word, found := cellWords[string(text)]; found {
+		p.isBool = len(word) == 1
+		return append(text[:0], word...)
+	}
+	if grouped {
+		if !groupedDigits.Match(text) {
+			return nil
+		}
+		text = bytes.ReplaceAll(text, []byte("_"), nil)
+	}
+	if point := bytes.IndexByte(text, '.'); point >= 0 && (point == len(text)-1 || text[point+1] == 'e') {
+		text = append(text[:point], text[point+1:]...) // "1." and "1.e3"
+	}
+	return text
+}
+
+// parseEither reports whether the cell is a number with either decimal mark.
+func (p *cellParser) parseEither(cell []byte) bool {
+	if p.decimal = '.'; p.parse(cell) {
+		return true
+	}
+	p.decimal = ','
+	return p.parse(cell)
+}
+
+// missingValues are what tools write for a cell that has no value.
+var missingValues = []string{"na", "n/a", "null", "none", "nil", "-", "--", "?", "."}
+
+// isLabel reports whether a cell that is no number can be a column's name. It
+// cannot if it looks like a number gone wrong, whose row must not pass for a header.
+func isLabel(cell []byte) bool {
+	cell = cell[:min(len(cell), 100)]
+	for _, missing := range missingValues {
+		if strings.EqualFold(string(cell), missing) {
+			return false
+		}
+	}
+	if len(cell) > 1 && cell[0] == '#' && (bytes.HasSuffix(cell, []byte("!")) || bytes.HasSuffix(cell, []byte("?")) || string(cell) == "#N/A") {
+		return false
+	}
+	return !bytes.ContainsAny(cell, "0123456789") || len(bytes.Trim(cell, "0123456789.,;+-%$€£()\"' \t|")) > 0
+}
