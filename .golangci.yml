@@ -1,0 +1,71 @@
+version: "2"
+
+linters:
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - gocritic
+    - intrange
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+  settings:
+    misspell:
+      locale: ""
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    # The layers of docs/architecture.md. Tests may reach across them.
+    depguard:
+      rules:
+        leaves:
+          files: ["**/tensor/*.go", "**/events/*.go", "**/api/*.go", "**/web/*.go", "**/plan/*.go", "**/internal/ir/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/tensord/tensord/tensor
+            - github.com/tensord/tensord/internal/jsonscan
+          deny:
+            - {pkg: github.com/tensord/tensord/, desc: this package stands below the others}
+        lowerings:
+          files: ["**/internal/onnx/*.go", "**/internal/ops/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/tensord/tensord/tensor
+            - github.com/tensord/tensord/internal/ir
+            - github.com/tensord/tensord/internal/onnx
+          deny:
+            - {pkg: github.com/tensord/tensord/, desc: a lowering knows only the graph}
+        backends:
+          files: ["**/internal/backend/*.go", "**/internal/compile/*.go", "**/internal/cpu/**/*.go", "**/internal/cpu/*.go", "**/internal/store/*.go", "**/cuda/**/*.go", "**/cuda/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/tensord/tensord/internal/engine, desc: the engine stands above}
+            - {pkg: github.com/tensord/tensord/internal/models, desc: models stand above}
+            - {pkg: github.com/tensord/tensord/internal/onnx, desc: below the engine there are only primitives}
+            - {pkg: github.com/tensord/tensord/internal/ops, desc: below the engine there are only primitives}
+            - {pkg: github.com/tensord/tensord/handlers, desc: handlers stand above}
+        no-concrete-backend:
+          files: ["**/internal/engine/*.go", "**/internal/models/*.go", "**/internal/runner/*.go", "**/internal/compile/*.go", "**/internal/store/*.go", "**/handlers/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/tensord/tensord/cuda, desc: only cmd/server names a backend}
+            - {pkg: github.com/tensord/tensord/internal/cpu, desc: only cmd/server names a backend}
+        handlers:
+          files: ["**/handlers/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/tensord/tensord/internal/ir, desc: handlers go through the engine}
+            - {pkg: github.com/tensord/tensord/internal/compile, desc: handlers go through the engine}
+  exclusions:
+    generated: strict
+    presets: [std-error-handling]
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

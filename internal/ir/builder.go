@@ -1,0 +1,158 @@
+package ir
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/tensord/tensord/tensor"
+)
+
+// MaxValues bounds what one builder makes, and so the unrolling of loops.
+const MaxValues = 2_000_000
+
+// Errors of building and evaluating, for errors.Is.
+var (
+	// ErrInvalid means that operands or attributes do not fit their operator.
+	ErrInvalid = errors.New("invalid graph")
+	// ErrIndex means that CheckIndex met an index out of range.
+	ErrIndex = errors.New("an index is out of range for the axis that it picks from")
+)
+
+type invalidError string
+
+func (e invalidError) Error() string        { return string(e) }
+func (e invalidError) Is(target error) bool { return target == ErrInvalid }
+
+// Builder makes values. Its methods return no errors, so that lowerings read
+// like formulas: a misuse ends the enclosing Try or Build with an ErrInvalid.
+//
+// Methods broadcast as NumPy does, but never promote: operands share a dtype.
+// An axis may count from the end. Slices that are passed in are kept, and
+// must not change afterwards.
+type Builder struct {
+	// Origin is given to each new value.
+	Origin Origin
+	// Resolver serves Need. Without one, only constants can be needed.
+	Resolver Resolver
+
+	shared map[string]*Value
+	key    []byte
+	values int
+	inputs int
+	holds  []*func() []*Value
+}
+
+type failure struct{ err error }
+
+// Fail ends the enclosing Try or Build with err.
+func Fail(err error) { panic(failure{err}) }
+
+// Failf ends the enclosing Try or Build with an ErrInvalid.
+func Failf(format string, args ...any) { Fail(invalidError(fmt.Sprintf(format, args...))) }
+
+// Try runs build, and returns the error that ended it, if any.
+func Try(build func()) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			f, ok := r.(failure)
+			if !ok {
+				panic(r)
+			}
+			err = f.err
+		}
+	}()
+	build()
+	return nil
+}
+
+// Build returns the graph of the outputs that trace makes with a new builder.
+func Build(trace func(b *Builder) []*Value) (g *Graph, err error) {
+	err = Try(func() { g = Extract(trace(&Builder{})...) })
+	return g, err
+}
+
+// Input returns the next input. Inputs are numbered from 0 in the order of the
+// calls, and a graph need not use all of them.
+func (b *Builder) Input(dtype tensor.DType, shape tensor.Shape) *Value {
+	b.inputs++
+	return b.add(&Value{Op: Input, DType: dtype, Shape: shape, Attr: b.inputs - 1})
+}
+
+// Like returns old's primitive over other arguments of the same dtypes and shapes.
+func (b *Builder) Like(old *Value, args ...*Value) *Value {
+	return b.add(&Value{Op: old.Op, DType: old.DType, Shape: old.Shape, Args: args, Attr: old.Attr})
+}
+
+// Native returns a value that only one backend can compute.
+func (b *Builder) Native(attr NativeAttr, dtype tensor.DType, shape tensor.Shape, args ...*Value) *Value {
+	return b.add(&Value{Op: Native, DType: dtype, Shape: shape, Args: args, Attr: attr})
+}
+
+// HostCall returns the only output of g, computed on the host from args.
+func (b *Builder) HostCall(g *Graph, args ...*Value) *Value {
+	return b.add(&Value{Op: HostCall, DType: g.Outputs[0].DType, Shape: g.Outputs[0].Shape, Args: args, Attr: g})
+}
+
+// derive adds a primitive whose dtype and shape follow from its arguments.
+func (b *Builder) derive(op Op, attr any, args ...*Value) *Value {
+	v := &Value{Op: op, Args: args, Attr: attr}
+	v.DType, v.Shape = infer(v)
+	return b.add(v)
+}
+
+// add is the one way into a graph: it checks, simplifies, folds and shares.
+func (b *Builder) add(v *Value) *Value {
+	verify(v)
+	if simpler := b.simplify(v); simpler != nil {
+		return simpler
+	}
+	b.key = v.appendKey(b.key[:0])
+	for _, arg := range v.Args {
+		b.key = binary.AppendUvarint(b.key, uint64(arg.ID))
+	}
+	if twin, ok := b.shared[string(b.key)]; ok {
+		return twin
+	}
+	if b.values++; b.values > MaxValues {
+		Failf("the graph has more than %d primitives once its loops are unrolled", MaxValues)
+	}
+	if b.shared == nil {
+		b.shared = map[string]*Value{}
+	}
+	v.ID, v.Origin = b.values, b.Origin
+	v.markVariable()
+	b.shared[string(b.key)] = v
+	return v
+}
+
+// Axis returns axis counted from the front of a tensor of the given rank.
+func Axis(axis, rank int) int {
+	if axis < -rank || axis >= rank {
+		Failf("axis %d is out of range for rank %d", axis, rank)
+	}
+	return (axis + rank) % rank
+}
+
+// Axes is Axis for each of a list, which may not name an axis twice.
+func Axes(axes []int, rank int) []int {
+	counted := make([]int, 0, len(axes))
+	for _, axis := range axes {
+		axis = Axis(axis, rank)
+		if slices.Contains(counted, axis) {
+			Failf("axis %d is named twice", axis)
+		}
+		counted = append(counted, axis)
+	}
+	return counted
+}
+
+// AllAxes returns 0, 1... rank-1.
+func AllAxes(rank int) []int {
+	axes := make([]int, rank)
+	for i := range axes {
+		axes[i] = i
+	}
+	return axes
+}

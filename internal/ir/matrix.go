@@ -1,0 +1,116 @@
+package ir
+
+import (
+	"slices"
+
+	"github.com/tensord/tensord/tensor"
+)
+
+// MatMul multiplies by NumPy's rules: vectors count as matrices, and batches broadcast.
+func (b *Builder) MatMul(x, y *Value) *Value {
+	switch {
+	case x.Rank() == 0 || y.Rank() == 0 || x.Shape[x.Rank()-1] != y.Shape[max(y.Rank()-2, 0)]:
+		Failf("cannot multiply matrices of the shapes %v and %v", x.Shape, y.Shape)
+	case y.Rank() == 1:
+		return b.Squeeze(b.MatMul(x, b.Unsqueeze(y, -1)), -1)
+	case x.Rank() == 1:
+		return b.Squeeze(b.MatMul(b.Unsqueeze(x, 0), y), -2)
+	}
+	xBatch, xMatrix := x.Shape[:x.Rank()-2], x.Shape[x.Rank()-2:]
+	yBatch, yMatrix := y.Shape[:y.Rank()-2], y.Shape[y.Rank()-2:]
+	batch := BroadcastShapes(xBatch, yBatch)
+	if yBatch.Elements() == 1 { // one matrix for the whole batch: one tall product is faster
+		tall := b.Reshape(x, tensor.Shape{xBatch.Elements() * xMatrix[0], xMatrix[1]})
+		return b.Reshape(b.derive(MatMul, nil, tall, b.Reshape(y, yMatrix)), append(batch, xMatrix[0], yMatrix[1]))
+	}
+	return b.derive(MatMul, nil, b.Broadcast(x, slices.Concat(batch, xMatrix)), b.Broadcast(y, slices.Concat(batch, yMatrix)))
+}
+
+// Conv convolves as ONNX does: x [n, c, space...] and weights [m, c/groups, kernel...] give [n, m, space...].
+func (b *Builder) Conv(x, weights *Value, attr ConvAttr) *Value {
+	return b.MoveAxis(b.ConvChannelsLast(b.MoveAxis(x, 1, -1), b.MoveAxis(weights, 1, -1), attr), -1, 1)
+}
+
+// ConvChannelsLast returns the Conv primitive itself.
+func (b *Builder) ConvChannelsLast(x, weights *Value, attr ConvAttr) *Value {
+	return b.derive(Conv, attr, x, weights)
+}
+
+// Attention returns the Attention primitive. The mask may be nil, and is broadcast.
+func (b *Builder) Attention(q, k, v, mask *Value, attr AttentionAttr) *Value {
+	_, shape := inferAttention([]*Value{q, k, v})
+	if mask == nil {
+		return b.derive(Attention, attr, q, k, v)
+	}
+	mask = b.Broadcast(b.Cast(mask, tensor.Float32), tensor.Shape{shape[0], shape[2], shape[1], k.Shape[2]})
+	return b.derive(Attention, attr, q, k, v, mask)
+}
+
+// MatrixOps counts the multiplications and additions of a MatMul, Conv, Attention or Native value.
+func (v *Value) MatrixOps() float64 {
+	outputs := 2 * float64(v.Elements())
+	switch v.Op {
+	case MatMul:
+		return outputs * float64(v.Args[0].Shape[v.Rank()-1])
+	case Conv:
+		return outputs * float64(v.Args[1].Shape[1:].Elements())
+	case Attention:
+		return (outputs + 2*float64(v.Args[0].Elements())) * float64(v.Args[1].Shape[2])
+	case Native:
+		return v.Attr.(NativeAttr).MatrixOps
+	default:
+		return 0
+	}
+}
+
+// Decompose spells old, a Softmax, Conv or Attention, with simpler primitives
+// over args. It is how a backend is complete before it is fast.
+func (b *Builder) Decompose(old *Value, args ...*Value) *Value {
+	switch old.Op {
+	case Softmax:
+		powers := b.Apply(Exp, b.belowLargest(args[0], -1))
+		return b.Div(powers, b.Reduce(Sum, powers, []int{-1}, true))
+	case Conv:
+		return b.decomposeConv(args[0], args[1], old.Attr.(ConvAttr), old.Shape)
+	default:
+		return b.decomposeAttention(args, old.Attr.(AttentionAttr))
+	}
+}
+
+func (b *Builder) decomposeConv(x, weights *Value, attr ConvAttr, shape tensor.Shape) *Value {
+	last := x.Rank() - 1
+	kernel, channels, filters := weights.Shape[1:last], weights.Shape[last], shape[last]/attr.Groups
+	edges := func(space []int) []int { return slices.Concat([]int{0}, space, []int{0}) }
+	x = b.Pad(x, edges(attr.Before), edges(attr.After), b.Scalar(x.DType, 0))
+	x = b.Reshape(x, slices.Concat(x.Shape[:last], tensor.Shape{attr.Groups, channels}))
+	// [n, space..., groups, kernel..., channels]
+	patches := b.MoveAxis(b.Windows(x, 1, kernel, attr.Strides, attr.Dilations), last+1, -1)
+	if channels == 1 && attr.Groups > 1 { // depthwise: too thin for a matrix product
+		weights = b.Reshape(weights, slices.Concat(tensor.Shape{attr.Groups, filters}, weights.Shape[1:]))
+		products := b.Mul(b.Widen(b.Unsqueeze(patches, last+1)), b.Widen(weights))
+		return b.Cast(b.Reshape(b.Reduce(Sum, products, AllAxes(products.Rank())[last+2:], false), shape), x.DType)
+	}
+	depth := kernel.Elements() * channels
+	rows := b.Reshape(b.MoveAxis(patches, last, 0), tensor.Shape{attr.Groups, shape[:last].Elements(), depth})
+	columns := b.Transpose(b.Reshape(weights, tensor.Shape{attr.Groups, filters, depth}), 0, 2, 1)
+	return b.Reshape(b.Transpose(b.MatMul(rows, columns), 1, 0, 2), shape)
+}
+
+func (b *Builder) decomposeAttention(args []*Value, attr AttentionAttr) *Value {
+	q, k, v := b.Widen(args[0]), b.Widen(args[1]), b.Widen(args[2])
+	batch, heads, queries, groups := q.Shape[0], q.Shape[1], q.Shape[2], k.Shape[1]
+	// The heads that share keys are stacked as rows, so the keys are never repeated.
+	stacked := tensor.Shape{batch, groups, heads / groups * queries, -1}
+	apart := tensor.Shape{batch, heads, queries, -1}
+	scores := b.Reshape(b.MatMul(b.Reshape(q, stacked), b.Transpose(k, 0, 1, 3, 2)), apart)
+	scores = b.Mul(scores, b.Scalar(scores.DType, attr.Scale))
+	if len(args) == 4 {
+		scores = b.Add(scores, b.Cast(args[3], scores.DType))
+	}
+	powers := b.Apply(Exp, b.belowLargest(scores, -1))
+	weights := b.Div(powers, b.Reduce(Sum, powers, []int{-1}, true))
+	if attr.ZeroMasked {
+		weights = b.Where(b.IsNaN(weights), b.Scalar(weights.DType, 0), weights)
+	}
+	return b.Cast(b.Transpose(b.Reshape(b.MatMul(b.Reshape(weights, stacked), v), apart), 0, 2, 1, 3), args[0].DType)
+}

@@ -1,0 +1,77 @@
+package ir
+
+import "slices"
+
+// Reduce combines x along the given axes; with none it combines nothing. Half
+// precision is combined in float32. ArgMax and ArgMin count through the axes in row-major order.
+func (b *Builder) Reduce(combine Combine, x *Value, axes []int, keepDims bool) *Value {
+	axes = slices.Sorted(slices.Values(Axes(axes, x.Rank())))
+	kept := slices.DeleteFunc(AllAxes(x.Rank()), func(axis int) bool { return slices.Contains(axes, axis) })
+	result := b.derive(Reduce, ReduceAttr{combine, len(axes)}, b.Transpose(b.Widen(x), append(kept, axes...)...))
+	if !combine.IsPosition() {
+		result = b.Cast(result, x.DType)
+	}
+	if keepDims {
+		return b.Unsqueeze(result, axes...)
+	}
+	return result
+}
+
+// Mean returns the sum along the axes over their number of elements, in x's dtype.
+func (b *Builder) Mean(x *Value, axes []int, keepDims bool) *Value {
+	count := 1
+	for _, axis := range Axes(axes, x.Rank()) {
+		count *= x.Shape[axis]
+	}
+	sum := b.Reduce(Sum, b.Widen(x), axes, keepDims)
+	return b.Cast(b.Div(sum, b.Int(sum.DType, int64(count))), x.DType)
+}
+
+// alongLast applies a primitive of the last axis to any axis.
+func (b *Builder) alongLast(op Op, attr any, x *Value, axis int) *Value {
+	return b.MoveAxis(b.derive(op, attr, b.MoveAxis(x, axis, -1)), -1, axis)
+}
+
+// Scan returns the running Sum or Product along an axis, each element included.
+func (b *Builder) Scan(combine Combine, x *Value, axis int) *Value {
+	if combine != Sum && combine != Product {
+		Failf("cannot scan by %v", combine)
+	}
+	return b.Cast(b.alongLast(Scan, combine, b.Widen(x), axis), x.DType)
+}
+
+// ArgSort returns the first keep positions of a stable sort along an axis.
+// GatherElements gives the values there.
+func (b *Builder) ArgSort(x *Value, axis, keep int, descending bool) *Value {
+	return b.alongLast(ArgSort, SortAttr{keep, descending}, x, axis)
+}
+
+// Softmax returns the softmax along an axis.
+func (b *Builder) Softmax(x *Value, axis int) *Value {
+	return b.Cast(b.alongLast(Softmax, nil, b.Widen(x), axis), x.DType)
+}
+
+// LogSoftmax returns the logarithm of the softmax along an axis.
+func (b *Builder) LogSoftmax(x *Value, axis int) *Value {
+	shifted := b.belowLargest(b.Widen(x), axis)
+	total := b.Reduce(Sum, b.Apply(Exp, shifted), []int{axis}, true)
+	return b.Cast(b.Sub(shifted, b.Apply(Log, total)), x.DType)
+}
+
+func (b *Builder) belowLargest(x *Value, axis int) *Value {
+	return b.Sub(x, b.Reduce(Largest, x, []int{axis}, true))
+}
+
+// Standardize returns (x - mean) / sqrt(variance + epsilon) along the axes, which
+// is a layer norm before its scale and bias. Half precision comes back as float32.
+func (b *Builder) Standardize(x *Value, axes []int, epsilon float64) *Value {
+	x = b.Widen(x)
+	return b.NormalizeRMS(b.Sub(x, b.Mean(x, axes, true)), axes, epsilon)
+}
+
+// NormalizeRMS returns x / sqrt(mean(x*x) + epsilon) along the axes. Half precision comes back as float32.
+func (b *Builder) NormalizeRMS(x *Value, axes []int, epsilon float64) *Value {
+	x = b.Widen(x)
+	root := b.Apply(Sqrt, b.Add(b.Mean(b.Mul(x, x), axes, true), b.Scalar(x.DType, epsilon)))
+	return b.Mul(x, b.Div(b.Scalar(x.DType, 1), root))
+}

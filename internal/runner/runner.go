@@ -1,0 +1,160 @@
+// Package runner makes programs ready to run on one device: it loads their
+// kernels, provides their weights, and serves their host callbacks.
+package runner
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/compile"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+// Runner prepares programs for one device. It is safe for concurrent use.
+type Runner struct {
+	Backend backend.Backend
+	host    *Runner
+	weights weightCache
+}
+
+// New returns a device's runner. Host callbacks run on host; if that is nil, on the device itself.
+func New(device backend.Backend, host *Runner) *Runner {
+	r := &Runner{Backend: device, host: host, weights: weightCache{entries: map[ir.Key]*weight{}}}
+	if host == nil {
+		r.host = r
+	}
+	return r
+}
+
+// Prepared is a program with its kernels and weights on the device. It is
+// counted: the last Release frees them, unless other programs share them.
+type Prepared struct {
+	Program *backend.Program
+
+	runner     *Runner
+	executable backend.Executable
+	weights    []*backend.Buffer
+	callbacks  map[int]*Prepared // by step
+	refs       atomic.Int64
+}
+
+// Prepare loads a program that was compiled for the runner's device. The result has one reference.
+func (r *Runner) Prepare(ctx context.Context, program *backend.Program) (*Prepared, error) {
+	p := &Prepared{Program: program, runner: r, callbacks: map[int]*Prepared{}}
+	p.refs.Store(1)
+	if err := p.load(ctx); err != nil {
+		p.Release()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Prepared) load(ctx context.Context) (err error) {
+	r := p.runner
+	if p.executable, err = r.Backend.Load(ctx, p.Program); err != nil {
+		return err
+	}
+	if p.weights, err = r.acquireWeights(ctx, p.Program.Weights); err != nil {
+		return err
+	}
+	for step, task := range p.Program.Tasks {
+		if task == nil || task.Graph == nil {
+			continue
+		}
+		callback, err := r.host.build(ctx, task.Graph, onHost(task.Graph))
+		if err != nil {
+			return err
+		}
+		p.callbacks[step] = callback
+	}
+	return nil
+}
+
+func (r *Runner) build(ctx context.Context, g *ir.Graph, options compile.Options) (*Prepared, error) {
+	program, err := compile.Compile(g, r.Backend.Target(), options)
+	if err != nil {
+		return nil, err
+	}
+	return r.Prepare(ctx, program)
+}
+
+// onHost places all of a graph's inputs and outputs in host memory.
+func onHost(g *ir.Graph) compile.Options {
+	var options compile.Options
+	for _, v := range g.Values {
+		for v.Op == ir.Input && len(options.HostInputs) <= v.Attr.(int) {
+			options.HostInputs = append(options.HostInputs, true)
+		}
+	}
+	for range g.Outputs {
+		options.HostOutputs = append(options.HostOutputs, true)
+	}
+	return options
+}
+
+// Retain adds a reference, and returns p.
+func (p *Prepared) Retain() *Prepared {
+	p.refs.Add(1)
+	return p
+}
+
+// Release drops a reference.
+func (p *Prepared) Release() {
+	if p.refs.Add(-1) != 0 {
+		return
+	}
+	if p.executable != nil {
+		p.executable.Close()
+	}
+	for _, callback := range p.callbacks {
+		callback.Release()
+	}
+	p.runner.weights.release(p.Program.Weights[:len(p.weights)])
+}
+
+// Run executes the program. It sets the run's Weights and Call.
+func (p *Prepared) Run(ctx context.Context, run *backend.Run) error {
+	run.Weights = p.weights
+	if len(p.callbacks) > 0 {
+		run.Call = p.call
+	}
+	return p.executable.Run(ctx, run)
+}
+
+func (p *Prepared) call(ctx context.Context, step int, reads, writes [][]byte) error {
+	return p.callbacks[step].Run(ctx, &backend.Run{Inputs: hostArgs(reads), Outputs: hostArgs(writes)})
+}
+
+func hostArgs(data [][]byte) []backend.Arg {
+	args := make([]backend.Arg, len(data))
+	for i, bytes := range data {
+		args[i].Host = bytes
+	}
+	return args
+}
+
+// Eval compiles g and runs it once, from host tensors to host tensors. It sets the options' placement.
+func (r *Runner) Eval(ctx context.Context, g *ir.Graph, inputs []*tensor.Tensor, options compile.Options) ([]*tensor.Tensor, error) {
+	placement := onHost(g)
+	options.HostInputs, options.HostOutputs = placement.HostInputs, placement.HostOutputs
+	p, err := r.build(ctx, g, options)
+	if err != nil {
+		return nil, err
+	}
+	defer p.Release()
+	var run backend.Run
+	for _, in := range inputs {
+		run.Inputs = append(run.Inputs, backend.Arg{Host: in.Data})
+	}
+	outputs := make([]*tensor.Tensor, len(g.Outputs))
+	for i, out := range g.Outputs {
+		outputs[i] = tensor.New(out.DType, out.Shape)
+		run.Outputs = append(run.Outputs, backend.Arg{Host: outputs[i].Data})
+	}
+	if err := p.Run(ctx, &run); err != nil {
+		return nil, err
+	}
+	return outputs, nil
+}
