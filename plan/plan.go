@@ -4,6 +4,12 @@
 // Other programs may import it: its exported names keep working in later releases.
 package plan
 
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
 // Plan is a compiled graph. Steps are issued in their order; each stream runs
 // its own in that order, and streams overlap unless events or a barrier order them.
 type Plan struct {
@@ -16,6 +22,36 @@ type Plan struct {
 	Nodes     []Node
 	Steps     []Step
 }
+
+// Equal reports whether two plans have the same fields, nodes and steps.
+func (p *Plan) Equal(other *Plan) bool {
+	if p == nil || other == nil {
+		return p == other
+	}
+	return p.Backend == other.Backend && p.Streams == other.Streams && p.PeakBytes == other.PeakBytes &&
+		slices.Equal(p.Nodes, other.Nodes) && slices.EqualFunc(p.Steps, other.Steps, Step.Equal)
+}
+
+// Clone returns a copy that shares no memory with p.
+func (p *Plan) Clone() *Plan {
+	clone := *p
+	clone.Nodes, clone.Steps = slices.Clone(p.Nodes), slices.Clone(p.Steps)
+	for i, step := range clone.Steps {
+		clone.Steps[i] = step.Clone()
+	}
+	return &clone
+}
+
+// Profile is a plan with the measurements of one run. It prints as a plan does,
+// with each step's start and duration added.
+type Profile struct {
+	Plan *Plan
+	// Timings has an entry for each step. With none, the profile prints as its plan.
+	Timings []Timing
+}
+
+// Timing is a step's start, from the start of its run, and its duration.
+type Timing struct{ Start, Duration time.Duration }
 
 // Node is a primitive of the graph. Name is users' text.
 type Node struct {
@@ -40,10 +76,27 @@ const (
 	HostFlag                    // where the host reads the Flag
 )
 
-// Region is a range of bytes in one buffer.
+var spaceNames = []string{
+	Arena: "arena", Flag: "flag", Input: "input", Output: "output", Weight: "weight",
+	HostInput: "host_input", HostOutput: "host_output", HostArena: "host_arena", HostFlag: "host_flag",
+}
+
+func (s Space) String() string {
+	if s == 0 || int(s) >= len(spaceNames) {
+		return fmt.Sprintf("space(%d)", s)
+	}
+	return spaceNames[s]
+}
+
+// Region is a range of bytes in one buffer. Without a Space only its size is
+// known, as in a plan read from JSON.
 type Region struct {
 	Space  Space
 	Index  int
 	Offset int
 	Size   int
+}
+
+func (r Region) String() string {
+	return fmt.Sprintf("%v %d [%d:%d]", r.Space, r.Index, r.Offset, r.Offset+r.Size)
 }
