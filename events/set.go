@@ -77,6 +77,7 @@ const waitSlice = 100 * time.Millisecond
 // be called from several goroutines; waits take turns.
 type Set struct {
 	native    nvml.EventSet
+	knowsMIG  bool          // an older driver leaves the instance ids at zero
 	turn      chan struct{} // holds a token while a wait runs
 	pending   *waitResult   // what a cancelled wait took, for the next one
 	closing   chan struct{}
@@ -118,7 +119,12 @@ func NewSet[T ~string | ~int | ~uint64](lib nvml.Interface, gpu nvml.Device, typ
 		_ = native.Free()
 		return nil, nvmlError("nvmlDeviceRegisterEvents", ret)
 	}
-	return &Set{native: native, turn: make(chan struct{}, 1), closing: make(chan struct{})}, nil
+	return &Set{
+		native:   native,
+		knowsMIG: hasSymbols(lib, "nvmlEventSetWait_v2"),
+		turn:     make(chan struct{}, 1),
+		closing:  make(chan struct{}),
+	}, nil
 }
 
 func maskOf[T ~string | ~int | ~uint64](types []T) (mask uint64, err error) {
@@ -250,7 +256,10 @@ func (s *Set) waitOnce(limit time.Duration) (result waitResult, interrupted time
 	if ret != nvml.SUCCESS {
 		return waitResult{err: nvmlError("nvmlEventSetWait", ret)}, 0
 	}
-	record := Record{GPUInstance: data.GpuInstanceId, ComputeInstance: data.ComputeInstanceId}
+	record := Record{GPUInstance: NoInstance, ComputeInstance: NoInstance}
+	if s.knowsMIG {
+		record.GPUInstance, record.ComputeInstance = data.GpuInstanceId, data.ComputeInstanceId
+	}
 	if types := typesIn(data.EventType); len(types) > 0 {
 		record.Type = types[0]
 	}
