@@ -1,0 +1,41 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
+GO ?= go
+DIST = tensord-$(VERSION)-$(shell $(GO) env GOOS)-$(shell $(GO) env GOARCH)
+
+.PHONY: build run test generate install dist clean
+
+build:
+	$(GO) build -ldflags '-X main.release=$(VERSION)' -o bin/tensord ./cmd/server
+
+# make run ARGS='--addr 127.0.0.1:9000'
+run: build
+	exec bin/tensord serve $(ARGS)
+
+# Ends with the tests that were skipped, and why.
+test:
+	$(GO) run ./internal/testreport $(GO) test -json $(TESTFLAGS) ./...
+
+generate:
+	$(GO) generate ./...
+
+install: build
+	install -d '$(DESTDIR)$(PREFIX)/bin'
+	install -m 755 bin/tensord '$(DESTDIR)$(PREFIX)/bin/tensord'
+
+dist:
+	rm -rf 'dist/$(DIST)'
+	$(GO) build -trimpath -ldflags '-s -w -X main.release=$(VERSION)' -o 'dist/$(DIST)/tensord' ./cmd/server
+	cp -R README.md LICENSE openapi.yaml docs 'dist/$(DIST)/'
+	$(GO) list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/server | sort -u | \
+	while read -r module folder; do \
+		for file in "$$folder"/LICEN[CS]E* "$$folder"/NOTICE*; do \
+			if [ -f "$$file" ]; then printf '\n== %s ==\n\n' "$$module"; cat "$$file"; fi; \
+		done; \
+	done > 'dist/$(DIST)/THIRD_PARTY_LICENSES'
+	tar -C dist -czf 'dist/$(DIST).tar.gz' '$(DIST)'
+	rm -rf 'dist/$(DIST)'
+	@echo 'dist/$(DIST).tar.gz'
+
+clean:
+	rm -rf bin dist

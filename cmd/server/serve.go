@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/tensord/tensord/handlers"
+	"github.com/tensord/tensord/internal/backend"
+)
+
+// serveOptions are the flags of serve. Each part of the server keeps its own in a struct with a register method.
+type serveOptions struct {
+	addr            string
+	logLevel        slog.Level
+	logJSON         bool
+	shutdownDelay   time.Duration
+	shutdownTimeout time.Duration
+	limits          handlers.Limits
+	access          accessOptions
+}
+
+func newServeCommand() *cobra.Command {
+	var options serveOptions
+	command := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the server",
+		Args:  cobra.NoArgs,
+		RunE:  func(command *cobra.Command, _ []string) error { return serve(command.Context(), &options) },
+	}
+	options.register(command.Flags())
+	return command
+}
+
+func (o *serveOptions) register(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	flags.StringVar(&o.addr, "addr", "127.0.0.1:8000", "`HOST:PORT` to listen on; port 0 takes a free one")
+	o.access.register(flags)
+	o.registerLimits(flags)
+	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 0, "time to go on serving after SIGTERM, with readiness failing")
+	o.shutdownTimeout = 65 * time.Second
+	flags.Var(durationFlag(&o.shutdownTimeout), "shutdown-timeout", "time that requests in flight get to finish at shutdown")
+	flags.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "least `LEVEL` to log: debug, info, warn or error")
+	flags.BoolVar(&o.logJSON, "log-json", false, "log JSON lines")
+}
+
+func (o *serveOptions) registerLimits(flags *pflag.FlagSet) {
+	o.limits = handlers.DefaultLimits()
+	flags.Var(sizeFlag(&o.limits.JSONBytes), "max-json-bytes", "largest JSON or CSV body, after decompression")
+	flags.Var(countFlag(&o.limits.JSONDepth), "max-json-depth", "deepest nesting of JSON")
+	flags.Var(countFlag(&o.limits.JSONValues), "max-json-values", "most tensor values in a JSON answer")
+	flags.Var(countFlag(&o.limits.Waiting), "max-waiting", "most requests that wait or run at once")
+	flags.Var(durationFlag(&o.limits.SlowClient), "slow-client-timeout", "time in which a client must send its headers, and move each MiB")
+	flags.Var(durationFlag(&o.limits.MemoryWait), "memory-wait", "time that a request waits for host memory which others hold")
+}
+
+func (o *serveOptions) logger() *slog.Logger {
+	options := &slog.HandlerOptions{Level: o.logLevel}
+	if o.logJSON {
+		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, options))
+}
+
+// serve puts the server together, and runs it until a signal or a fatal fault.
+func serve(ctx context.Context, o *serveOptions) error {
+	svc := newService(o)
+	defer svc.close()
+	address, err := net.ResolveTCPAddr("tcp", o.addr)
+	if err != nil {
+		return fmt.Errorf("--addr %q: %w", o.addr, err)
+	}
+	if svc.config.Access, err = o.access.open(address); err != nil {
+		return err
+	}
+	if keys := svc.config.Access.Keys; keys != nil {
+		svc.onHangUp("the API keys", keys.Reload)
+	}
+	// Each part fills its fields of svc.config, and may use the parts before it.
+	for _, attach := range []func(context.Context, *service) error{
+		attachEngine,
+	} {
+		if err := attach(ctx, svc); err != nil {
+			return err
+		}
+	}
+	return svc.run(ctx, address)
+}
+
+func attachEngine(_ context.Context, svc *service) error {
+	svc.config.HostMemory = backend.NewAccount("cpu", 1<<30)
+	return nil
+}

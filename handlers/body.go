@@ -1,0 +1,214 @@
+package handlers
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"strings"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zlib"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/jsonscan"
+)
+
+// content is a request's body, decompressed. Its errors have codes.
+type content struct {
+	io.Reader
+	c *call
+	// size is the length, or -1 if that is not known beforehand.
+	size int64
+	// packed is set for a compressed body.
+	packed *packedBody
+}
+
+// content opens the body. Read it as a stream after calling stream, or whole with readAll.
+func (c *call) content() (*content, error) {
+	encoding := strings.ToLower(strings.TrimSpace(c.r.Header.Get("Content-Encoding")))
+	switch encoding {
+	case "", "identity":
+		return &content{Reader: &c.body, c: c, size: c.r.ContentLength}, nil
+	case "gzip", "x-gzip", "deflate":
+		packed := &packedBody{c: c, zlib: encoding == "deflate", keep: true}
+		unpacked, err := packed.unpack(packed)
+		return &content{Reader: unpacked, c: c, size: -1, packed: packed}, err
+	}
+	return nil, refuse(codeBadEncoding, "Content-Encoding %.40q is not supported; use gzip, deflate or none", encoding)
+}
+
+// stream says that readAll will not be called.
+func (b *content) stream() {
+	if b.packed != nil {
+		b.packed.forget()
+	}
+}
+
+// readAll returns the whole content, read through r: the content itself, or a
+// buffered reader on it that nothing was taken from. The memory stays reserved
+// for the request; its size is the result's capacity.
+func (b *content) readAll(r io.Reader, limit int, tooLarge func() error) ([]byte, error) {
+	if b.size > int64(limit) {
+		return nil, tooLarge()
+	}
+	size := int(b.size)
+	if b.packed != nil {
+		// A first pass only counts, so that a small body which unpacks to too much takes no memory.
+		defer b.packed.forget()
+		count, err := io.Copy(io.Discard, io.LimitReader(r, int64(limit)+1))
+		if err != nil {
+			return nil, err
+		} else if count > int64(limit) {
+			return nil, tooLarge()
+		}
+		if r, err = b.packed.unpack(bytes.NewReader(b.packed.kept)); err != nil {
+			return nil, err
+		}
+		size = int(count)
+	}
+	var whole []byte
+	for {
+		if len(whole) == cap(whole) {
+			// One byte beyond the length shows the end without a further step.
+			capacity := nextCapacity(cap(whole), size+1)
+			if size < 0 {
+				capacity = min(max(2*cap(whole), 4096), limit+1)
+			}
+			if err := b.c.grow(&whole, capacity); err != nil {
+				return nil, err
+			}
+		}
+		n, err := r.Read(whole[len(whole):cap(whole)])
+		switch whole = whole[:len(whole)+n]; {
+		case len(whole) > limit:
+			return nil, tooLarge()
+		case errors.Is(err, io.EOF):
+			return whole, nil
+		case err != nil:
+			return nil, err
+		}
+	}
+}
+
+// nextCapacity approaches a claimed length in steps, so that a false claim holds little memory.
+func nextCapacity(current, claimed int) int {
+	const step, first = 8, 64 << 10
+	for claimed > first && claimed/step > current {
+		claimed /= step
+	}
+	return max(claimed, current+1)
+}
+
+// grow moves a reserved buffer into a larger one.
+func (c *call) grow(buffer *[]byte, capacity int) error {
+	if err := c.reserve(capacity); err != nil {
+		return err
+	}
+	old := *buffer
+	*buffer = append(make([]byte, 0, capacity), old...)
+	c.release(cap(old))
+	return nil
+}
+
+// readText is readAll under the limit for JSON and CSV.
+func (b *content) readText(r io.Reader) ([]byte, error) {
+	return b.readAll(r, b.c.server.Limits.JSONBytes, b.c.textTooLarge)
+}
+
+func (c *call) textTooLarge() error {
+	return refuse(codeBodyTooLarge, "the body is above the limit of %d bytes for JSON and CSV (--max-json-bytes); "+
+		"send large tensors as npy or safetensors", c.server.Limits.JSONBytes)
+}
+
+// readBinary returns a whole body that only the host's memory limit bounds, such as a model.
+func (c *call) readBinary() ([]byte, error) {
+	body, err := c.content()
+	if err != nil {
+		return nil, err
+	}
+	_, kept, limit := c.server.HostMemory.Usage()
+	return body.readAll(body, limit-kept, func() error {
+		return refuse(backend.OutOfMemory, "the body is larger than the %d bytes that are free under the host's memory limit (--memory-limit)", limit-kept)
+	})
+}
+
+// decodeJSON reads the body, and calls decode to take its one value. Errors without a code become a 400.
+func (c *call) decodeJSON(decode func(*jsonscan.Scanner) error) error {
+	body, err := c.content()
+	if err != nil {
+		return err
+	}
+	text, err := body.readText(body)
+	if err != nil {
+		return err
+	}
+	return c.scanJSON(text, decode)
+}
+
+// scanJSON is decodeJSON for text that has been read.
+func (c *call) scanJSON(text []byte, decode func(*jsonscan.Scanner) error) error {
+	text, err := jsonscan.UTF8(text, c.reserve)
+	if err != nil {
+		return badRequest(err)
+	}
+	s := jsonscan.New(text, c.server.Limits.JSONDepth)
+	if err := decode(s); err != nil {
+		return badRequest(err)
+	}
+	return badRequest(s.End())
+}
+
+// packedBody reads a compressed body, and keeps its bytes for as long as a second pass may come.
+type packedBody struct {
+	c    *call
+	zlib bool
+	keep bool
+	kept []byte
+}
+
+func (p *packedBody) Read(buffer []byte) (int, error) {
+	n, err := p.c.body.Read(buffer)
+	if p.keep {
+		if need := len(p.kept) + n; need > cap(p.kept) {
+			if err := p.c.grow(&p.kept, 2*need); err != nil {
+				return 0, err
+			}
+		}
+		p.kept = append(p.kept, buffer[:n]...)
+	}
+	return n, err
+}
+
+func (p *packedBody) forget() {
+	p.c.release(cap(p.kept))
+	p.keep, p.kept = false, nil
+}
+
+func (p *packedBody) unpack(source io.Reader) (unpacked io.Reader, err error) {
+	if p.zlib {
+		unpacked, err = zlib.NewReader(source)
+	} else {
+		unpacked, err = gzip.NewReader(source)
+	}
+	if err != nil {
+		return nil, unpackError(err)
+	}
+	return unpackedReader{unpacked}, nil
+}
+
+type unpackedReader struct{ io.Reader }
+
+func (r unpackedReader) Read(buffer []byte) (int, error) {
+	n, err := r.Reader.Read(buffer)
+	if err != nil && err != io.EOF { //nolint:errorlint // a reader's end is never wrapped
+		err = unpackError(err)
+	}
+	return n, err
+}
+
+func unpackError(err error) error {
+	if codeOf(err) != codeInternal {
+		return err
+	}
+	return refuse(codeInvalid, "the body does not unpack as its Content-Encoding says: %v", err) //nolint:errorlint // it must not pass for a file's end
+}

@@ -1,0 +1,110 @@
+package handlers
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tensord/tensord/internal/backend"
+)
+
+// lifecycle is where the server stands between start and exit, and which requests are in flight.
+type lifecycle struct {
+	started    chan struct{}
+	drainBegun chan struct{}
+	// closing is closed when subscribers and long polls should end.
+	closing   chan struct{}
+	closeOnce sync.Once
+	draining  atomic.Bool
+
+	inFlight atomic.Int64
+	work     atomic.Int64
+	// earlyWork counts the work that arrived before draining began.
+	earlyWork atomic.Int64
+}
+
+func (l *lifecycle) init() {
+	l.started, l.drainBegun, l.closing = make(chan struct{}), make(chan struct{}), make(chan struct{})
+}
+
+// Started ends the first load: readiness may now hold, and waiting requests go on.
+func (l *lifecycle) Started() { close(l.started) }
+
+// notReady returns why the server should get no requests at this stage, or "".
+func (l *lifecycle) notReady() string {
+	select {
+	case <-l.started:
+	default:
+		return "the server is still loading its tensors and models"
+	}
+	if l.draining.Load() {
+		return "the server is shutting down"
+	}
+	return ""
+}
+
+// ticket says which counters a request is in.
+type ticket struct{ work, early bool }
+
+func (l *lifecycle) enter(isWork bool) ticket {
+	t := ticket{work: isWork, early: isWork && !l.draining.Load()}
+	l.count(t, 1)
+	return t
+}
+
+func (l *lifecycle) leave(t ticket) { l.count(t, -1) }
+
+func (l *lifecycle) count(t ticket, change int64) {
+	l.inFlight.Add(change)
+	if t.work {
+		l.work.Add(change)
+	}
+	if t.early {
+		l.earlyWork.Add(change)
+	}
+}
+
+// admit lets work in, unless too much is there already.
+func (s *Server) admit(c *call) error {
+	if s.work.Load() > int64(s.Limits.Waiting) {
+		return refuse(backend.Busy, "the limit of %d waiting requests is reached (--max-waiting); try again shortly", s.Limits.Waiting)
+	}
+	select {
+	case <-s.started:
+		return nil
+	default:
+	}
+	select {
+	case <-s.started:
+		return nil
+	case <-s.drainBegun:
+		return refuse(backend.Busy, "the server is shutting down")
+	case <-c.context().Done():
+		return c.context().Err()
+	}
+}
+
+// Drain fails readiness, and returns once delay has passed and the work that was
+// in flight has finished, or ctx has ended. Meanwhile new requests are served,
+// since a load balancer sends them until it has seen the probe fail.
+func (l *lifecycle) Drain(ctx context.Context, delay time.Duration) {
+	if !l.draining.Swap(true) {
+		close(l.drainBegun)
+	}
+	end := time.Now().Add(delay)
+	waitFor(ctx, func() bool { return l.earlyWork.Load() == 0 && !time.Now().Before(end) })
+}
+
+// Close tells subscribers and long polls to end, and returns once every handler has, or ctx has ended.
+func (l *lifecycle) Close(ctx context.Context) {
+	l.closeOnce.Do(func() { close(l.closing) })
+	waitFor(ctx, func() bool { return l.inFlight.Load() == 0 })
+}
+
+// waitFor polls, which keeps locks and signals off the path of every request.
+func waitFor(ctx context.Context, done func() bool) {
+	for !done() && ctx.Err() == nil {
+		time.Sleep(5 * time.Millisecond)
+	}
+}

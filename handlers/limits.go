@@ -1,0 +1,46 @@
+package handlers
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/tensord/tensord/internal/jsonscan"
+)
+
+// Limits bound what one request may ask of the HTTP layer. A zero field takes its default.
+type Limits struct {
+	// JSONBytes bounds a body that is read whole, JSON or CSV, after decompression.
+	JSONBytes int
+	// JSONDepth bounds how deep arrays and objects nest.
+	JSONDepth int
+	// JSONValues bounds the tensor values in a JSON answer.
+	JSONValues int
+	// Waiting bounds the requests that have arrived and are not yet answered.
+	Waiting int
+	// SlowClient is the time in which a client must send or take each MiB, and send its headers.
+	SlowClient time.Duration
+	// MemoryWait is how long a request waits for host memory that others in flight hold.
+	MemoryWait time.Duration
+}
+
+// DefaultLimits returns the limits of a server with no flags.
+func DefaultLimits() Limits {
+	return Limits{
+		JSONBytes:  256 << 20,
+		JSONDepth:  jsonscan.DefaultMaxDepth,
+		JSONValues: 16_000_000,
+		Waiting:    4096,
+		SlowClient: 30 * time.Second,
+		MemoryWait: 10 * time.Second,
+	}
+}
+
+func (l *Limits) fillDefaults() {
+	defaults := DefaultLimits()
+	l.JSONBytes = cmp.Or(l.JSONBytes, defaults.JSONBytes)
+	l.JSONDepth = cmp.Or(l.JSONDepth, defaults.JSONDepth)
+	l.JSONValues = cmp.Or(l.JSONValues, defaults.JSONValues)
+	l.Waiting = cmp.Or(l.Waiting, defaults.Waiting)
+	l.SlowClient = cmp.Or(l.SlowClient, defaults.SlowClient)
+	l.MemoryWait = cmp.Or(l.MemoryWait, defaults.MemoryWait)
+}

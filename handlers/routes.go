@@ -1,0 +1,63 @@
+package handlers
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/tensord/tensord"
+)
+
+// route is one method on one path.
+type route struct {
+	method, pattern string
+	// role is the least that a key must have.
+	role role
+	// query names the parameters that the route takes, with spaces between and "..."
+	// after one that may repeat. On /v1 any other is refused.
+	query string
+	// handle answers through the call, or returns an error for errors.go to answer.
+	handle func(*call) error
+}
+
+// isWork reports whether the route computes or changes something. Such requests wait
+// for the first load, count against Limits.Waiting, and are finished at shutdown.
+func (rt *route) isWork() bool { return rt.role == roleUse || rt.role == roleAdmin }
+
+// routes lists every route. openapi.yaml describes the same ones, which a test checks.
+func (s *Server) routes() []route {
+	return slices.Concat(
+		[]route{{"GET", "/openapi.yaml", roleNone, "", serveSpec}},
+	)
+}
+
+func serveSpec(c *call) error {
+	_, err := io.WriteString(c.respond(http.StatusOK, "application/yaml", int64(len(tensord.OpenAPI))), tensord.OpenAPI)
+	return err
+}
+
+func unknownRoute(c *call) error {
+	return refuse(codeNotFound, "there is no route %s %.200q; GET /openapi.yaml lists them", c.r.Method, c.r.URL.Path)
+}
+
+func (s *Server) wrongMethod(c *call) error {
+	// TensorFlow Serving's routes look like ours.
+	if rest, found := strings.CutPrefix(c.r.URL.Path, "/v1/models/"); found && strings.Contains(rest, ":") {
+		name, _, _ := strings.Cut(rest, ":")
+		return refuse(codeNotFound, "there is no route %.200q; run a model with POST %.200q", c.r.URL.Path, "/v2/models/"+name+"/infer")
+	}
+	var allowed []string
+	for _, method := range []string{"GET", "HEAD", "POST", "PUT", "DELETE"} {
+		if s.router.Match(chi.NewRouteContext(), method, c.r.URL.EscapedPath()) {
+			allowed = append(allowed, method)
+		}
+	}
+	if len(allowed) == 0 {
+		return unknownRoute(c)
+	}
+	c.w.Header().Set("Allow", strings.Join(allowed, ", "))
+	return refuse(codeMethodNotAllowed, "%.200q takes %s, not %.20s", c.r.URL.Path, strings.Join(allowed, ", "), c.r.Method)
+}

@@ -1,0 +1,616 @@
+openapi: 3.0.3
+info:
+  title: tensord
+  version: "1"
+  license: {name: Apache-2.0, url: "https://www.apache.org/licenses/LICENSE-2.0"}
+  description: |
+    Named tensors that stay on a GPU between calls, chains of operations and models that run on them,
+    and an account in every answer of where it ran and why.
+
+    A request needs no Content-Type, and may be compressed with `gzip` or `deflate`. On `/v1`, an unknown
+    field or query parameter is a 400. `x-role` names the least role of a key for each operation.
+servers:
+  - url: http://127.0.0.1:8000
+security:
+  - apiKey: []
+  - {}
+tags:
+  - {name: tensors, description: Named tensors and sessions}
+  - {name: computing, description: "Operators, runs and plans"}
+  - {name: server, description: The server itself}
+
+paths:
+  /v1/tensors:
+    get:
+      operationId: listTensors
+      tags: [tensors]
+      x-role: read
+      summary: List tensors by name
+      description: With X-Session, only the session's own.
+      parameters:
+        - $ref: "#/components/parameters/Session"
+        - {name: prefix, in: query, description: Only names that start so., schema: {type: string}}
+        - {name: limit, in: query, description: "Size of the page, 1,000 if left out and 10,000 at most.", schema: {type: integer, minimum: 1}}
+        - {name: after, in: query, description: The `next` of the page before., schema: {type: string}}
+      responses:
+        "200":
+          description: A page of tensors.
+          content: {application/json: {schema: {$ref: "#/components/schemas/TensorList"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/tensors/{name}:
+    parameters:
+      - $ref: "#/components/parameters/TensorName"
+      - $ref: "#/components/parameters/Session"
+    put:
+      operationId: putTensor
+      tags: [tensors]
+      x-role: use
+      summary: Store a tensor
+      description: |
+        The body is JSON, npy, safetensors, CSV or TSV, recognised by content, or raw bytes.
+        It replaces a tensor of that name in one step.
+      parameters:
+        - {name: format, in: query, description: Needed only for raw bytes., schema: {$ref: "#/components/schemas/Format"}}
+        - name: dtype
+          in: query
+          description: The type of raw bytes, or the type to convert to. Fractions round to a float type; any other change of a value is a 400.
+          schema: {$ref: "#/components/schemas/DType"}
+        - {name: shape, in: query, description: "The shape of raw bytes, such as `2,3`; empty for rank 0.", allowEmptyValue: true, schema: {type: string}}
+        - {name: key, in: query, description: The tensor to take from a safetensors file that holds several., schema: {type: string}}
+        - {name: delimiter, in: query, description: What separates the cells of a CSV file., schema: {$ref: "#/components/schemas/Delimiter"}}
+        - {name: decimal, in: query, description: The decimal mark of a CSV file., schema: {$ref: "#/components/schemas/DecimalMark"}}
+        - {name: header, in: query, description: Whether a CSV file has a row of column names., schema: {type: boolean}}
+        - $ref: "#/components/parameters/Device"
+        - $ref: "#/components/parameters/Strict"
+        - $ref: "#/components/parameters/TTL"
+        - $ref: "#/components/parameters/Persist"
+        - $ref: "#/components/parameters/IfMatch"
+        - {name: If-None-Match, in: header, description: "`*` writes only if the name is free.", schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/InputTensor"}}
+          application/octet-stream: {schema: {type: string, format: binary}}
+          text/csv: {schema: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/Stored"}
+        "201": {$ref: "#/components/responses/Stored"}
+        default: {$ref: "#/components/responses/Failure"}
+    get:
+      operationId: getTensor
+      tags: [tensors]
+      x-role: read
+      summary: Describe a tensor
+      description: Moves no data.
+      responses:
+        "200":
+          description: The tensor's description.
+          headers: {ETag: {$ref: "#/components/headers/ETag"}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/TensorInfo"}}}
+        default: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: deleteTensor
+      tags: [tensors]
+      x-role: use
+      summary: Delete a tensor
+      parameters:
+        - $ref: "#/components/parameters/IfMatch"
+      responses:
+        "204": {description: Deleted. Runs in flight keep the tensor until they end.}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/tensors/{name}/data:
+    get:
+      operationId: getTensorData
+      tags: [tensors]
+      x-role: use
+      summary: Download a tensor
+      description: npy has no bfloat16, and holds such a tensor as float32. CSV holds up to two axes.
+      parameters:
+        - $ref: "#/components/parameters/TensorName"
+        - $ref: "#/components/parameters/Session"
+        - {name: format, in: query, description: "If left out, Accept decides, and then JSON.", schema: {$ref: "#/components/schemas/Format"}}
+        - {name: rows, in: query, description: "A slice of the first axis as in Python, such as `0:10` or `-5:`.", schema: {type: string}}
+        - $ref: "#/components/parameters/Encoding"
+        - {name: If-None-Match, in: header, description: An ETag that the client has already., schema: {type: string}}
+      responses:
+        "200":
+          description: The tensor.
+          headers:
+            ETag: {$ref: "#/components/headers/ETag"}
+            X-Tensor-Dtype: {schema: {$ref: "#/components/schemas/DType"}}
+            X-Tensor-Shape: {description: "Such as `2,3`.", schema: {type: string}}
+            X-Transfer-Bytes: {$ref: "#/components/headers/TransferBytes"}
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Tensor"}}
+            application/x-npy: {schema: {type: string, format: binary}}
+            application/x-safetensors: {schema: {type: string, format: binary}}
+            application/octet-stream: {schema: {type: string, format: binary}}
+            text/csv: {schema: {type: string}}
+        "304": {description: The tensor still has that version.}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/sessions:
+    get:
+      operationId: listSessions
+      tags: [tensors]
+      x-role: admin
+      summary: List sessions
+      responses:
+        "200":
+          description: Every session.
+          content: {application/json: {schema: {$ref: "#/components/schemas/SessionList"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/sessions/{id}:
+    delete:
+      operationId: deleteSession
+      tags: [tensors]
+      x-role: use
+      summary: End a session and delete its tensors
+      parameters:
+        - {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+      responses:
+        "204": {description: Ended.}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/ops:
+    get:
+      operationId: listOps
+      tags: [computing]
+      x-role: read
+      summary: List the operators
+      responses:
+        "200":
+          description: Every operator.
+          content: {application/json: {schema: {$ref: "#/components/schemas/OperatorList"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/ops/{op}:
+    post:
+      operationId: runOp
+      tags: [computing]
+      x-role: use
+      summary: Run one operator
+      description: Its outputs are `result`, or `values` and `indices`.
+      parameters:
+        - {name: op, in: path, required: true, schema: {type: string}, example: matmul}
+        - $ref: "#/components/parameters/Session"
+        - $ref: "#/components/parameters/Device"
+        - $ref: "#/components/parameters/Strict"
+        - $ref: "#/components/parameters/Precision"
+        - $ref: "#/components/parameters/TTL"
+        - $ref: "#/components/parameters/Persist"
+        - $ref: "#/components/parameters/AnswerFormat"
+        - $ref: "#/components/parameters/Encoding"
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/OpRequest"}}}
+      responses:
+        "200": {$ref: "#/components/responses/Ran"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/run:
+    post:
+      operationId: run
+      tags: [computing]
+      x-role: use
+      summary: Run a chain of operators and models as one graph
+      description: It reads its stored tensors at one instant. Its stores all happen or none do.
+      parameters:
+        - $ref: "#/components/parameters/Session"
+        - $ref: "#/components/parameters/Device"
+        - $ref: "#/components/parameters/Strict"
+        - $ref: "#/components/parameters/Precision"
+        - $ref: "#/components/parameters/TTL"
+        - $ref: "#/components/parameters/Persist"
+        - $ref: "#/components/parameters/AnswerFormat"
+        - $ref: "#/components/parameters/Encoding"
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/RunRequest"}}}
+      responses:
+        "200": {$ref: "#/components/responses/Ran"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/plan:
+    post:
+      operationId: planRun
+      tags: [computing]
+      x-role: use
+      summary: Show the plan of a run, and run nothing
+      parameters:
+        - $ref: "#/components/parameters/Session"
+        - $ref: "#/components/parameters/Device"
+        - $ref: "#/components/parameters/Strict"
+        - $ref: "#/components/parameters/Precision"
+        - $ref: "#/components/parameters/Arch"
+        - $ref: "#/components/parameters/PlanFormat"
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/RunRequest"}}}
+      responses:
+        "200": {$ref: "#/components/responses/Planned"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/runtime:
+    get:
+      operationId: getRuntime
+      tags: [server]
+      x-role: read
+      summary: Versions, processors and libraries
+      description: Never fails, whatever is missing.
+      responses:
+        "200":
+          description: What the server found.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Runtime"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /openapi.yaml:
+    get:
+      operationId: getSpec
+      tags: [server]
+      x-role: none
+      security: []
+      summary: This description
+      responses:
+        "200":
+          description: OpenAPI 3.0.
+          content: {application/yaml: {}}
+        default: {$ref: "#/components/responses/Failure"}
+
+components:
+  securitySchemes:
+    apiKey: {type: http, scheme: bearer, description: Needed once the server has keys.}
+
+  parameters:
+    TensorName: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    Session:
+      name: X-Session
+      in: header
+      description: Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
+      schema: {$ref: "#/components/schemas/Name"}
+    Device: {name: device, in: query, schema: {$ref: "#/components/schemas/DeviceChoice"}}
+    Strict: {name: strict, in: query, description: "With `auto` or `cuda`: wholly on a GPU or not at all.", schema: {type: boolean}}
+    Precision: {name: precision, in: query, schema: {$ref: "#/components/schemas/Precision"}}
+    TTL: {name: ttl, in: query, schema: {$ref: "#/components/schemas/TTL"}}
+    Persist: {name: persist, in: query, description: "Keep on disk, under --data. If left out, as the tensor that is replaced.", schema: {type: boolean}}
+    IfMatch: {name: If-Match, in: header, description: "The version that the tensor must have, or `*` for any; else 412.", schema: {type: string}}
+    Encoding: {name: encoding, in: query, description: Answer JSON with `base64` in place of `data`., schema: {$ref: "#/components/schemas/Encoding"}}
+    AnswerFormat:
+      name: format
+      in: query
+      description: Answer with the fetched tensors alone, in this format. Only `json` and `safetensors` hold several.
+      schema: {$ref: "#/components/schemas/Format"}
+    Arch: {name: arch, in: query, description: "Plan for a GPU of this compute capability, such as 90, even where there is none.", schema: {type: integer}}
+    PlanFormat: {name: format, in: query, schema: {$ref: "#/components/schemas/PlanFormat"}}
+
+  headers:
+    ETag: {description: "The tensor's version, in quotes.", schema: {type: string}}
+    BackendRequested: {description: The device as asked., schema: {type: string}}
+    BackendExecuted: {description: "`cpu`, `cuda:0`, `cuda:0+cpu` when some step ran on the host, or `none` on a refusal.", schema: {type: string}}
+    BackendReasonCode: {description: Only when `auto` or `cuda` did not run wholly on a GPU., schema: {$ref: "#/components/schemas/ReasonCode"}}
+    BackendReason: {description: The reason as one ASCII sentence., schema: {type: string}}
+    Precision: {description: The precision that was used., schema: {$ref: "#/components/schemas/Precision"}}
+    PlanCache: {description: "`hit` or `miss`.", schema: {type: string}}
+    TransferBytes: {description: "Bytes moved to and from a GPU, as `h2d=N, d2h=N`.", schema: {type: string}}
+    ServerTiming: {description: "Milliseconds of `decode`, `queue`, `compile` and `run`.", schema: {type: string}}
+
+  responses:
+    Failure:
+      description: An error. Nothing was changed.
+      headers:
+        Retry-After: {description: On a 503 that a retry can cure., schema: {type: integer}}
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Stored:
+      description: 201 for a new name, 200 for a replaced tensor.
+      headers:
+        ETag: {$ref: "#/components/headers/ETag"}
+        X-Backend-Requested: {$ref: "#/components/headers/BackendRequested"}
+        X-Backend-Executed: {$ref: "#/components/headers/BackendExecuted"}
+        X-Backend-Reason-Code: {$ref: "#/components/headers/BackendReasonCode"}
+        X-Backend-Reason: {$ref: "#/components/headers/BackendReason"}
+        X-Transfer-Bytes: {$ref: "#/components/headers/TransferBytes"}
+        Server-Timing: {$ref: "#/components/headers/ServerTiming"}
+      content: {application/json: {schema: {$ref: "#/components/schemas/TensorInfo"}}}
+    Ran:
+      description: The fetched tensors, the stored ones, and where the work ran.
+      headers:
+        X-Backend-Requested: {$ref: "#/components/headers/BackendRequested"}
+        X-Backend-Executed: {$ref: "#/components/headers/BackendExecuted"}
+        X-Backend-Reason-Code: {$ref: "#/components/headers/BackendReasonCode"}
+        X-Backend-Reason: {$ref: "#/components/headers/BackendReason"}
+        X-Precision: {$ref: "#/components/headers/Precision"}
+        X-Plan-Cache: {$ref: "#/components/headers/PlanCache"}
+        X-Transfer-Bytes: {$ref: "#/components/headers/TransferBytes"}
+        Server-Timing: {$ref: "#/components/headers/ServerTiming"}
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/RunResult"}}
+        application/x-npy: {schema: {type: string, format: binary}}
+        application/x-safetensors: {schema: {type: string, format: binary}}
+        application/octet-stream: {schema: {type: string, format: binary}}
+        text/csv: {schema: {type: string}}
+    Planned:
+      description: The plan that would run.
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/Plan"}}
+        text/plain: {schema: {type: string}}
+        text/vnd.graphviz: {schema: {type: string}}
+
+  schemas:
+    Error:
+      type: object
+      required: [error, code]
+      additionalProperties: false
+      properties:
+        error: {type: string, description: "What failed, and what to do."}
+        code: {$ref: "#/components/schemas/ErrorCode"}
+        backend: {$ref: "#/components/schemas/Backend"}
+    ErrorCode:
+      type: string
+      enum:
+        - answer_too_large
+        - body_too_large
+        - busy
+        - canceled
+        - device_failed
+        - forbidden
+        - index_out_of_range
+        - internal
+        - invalid_request
+        - invalid_tensor
+        - method_not_allowed
+        - missing_library
+        - no_device
+        - no_driver
+        - not_built
+        - not_found
+        - out_of_memory
+        - timeout
+        - too_slow
+        - unauthorized
+        - unsupported_dtype
+        - unsupported_encoding
+        - unsupported_op
+
+    Name:
+      type: string
+      pattern: "^[A-Za-z0-9_-][A-Za-z0-9_.-]{0,199}$"
+    DType:
+      type: string
+      description: Input also takes any letter case, and the inference protocol's spellings such as FP32.
+      enum: [bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16, float32, float64]
+    Shape:
+      type: array
+      items: {type: integer, format: int64}
+    Format: {type: string, enum: [json, npy, safetensors, csv, raw]}
+    Delimiter: {type: string, enum: [comma, semicolon, tab, space, pipe]}
+    DecimalMark: {type: string, enum: [point, comma]}
+    Encoding: {type: string, enum: [base64]}
+    TTL:
+      type: string
+      description: Time until a stored tensor is deleted, such as `10m`; `0` for never. If left out, as the tensor that is replaced.
+      example: 10m
+
+    Number: {type: number, format: double}
+    Integer: {type: integer, format: int64}
+    Boolean: {type: boolean}
+    Text: {type: string}
+    NonFinite:
+      type: string
+      enum: [NaN, Infinity, -Infinity]
+      x-enum-varnames: [NaN, Infinity, NegativeInfinity]
+    Value:
+      description: One element. A client whose numbers are doubles keeps all of an int64 by using `base64`.
+      anyOf:
+        - $ref: "#/components/schemas/Number"
+        - $ref: "#/components/schemas/Integer"
+        - $ref: "#/components/schemas/Boolean"
+        - $ref: "#/components/schemas/NonFinite"
+    NestedValues:
+      type: array
+      description: Values, flat or nested to any rank.
+      items: {$ref: "#/components/schemas/NestedValue"}
+    NestedValue:
+      anyOf:
+        - $ref: "#/components/schemas/Number"
+        - $ref: "#/components/schemas/Integer"
+        - $ref: "#/components/schemas/Boolean"
+        - $ref: "#/components/schemas/NonFinite"
+        - $ref: "#/components/schemas/NestedValues"
+    InputTensor:
+      type: object
+      description: |
+        Has `data` or `base64`. `shape` may be left out for nested data. `dtype` is float32 if left out, or bool
+        for true and false. A bare array may stand for the whole object.
+      additionalProperties: false
+      properties:
+        dtype: {$ref: "#/components/schemas/DType"}
+        shape: {$ref: "#/components/schemas/Shape"}
+        data: {$ref: "#/components/schemas/NestedValues"}
+        base64: {type: string, format: byte, description: "The elements, row-major and little-endian."}
+    Tensor:
+      type: object
+      description: Has flat `data`, or `base64` under `?encoding=base64`.
+      required: [dtype, shape]
+      additionalProperties: false
+      properties:
+        name: {type: string, description: Only among a run's outputs.}
+        dtype: {$ref: "#/components/schemas/DType"}
+        shape: {$ref: "#/components/schemas/Shape"}
+        data: {type: array, items: {$ref: "#/components/schemas/Value"}}
+        base64: {type: string, format: byte}
+    TensorInfo:
+      type: object
+      required: [name, dtype, shape, device, bytes, version, persisted]
+      additionalProperties: false
+      properties:
+        name: {type: string}
+        dtype: {$ref: "#/components/schemas/DType"}
+        shape: {$ref: "#/components/schemas/Shape"}
+        device: {type: string, description: "`cpu`, `cuda:N`, or `disk` for a persisted tensor that fits nowhere."}
+        bytes: {type: integer, format: int64}
+        version: {type: integer, format: int64, description: "The ETag. It stays below 2^53, and never repeats."}
+        expires_at: {type: string, format: date-time}
+        persisted: {type: boolean}
+        backend: {$ref: "#/components/schemas/Backend"}
+    TensorList:
+      type: object
+      required: [tensors]
+      additionalProperties: false
+      properties:
+        tensors: {type: array, items: {$ref: "#/components/schemas/TensorInfo"}}
+        next: {type: string, description: The `after` of the next page. Absent on the last.}
+    SessionInfo:
+      type: object
+      required: [id, bytes, expires_at]
+      additionalProperties: false
+      properties:
+        id: {type: string}
+        bytes: {type: integer, format: int64}
+        expires_at: {type: string, format: date-time}
+    SessionList:
+      type: object
+      required: [sessions]
+      additionalProperties: false
+      properties:
+        sessions: {type: array, items: {$ref: "#/components/schemas/SessionInfo"}}
+
+    DeviceChoice:
+      type: string
+      description: "`auto`, `cpu`, `cuda` or `cuda:N`. If left out, the server's --device."
+      pattern: "^(auto|cpu|cuda(:[0-9]+)?)$"
+    Precision:
+      type: string
+      description: "`exact` keeps the declared dtypes. `fp16` and `bf16` compute float32 graphs in half precision, with float32 sums."
+      enum: [exact, tf32, fp16, bf16]
+    ReasonCode:
+      type: string
+      enum: [not_built, no_driver, no_device, missing_library, device_failed, unsupported_op, unsupported_dtype, out_of_memory, inputs_on_cpu, cpu_faster]
+    Backend:
+      type: object
+      description: Where the work ran. The reason is there only when `auto` or `cuda` did not run wholly on a GPU.
+      required: [requested, executed]
+      additionalProperties: false
+      properties:
+        requested: {type: string}
+        executed: {type: string}
+        reason_code: {$ref: "#/components/schemas/ReasonCode"}
+        reason: {type: string}
+
+    Operand:
+      description: A name, a tensor, or a number or bare array that takes the dtype of the other operands.
+      anyOf:
+        - $ref: "#/components/schemas/Name"
+        - $ref: "#/components/schemas/InputTensor"
+        - $ref: "#/components/schemas/NestedValues"
+        - $ref: "#/components/schemas/Number"
+        - $ref: "#/components/schemas/Integer"
+        - $ref: "#/components/schemas/Boolean"
+    Axes:
+      type: array
+      items: {type: integer}
+    Axis:
+      oneOf:
+        - $ref: "#/components/schemas/Integer"
+        - $ref: "#/components/schemas/Axes"
+    Attrs:
+      type: object
+      description: GET /v1/ops says which attrs each operator takes. The `onnx.*` operators take ONNX's.
+      additionalProperties: true
+      properties:
+        axis: {$ref: "#/components/schemas/Axis"}
+        axes: {$ref: "#/components/schemas/Axes"}
+        keepdims: {type: boolean}
+        dtype: {$ref: "#/components/schemas/DType"}
+        shape: {$ref: "#/components/schemas/Shape"}
+        equation: {type: string}
+        k: {type: integer}
+        largest: {type: boolean}
+        start: {type: number, format: double}
+        stop: {type: number, format: double}
+        step: {type: number, format: double}
+        value: {$ref: "#/components/schemas/Value"}
+        seed: {type: integer, format: int64}
+    OpStep:
+      type: object
+      required: [op]
+      additionalProperties: false
+      properties:
+        op: {type: string}
+        inputs: {type: array, items: {$ref: "#/components/schemas/Operand"}}
+        attrs: {$ref: "#/components/schemas/Attrs"}
+        outputs: {type: array, items: {$ref: "#/components/schemas/Name"}, description: "If left out, the operator's own names."}
+    ModelStep:
+      type: object
+      required: [model]
+      additionalProperties: false
+      properties:
+        model: {$ref: "#/components/schemas/Name"}
+        version: {type: string}
+        feed: {type: object, additionalProperties: {$ref: "#/components/schemas/Operand"}, description: The model's inputs; each reads its own name if left out.}
+        take: {type: object, additionalProperties: {$ref: "#/components/schemas/Name"}, description: Names for the model's outputs; their own if left out.}
+    Step:
+      oneOf:
+        - $ref: "#/components/schemas/OpStep"
+        - $ref: "#/components/schemas/ModelStep"
+    Versions:
+      type: object
+      description: The version that each stored tensor must have, else 412. It makes a run safe to retry.
+      additionalProperties: {type: integer, format: int64}
+    OpRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        inputs: {type: array, items: {$ref: "#/components/schemas/Operand"}}
+        attrs: {$ref: "#/components/schemas/Attrs"}
+        store: {type: array, items: {$ref: "#/components/schemas/Name"}, description: "Names to store the outputs under, in order. The rest are answered."}
+        device: {$ref: "#/components/schemas/DeviceChoice"}
+        strict: {type: boolean}
+        precision: {$ref: "#/components/schemas/Precision"}
+        ttl: {$ref: "#/components/schemas/TTL"}
+        persist: {type: boolean}
+        if_version: {$ref: "#/components/schemas/Versions"}
+        profile: {type: boolean}
+    RunRequest:
+      type: object
+      description: A name means the latest step output of that name, else an input, else a stored tensor.
+      additionalProperties: false
+      properties:
+        inputs: {type: object, additionalProperties: {$ref: "#/components/schemas/Operand"}}
+        steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
+        fetch: {type: array, items: {$ref: "#/components/schemas/Name"}, description: "Answered in this order. With neither fetch nor store, the last step's outputs."}
+        store: {type: array, items: {$ref: "#/components/schemas/Name"}}
+        device: {$ref: "#/components/schemas/DeviceChoice"}
+        strict: {type: boolean}
+        precision: {$ref: "#/components/schemas/Precision"}
+        ttl: {$ref: "#/components/schemas/TTL"}
+        persist: {type: boolean}
+        if_version: {$ref: "#/components/schemas/Versions"}
+        profile: {type: boolean, description: "Adds the plan, with each step's measured start and duration."}
+    RunResult:
+      type: object
+      required: [outputs, stored, backend]
+      additionalProperties: false
+      properties:
+        outputs: {type: array, items: {$ref: "#/components/schemas/Tensor"}}
+        stored: {type: array, items: {$ref: "#/components/schemas/TensorInfo"}}
+        backend: {$ref: "#/components/schemas/Backend"}
+        plan: {$ref: "#/components/schemas/Plan"}
+
+    Operator:
+      type: object
+    OperatorList:
+      type: object
+      required: [ops]
+      additionalProperties: false
+      properties:
+        ops: {type: array, items: {$ref: "#/components/schemas/Operator"}}
+
+    PlanFormat: {type: string, enum: [json, text, dot]}
+    Plan:
+      type: object
+
+    Runtime:
+      type: object
