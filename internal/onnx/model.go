@@ -1,0 +1,146 @@
+// Package onnx reads ONNX models and lowers their operators onto the graph.
+//
+// Loading checks all that can be checked without inputs. Tracing then builds
+// the graph for given input shapes: sizes are constants, branches are taken,
+// loops are unrolled, and sequences and optionals disappear.
+package onnx
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+// DefaultMaxNodes is the limit on a model's nodes where Options sets none.
+const DefaultMaxNodes = 200_000
+
+// Options bounds what loading accepts. The zero value is ready for use.
+type Options struct {
+	// MaxNodes counts the nodes of subgraphs and functions too.
+	MaxNodes int
+	// MaxBytes bounds the files that Open reads, together. Zero means no bound.
+	MaxBytes int64
+	// Files holds, by relative path, the external data that came along with the bytes given to Parse.
+	Files map[string][]byte
+}
+
+// Model is a loaded model. It never changes, and is safe for concurrent use.
+type Model struct {
+	// Inputs must all be fed.
+	Inputs []Port
+	// Defaults are the inputs that have an initializer, and so may be fed.
+	Defaults []Port
+	Outputs  []Port
+	// Opset is the version of the standard operators, or 0 if the model uses none.
+	Opset    int
+	Producer string
+	Nodes    int
+
+	graph *graph
+	names *names
+	files []*contents
+}
+
+// Port is an input or an output, as the model declares it.
+type Port struct {
+	Name  string
+	DType tensor.DType
+	// Shape has -1 for each size that the model leaves open.
+	Shape tensor.Shape
+	// Symbols has each open size's name, such as "batch", and otherwise "".
+	Symbols []string
+	// AnyRank means that the model declares no shape.
+	AnyRank bool
+}
+
+// Accepts reports whether a tensor of this shape fits the port.
+func (p Port) Accepts(shape tensor.Shape) bool {
+	return p.AnyRank || slices.EqualFunc(p.Shape, shape, func(declared, size int) bool { return declared < 0 || declared == size })
+}
+
+func (p Port) describeShape() string {
+	sizes := make([]string, len(p.Shape))
+	for axis, size := range p.Shape {
+		sizes[axis] = cmp.Or(label(p.Symbols[axis]), strconv.Itoa(size))
+	}
+	return "[" + strings.Join(sizes, ",") + "]"
+}
+
+// Parse loads a model from its bytes, which it keeps: they must not change
+// afterwards. It opens no file. Its errors match ErrInvalid or ErrUnsupported.
+func Parse(data []byte, options Options) (*Model, error) {
+	return load(&contents{data: data}, givenFiles(options.Files), options)
+}
+
+func load(main *contents, external opener, options Options) (*Model, error) {
+	d := newDecoder(main, external, cmp.Or(options.MaxNodes, DefaultMaxNodes))
+	var m *Model
+	if err := ir.Try(func() { m = link(d.model(main.data), d.names) }); err != nil {
+		return nil, explain(main.data, err)
+	}
+	m.Nodes, m.files = d.nodes, append(slices.Collect(maps.Values(d.external)), main)
+	return m, nil
+}
+
+// Bytes returns the size of the model's files.
+func (m *Model) Bytes() int64 { return m.bytesWhere(func(*contents) bool { return true }) }
+
+// HeldBytes returns how much of Bytes stays in memory. The rest is mapped, and is in memory only while it is read.
+func (m *Model) HeldBytes() int64 { return m.bytesWhere(func(c *contents) bool { return !c.mapped }) }
+
+func (m *Model) bytesWhere(counts func(*contents) bool) (total int64) {
+	for _, file := range m.files {
+		if counts(file) {
+			total += int64(len(file.data))
+		}
+	}
+	return total
+}
+
+// Trace builds the model's graph over the inputs, given by name, and returns a
+// value for each of Outputs. As the builder's methods do, it reports an error by
+// ending the enclosing ir.Try or ir.Build.
+func (m *Model) Trace(b *ir.Builder, feed map[string]*ir.Value) []*ir.Value {
+	t := newTracer(b, m.names)
+	defer t.close()
+	top := t.open(m.graph, nil)
+	defer top.close()
+	ports := slices.Concat(m.Inputs, m.Defaults)
+	for i, port := range ports {
+		if v := feed[port.Name]; v != nil {
+			port.check(v)
+			top.values[m.names.ids[port.Name]] = value{tensor: v}
+		} else if i < len(m.Inputs) {
+			ir.Failf("the model's input %s is missing", quote(port.Name))
+		}
+	}
+	if len(top.values) < len(feed) {
+		for _, name := range slices.Sorted(maps.Keys(feed)) {
+			if !slices.ContainsFunc(ports, func(p Port) bool { return p.Name == name }) {
+				ir.Failf("the model has no input %s", quote(name))
+			}
+		}
+	}
+	outputs := make([]*ir.Value, len(m.Outputs))
+	for i, result := range top.run() {
+		port := m.Outputs[i]
+		if outputs[i] = result.plain("the output " + quote(port.Name)); outputs[i].DType != port.DType {
+			ir.Failf("the model declares its output %s as %v, but computes %v", quote(port.Name), port.DType, outputs[i].DType)
+		}
+	}
+	return outputs
+}
+
+func (p Port) check(v *ir.Value) {
+	if v.DType != p.DType {
+		ir.Failf("the model's input %s takes %v, not %v", quote(p.Name), p.DType, v.DType)
+	}
+	if !p.Accepts(v.Shape) {
+		ir.Failf("the model's input %s takes shape %s, not %v", quote(p.Name), p.describeShape(), v.Shape)
+	}
+}
