@@ -109,13 +109,13 @@ func findLayout(sample []csvRow, options CSVOptions) (csvLayout, error) {
 }
 
 // countTitleRows counts the rows before the data: those of labels, and any that
-// have fewer cells than a header below them, as "Year,2024" does.
+// are no wider than a header below them, as "Year,2024" is.
 func countTitleRows(rows []rowSummary) int {
 	count, widest := 0, 0
 	for i, row := range rows {
 		filled := row.cells - row.empty
 		switch {
-		case row.allLabels() && (i == count || filled > widest && i+1 < len(rows) && rows[i+1].cells == row.cells):
+		case row.allLabels() && (i == count || filled >= widest && i+1 < len(rows) && rows[i+1].cells == row.cells):
 			count, widest = i+1, 0
 		case row.labels == 0 && (row.cells > 1 || row.numbers > 0):
 			return count

@@ -254,7 +254,9 @@ func Expected(what string, text []byte) error {
 }
 
 // UnknownField returns the error for a field that is none of the known ones.
-func UnknownField(known string) error { return errors.New("unknown field; the fields here are " + known) }
+func UnknownField(known string) error {
+	return errors.New("unknown field; the fields here are " + known)
+}
 
 // fieldError is an error with the path to the value that caused it.
 type fieldError struct {
