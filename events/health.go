@@ -10,6 +10,9 @@ import (
 var (
 	// ErrUnknownDevice means that a Monitor has no device of that name.
 	ErrUnknownDevice = errors.New("no such device")
+	// ErrNotChecked marks the error of a Check that could not run, for lack of
+	// memory say. It does not count against the device.
+	ErrNotChecked = errors.New("the check could not run")
 	// ErrStillFaulty means that Clear found a device unfit for work.
 	ErrStillFaulty = errors.New("the device is still faulty")
 )
@@ -75,8 +78,8 @@ func (m *Monitor) Check(ctx context.Context, name string) error {
 		return nil
 	}
 	err := d.Check(ctx)
-	// A caller that hung up has learnt nothing about the device.
-	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+	// A caller that gave up waiting has learnt nothing about the device.
+	if err != nil && ctx.Err() == nil && !errors.Is(err, ErrNotChecked) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.note(d, faultCheck, Unhealthy, "a small test kernel failed: "+err.Error())
@@ -106,7 +109,7 @@ func (m *Monitor) Clear(ctx context.Context, name string) error {
 		return err
 	}
 	if err := m.Check(ctx, name); err != nil {
-		return fmt.Errorf("%w: a small test kernel failed: %w", ErrStillFaulty, err)
+		return fmt.Errorf("%w: a small test kernel did not pass: %w", ErrStillFaulty, err)
 	}
 	m.mu.Lock()
 	maps.DeleteFunc(d.faults, func(_ fault, v verdict) bool { return v.last <= since })

@@ -70,6 +70,8 @@ func TestClearNeedsAPassingCheckAndKeepsFaultsThatArriveMeanwhile(t *testing.T) 
 	equal(t, healthOf(m, "cuda:0"), Healthy)
 	equal(t, m.Clear(t.Context(), "cuda:7"), ErrUnknownDevice)
 
+	check = func() error { return ErrNotChecked }
+	equal(t, m.Clear(t.Context(), "cuda:0") != nil, true)
 	ctx, hangUp := context.WithCancel(t.Context())
 	check = func() error { hangUp(); return ctx.Err() }
 	equal(t, m.Clear(ctx, "cuda:0") != nil, true)
