@@ -17,6 +17,7 @@ security:
 tags:
   - {name: tensors, description: Named tensors and sessions}
   - {name: computing, description: "Operators, runs and plans"}
+  - {name: devices, description: "Devices, their health and their events"}
   - {name: server, description: The server itself}
 
 paths:
@@ -234,6 +235,117 @@ paths:
         "200": {$ref: "#/components/responses/Planned"}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/devices:
+    get:
+      operationId: listDevices
+      tags: [devices]
+      x-role: read
+      summary: List the devices, with their health and telemetry
+      responses:
+        "200":
+          description: The GPUs that CUDA sees, the CPU, and the GPUs that only NVML sees.
+          content: {application/json: {schema: {$ref: "#/components/schemas/DeviceList"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/devices/{id}/clear:
+    post:
+      operationId: clearDevice
+      tags: [devices]
+      x-role: admin
+      summary: Bring a repaired device back
+      description: The server asks NVML and runs a small kernel. If it does not agree, the answer is 409 `still_faulty` with the reason.
+      parameters:
+        - {name: id, in: path, required: true, description: The device's id or UUID., schema: {type: string}, example: "cuda:0"}
+      responses:
+        "200":
+          description: The device takes work again.
+          content: {application/json: {schema: {$ref: "#/components/schemas/DeviceInfo"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/events:
+    get:
+      operationId: listEvents
+      tags: [devices]
+      x-role: read
+      summary: Subscribe to events, or read their history
+      description: |
+        With a WebSocket upgrade, each message is one Event: `hello` first, then `gap` if events were missed,
+        then those that match. A browser offers the subprotocols `bearer` and its key.
+      parameters:
+        - $ref: "#/components/parameters/EventTypes"
+        - $ref: "#/components/parameters/EventDevice"
+        - $ref: "#/components/parameters/EventSeverity"
+        - $ref: "#/components/parameters/EventAfter"
+      responses:
+        "101": {description: The WebSocket is open.}
+        "200":
+          description: Without an upgrade, the events that the history has, oldest first.
+          content: {application/json: {schema: {$ref: "#/components/schemas/EventList"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/events/next:
+    get:
+      operationId: nextEvent
+      tags: [devices]
+      x-role: read
+      summary: Wait for one event
+      description: A named device that is lost gives 410 `gpu_lost` once its events are read.
+      parameters:
+        - $ref: "#/components/parameters/EventTypes"
+        - $ref: "#/components/parameters/EventDevice"
+        - $ref: "#/components/parameters/EventSeverity"
+        - $ref: "#/components/parameters/EventAfter"
+        - {name: timeout_ms, in: query, description: "How long to wait. 0, the default, does not wait.", schema: {type: integer, minimum: 0}, example: 30000}
+      responses:
+        "200":
+          description: The next event, or a `gap`.
+          headers: {X-Event-Seq: {$ref: "#/components/headers/EventSeq"}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/Event"}}}
+        "204":
+          description: No event came in time.
+          headers: {X-Event-Seq: {$ref: "#/components/headers/EventSeq"}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/health/live:
+    get:
+      operationId: getLive
+      tags: [server]
+      x-role: none
+      security: []
+      summary: Whether the process should go on
+      description: 503 `not_live` only after a sticky CUDA error or a stuck GPU. The process then exits by itself.
+      responses:
+        "200":
+          description: It should.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Liveness"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/health/ready:
+    get:
+      operationId: getReady
+      tags: [server]
+      x-role: none
+      security: []
+      summary: Whether the server should get requests
+      description: 503 `not_ready` when it is not live, during the first load, at shutdown, and under --strict with no usable GPU.
+      responses:
+        "200":
+          description: It should.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Readiness"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /metrics:
+    get:
+      operationId: getMetrics
+      tags: [server]
+      x-role: read
+      summary: Metrics for Prometheus
+      responses:
+        "200":
+          description: Prometheus's text format.
+          content: {text/plain: {schema: {type: string}, example: 'tensord_fallbacks_total{reason="device_failed"} 0'}}
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/runtime:
     get:
       operationId: getRuntime
@@ -265,6 +377,16 @@ components:
     apiKey: {type: http, scheme: bearer, description: Needed once the server has keys.}
 
   parameters:
+    EventTypes:
+      name: types
+      in: query
+      description: Only these types. `tensor` and `telemetry` come only when named.
+      explode: false
+      schema: {type: array, items: {$ref: "#/components/schemas/EventType"}}
+      example: [xid, health]
+    EventDevice: {name: device, in: query, description: "Only this device's events, by id or UUID.", schema: {type: string}}
+    EventSeverity: {name: severity, in: query, description: The least severity., schema: {$ref: "#/components/schemas/Severity"}}
+    EventAfter: {name: after, in: query, description: "The `seq` to resume from. Without it, a WebSocket or long poll starts from now.", schema: {type: integer, format: int64, minimum: 0}}
     TensorName: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
     Session:
       name: X-Session
@@ -288,6 +410,7 @@ components:
 
   headers:
     ETag: {description: "The tensor's version, in quotes.", schema: {type: string}}
+    EventSeq: {description: The `after` of the next request., schema: {type: integer, format: int64}}
     BackendRequested: {description: The device as asked., schema: {type: string}}
     BackendExecuted: {description: "`cpu`, `cuda:0`, `cuda:0+cpu` when some step ran on the host, or `none` on a refusal.", schema: {type: string}}
     BackendReasonCode: {description: Only when `auto` or `cuda` did not run wholly on a GPU., schema: {$ref: "#/components/schemas/ReasonCode"}}
@@ -355,7 +478,9 @@ components:
         - busy
         - canceled
         - device_failed
+        - device_not_found
         - forbidden
+        - gpu_lost
         - index_out_of_range
         - internal
         - invalid_request
@@ -366,7 +491,10 @@ components:
         - no_driver
         - not_built
         - not_found
+        - not_live
+        - not_ready
         - out_of_memory
+        - still_faulty
         - timeout
         - too_slow
         - unauthorized
@@ -607,6 +735,117 @@ components:
       additionalProperties: false
       properties:
         ops: {type: array, items: {$ref: "#/components/schemas/Operator"}}
+
+    Health:
+      type: string
+      description: A `degraded` device works and needs attention. An `unhealthy` or `lost` one gets no new work.
+      enum: [healthy, degraded, unhealthy, lost]
+    DeviceInfo:
+      type: object
+      required: [id, uuid, name, health, memory, telemetry]
+      additionalProperties: false
+      properties:
+        id: {type: string, description: "`cpu`, `cuda:N`, or `nvml:N` for a GPU that only NVML sees."}
+        uuid: {type: string, description: Empty for the CPU.}
+        name: {type: string}
+        health: {$ref: "#/components/schemas/Health"}
+        reason: {type: string, description: Why it is not healthy.}
+        memory: {$ref: "#/components/schemas/DeviceMemory"}
+        telemetry: {$ref: "#/components/schemas/Telemetry"}
+      example:
+        id: "cuda:0"
+        uuid: GPU-5e2c8f0a-1b7d-4c39-9a60-3f41d2e87b15
+        name: NVIDIA H100 80GB HBM3
+        health: unhealthy
+        reason: "Xid 48: double-bit ECC error"
+        memory: {total_bytes: 85520809984, held_bytes: 1073741824}
+        telemetry: {temperature_celsius: 41, power_watts: 118.5}
+    DeviceList:
+      type: object
+      required: [devices]
+      additionalProperties: false
+      properties:
+        devices: {type: array, items: {$ref: "#/components/schemas/DeviceInfo"}}
+    DeviceMemory:
+      type: object
+      description: What is not known is left out.
+      additionalProperties: false
+      properties:
+        total_bytes: {type: integer, format: int64}
+        used_bytes: {type: integer, format: int64, description: By all processes.}
+        free_bytes: {type: integer, format: int64}
+        held_bytes: {type: integer, format: int64, description: What this server counts against its limit.}
+        limit_bytes: {type: integer, format: int64}
+    Telemetry:
+      type: object
+      description: One reading, and the `data` of a `telemetry` event. What a device cannot measure is left out.
+      additionalProperties: false
+      properties:
+        time: {type: string, format: date-time}
+        memory_total_bytes: {type: integer, format: int64}
+        memory_used_bytes: {type: integer, format: int64}
+        memory_free_bytes: {type: integer, format: int64}
+        utilization_percent: {type: number, format: double}
+        memory_utilization_percent: {type: number, format: double}
+        temperature_celsius: {type: number, format: double}
+        power_watts: {type: number, format: double}
+        power_limit_watts: {type: number, format: double}
+        sm_clock_mhz: {type: integer}
+        memory_clock_mhz: {type: integer}
+        pstate: {type: integer}
+        clock_reasons: {type: array, items: {type: string}}
+        ecc_corrected: {type: integer, format: int64}
+        ecc_uncorrected: {type: integer, format: int64}
+    Severity:
+      type: string
+      description: A `critical` event is one that makes a device `unhealthy` or `lost`.
+      enum: [info, warning, critical]
+    EventType:
+      type: string
+      enum: [xid, single_bit_ecc, double_bit_ecc, single_bit_ecc_storm, pstate, clock, power_source, mig_config,
+        dram_retirement, dram_retirement_failure, non_fatal_poison, fatal_poison, gpu_unavailable, recovery_action,
+        driver_bind, driver_unbind, gpu_lost, health, fallback, memory_pressure, model, tensor, telemetry, hello, gap]
+    Event:
+      type: object
+      required: [seq, time, type, severity, message, count, data]
+      additionalProperties: false
+      properties:
+        seq: {type: integer, format: int64, description: "Starts from the clock, in microseconds, so it rises across restarts."}
+        time: {type: string, format: date-time}
+        type: {$ref: "#/components/schemas/EventType"}
+        severity: {$ref: "#/components/schemas/Severity"}
+        device: {type: string}
+        uuid: {type: string}
+        message: {type: string}
+        count: {type: integer, description: How many events of a burst this one stands for.}
+        data: {type: object, additionalProperties: true, description: "Depends on the type. An Xid's has `xid`, `name`, `cause`, `action` and, under MIG, the instance ids."}
+      example:
+        seq: 1798180000000042
+        time: "2026-12-25T06:26:40.123Z"
+        type: xid
+        severity: warning
+        device: "cuda:0"
+        message: "Xid 43: channel stopped by a fault"
+        count: 1
+        data: {xid: 43, name: channel stopped by a fault, action: Restart that process. The GPU needs nothing.}
+    EventList:
+      type: object
+      required: [events, seq]
+      additionalProperties: false
+      properties:
+        events: {type: array, items: {$ref: "#/components/schemas/Event"}}
+        seq: {type: integer, format: int64, description: "The newest seq, and so the `after` of the next request."}
+        gap: {$ref: "#/components/schemas/Event"}
+    Liveness:
+      type: object
+      required: [live]
+      properties: {live: {type: boolean}}
+      example: {live: true}
+    Readiness:
+      type: object
+      required: [ready]
+      properties: {ready: {type: boolean}}
+      example: {ready: true}
 
     PlanFormat: {type: string, enum: [json, text, dot]}
     Plan:

@@ -2,7 +2,6 @@ package events
 
 import (
 	"context"
-	"maps"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -68,6 +67,7 @@ type device struct {
 	Device
 	sensor   sensor           // nil if nothing can read the device
 	requests chan pollRequest // to its poller
+	polled   atomic.Bool      // it has one
 
 	// Read without a lock, since every run asks for the verdict.
 	verdict   atomic.Pointer[verdict]
@@ -98,7 +98,7 @@ func newDevice(info Device) *device {
 // earliest, which is the likeliest cause of the others.
 func (d *device) worstFault() verdict {
 	worst := verdict{health: Healthy}
-	for v := range maps.Values(d.faults) {
+	for _, v := range d.faults {
 		if v.health.rank() > worst.health.rank() || v.health == worst.health && v.first < worst.first {
 			worst = v
 		}

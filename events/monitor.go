@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -28,12 +27,13 @@ type MonitorConfig struct {
 type Monitor struct {
 	hub     *Hub
 	config  MonitorConfig
-	hasGPU  bool // the program could compute on a GPU at its start
 	devices atomic.Pointer[[]*device]
+	hasGPU  atomic.Bool // the program can compute on one
 
 	watching context.Context
 	stop     context.CancelFunc
 	workers  sync.WaitGroup
+	lifetime sync.Mutex // keeps Watch and Close apart
 	unload   func()
 
 	mu      sync.Mutex
@@ -63,19 +63,33 @@ func NewMonitor(hub *Hub, config MonitorConfig) *Monitor {
 		nvml:    NVMLInfo{Err: errors.New("NVML has not been started")},
 	}
 	m.watching, m.stop = context.WithCancel(context.Background())
-	devices := make([]*device, len(config.Devices))
-	for i, info := range config.Devices {
-		devices[i] = newDevice(info)
-		m.hasGPU = m.hasGPU || info.ID != hostID
-	}
-	m.devices.Store(&devices)
+	m.devices.Store(new([]*device))
+	m.add(config.Devices)
 	return m
 }
 
-// Watch starts NVML and the polling. When it returns, each device has been
-// read once, and GPUs that only NVML sees have been added as "nvml:N". Lacking
-// NVML is no failure: see NVML. Call it once, before the Monitor is shared.
-func (m *Monitor) Watch() {
+func (m *Monitor) add(infos []Device) {
+	devices := slices.Clone(*m.devices.Load())
+	for _, info := range infos {
+		devices = append(devices, newDevice(info))
+		if info.ID != hostID {
+			m.hasGPU.Store(true)
+		}
+	}
+	m.devices.Store(&devices)
+}
+
+// Watch adds the devices that were found since NewMonitor, and starts NVML and
+// the polling. When it returns, each device has been read once, and GPUs that
+// only NVML sees have been added as "nvml:N". Lacking NVML is no failure: see
+// NVML. Call it once.
+func (m *Monitor) Watch(more ...Device) {
+	m.lifetime.Lock()
+	defer m.lifetime.Unlock()
+	m.add(more)
+	if m.watching.Err() != nil {
+		return
+	}
 	if host := m.find(hostID); host != nil {
 		host.sensor = new(hostSensor)
 	}
@@ -86,6 +100,7 @@ func (m *Monitor) Watch() {
 	for _, d := range *m.devices.Load() {
 		if d.sensor != nil {
 			m.read(d)
+			d.polled.Store(true)
 			m.workers.Go(func() { m.pollLoop(d) })
 		}
 	}
@@ -94,9 +109,9 @@ func (m *Monitor) Watch() {
 // Close stops watching, waits for NVML's calls to return, and unloads it.
 func (m *Monitor) Close() {
 	m.stop()
+	m.lifetime.Lock()
+	defer m.lifetime.Unlock()
 	m.workers.Wait()
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	if m.unload != nil {
 		m.unload()
 		m.unload = nil
@@ -147,8 +162,8 @@ func (m *Monitor) status(d *device) Status {
 	defer m.mu.Unlock()
 	v := d.verdict.Load()
 	s := Status{ID: d.ID, UUID: d.UUID, Name: d.Name, Health: v.health, Reason: v.reason, Telemetry: *d.telemetry.Load()}
-	for xid := range maps.Keys(d.xids) {
-		xid.Count = d.xids[xid]
+	for xid, count := range d.xids {
+		xid.Count = count
 		s.Xids = append(s.Xids, xid)
 	}
 	slices.SortFunc(s.Xids, func(a, b XidCount) int { return cmp.Compare(a.Code, b.Code) })
@@ -176,7 +191,7 @@ func (m *Monitor) Fallback(f Fallback) {
 		count, _ = m.fallbacks.LoadOrStore(f.ReasonCode, new(atomic.Int64))
 	}
 	count.(*atomic.Int64).Add(1)
-	if f.ReasonCode == "cpu_faster" || !m.hasGPU && !strings.HasPrefix(f.Requested, "cuda") {
+	if f.ReasonCode == "cpu_faster" || !m.hasGPU.Load() && !strings.HasPrefix(f.Requested, "cuda") {
 		return
 	}
 	e := Event{

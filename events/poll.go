@@ -31,7 +31,7 @@ func (m *Monitor) Refresh(ctx context.Context) {
 }
 
 func (m *Monitor) ask(ctx context.Context, d *device, reconnect bool) error {
-	if d.sensor == nil {
+	if !d.polled.Load() {
 		return nil
 	}
 	request := pollRequest{reconnect: reconnect, done: make(chan error, 1)}

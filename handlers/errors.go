@@ -22,6 +22,11 @@ const (
 	codeTooSlow          backend.Code = "too_slow"
 	codeBodyTooLarge     backend.Code = "body_too_large"
 	codeBadEncoding      backend.Code = "unsupported_encoding"
+	codeDeviceNotFound   backend.Code = "device_not_found"
+	codeStillFaulty      backend.Code = "still_faulty"
+	codeGPULost          backend.Code = "gpu_lost"
+	codeNotLive          backend.Code = "not_live"
+	codeNotReady         backend.Code = "not_ready"
 	codeCanceled         backend.Code = "canceled"
 	codeInternal         backend.Code = "internal"
 	codeTimeout          backend.Code = "timeout"
@@ -41,6 +46,11 @@ var statuses = map[backend.Code]int{
 	codeForbidden:            http.StatusForbidden,
 	codeNotFound:             http.StatusNotFound,
 	codeMethodNotAllowed:     http.StatusMethodNotAllowed,
+	codeDeviceNotFound:       http.StatusNotFound,
+	codeStillFaulty:          http.StatusConflict,
+	codeGPULost:              http.StatusGone,
+	codeNotLive:              http.StatusServiceUnavailable,
+	codeNotReady:             http.StatusServiceUnavailable,
 	codeTooSlow:              http.StatusRequestTimeout,
 	backend.DeviceFailed:     http.StatusGone,
 	codeBodyTooLarge:         http.StatusRequestEntityTooLarge,

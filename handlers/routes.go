@@ -30,6 +30,10 @@ func (rt *route) isWork() bool { return rt.role == roleUse || rt.role == roleAdm
 // routes lists every route. openapi.yaml describes the same ones, which a test checks.
 func (s *Server) routes() []route {
 	return slices.Concat(
+		s.deviceRoutes(),
+		s.eventRoutes(),
+		s.probeRoutes(),
+		s.metricRoutes(),
 		[]route{{"GET", "/openapi.yaml", roleNone, "", serveSpec}},
 	)
 }

@@ -23,6 +23,10 @@ type Config struct {
 	Limits  Limits
 	// HostMemory is the account that bodies, decoded inputs and unsent answers count against.
 	HostMemory *backend.Account
+	*Devices
+	// NeedGPU makes readiness depend on a usable GPU, as --strict does.
+	NeedGPU bool
+	Metrics *Metrics
 }
 
 // Server answers HTTP requests. Until Started is called, those that compute or touch tensors wait.
@@ -38,6 +42,9 @@ type Server struct {
 func New(config Config) *Server {
 	if config.Log == nil {
 		config.Log = slog.Default()
+	}
+	if config.Devices == nil {
+		config.Devices = noDevices()
 	}
 	config.Limits.fillDefaults()
 	s := &Server{Config: config, router: chi.NewRouter()}

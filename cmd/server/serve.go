@@ -24,6 +24,7 @@ type serveOptions struct {
 	shutdownTimeout time.Duration
 	limits          handlers.Limits
 	access          accessOptions
+	watch           watchOptions
 }
 
 func newServeCommand() *cobra.Command {
@@ -43,6 +44,7 @@ func (o *serveOptions) register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.addr, "addr", "127.0.0.1:8000", "`HOST:PORT` to listen on; port 0 takes a free one")
 	o.access.register(flags)
 	o.registerLimits(flags)
+	o.watch.register(flags)
 	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 0, "time to go on serving after SIGTERM, with readiness failing")
 	o.shutdownTimeout = 65 * time.Second
 	flags.Var(durationFlag(&o.shutdownTimeout), "shutdown-timeout", "time that requests in flight get to finish at shutdown")
@@ -84,6 +86,7 @@ func serve(ctx context.Context, o *serveOptions) error {
 	}
 	// Each part fills its fields of svc.config, and may use the parts before it.
 	for _, attach := range []func(context.Context, *service) error{
+		attachEvents,
 		attachEngine,
 	} {
 		if err := attach(ctx, svc); err != nil {
@@ -95,5 +98,6 @@ func serve(ctx context.Context, o *serveOptions) error {
 
 func attachEngine(_ context.Context, svc *service) error {
 	svc.config.HostMemory = backend.NewAccount("cpu", 1<<30)
+	go svc.config.Devices.Watch(context.Background(), nil)
 	return nil
 }

@@ -189,6 +189,7 @@ func (s *service) shutDown(ctx context.Context, server *http.Server, api *handle
 		}
 	}()
 	api.Drain(ctx, delay)
+	api.Hub.Close() // sends the bursts that it holds back
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)

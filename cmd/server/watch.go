@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/pflag"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/resource"
+
+	"github.com/tensord/tensord/events"
+	"github.com/tensord/tensord/handlers"
+	"github.com/tensord/tensord/internal/backend"
+)
+
+// fatalNotice is how long the server goes on answering after a fatal fault, so
+// that probes and clients can learn the reason.
+const fatalNotice = 3 * time.Second
+
+// watchOptions are the flags for events and health.
+type watchOptions struct {
+	hub          events.HubConfig
+	policy       string
+	pollInterval time.Duration
+}
+
+func (o *watchOptions) register(flags *pflag.FlagSet) {
+	o.hub = events.HubConfig{MaxSubscribers: events.DefaultMaxSubscribers, Queue: events.DefaultQueue, History: events.DefaultHistory}
+	o.pollInterval = events.DefaultPollInterval
+	flags.StringVar(&o.policy, "health-policy", "", "`FAULT=HEALTH,...` in place of the defaults, such as xid:63=unhealthy,slowdown=healthy")
+	flags.Var(durationFlag(&o.pollInterval), "poll-interval", "time between readings of each device")
+	flags.Var(countFlag(&o.hub.MaxSubscribers), "max-subscribers", "most WebSockets and long polls on events")
+	flags.Var(countFlag(&o.hub.Queue), "event-queue", "most events that one subscriber holds, and that are kept of tensor and of telemetry")
+	flags.Var(countFlag(&o.hub.History), "event-history", "most events that are kept of all other types")
+}
+
+// attachEvents sets up the hub, the monitor and the metrics. Later parts add
+// their instruments to svc.config.Metrics.OwnMeter().
+func attachEvents(ctx context.Context, svc *service) error {
+	o := svc.options.watch
+	policy, err := events.ParsePolicy(o.policy)
+	if err != nil {
+		return fmt.Errorf("--health-policy: %w", err)
+	}
+	o.hub.Logger = svc.log
+	hub := events.NewHub(o.hub)
+	monitor := events.NewMonitor(hub, events.MonitorConfig{Policy: policy, PollInterval: o.pollInterval})
+	svc.config.Devices = handlers.NewDevices(hub, monitor)
+	svc.onClose(monitor.Close)
+
+	identity := resource.NewSchemaless(attribute.String("service.name", "tensord"), attribute.String("service.version", svc.config.Version))
+	if identity, err = resource.Merge(identity, resource.Environment()); err != nil {
+		return err
+	}
+	if svc.config.Metrics, err = handlers.NewMetrics(sdkmetric.WithResource(identity)); err != nil {
+		return err
+	}
+	otel.SetMeterProvider(svc.config.Metrics)
+	svc.onClose(func() { _ = svc.config.Metrics.Shutdown(context.WithoutCancel(ctx)) })
+	return svc.config.Metrics.ObserveDevices(svc.config.Devices)
+}
+
+// watched wraps the function that opens the GPUs, so that the engine gets none
+// whose health has not been judged. From then on a fatal fault ends the process.
+func (s *service) watched(cpu backend.Backend, open func() ([]backend.Backend, error)) func() ([]backend.Backend, error) {
+	ctx, stop := context.WithCancel(context.Background())
+	s.onClose(stop)
+	return func() ([]backend.Backend, error) {
+		gpus, err := open()
+		devices := s.config.Devices
+		devices.Watch(ctx, append(slices.Clone(gpus), cpu))
+		if err := devices.Monitor.NVML().Err; err != nil {
+			s.log.Info("there will be no GPU events or telemetry", "reason", err)
+		}
+		if len(gpus) > 0 {
+			go s.abortOnFatalFault(ctx)
+		}
+		return gpus, err
+	}
+}
+
+func (s *service) abortOnFatalFault(ctx context.Context) {
+	fault := s.config.Devices.AwaitFatalFault(ctx)
+	if fault == nil {
+		return
+	}
+	select {
+	case <-time.After(fatalNotice):
+		s.abort(fault)
+	case <-ctx.Done():
+	}
+}

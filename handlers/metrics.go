@@ -1,0 +1,52 @@
+package handlers
+
+import (
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
+	"go.opentelemetry.io/otel/metric"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+)
+
+// Metrics serves the instruments of its MeterProvider in Prometheus's format.
+type Metrics struct {
+	*sdkmetric.MeterProvider
+	http.Handler
+}
+
+// NewMetrics returns Metrics that have the Go runtime's and the process's own.
+// options may add further readers, views and a resource.
+func NewMetrics(options ...sdkmetric.Option) (*Metrics, error) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo())
+	if err != nil {
+		return nil, err
+	}
+	return &Metrics{
+		MeterProvider: sdkmetric.NewMeterProvider(append(options, sdkmetric.WithReader(exporter))...),
+		// A scrape is small, and a compressor costs megabytes.
+		Handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true}),
+	}, nil
+}
+
+// OwnMeter returns the meter for tensord's instruments. The instrument
+// "tensord.xid", if a counter, is scraped as tensord_xid_total.
+func (m *Metrics) OwnMeter() metric.Meter { return m.Meter("github.com/tensord/tensord") }
+
+func (s *Server) metricRoutes() []route {
+	return []route{{"GET", "/metrics", roleRead, "", s.serveMetrics}}
+}
+
+func (s *Server) serveMetrics(c *call) error {
+	if s.Metrics == nil {
+		return refuse(codeNotFound, "this server has no metrics")
+	}
+	c.status = http.StatusOK
+	_ = http.NewResponseController(c.w).SetWriteDeadline(c.start.Add(s.Limits.SlowClient))
+	s.Metrics.ServeHTTP(c.w, c.r)
+	return nil
+}

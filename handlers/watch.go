@@ -1,0 +1,120 @@
+package handlers
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/tensord/tensord/events"
+	"github.com/tensord/tensord/internal/backend"
+)
+
+// faultPoll is how often backends are asked for faults: a GPU can turn out
+// stuck when no request is left to notice.
+const faultPoll = time.Second
+
+// Devices ties the backends to the monitor of their health, for the device,
+// event and probe routes.
+type Devices struct {
+	Hub     *events.Hub
+	Monitor *events.Monitor
+
+	found    chan struct{} // closed once all is set and the monitor knows them
+	backends []backend.Backend
+}
+
+// NewDevices returns Devices that wait for Watch. Until then only the probes and the metrics answer.
+func NewDevices(hub *events.Hub, monitor *events.Monitor) *Devices {
+	return &Devices{Hub: hub, Monitor: monitor, found: make(chan struct{})}
+}
+
+// noDevices serves a Config that has none.
+func noDevices() *Devices {
+	hub := events.NewHub(events.HubConfig{})
+	d := NewDevices(hub, events.NewMonitor(hub, events.MonitorConfig{}))
+	close(d.found)
+	return d
+}
+
+// Watch starts the monitor on these backends, and has each GPU run a first small kernel.
+func (d *Devices) Watch(ctx context.Context, backends []backend.Backend) {
+	var devices []events.Device
+	for _, b := range backends {
+		info := b.Device()
+		devices = append(devices, events.Device{ID: info.ID, UUID: info.UUID, Name: info.Name, Check: checkOf(b)})
+	}
+	d.Monitor.Watch(devices...)
+	d.backends = backends
+	close(d.found)
+
+	var checks sync.WaitGroup
+	for _, b := range backends {
+		if b.Device().GPU {
+			checks.Go(func() { _ = d.Monitor.Check(ctx, b.Device().ID) }) // the monitor reports a failure
+		}
+	}
+	checks.Wait()
+}
+
+func checkOf(b backend.Backend) func(context.Context) error {
+	return func(ctx context.Context) error {
+		err := b.Check(ctx)
+		if code := backend.CodeOf(err); code == backend.Busy || code == backend.OutOfMemory {
+			return fmt.Errorf("%w: %w", events.ErrNotChecked, err)
+		}
+		return err
+	}
+}
+
+// awaitDevices holds a request for the moment that CUDA and NVML take to start.
+func (s *Server) awaitDevices(c *call) error {
+	select {
+	case <-s.Devices.found:
+		return nil
+	case <-s.closing:
+		return errShuttingDown
+	case <-c.context().Done():
+		return c.context().Err()
+	}
+}
+
+var errShuttingDown = refuse(backend.Busy, "the server is shutting down")
+
+// known returns the backends, or none while they are being opened.
+func (d *Devices) known() []backend.Backend {
+	select {
+	case <-d.found:
+		return d.backends
+	default:
+		return nil
+	}
+}
+
+// fatalFault returns the fault, if any, that only a new process cures.
+func (d *Devices) fatalFault() error {
+	for _, b := range d.known() {
+		if err := b.Fault(); err != nil {
+			d.Monitor.Fail(b.Device().ID, err)
+		}
+	}
+	return d.Monitor.Fatal()
+}
+
+// AwaitFatalFault returns the first fault that only a new process cures, or nil when ctx ends.
+func (d *Devices) AwaitFatalFault(ctx context.Context) error {
+	ticker := time.NewTicker(faultPoll)
+	defer ticker.Stop()
+	for {
+		changed := d.Monitor.Changed()
+		if err := d.fatalFault(); err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ticker.C:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
