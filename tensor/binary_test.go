@@ -109,6 +109,8 @@ func TestReadRawAndForeignFiles(t *testing.T) {
 		{name: "zip", file: "PK\x03\x04....", wantErr: ".npz, .pt"},
 		{name: "pickle", file: "\x80\x04\x95....", wantErr: "pickle"},
 		{name: "LFS pointer", file: "version https://git-lfs.github.com/spec/v1\nsize 12\n", wantErr: "Git LFS"},
+		{name: "code fence", file: "```\n1,2\n```\n", wantErr: "Markdown"},
+		{name: "comment", file: "// x\n[1]\n", wantErr: "comment"},
 		{name: "form", file: "--x\r\nContent-Disposition: form-data\r\n\r\n1,2\n--x--\r\n", wantErr: "curl -T"},
 	})
 }

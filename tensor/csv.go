@@ -119,10 +119,11 @@ func (c *csvTable) measure(decimal byte) error {
 		c.rows, c.cells = c.rows+1, cells
 		firstEmpty, lastEmpty = firstEmpty && startsEmpty, lastEmpty && endsEmpty
 	}
-	// A column that is empty throughout, its name too, is a margin or a delimiter that ends each line.
+	// An empty column that the header gives no name is a margin, or a delimiter that
+	// ends each line. With no header it may be missing values, and is an error.
 	named := c.header.cells == c.cells
-	c.skipFirst = c.hasIndex || firstEmpty && c.rows > 1 && (!named || c.header.firstEmpty)
-	c.skipLast = lastEmpty && c.rows > 1 && (!named || c.header.lastEmpty) && c.cells > 1+boolCount(c.skipFirst)
+	c.skipFirst = c.hasIndex || firstEmpty && named && c.header.firstEmpty
+	c.skipLast = lastEmpty && (named && c.header.lastEmpty || c.header.cells == c.cells-1) && c.cells > 1+boolCount(c.skipFirst)
 	var err error
 	if c.decimal = decimal; decimal == 0 {
 		c.decimal, err = marks.decide(c.delimiter)

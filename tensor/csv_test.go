@@ -64,6 +64,7 @@ func TestReadCSV(t *testing.T) {
 		{name: "empty cell", file: "a,b\n1,2\n3,\n", wantErr: "row 3, column 2 is empty"},
 		{name: "empty first cell", file: ",2,3\n4,5,6\n", wantErr: "row 1, column 1 is empty"},
 		{name: "empty named column", file: "a,b\n1,\n2,\n", wantErr: "row 2, column 2 is empty"},
+		{name: "empty last column", file: "1,\n2,\n", wantErr: "row 1, column 2 is empty"},
 		{name: "empty row", file: "1,2\n,\n3,4\n", wantErr: "row 2, column 1 is empty"},
 		{name: "empty quoted cell", file: "1\n\"\"\n3\n", wantErr: "row 2, column 1 is empty"},
 		{name: "text cell", file: "1,2\n\n3,x\n", wantErr: `row 3, column 2: "x" is not a number`},

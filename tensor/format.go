@@ -49,6 +49,9 @@ var foreignFormats = []struct{ magic, message string }{
 	{"PAR1", "this is a Parquet file; " + saveAsNPY},
 	{"\xff\xfe\x00\x00", "this text is UTF-32; save it as UTF-8"},
 	{"\x00\x00\xfe\xff", "this text is UTF-32; save it as UTF-8"},
+	{"```", "the text is inside a Markdown code fence; remove the lines with ```"},
+	{"//", "the text starts with a comment, which JSON does not allow; remove it"},
+	{"/*", "the text starts with a comment, which JSON does not allow; remove it"},
 	{"version https://git-lfs", "this is a Git LFS pointer, not the file itself; run git lfs pull"},
 }
 

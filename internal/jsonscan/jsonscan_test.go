@@ -94,6 +94,7 @@ func TestErrorsNameThePlace(t *testing.T) {
 	for text, want := range map[string]string{
 		`{"a":[0,{"b":oops}]}`:           `"a[1].b": expected a JSON value, found "oops}]}"`,
 		`{"a":[1`:                        `"a": expected ',' or ']', but the JSON ends there`,
+		`{"a":1,}`:                       `JSON allows no comma before '}'`,
 		`{"a":1,"a":2}`:                  `field "a" stands twice`,
 		`{` + many.String() + `"k19":1}`: `field "k19" stands twice`,
 		`[[[[[]]]]]`:                     `"[0][0][0][0]": the JSON nests deeper than the limit of 4 levels`,

@@ -2,6 +2,7 @@ package jsonscan
 
 import (
 	"bytes"
+	"encoding/binary"
 	"math"
 	"math/bits"
 	"strconv"
@@ -42,7 +43,7 @@ func (v *Number) Scan(text []byte) int {
 		return v.scanWord(text, start)
 	}
 	if i < len(text) && text[i] == '.' {
-		end := v.scanDigits(text, i+1)
+		end := v.scanDigits(text, v.scanEights(text, i+1))
 		if end == i+1 {
 			return 0
 		}
@@ -53,6 +54,21 @@ func (v *Number) Scan(text []byte) int {
 		v.Plain, i = false, v.scanExponent(text, i+1)
 	}
 	v.text = text[:i]
+	return i
+}
+
+// scanEights takes digits eight at a time, as long fractions have them.
+func (v *Number) scanEights(text []byte, i int) int {
+	const zeros, tops = 0x3030303030303030, 0x8080808080808080
+	for ; len(text)-i >= 8 && v.digits < 1e11; i += 8 {
+		word := binary.LittleEndian.Uint64(text[i:]) - zeros
+		if (word|(word+0x7676767676767676))&tops != 0 { // some byte is not from 0 to 9
+			break
+		}
+		word = (word*10 + word>>8) & 0x00ff00ff00ff00ff
+		word = (word*100 + word>>16) & 0x0000ffff0000ffff
+		v.digits = v.digits*1e8 + (word*10000+word>>32)&0xffffffff
+	}
 	return i
 }
 

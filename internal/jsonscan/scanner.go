@@ -178,6 +178,9 @@ func (s *Scanner) list(opening, closing, what string, item func() error) error {
 		if !first && !s.take(",") {
 			return Expected("',' or '"+closing+"'", s.rest)
 		}
+		if !first && s.Peek() == closing[0] {
+			return errors.New("JSON allows no comma before '" + closing + "'")
+		}
 		if err := item(); err != nil {
 			return err
 		}
