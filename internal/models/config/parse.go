@@ -1,0 +1,74 @@
+package config
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/dynamicpb"
+
+	"github.com/tensord/tensord/internal/jsonscan"
+)
+
+// MaxBytes bounds a configuration, and with it the nesting that the parsers recurse through.
+const MaxBytes = 1 << 20
+
+// ParseText reads a config.pbtxt, and refuses what contradicts itself or cannot be honoured.
+func ParseText(text []byte) (*Model, error) {
+	return parse(text, func(text []byte, into proto.Message, lenient bool) error {
+		return prototext.UnmarshalOptions{DiscardUnknown: lenient}.Unmarshal(text, into)
+	})
+}
+
+// ParseJSON is ParseText for the JSON form.
+func ParseJSON(text []byte) (*Model, error) {
+	return parse(text, func(text []byte, into proto.Message, lenient bool) error {
+		return protojson.UnmarshalOptions{DiscardUnknown: lenient}.Unmarshal(text, into)
+	})
+}
+
+func parse(text []byte, unmarshal func(text []byte, into proto.Message, lenient bool) error) (*Model, error) {
+	if len(text) > MaxBytes {
+		return nil, fmt.Errorf("it is larger than %d bytes", MaxBytes)
+	}
+	text, err := jsonscan.UTF8(text, nil)
+	if err != nil {
+		return nil, err
+	}
+	read := func(lenient bool) (*Model, error) {
+		message, m := dynamicpb.NewMessage(descriptor()), &Model{}
+		if err := unmarshal(text, message, lenient); err != nil {
+			return nil, explain(err)
+		}
+		return m, fill(reflect.ValueOf(m).Elem(), protoreflect.ValueOfMessage(message))
+	}
+	m, err := read(false)
+	if err == nil {
+		return m, m.check()
+	}
+	// The schema leaves out the inside of what cannot be honoured, which is the better reason.
+	if m, lenientErr := read(true); lenientErr == nil && m.unsupported() != nil {
+		return nil, m.unsupported()
+	}
+	return nil, err
+}
+
+func explain(err error) error {
+	// The library varies the space after its prefix on purpose.
+	text := fmt.Sprintf("%.300s", strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:")))
+	for wrong, right := range map[string]string{"inputs": "input", "outputs": "output", "datatype": "data_type", "shape": "dims"} {
+		if strings.HasSuffix(text, "unknown field: "+wrong) || strings.HasSuffix(text, `unknown field "`+wrong+`"`) {
+			text += "; a configuration calls it " + right
+		}
+	}
+	return errors.New(text)
+}
+
+// MarshalJSON writes the JSON form.
+func (m *Model) MarshalJSON() ([]byte, error) { return json.Marshal(plain(reflect.ValueOf(m))) }

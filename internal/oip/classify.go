@@ -1,0 +1,73 @@
+package oip
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/tensord/tensord/tensor"
+)
+
+// classBytes is about what a class takes besides its label: as a string, and encoded.
+const classBytes = 96
+
+// Classify replaces the tensor with the k largest values of each item, as
+// "value:index" or "value:index:label". With batched, the first axis counts items.
+func (out *Output) Classify(k int, batched bool, labels []string, reserve func(bytes int) error) error {
+	t, shape := out.Tensor, tensor.Shape{}
+	if t.DType == tensor.Bool {
+		return fmt.Errorf("output %.100q is BOOL, which has no classification", out.Name)
+	}
+	if batched && len(t.Shape) > 0 {
+		shape = t.Shape[:1:1]
+	}
+	items, size := shape.Elements(), t.Shape[len(shape):].Elements()
+	k = min(k, size)
+	if err := reserve(8*size + items*k*classBytes); err != nil {
+		return err
+	}
+	compare, format := byValue(t)
+	order, classes := make([]int, size), make([]string, 0, items*k)
+	for first := 0; first < items*size; first += size {
+		for i := range order {
+			order[i] = i
+		}
+		slices.SortFunc(order, func(i, j int) int { return cmp.Or(compare(first+j, first+i), i-j) })
+		for _, i := range order[:k] {
+			class := format(first+i) + ":" + strconv.Itoa(i)
+			if i < len(labels) && labels[i] != "" {
+				class += ":" + labels[i]
+			}
+			classes = append(classes, class)
+		}
+	}
+	out.Tensor, out.Classes = &tensor.Tensor{Shape: append(shape, k)}, classes
+	return nil
+}
+
+// byValue returns how to compare and print elements without losing a digit. NaN ranks last.
+func byValue(t *tensor.Tensor) (compare func(i, j int) int, format func(i int) string) {
+	switch {
+	case t.DType.IsFloat():
+		return func(i, j int) int { return cmp.Compare(t.Float(i), t.Float(j)) }, func(i int) string { return formatScore(t.Float(i)) }
+	case t.DType.IsSigned():
+		return func(i, j int) int { return cmp.Compare(t.Int(i), t.Int(j)) }, func(i int) string { return strconv.FormatInt(t.Int(i), 10) }
+	default:
+		return func(i, j int) int { return cmp.Compare(t.Bits(i), t.Bits(j)) }, func(i int) string { return strconv.FormatUint(t.Bits(i), 10) }
+	}
+}
+
+// formatScore prints as C's %f does.
+func formatScore(score float64) string {
+	switch {
+	case math.IsNaN(score):
+		return "nan"
+	case math.IsInf(score, 1):
+		return "inf"
+	case math.IsInf(score, -1):
+		return "-inf"
+	}
+	return strconv.FormatFloat(score, 'f', 6, 64)
+}

@@ -1,0 +1,353 @@
+// Package oip reads and writes the bodies of the Open Inference Protocol's infer
+// route: JSON, with or without binary tensors after it.
+package oip
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"github.com/tensord/tensord/internal/jsonscan"
+	"github.com/tensord/tensord/tensor"
+)
+
+// HeaderLength is the HTTP header that gives the bytes of JSON before the binary tensors.
+const HeaderLength = "Inference-Header-Content-Length"
+
+// maxListed bounds the inputs, outputs and parameters of a request, and the axes of a shape.
+const maxListed = 10_000
+
+// Request is a decoded inference request.
+type Request struct {
+	ID     string
+	Inputs []Input
+	// Outputs is empty for all.
+	Outputs []Requested
+	// BinaryOutput is the default of the outputs.
+	BinaryOutput bool
+
+	Priority uint64
+	// Timeout is in microseconds.
+	Timeout           uint64
+	Device, Precision string
+	Strict            *bool
+	// Stored maps inputs to the stored tensors that feed them, and Store outputs to the names that keep them.
+	Stored, Store map[string]string
+}
+
+// Input is a named tensor, which may share its memory with the body.
+type Input struct {
+	Name string
+	*tensor.Tensor
+}
+
+// Requested is an output that a request asks for.
+type Requested struct {
+	Name   string
+	Binary *bool
+	// Classes, if not 0, asks for that many of the largest values as text.
+	Classes int
+}
+
+// Decoder reads one request.
+type Decoder struct {
+	// Reserve is asked before each allocation that grows with the body.
+	Reserve func(bytes int) error
+
+	request Request
+	binary  []byte
+}
+
+// Decode reads the JSON value at s, whose binary tensors are in binary.
+func (d *Decoder) Decode(s *jsonscan.Scanner, binary []byte) (*Request, error) {
+	d.binary = binary
+	r := &d.request
+	err := object(s, func(field string) (err error) {
+		switch field {
+		case "id":
+			r.ID, err = s.Text()
+		case "parameters":
+			err = object(s, func(key string) error { return d.parameter(s, key) })
+		case "inputs":
+			err = array(s, func() error { return d.input(s) })
+		case "outputs":
+			err = array(s, func() error { return d.output(s) })
+		default:
+			err = s.Skip()
+		}
+		return err
+	})
+	if err == nil && len(d.binary) > 0 {
+		err = fmt.Errorf("%d bytes follow the JSON that no input's binary_data_size accounts for", len(d.binary))
+	}
+	return r, err
+}
+
+var errTooMany = fmt.Errorf("there are more than %d entries", maxListed)
+
+// object reads an object, in which a null stands for a field that is left out.
+func object(s *jsonscan.Scanner, field func(name string) error) error {
+	count := 0
+	return s.Object(func(name string) error {
+		if count++; count > maxListed {
+			return errTooMany
+		} else if s.Null() {
+			return nil
+		}
+		return field(name)
+	})
+}
+
+func array(s *jsonscan.Scanner, element func() error) error {
+	count := 0
+	return s.Array(func() error {
+		if count++; count > maxListed {
+			return errTooMany
+		}
+		return element()
+	})
+}
+
+func (d *Decoder) parameter(s *jsonscan.Scanner, key string) (err error) {
+	r := &d.request
+	switch prefix, name, hasName := strings.Cut(key, ":"); {
+	case key == "binary_data_output":
+		r.BinaryOutput, err = s.Bool()
+	case key == "priority":
+		r.Priority, err = unsigned(s)
+	case key == "timeout":
+		r.Timeout, err = unsigned(s)
+	case key == "device":
+		r.Device, err = s.Text()
+	case key == "precision":
+		r.Precision, err = s.Text()
+	case key == "strict":
+		r.Strict, err = flag(s)
+	case hasName && prefix == "input":
+		err = setText(s, &r.Stored, name)
+	case hasName && prefix == "store":
+		err = setText(s, &r.Store, name)
+	case strings.HasPrefix(key, "triton_"):
+		err = errors.New("the prefix triton_ is reserved")
+	case s.Peek() == '{' || s.Peek() == '[':
+		err = errors.New("a parameter is a string, a number, true or false")
+	default:
+		err = s.Skip()
+	}
+	return err
+}
+
+func unsigned(s *jsonscan.Scanner) (uint64, error) {
+	number, n := jsonscan.ScanNumber(s.Rest())
+	value, whole := number.Whole()
+	if n == 0 || !whole || number.Negative && value != 0 {
+		return 0, jsonscan.Expected("a whole number, 0 or more", s.Rest())
+	}
+	s.Advance(n)
+	return value, nil
+}
+
+// flag also takes "true" and "false", since some clients send every parameter as a string.
+func flag(s *jsonscan.Scanner) (*bool, error) {
+	if s.Peek() != '"' {
+		value, err := s.Bool()
+		return &value, err
+	}
+	text, err := s.Text()
+	if err != nil {
+		return nil, err
+	}
+	value, err := strconv.ParseBool(text)
+	if err != nil {
+		return nil, fmt.Errorf("expected true or false, not %.20q", text)
+	}
+	return &value, nil
+}
+
+func setText(s *jsonscan.Scanner, into *map[string]string, key string) (err error) {
+	if *into == nil {
+		*into = map[string]string{}
+	}
+	if (*into)[key], err = s.Text(); err == nil && (*into)[key] == "" {
+		err = errors.New("a stored tensor's name is never empty")
+	}
+	return err
+}
+
+var errSharedMemory = errors.New(`shared memory is not supported; keep tensors on the server with the parameters "input:NAME" and "store:OUTPUT"`)
+
+func (d *Decoder) output(s *jsonscan.Scanner) error {
+	var out Requested
+	err := object(s, func(field string) (err error) {
+		switch field {
+		case "name":
+			out.Name, err = s.Text()
+			return err
+		case "parameters":
+			return object(s, func(key string) error { return out.parameter(s, key) })
+		}
+		return s.Skip()
+	})
+	d.request.Outputs = append(d.request.Outputs, out)
+	return err
+}
+
+func (out *Requested) parameter(s *jsonscan.Scanner, key string) (err error) {
+	switch key {
+	case "binary_data":
+		out.Binary, err = flag(s)
+	case "classification":
+		var classes uint64
+		classes, err = unsigned(s)
+		out.Classes = int(min(classes, tensor.MaxElements))
+	case "shared_memory_region":
+		err = errSharedMemory
+	default:
+		err = s.Skip()
+	}
+	return err
+}
+
+// inputFields holds an input's fields, which may come in any order.
+type inputFields struct {
+	name       string
+	dtype      tensor.DType
+	shape      tensor.Shape
+	data       *tensor.Literal
+	binarySize *uint64
+}
+
+func (d *Decoder) input(s *jsonscan.Scanner) error {
+	var in inputFields
+	if err := object(s, func(field string) error { return in.read(s, field) }); err != nil {
+		return err
+	}
+	t, err := d.tensor(&in)
+	if err != nil {
+		return fmt.Errorf("input %.100q: %w", in.name, err)
+	}
+	d.request.Inputs = append(d.request.Inputs, Input{in.name, t})
+	return nil
+}
+
+func (in *inputFields) read(s *jsonscan.Scanner, field string) (err error) {
+	switch field {
+	case "name":
+		in.name, err = s.Text()
+	case "datatype":
+		in.dtype, err = datatype(s)
+	case "shape":
+		in.shape = tensor.Shape{}
+		err = array(s, func() error {
+			size, err := s.Int()
+			in.shape = append(in.shape, int(size))
+			return err
+		})
+	case "data":
+		in.data, err = literal(s)
+	case "parameters":
+		err = object(s, func(key string) error {
+			switch key {
+			case "binary_data_size":
+				size, err := unsigned(s)
+				in.binarySize = &size
+				return err
+			case "shared_memory_region":
+				return errSharedMemory
+			}
+			return s.Skip()
+		})
+	default:
+		err = s.Skip()
+	}
+	return err
+}
+
+func datatype(s *jsonscan.Scanner) (tensor.DType, error) {
+	name, err := s.Text()
+	if err != nil {
+		return 0, err
+	} else if name == "BYTES" {
+		return 0, errors.New("BYTES inputs are not supported; tokenise or decode them in the client")
+	}
+	return tensor.ParseDType(name)
+}
+
+func literal(s *jsonscan.Scanner) (*tensor.Literal, error) {
+	text := s.Rest()
+	if s.Peek() == '{' {
+		return nil, jsonscan.Expected("an array", text)
+	}
+	data, n, err := tensor.ScanLiteral(text)
+	if err != nil {
+		if raw, _ := s.Raw(); bytes.Contains(raw, []byte("null")) {
+			err = fmt.Errorf("%w; null may stand for NaN or either infinity, so send those as binary data", err)
+		}
+		return nil, err
+	}
+	s.Advance(n)
+	return data, nil
+}
+
+func (d *Decoder) tensor(in *inputFields) (*tensor.Tensor, error) {
+	switch {
+	case in.dtype == 0:
+		return nil, errors.New("datatype is missing")
+	case in.shape == nil:
+		return nil, errors.New("shape is missing")
+	case in.shape.Check() != nil:
+		return nil, fmt.Errorf("shape: %w", in.shape.Check())
+	case (in.data == nil) == (in.binarySize == nil):
+		return nil, errors.New("give exactly one of data and parameters.binary_data_size")
+	case in.data != nil:
+		return d.fromJSON(in)
+	}
+	size := in.shape.Bytes(in.dtype)
+	if *in.binarySize != uint64(size) {
+		return nil, fmt.Errorf("binary_data_size is %d, and %s of shape %v takes %d bytes", *in.binarySize, in.dtype.Protocol(), in.shape, size)
+	} else if size > len(d.binary) {
+		return nil, fmt.Errorf("binary_data_size is %d, and only %d bytes are left after the JSON that %s measures", size, len(d.binary), HeaderLength)
+	}
+	data := d.binary[:size:size]
+	d.binary = d.binary[size:]
+	return FromBytes(in.dtype, in.shape, data, d.Reserve)
+}
+
+func (d *Decoder) fromJSON(in *inputFields) (*tensor.Tensor, error) {
+	count := in.data.Shape.Elements()
+	if count != in.shape.Elements() {
+		return nil, fmt.Errorf("data has %d values, and shape %v holds %d", count, in.shape, in.shape.Elements())
+	} else if count > 0 && (in.dtype == tensor.Bool) != (in.data.Kind == tensor.KindBool) {
+		return nil, fmt.Errorf("data does not fit the datatype %s: BOOL takes true and false, and the others numbers", in.dtype.Protocol())
+	}
+	if err := d.Reserve(in.shape.Bytes(in.dtype)); err != nil {
+		return nil, err
+	}
+	t, err := in.data.As(in.dtype)
+	if err != nil {
+		return nil, fmt.Errorf("data: %w", err)
+	}
+	t.Shape = in.shape
+	return t, nil
+}
+
+// FromBytes makes a tensor of binary data of the right size, which it takes over. It copies only what is not aligned.
+func FromBytes(dtype tensor.DType, shape tensor.Shape, data []byte, reserve func(bytes int) error) (*tensor.Tensor, error) {
+	t := &tensor.Tensor{DType: dtype, Shape: shape, Data: data}
+	if uintptr(unsafe.Pointer(unsafe.SliceData(data)))%uintptr(dtype.Size()) != 0 {
+		if err := reserve(len(data)); err != nil {
+			return nil, err
+		}
+		t = tensor.New(dtype, shape)
+		copy(t.Data, data)
+	}
+	if dtype == tensor.Bool {
+		for i, b := range data {
+			data[i] = min(b, 1) // kernels rely on 0 and 1
+		}
+	}
+	return t, nil
+}

@@ -1,0 +1,121 @@
+package oip
+
+import (
+	"encoding/binary"
+	"strconv"
+
+	"github.com/goccy/go-json"
+
+	"github.com/tensord/tensord/tensor"
+)
+
+// Response is the answer to a request.
+type Response struct {
+	ID, ModelName, ModelVersion string
+	Parameters                  []Parameter
+	Outputs                     []Output
+}
+
+// Parameter is one of an answer's top-level parameters.
+type Parameter struct{ Key, Value string }
+
+// Output is a tensor, or the classes of one.
+type Output struct {
+	Name   string
+	Binary bool
+	// Tensor gives only the shape if there are Classes.
+	*tensor.Tensor
+	// Classes is not nil for an output of text.
+	Classes []string
+}
+
+// maxValueText is the longest element in JSON, with its comma, by the element's size.
+var maxValueText = [...]int{1: 6, 2: 16, 4: 23, 8: 26}
+
+// JSONSize returns how many tensor values Encode writes as JSON, and a bound on their bytes.
+func (r *Response) JSONSize() (values, bytes int) {
+	for _, out := range r.Outputs {
+		if !out.Binary && out.Classes == nil {
+			values += out.Len()
+			bytes += out.Len() * maxValueText[out.DType.Size()]
+		}
+	}
+	return values, bytes
+}
+
+// Encode returns the JSON, and the binary tensors that follow it. Those share their memory with the outputs.
+func (r *Response) Encode() (text []byte, tensors [][]byte) {
+	text = append(make([]byte, 0, 512), '{')
+	if r.ID != "" {
+		text = append(appendField(text, "id", r.ID), ',')
+	}
+	text = append(appendField(text, "model_name", r.ModelName), ',')
+	text = append(appendField(text, "model_version", r.ModelVersion), `,"parameters":{`...)
+	for i, p := range r.Parameters {
+		text = appendField(comma(text, i), p.Key, p.Value)
+	}
+	text = append(text, `},"outputs":[`...)
+	for i, out := range r.Outputs {
+		text = out.appendHead(comma(text, i))
+		if out.Binary {
+			data := out.bytes()
+			tensors = append(tensors, data)
+			text = append(strconv.AppendInt(append(text, `"parameters":{"binary_data_size":`...), int64(len(data)), 10), "}}"...)
+			continue
+		}
+		text = append(text, `"data":[`...)
+		for j, class := range out.Classes {
+			text = appendString(comma(text, j), class)
+		}
+		if out.Classes == nil {
+			text = out.AppendJSONValues(text, 0, out.Len())
+		}
+		text = append(text, "]}"...)
+	}
+	return append(text, "]}"...), tensors
+}
+
+func (out *Output) appendHead(text []byte) []byte {
+	datatype := "BYTES"
+	if out.Classes == nil {
+		datatype = out.DType.Protocol()
+	}
+	text = append(appendField(append(text, '{'), "name", out.Name), ',')
+	text = append(appendField(text, "datatype", datatype), `,"shape":[`...)
+	for axis, size := range out.Shape {
+		text = strconv.AppendInt(comma(text, axis), int64(size), 10)
+	}
+	return append(text, "],"...)
+}
+
+func (out *Output) bytes() []byte {
+	if out.Classes == nil {
+		return out.Data
+	}
+	var data []byte
+	for _, class := range out.Classes {
+		data = append(binary.LittleEndian.AppendUint32(data, uint32(len(class))), class...)
+	}
+	return data
+}
+
+func comma(text []byte, position int) []byte {
+	if position > 0 {
+		return append(text, ',')
+	}
+	return text
+}
+
+func appendField(text []byte, key, value string) []byte {
+	return appendString(append(appendString(text, key), ':'), value)
+}
+
+func appendString(text []byte, value string) []byte {
+	for i := range len(value) {
+		if c := value[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
+			quoted, _ := json.Marshal(value) // a string always encodes
+			return append(text, quoted...)
+		}
+	}
+	return append(append(append(text, '"'), value...), '"')
+}
