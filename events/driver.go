@@ -10,10 +10,6 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 )
 
-// driverSlice bounds a wait for the driver's events, and so the delay that it
-// adds to Close.
-const driverSlice = 250 * time.Millisecond
-
 // watchDriver reports the driver's binding to and unbinding from GPUs, where
 // it is new enough to tell of them.
 func (m *Monitor) watchDriver(lib nvml.Interface, gpus []*gpu) {
@@ -49,14 +45,14 @@ func (m *Monitor) relayDriverEvents(lib nvml.Interface, set nvml.SystemEventSet,
 	pinner.Pin(&records[0])
 	defer pinner.Unpin()
 	wait := nvml.SystemEventSetWaitRequest{
-		Set: set, Timeoutms: uint32(driverSlice.Milliseconds()), Data: &records[0], DataSize: uint32(len(records)),
+		Set: set, Timeoutms: uint32(watchSlice.Milliseconds()), Data: &records[0], DataSize: uint32(len(records)),
 	}
 	wait.Version = nvml.STRUCT_VERSION(wait, 1)
 	for m.watching.Err() == nil {
 		start := time.Now()
 		wait.NumEvent = 0
 		if lib.SystemEventSetWait(&wait) != nvml.SUCCESS || wait.NumEvent == 0 {
-			if left := driverSlice - time.Since(start); left > time.Millisecond {
+			if left := watchSlice - time.Since(start); left > time.Millisecond {
 				sleep(m.watching, left) // a wait that fails at once must not spin
 			}
 			continue

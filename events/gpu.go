@@ -12,8 +12,13 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 )
 
-// retryWait is the pause before a set that failed is made anew.
-const retryWait = time.Second
+const (
+	// watchSlice bounds the Monitor's native waits, and so the time that its Close
+	// takes. An event ends a wait at once; waking up is all that idle watching costs.
+	watchSlice = 500 * time.Millisecond
+	// retryWait is the pause before a set that failed is made anew.
+	retryWait = time.Second
+)
 
 // gpu is the sensor of a device that NVML sees. It has a set of its own,
 // because NVML does not say which GPU of a set was lost.
@@ -118,7 +123,11 @@ func (l *link) openSet() (*Set, error) {
 	if mask == 0 {
 		return nil, ErrUnsupported
 	}
-	return NewSet(l.lib, l.handle, mask)
+	set, err := NewSet(l.lib, l.handle, mask)
+	if err == nil {
+		set.slice = watchSlice
+	}
+	return set, err
 }
 
 // watch relays the GPU's events until ctx ends or the GPU is lost. set is nil

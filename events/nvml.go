@@ -3,6 +3,7 @@
 package events
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -30,10 +31,10 @@ func nvmlError(call string, ret nvml.Return) error {
 	}
 }
 
-func initError(ret nvml.Return) error {
+func initError(ret nvml.Return, library string) error {
 	switch ret {
 	case nvml.ERROR_LIBRARY_NOT_FOUND:
-		return errors.New("libnvidia-ml.so.1 was not found; install the NVIDIA driver, and give a container the utility capability")
+		return fmt.Errorf("%s was not found; install the NVIDIA driver, and give a container the utility capability", library)
 	case nvml.ERROR_DRIVER_NOT_LOADED:
 		return errors.New("NVML found no NVIDIA driver running; load the kernel module, and give a container access to a GPU")
 	case nvml.ERROR_LIB_RM_VERSION_MISMATCH:
@@ -45,9 +46,10 @@ func initError(ret nvml.Return) error {
 
 // startNVML gives every GPU that NVML sees a sensor, and starts its watcher.
 func (m *Monitor) startNVML() NVMLInfo {
-	lib := nvml.New(nvml.WithLibraryPath(m.config.Library))
+	library := cmp.Or(m.config.Library, "libnvidia-ml.so.1")
+	lib := nvml.New(nvml.WithLibraryPath(library))
 	if ret := lib.Init(); ret != nvml.SUCCESS {
-		return NVMLInfo{Err: initError(ret)}
+		return NVMLInfo{Err: initError(ret, library)}
 	}
 	m.unload = func() { _ = lib.Shutdown() }
 	count, ret := lib.DeviceGetCount()

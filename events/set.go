@@ -77,6 +77,7 @@ const waitSlice = 100 * time.Millisecond
 // be called from several goroutines; waits take turns.
 type Set struct {
 	native    nvml.EventSet
+	slice     time.Duration
 	knowsMIG  bool          // an older driver leaves the instance ids at zero
 	turn      chan struct{} // holds a token while a wait runs
 	pending   *waitResult   // what a cancelled wait took, for the next one
@@ -121,6 +122,7 @@ func NewSet[T ~string | ~int | ~uint64](lib nvml.Interface, gpu nvml.Device, typ
 	}
 	return &Set{
 		native:   native,
+		slice:    waitSlice,
 		knowsMIG: hasSymbols(lib, "nvmlEventSetWait_v2"),
 		turn:     make(chan struct{}, 1),
 		closing:  make(chan struct{}),
@@ -184,7 +186,7 @@ func (s *Set) Wait(timeout time.Duration) (Record, error) {
 	}
 	defer s.endTurn()
 	for {
-		result, interrupted := s.waitOnce(min(waitSlice, timeout-time.Since(start)))
+		result, interrupted := s.waitOnce(min(s.slice, timeout-time.Since(start)))
 		if !errors.Is(result.err, ErrTimeout) || interrupted > 0 || time.Since(start) >= timeout {
 			return result.record, result.err
 		}
@@ -212,7 +214,7 @@ func (s *Set) WaitContext(ctx context.Context, timeout time.Duration) (Record, e
 
 	wasInterrupted := false
 	for ctx.Err() == nil {
-		result, interrupted := s.waitOnce(max(time.Millisecond, min(waitSlice, timeout-time.Since(start))))
+		result, interrupted := s.waitOnce(max(time.Millisecond, min(s.slice, timeout-time.Since(start))))
 		if !errors.Is(result.err, ErrTimeout) {
 			if ctx.Err() != nil {
 				s.pending = &result

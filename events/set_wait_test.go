@@ -71,7 +71,7 @@ const ms = time.Millisecond
 func withSet(t *testing.T, test func(*testing.T, *fakeNative, waiter)) {
 	synctest.Test(t, func(t *testing.T) {
 		native := &fakeNative{t: t, answers: make(chan nativeAnswer, 1000)}
-		test(t, native, waiter{&Set{native: native, turn: make(chan struct{}, 1), closing: make(chan struct{})}})
+		test(t, native, waiter{&Set{native: native, slice: waitSlice, turn: make(chan struct{}, 1), closing: make(chan struct{})}})
 	})
 }
 
@@ -160,7 +160,7 @@ func TestRule12OtherWorkRunsDuringACancellableWait(t *testing.T) {
 	withSet(t, func(t *testing.T, native *fakeNative, w waiter) {
 		waiting := w.cancellable(t.Context(), 0)
 		otherNative := &fakeNative{t: t, answers: make(chan nativeAnswer, 1)}
-		other := waiter{&Set{native: otherNative, turn: make(chan struct{}, 1)}}
+		other := waiter{&Set{native: otherNative, slice: waitSlice, turn: make(chan struct{}, 1)}}
 		otherNative.after(10*ms, nativeAnswer{xid: 31})
 		equal(t, <-other.blocking(time.Second), outcome{xid: 31, took: 10 * ms})
 		native.answers <- nativeAnswer{xid: 13}

@@ -62,7 +62,7 @@ func (c *call) upgrade() (conn *websocket.Conn, refusal error) {
 			refusal = refuse(codeInvalid, "the WebSocket handshake is malformed: %w", reason)
 		},
 	}
-	conn, _ = upgrader.Upgrade(c.w, c.r, c.upgradeHeader())
+	conn, _ = upgrader.Upgrade(batchHijacker{c.w}, c.r, c.upgradeHeader())
 	if refusal == nil {
 		c.status = http.StatusSwitchingProtocols
 	}
@@ -72,7 +72,7 @@ func (c *call) upgrade() (conn *websocket.Conn, refusal error) {
 type eventStream struct {
 	conn         *websocket.Conn
 	subscription *events.Subscription
-	// patience is the time that a write may take, and half of what a pong may.
+	// patience is the time that a batch may take, and half of what a pong may.
 	patience time.Duration
 	closing  <-chan struct{}
 	ended    chan struct{} // closed when nothing more can be read
@@ -109,13 +109,15 @@ func (e *eventStream) write(hello *events.Event) error {
 }
 
 func (e *eventStream) send(batch []*events.Event) error {
-	for _, event := range batch {
-		_ = e.conn.SetWriteDeadline(time.Now().Add(e.patience)) // it cannot fail
-		if err := e.conn.WriteMessage(websocket.TextMessage, event.JSON()); err != nil {
-			return err
+	_ = e.conn.SetWriteDeadline(time.Now().Add(e.patience)) // it cannot fail
+	return e.conn.NetConn().(*batchConn).batch(func() error {
+		for _, event := range batch {
+			if err := e.conn.WriteMessage(websocket.TextMessage, event.JSON()); err != nil {
+				return err
+			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // sayGoodbye sends the last events first: they may say why the server stops.

@@ -26,6 +26,7 @@ type watchOptions struct {
 	hub          events.HubConfig
 	policy       string
 	pollInterval time.Duration
+	library      string
 }
 
 func (o *watchOptions) register(flags *pflag.FlagSet) {
@@ -33,6 +34,7 @@ func (o *watchOptions) register(flags *pflag.FlagSet) {
 	o.pollInterval = events.DefaultPollInterval
 	flags.StringVar(&o.policy, "health-policy", "", "`FAULT=HEALTH,...` in place of the defaults, such as xid:63=unhealthy,slowdown=healthy")
 	flags.Var(durationFlag(&o.pollInterval), "poll-interval", "time between readings of each device")
+	flags.StringVar(&o.library, "nvml-library", "", "`PATH` of libnvidia-ml.so.1, if it is not where the loader looks")
 	flags.Var(countFlag(&o.hub.MaxSubscribers), "max-subscribers", "most WebSockets and long polls on events")
 	flags.Var(countFlag(&o.hub.Queue), "event-queue", "most events that one subscriber holds, and that are kept of tensor and of telemetry")
 	flags.Var(countFlag(&o.hub.History), "event-history", "most events that are kept of all other types")
@@ -48,7 +50,7 @@ func attachEvents(ctx context.Context, svc *service) error {
 	}
 	o.hub.Logger = svc.log
 	hub := events.NewHub(o.hub)
-	monitor := events.NewMonitor(hub, events.MonitorConfig{Policy: policy, PollInterval: o.pollInterval})
+	monitor := events.NewMonitor(hub, events.MonitorConfig{Policy: policy, PollInterval: o.pollInterval, Library: o.library})
 	svc.config.Devices = handlers.NewDevices(hub, monitor)
 	svc.onClose(monitor.Close)
 

@@ -143,7 +143,7 @@ static int start_control(const char *path) {
     listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     unlink(path);
     return !bind(listener, (struct sockaddr *)&address, sizeof address) && !listen(listener, 8) && !pipe(stop_pipe) &&
-           !pthread_create(&control_thread, NULL, serve_control, NULL);
+           !pthread_create(&control_thread, NULL, serve_control, NULL) && !pthread_setname_np(control_thread, "nvml-stub");
 }
 
 nvmlReturn_t nvmlInit_v2(void) {

@@ -1,0 +1,53 @@
+package handlers
+
+import (
+	"bufio"
+	"net"
+	"net/http"
+	"sync"
+)
+
+// batchConn lets many WebSocket frames leave in one write. The library makes a
+// system call for each, which is nearly all that a burst of events costs.
+type batchConn struct {
+	net.Conn
+	mu     sync.Mutex    // the reader writes too, when it answers a ping
+	buffer *bufio.Writer // set during a batch
+}
+
+var batchBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 16<<10) }}
+
+func (c *batchConn) Write(data []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.buffer != nil {
+		return c.buffer.Write(data)
+	}
+	return c.Conn.Write(data)
+}
+
+// batch holds back what write sends, until it returns or the buffer is full.
+func (c *batchConn) batch(write func() error) error {
+	c.mu.Lock()
+	c.buffer = batchBuffers.Get().(*bufio.Writer)
+	c.buffer.Reset(c.Conn)
+	c.mu.Unlock()
+
+	err := write()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err = firstError(err, c.buffer.Flush())
+	c.buffer.Reset(nil)
+	batchBuffers.Put(c.buffer)
+	c.buffer = nil
+	return err
+}
+
+// batchHijacker hands the WebSocket library a batchConn.
+type batchHijacker struct{ http.ResponseWriter }
+
+func (w batchHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffers, err := http.NewResponseController(w.ResponseWriter).Hijack()
+	return &batchConn{Conn: conn}, buffers, err
+}
