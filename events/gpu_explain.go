@@ -34,12 +34,12 @@ var meanings = map[Type]struct{ message, action string }{
 // recoveryActions is indexed by NVML's value.
 var recoveryActions = []struct{ name, action string }{
 	{"none", "Nothing."},
-	{"gpu_reset", "Reset the GPU (nvidia-smi -r), then clear the device."},
+	{"gpu_reset", "Reset the GPU (nvidia-smi -r)."},
 	{"node_reboot", "Reboot the host."},
 	{"drain_p2p", "Stop all traffic between this GPU and its peers, then see what the driver asks for next."},
-	{"drain_and_reset", "Let running work finish and reset the GPU (nvidia-smi -r), then clear the device."},
+	{"drain_and_reset", "Let running work finish and reset the GPU (nvidia-smi -r)."},
 	{"recover_imex_domain", "Recover the IMEX domain, then clear the device."},
-	{"bus_reset", "Reset the GPU's PCI bus, then clear the device."},
+	{"bus_reset", "Reset the GPU's PCI bus."},
 	{"system_reboot", "Reboot the whole system."},
 }
 

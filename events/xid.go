@@ -7,9 +7,9 @@ type xidEntry struct {
 }
 
 const (
-	actionReset   = "Move work off the GPU and reset it (nvidia-smi -r), then clear the device. Report it to the vendor if it recurs."
-	actionDriver  = "Move work off the GPU and reset it (nvidia-smi -r), then clear the device. Try a newer driver if it recurs."
-	actionNVLink  = "Reset the GPU and its NVLink peers, then clear the device. Have the link inspected if it recurs."
+	actionReset   = "Move work off the GPU, stop the processes that hold it, and reset it (nvidia-smi -r). Report it to the vendor if it recurs."
+	actionDriver  = "Move work off the GPU, stop the processes that hold it, and reset it (nvidia-smi -r). Try a newer driver if it recurs."
+	actionNVLink  = "Reset the GPU and its NVLink peers. Have the link inspected if it recurs."
 	actionRestart = "Restart the process that was using the GPU. Test the GPU if different programs meet the same error."
 	actionDebug   = "Restart the process that ran the kernel, and look for the bug with compute-sanitizer. The GPU needs nothing."
 )
@@ -30,14 +30,14 @@ var xidCatalogue = map[uint64]xidEntry{
 	48:  {"double-bit ECC error", "A memory cell failed in a way that ECC cannot correct.", actionReset, Unhealthy},
 	54:  {"auxiliary power missing", "A power cable is probably loose or absent.", "Shut the host down and check the GPU's power cables.", Unhealthy},
 	62:  {"microcontroller halted", "A controller inside the GPU stopped, through hardware, heat or the driver.", actionReset, Unhealthy},
-	63:  {"memory remap recorded", "A weak row of memory was marked for replacement.", "Reset the GPU when convenient, so that the spare row is used, then clear the device.", Degraded},
+	63:  {"memory remap recorded", "A weak row of memory was marked for replacement.", "Reset the GPU when convenient, so that the spare row is used.", Degraded},
 	64:  {"memory remap failed", "A faulty row of memory could not be replaced.", actionReset, Unhealthy},
 	68:  {"video decoder fault", "The video decoder met bad input; less often the driver or hardware.", actionRestart, Healthy},
 	69:  {"engine class error", "The graphics engine refused a command, through the driver or hardware.", actionRestart, Healthy},
 	74:  {"NVLink fault", "A link to another GPU or a switch failed, at either end.", actionNVLink, Unhealthy},
 	79:  {"GPU fell off the bus", "The driver cannot reach the GPU over PCIe: power, heat, seating or a failing board.", "Reboot the host. Inspect power, cooling and seating if it recurs.", Lost},
 	92:  {"many single-bit ECC errors", "Memory needs correcting unusually often, and may be wearing out.", "Results are still right. Watch the rate, and plan a replacement if it grows.", Degraded},
-	94:  {"contained memory error", "An uncorrectable memory error hit one process and spared the others.", "Restart that process. Reset the GPU when convenient, then clear the device.", Degraded},
+	94:  {"contained memory error", "An uncorrectable memory error hit one process and spared the others.", "Restart that process. Reset the GPU when convenient.", Degraded},
 	95:  {"uncontained memory error", "An uncorrectable memory error may have reached every process on the GPU.", "Distrust recent results. " + actionReset, Unhealthy},
 	109: {"context switch timed out", "The GPU could not switch between processes, through a kernel, the driver or hardware.", actionReset, Unhealthy},
 	110: {"security fault", "The GPU's own integrity checks failed, which points to hardware.", actionReset, Unhealthy},
