@@ -1,0 +1,218 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/runner"
+)
+
+// planCache has two levels. A request's signature leads to a tree of stages, so that
+// it need not be traced; a stage's key leads to a program, so that equal graphs are
+// compiled once. Each model has a pool of both, and all other runs share one more.
+type planCache struct {
+	limit int // of each pool, in plans
+
+	mu    sync.Mutex
+	pools map[*Model]*pool
+}
+
+// primitivesPerPlan is the size of graph that counts as one plan against the limit.
+const primitivesPerPlan = 2048
+
+type pool struct {
+	trees    lru[digest, *tree]
+	programs lru[programKey, *program]
+}
+
+// tree holds the stages that runs of one signature have gone through, by the answers to their cuts.
+type tree struct {
+	signature digest
+	models    []*Model
+	tracing   turn
+	root      atomic.Pointer[stage]
+	// rootCost and cost, which includes it, are under the cache's lock.
+	rootCost, cost int
+}
+
+type programKey struct {
+	graph     digest
+	device    *device
+	precision backend.Precision
+}
+
+// program is a stage's graph for one device. The cache and each run hold a reference.
+type program struct {
+	models   []*Model
+	refs     atomic.Int64
+	building turn
+	// These are written during a turn, and never again once prepared is set.
+	compiled   *backend.Program
+	err        error
+	hostReason string // why some step runs on the host, if one does
+	prepared   atomic.Pointer[runner.Prepared]
+}
+
+func (p *program) release() {
+	if p.refs.Add(-1) != 0 {
+		return
+	}
+	if prepared := p.prepared.Load(); prepared != nil {
+		prepared.Release()
+	}
+}
+
+func releaseAll(programs []*program) {
+	for _, p := range programs {
+		p.release()
+	}
+}
+
+// turn is a lock that a request can give up waiting for.
+type turn chan struct{}
+
+func (t turn) take(ctx context.Context) error {
+	select {
+	case t <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t turn) end() { <-t }
+
+// pool returns that of a model, or for nil that of other runs. The caller holds the lock.
+func (c *planCache) pool(owner *Model) *pool {
+	p := c.pools[owner]
+	if p == nil {
+		p = &pool{}
+		p.trees.limit, p.programs.limit = c.limit*primitivesPerPlan/2, c.limit
+		if c.pools == nil {
+			c.pools = map[*Model]*pool{}
+		}
+		c.pools[owner] = p
+	}
+	return p
+}
+
+func (c *planCache) tree(owner *Model, signature digest, size int, models []*Model) *tree {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	trees := &c.pool(owner).trees
+	t, ok := trees.get(signature)
+	if !ok {
+		cost := primitivesPerPlan/8 + size/128 // attributes may hold tensors, which the graph keeps
+		t = &tree{signature: signature, models: models, tracing: make(turn, 1), rootCost: cost, cost: cost}
+		trees.put(signature, t, cost)
+	}
+	return t
+}
+
+func (c *planCache) setRoot(owner *Model, t *tree, root *stage) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t.root.Store(root)
+	t.rootCost += root.cost()
+	c.charge(owner, t, t.rootCost)
+}
+
+// charge sets a tree's cost, unless it has left the cache. The caller holds the lock.
+func (c *planCache) charge(owner *Model, t *tree, cost int) {
+	t.cost = cost
+	trees := &c.pool(owner).trees
+	if cached, _ := trees.get(t.signature); cached == t {
+		trees.put(t.signature, t, cost)
+	}
+}
+
+func (c *planCache) child(parent *stage, answer digest) *stage {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return parent.next[answer]
+}
+
+// attach adds a stage to a tree, and reports whether there was room. A tree that
+// fills a quarter of its pool is cut back to its root, to learn the paths that runs take now.
+func (c *planCache) attach(owner *Model, t *tree, parent *stage, answer digest, child *stage) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if t.cost+child.cost() > t.rootCost+c.pool(owner).trees.limit/4 {
+		t.root.Load().next = nil
+		c.charge(owner, t, t.rootCost)
+		return false
+	}
+	if parent.next == nil {
+		parent.next = map[digest]*stage{}
+	}
+	parent.next[answer] = child
+	c.charge(owner, t, t.cost+child.cost())
+	return true
+}
+
+// program returns the entry for a key, built or not, with a reference for the caller.
+func (c *planCache) program(owner *Model, key programKey, primitives int, models []*Model) *program {
+	var evicted []*program
+	c.mu.Lock()
+	programs := &c.pool(owner).programs
+	p, ok := programs.get(key)
+	if !ok {
+		p = &program{models: models, building: make(turn, 1)}
+		p.refs.Store(1)
+		evicted = programs.put(key, p, 1+primitives/primitivesPerPlan)
+	}
+	p.refs.Add(1)
+	c.mu.Unlock()
+	releaseAll(evicted)
+	return p
+}
+
+// dropPrograms removes the programs of runs other than inferences for which a function holds, and reports whether there were any.
+func (c *planCache) dropPrograms(matches func(programKey, *program) bool) bool {
+	c.mu.Lock()
+	dropped := c.pool(nil).programs.drop(matches)
+	c.mu.Unlock()
+	releaseAll(dropped)
+	return len(dropped) > 0
+}
+
+// dropWeighty frees the memory that plans other than a model's own hold on a device, and reports whether there was any.
+func (c *planCache) dropWeighty(d *device) bool {
+	return c.dropPrograms(func(key programKey, p *program) bool {
+		return key.device == d && p.prepared.Load() != nil && len(p.compiled.Weights) > 0
+	})
+}
+
+func (c *planCache) forget(m *Model) {
+	var dropped []*program
+	c.mu.Lock()
+	for _, p := range c.pools {
+		p.trees.drop(func(_ digest, t *tree) bool { return slices.Contains(t.models, m) })
+		dropped = append(dropped, p.programs.drop(func(_ programKey, p *program) bool { return slices.Contains(p.models, m) })...)
+	}
+	delete(c.pools, m)
+	c.mu.Unlock()
+	releaseAll(dropped)
+}
+
+func (c *planCache) clear() {
+	c.mu.Lock()
+	pools := c.pools
+	c.pools = nil
+	c.mu.Unlock()
+	for _, p := range pools {
+		releaseAll(p.programs.drop(func(programKey, *program) bool { return true }))
+	}
+}
+
+func (c *planCache) programCount() (count int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range c.pools {
+		count += len(p.programs.entries)
+	}
+	return count
+}

@@ -1,0 +1,91 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/store"
+)
+
+// checkStores keeps promotion from changing a stored name's dtype unnoticed.
+func (a *attempt) checkStores(st *stage) error {
+	for i, out := range st.stores {
+		name := a.script.stores[i].name
+		if old, replaced := a.writer.Replaces(name); replaced && old.DType != out.dtype && !out.cast {
+			return backend.Errorf(DTypeChange, "the run would change the dtype of tensor %q from %v to %v; "+
+				"add a cast step to the dtype that you want, or store under another name", name, old.DType, out.dtype)
+		}
+	}
+	return nil
+}
+
+func (a *attempt) commit(ctx context.Context, st *stage, outputs []backend.Arg) (infos []store.Info, err error) {
+	contents := make([]store.Content, len(st.stores))
+	for i, out := range st.stores {
+		c := &contents[i]
+		*c = store.Content{DType: out.dtype, Shape: out.shape, Backend: a.device.Backend, Extends: a.storedAt(out.base)}
+		if out.output != absent {
+			c.Buffer = outputs[out.output].Buffer
+		}
+		switch {
+		case c.Extends != nil:
+			c.Buffer, err = a.extend(ctx, c.Extends, c.Buffer, out.bytes())
+		case c.Buffer == nil:
+			c.Buffer, err = a.alloc(0)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if infos, err = a.writer.Commit(ctx, contents); err != nil {
+		return nil, finalError{err}
+	}
+	return infos, nil
+}
+
+// extend returns a buffer of at least size bytes with base's elements, and then those of rest, which may be nil.
+//
+// Where base's own buffer has room, that is it: readers of base never look past
+// its end, and only the holder of the name's turn writes there.
+func (a *attempt) extend(ctx context.Context, base *store.Tensor, rest *backend.Buffer, size int) (buffer *backend.Buffer, err error) {
+	replaced, _ := a.writer.Replaces(base.Name)
+	if replaced.Version == base.Version && base.Backend == a.device.Backend && base.Buffer.Size() >= size {
+		buffer = base.Buffer
+	} else {
+		spare := 0
+		if rest != nil {
+			spare = spareFor(size)
+		}
+		if buffer, err = a.allocWithSpare(size, spare); err != nil {
+			return nil, err
+		}
+		if err := a.move(ctx, base, buffer); err != nil {
+			return nil, err
+		}
+	}
+	if rest != nil {
+		err = a.device.Copy(ctx, buffer, base.Bytes, rest, 0, size-base.Bytes)
+	}
+	return buffer, err
+}
+
+// spareFor doubles a small tensor's room and adds an eighth to a large one's, so
+// that a row is copied nine times at most on average, and little memory lies idle.
+func spareFor(size int) int { return max(size/8, min(size, 64<<10)) }
+
+// allocWithSpare takes no more than half of the memory that would be left for its spare room.
+func (a *attempt) allocWithSpare(size, spare int) (*backend.Buffer, error) {
+	if err := checkFits(a.device, a.held+size); err != nil {
+		return nil, err
+	}
+	used, _, limit := a.device.Memory().Usage()
+	if spare = min(spare, (limit-used-size)/2); spare > 0 {
+		if buffer, err := a.alloc(size + spare); err == nil {
+			return buffer, nil
+		}
+	}
+	return a.alloc(size)
+}

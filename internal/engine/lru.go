@@ -1,0 +1,57 @@
+package engine
+
+import "container/list"
+
+// lru keeps values up to a total cost, and always the one used last. Its owner locks it.
+type lru[K comparable, V any] struct {
+	limit, cost int
+	entries     map[K]*list.Element
+	order       list.List // of *lruEntry, the most recently used first
+}
+
+type lruEntry[K comparable, V any] struct {
+	key   K
+	value V
+	cost  int
+}
+
+func (c *lru[K, V]) get(key K) (value V, ok bool) {
+	element := c.entries[key]
+	if element == nil {
+		return value, false
+	}
+	c.order.MoveToFront(element)
+	return element.Value.(*lruEntry[K, V]).value, true
+}
+
+// put adds a value or sets its cost anew, and returns those that had to go.
+func (c *lru[K, V]) put(key K, value V, cost int) (evicted []V) {
+	if c.entries == nil {
+		c.entries = map[K]*list.Element{}
+	}
+	if element := c.entries[key]; element != nil {
+		c.remove(element)
+	}
+	c.entries[key] = c.order.PushFront(&lruEntry[K, V]{key, value, cost})
+	for c.cost += cost; c.cost > c.limit && c.order.Len() > 1; {
+		evicted = append(evicted, c.remove(c.order.Back()))
+	}
+	return evicted
+}
+
+func (c *lru[K, V]) remove(element *list.Element) V {
+	entry := c.order.Remove(element).(*lruEntry[K, V])
+	delete(c.entries, entry.key)
+	c.cost -= entry.cost
+	return entry.value
+}
+
+// drop removes and returns the values for which a function holds.
+func (c *lru[K, V]) drop(matches func(K, V) bool) (dropped []V) {
+	for key, element := range c.entries {
+		if matches(key, element.Value.(*lruEntry[K, V]).value) {
+			dropped = append(dropped, c.remove(element))
+		}
+	}
+	return dropped
+}

@@ -1,0 +1,160 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/ops"
+	"github.com/tensord/tensord/internal/store"
+	"github.com/tensord/tensord/plan"
+	"github.com/tensord/tensord/tensor"
+)
+
+// Placement says where work is to run or data to go. Empty fields take the server's defaults.
+type Placement struct {
+	// Device is "auto", "cpu", "cuda" or "cuda:N".
+	Device string
+	// Strict means wholly on a GPU or not at all, unless Device is "cpu".
+	Strict bool
+}
+
+// Options are what runs and inferences have in common.
+type Options struct {
+	Placement
+	Precision backend.Precision
+	Session   string
+
+	// Keep applies to the stores.
+	store.Keep
+	// IfVersion makes the run conditional on the versions of stored tensors; 0 stands for none.
+	IfVersion map[string]int64
+	// Profile times each step.
+	Profile bool
+
+	// Check, if set, sees the fetched outputs, as yet without Data, and may refuse
+	// the run before they are computed and anything is stored.
+	Check func(fetched []Output) error
+	// Reserve, if set, counts the host memory of decoded inputs and fetched outputs
+	// for as long as the caller likes. Otherwise the engine counts it until the run ends.
+	Reserve func(bytes int) error
+}
+
+// Operand is one of a name, a typed tensor, and a tensor or number in JSON. The
+// zero value leaves an optional input out.
+type Operand struct {
+	// Name is a step's output, else an input of the request, else a stored tensor.
+	Name string
+	// Tensor may lack Data in a request that is only planned.
+	Tensor  *tensor.Tensor
+	Literal *tensor.Literal
+}
+
+// Input is a named operand.
+type Input struct {
+	Name string
+	Operand
+}
+
+// Step applies an operator or a model. The engine does not change it.
+type Step struct {
+	Op     string
+	Inputs []Operand
+	Attrs  ops.Attrs
+	// Outputs default to the operator's own names.
+	Outputs []string
+
+	Model, Version string
+	// Pinned, if set, is the model itself, which the caller holds.
+	Pinned *Model
+	// Feed gives the model's inputs, and Take renames its outputs. What they leave out goes by the model's own names.
+	Feed map[string]Operand
+	Take map[string]string
+}
+
+// Request is a run of steps.
+type Request struct {
+	Options
+	Inputs []Input
+	Steps  []Step
+	// With neither Fetch nor Store, the last step's outputs are fetched.
+	Fetch, Store []string
+}
+
+// Inference is one run of a model that the caller holds.
+type Inference struct {
+	Options
+	Model *Model
+	// Inputs go by the model's names. An operand's Name is a stored tensor.
+	Inputs []Input
+	// Fetch names the outputs to return. If it is nil they are all that Store leaves.
+	Fetch []string
+	// Store maps outputs to the names that they are stored under.
+	Store map[string]string
+	// Resident leaves the fetched outputs on the device and drops them there, as a benchmark wants.
+	Resident bool
+}
+
+// Output is a fetched tensor.
+type Output struct {
+	Name string
+	*tensor.Tensor
+}
+
+// Decision says where work ran, and why if not wholly on a GPU.
+type Decision struct {
+	// Executed is None after a refusal, and empty if the request failed before a choice was made.
+	Requested, Executed string
+	ReasonCode          backend.Code
+	Reason              string
+}
+
+// None is where a refused request ran.
+const None = "none"
+
+// Report is how a request went. As much as is known is filled in after an error too.
+type Report struct {
+	Decision
+	Precision backend.Precision
+	// CacheHit says that nothing was compiled.
+	CacheHit bool
+	// HostToDevice and DeviceToHost count the bytes that went to and from GPUs.
+	HostToDevice, DeviceToHost int
+
+	Started time.Time
+	// Queue is the wait for names, memory and the device. Compile includes tracing, and Run the stores.
+	Queue, Compile, Run time.Duration
+}
+
+// Result is what a run gives. It is never nil: with an error it holds only the Report.
+type Result struct {
+	Report
+	Outputs []Output
+	Stored  []store.Info
+	// Profiles has an entry for each plan that ran, if Options.Profile is set.
+	Profiles []Profile
+}
+
+// Profile is a plan with the timing of each of its steps.
+type Profile struct {
+	Plan  *plan.Plan
+	Steps []backend.Timing
+}
+
+// Planned is the plan that a request would run. It is never nil: with an error it holds only the Report.
+type Planned struct {
+	Report
+	Plan    *plan.Plan
+	Program *backend.Program
+	// Partial says that this is the first of several plans, of which the later ones depend on what it computes.
+	Partial bool
+}
+
+// Traced is the graph of an inference.
+type Traced struct {
+	// Graph's input i is the inference's Inputs[i], and higher numbers are stored tensors that the model
+	// itself reads. Its outputs are those fetched, then those stored, in the model's order.
+	Graph *ir.Graph
+	// Read lists the stored tensors that the graph was traced for.
+	Read []store.Info
+}

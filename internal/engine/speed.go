@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/compile"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+// work is what a graph asks of a processor.
+type work struct{ elements, matrixOps float64 }
+
+func workOf(g *ir.Graph) (w work) {
+	for _, v := range g.Values {
+		if v.Op == ir.Input || v.Op == ir.Const || v.Op == ir.View {
+			continue
+		}
+		elements := v.Elements()
+		for _, arg := range v.Args {
+			if v.Op != ir.Gather {
+				elements = max(elements, arg.Elements())
+			}
+		}
+		cost := float64(elements)
+		if v.Op == ir.ArgSort {
+			cost *= math.Log2(float64(2 + elements))
+		}
+		w.elements, w.matrixOps = w.elements+cost, w.matrixOps+v.MatrixOps()
+	}
+	for _, out := range g.Outputs {
+		w.elements += float64(out.Elements())
+	}
+	return w
+}
+
+// isLight reports whether any CPU could finish the work in about the time that a GPU takes to answer at all.
+func (w work) isLight() bool { return w.elements <= 1<<18 && w.matrixOps <= 1<<23 }
+
+// speeds are measured on this machine, once, when the first light work arrives. Times are in nanoseconds.
+type speeds struct {
+	once                              sync.Once
+	gpuFloor                          float64 // zero if the measuring failed
+	cpuFloor, perElement, perMatrixOp float64
+}
+
+// cpuFaster returns the reason to keep light work on the CPU, or nil.
+func (e *Engine) cpuFaster(gpu *device, w work) error {
+	s := &e.speeds
+	s.once.Do(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), e.limits.RunTime)
+		defer cancel()
+		if err := s.measure(ctx, e.cpu, gpu); err != nil {
+			e.config.Log.Warn("the CPU and the GPU could not be compared, so small work goes to the GPU too", "error", err)
+		}
+	})
+	estimate := s.cpuFloor + w.elements*s.perElement + w.matrixOps*s.perMatrixOp
+	if estimate >= s.gpuFloor {
+		return nil
+	}
+	return backend.Errorf(CPUFaster, "by measurement this work takes the CPU about %d us, and a round trip to the GPU takes %d us",
+		int(math.Ceil(estimate/1e3)), int(math.Ceil(s.gpuFloor/1e3)))
+}
+
+func (s *speeds) measure(ctx context.Context, cpu, gpu *device) (err error) {
+	// probe returns the best time of a function of a float32 matrix, from host memory to host memory.
+	probe := func(d *device, size int, f func(*ir.Builder, *ir.Value) *ir.Value) (best float64, w work) {
+		var g *ir.Graph
+		if err == nil {
+			g, err = ir.Build(func(b *ir.Builder) []*ir.Value {
+				return []*ir.Value{f(b, b.Input(tensor.Float32, tensor.Shape{size, size}))}
+			})
+		}
+		if err != nil {
+			return 0, work{}
+		}
+		best, err = bestTime(ctx, d, g, tensor.Shape{size, size})
+		return best, workOf(g)
+	}
+	double := func(b *ir.Builder, x *ir.Value) *ir.Value { return b.Add(x, x) }
+	cpuFloor, _ := probe(cpu, 2, double)
+	chainTime, chain := probe(cpu, 128, func(b *ir.Builder, x *ir.Value) *ir.Value { return b.Apply(ir.Tanh, double(b, x)) })
+	productTime, product := probe(cpu, 96, func(b *ir.Builder, x *ir.Value) *ir.Value { return b.MatMul(x, x) })
+	gpuFloor, _ := probe(gpu, 2, double)
+	if err != nil {
+		return err
+	}
+	s.cpuFloor, s.gpuFloor = cpuFloor, gpuFloor
+	s.perElement, s.perMatrixOp = max(chainTime-cpuFloor, 0)/chain.elements, max(productTime-cpuFloor, 0)/product.matrixOps
+	return nil
+}
+
+// bestTime runs a graph whose input and output are float32 of one shape.
+func bestTime(ctx context.Context, d *device, g *ir.Graph, shape tensor.Shape) (float64, error) {
+	program, err := compile.Compile(g, d.Target(), compile.Options{Precision: backend.Exact, HostInputs: []bool{true}, HostOutputs: []bool{true}})
+	if err != nil {
+		return 0, err
+	}
+	prepared, err := d.runner.Prepare(ctx, program)
+	if err != nil {
+		return 0, err
+	}
+	defer prepared.Release()
+	in, out := tensor.New(tensor.Float32, shape), tensor.New(tensor.Float32, shape)
+	best := math.Inf(1)
+	for range 12 {
+		run := backend.Run{Inputs: []backend.Arg{{Host: in.Data}}, Outputs: []backend.Arg{{Host: out.Data}}}
+		start := time.Now()
+		if err := prepared.Run(ctx, &run); err != nil {
+			return 0, err
+		}
+		best = min(best, float64(time.Since(start)-run.Queued))
+	}
+	return best, nil
+}

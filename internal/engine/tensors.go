@@ -1,0 +1,233 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/store"
+	"github.com/tensord/tensord/tensor"
+)
+
+// Upload is a tensor to be stored.
+type Upload struct {
+	Placement
+	Session, Name string
+	store.Keep
+	Condition store.Condition
+	// Stream is read once, straight into the device's memory. Its errors come back wrapped.
+	Stream *tensor.Stream
+}
+
+// PutResult is never nil: with an error it holds only the Report.
+type PutResult struct {
+	Report
+	Info store.Info
+	// Created says that no tensor was replaced.
+	Created bool
+}
+
+func (u *Upload) intent() store.Intent {
+	return store.Intent{Session: u.Session, Names: []string{u.Name}, Keep: u.Keep, Conditions: map[string]store.Condition{u.Name: u.Condition}}
+}
+
+// CheckPut returns the errors of Put that do not depend on the Stream, so that a body need not be read to get them.
+func (e *Engine) CheckPut(ctx context.Context, u Upload) error {
+	if err := CheckDevice(u.Device); err != nil {
+		return err
+	}
+	if err := e.ready(ctx); err != nil {
+		return err
+	}
+	return e.store.Check(u.intent())
+}
+
+// Put stores a tensor. Other writes to the name go on while it arrives.
+func (e *Engine) Put(ctx context.Context, u Upload) (*PutResult, error) {
+	result := &PutResult{Report: Report{Started: time.Now()}}
+	err := e.ready(ctx)
+	if result.Queue = time.Since(result.Started); err == nil {
+		err = e.put(ctx, u, u.intent(), result)
+	}
+	result.Run = time.Since(result.Started) - result.Queue
+	return result, err
+}
+
+func (e *Engine) put(ctx context.Context, u Upload, intent store.Intent, result *PutResult) (err error) {
+	if u.Placement, err = e.placement(u.Placement); err != nil {
+		return err
+	}
+	result.Requested = u.Device
+	if err := e.checkRank(u.Stream.Shape); err != nil {
+		return err
+	}
+	if err := e.store.Check(intent); err != nil {
+		return err
+	}
+	size := u.Stream.Shape.Bytes(u.Stream.DType)
+	d, buffer, err := e.allocUpload(ctx, &u, size, &result.Report)
+	if err != nil {
+		return err
+	}
+	defer buffer.Release()
+	if size > 0 {
+		if err := d.Upload(ctx, buffer, 0, size, u.Stream.Reader); err != nil {
+			_ = e.reportFault(d) // the upload's error says the same
+			return fmt.Errorf("storing %q: %w", u.Name, err)
+		}
+	}
+	if d.gpu {
+		result.HostToDevice = size
+	}
+
+	start := time.Now()
+	writer, err := e.store.Begin(ctx, intent)
+	if result.Queue += time.Since(start); err != nil {
+		return err
+	}
+	defer writer.End()
+	_, replaced := writer.Replaces(u.Name)
+	infos, err := writer.Commit(ctx, []store.Content{{DType: u.Stream.DType, Shape: u.Stream.Shape, Backend: d.Backend, Buffer: buffer}})
+	if err != nil {
+		return err
+	}
+	result.Info, result.Created = infos[0], !replaced
+	return nil
+}
+
+// allocUpload takes memory on the first GPU that has room, so that tensors stay together, or on the CPU if none is usable.
+func (e *Engine) allocUpload(ctx context.Context, u *Upload, size int, report *Report) (d *device, buffer *backend.Buffer, err error) {
+	devices := []*device{e.cpu}
+	if u.Device != cpuID {
+		if gpus, why := e.usableGPUs(u.Device); why == nil {
+			devices = gpus
+		} else {
+			err := report.explain(why, u.Strict)
+			if e.announceFallback(report.Decision, nil); err != nil {
+				return nil, nil, err
+			}
+		}
+	}
+	for _, d = range devices {
+		report.Executed = d.id
+		err = e.withMemory(ctx, d, report, func() (err error) {
+			buffer, err = d.Alloc(size)
+			return err
+		})
+		if backend.CodeOf(err) != backend.OutOfMemory {
+			break
+		}
+	}
+	switch {
+	case err == nil:
+		return d, buffer, nil
+	case u.Strict && backend.CodeOf(err) == backend.OutOfMemory:
+		err = report.explain(err, true)
+		e.announceFallback(report.Decision, d)
+		return nil, nil, err
+	}
+	report.Executed = None
+	return nil, nil, fmt.Errorf("storing %q: %w", u.Name, err)
+}
+
+func (e *Engine) get(ctx context.Context, session, name string) (*store.Tensor, error) {
+	if err := e.ready(ctx); err != nil {
+		return nil, err
+	}
+	t, err := e.store.Get(session, name)
+	if err != nil {
+		return nil, err
+	}
+	if err := e.checkReadable(t); err != nil {
+		t.Release()
+		return nil, err
+	}
+	return t, nil
+}
+
+// Info describes a tensor, and moves no data.
+func (e *Engine) Info(ctx context.Context, session, name string) (store.Info, error) {
+	t, err := e.get(ctx, session, name)
+	if err != nil {
+		return store.Info{}, err
+	}
+	defer t.Release()
+	return t.Info, nil
+}
+
+// Rows is a range along the first axis, as in Python: an end may be left open, count from the back, or lie beyond the tensor.
+type Rows struct{ Start, Stop *int }
+
+func (r *Rows) within(count int) (start, stop int) {
+	clamp := func(end *int, open int) int {
+		switch {
+		case end == nil:
+			return open
+		case *end < 0:
+			return max(count+*end, 0)
+		}
+		return min(*end, count)
+	}
+	start = clamp(r.Start, 0)
+	return start, max(clamp(r.Stop, count), start)
+}
+
+// Download is an open version of a tensor, which later writes do not touch.
+type Download struct {
+	Info store.Info
+	// Stream has the rows that were asked for.
+	*tensor.Stream
+	DeviceToHost int
+
+	tensor *store.Tensor
+}
+
+// Close must be called once the stream is no longer read.
+func (d *Download) Close() { d.tensor.Release() }
+
+// Open starts to read a tensor, or with rows some of it.
+func (e *Engine) Open(ctx context.Context, session, name string, rows *Rows) (*Download, error) {
+	t, err := e.get(ctx, session, name)
+	if err != nil {
+		return nil, err
+	}
+	shape, offset := t.Shape, 0
+	if rows != nil {
+		if len(shape) == 0 {
+			t.Release()
+			return nil, invalidf("tensor %q has rank 0, and so no rows; leave rows out", name)
+		}
+		start, stop := rows.within(shape[0])
+		shape, offset = slices.Clone(shape), start*shape[1:].Bytes(t.DType)
+		shape[0] = stop - start
+	}
+	var moved Report
+	size := shape.Bytes(t.DType)
+	moved.countDownload(t.Backend, size)
+	stream := &tensor.Stream{DType: t.DType, Shape: shape, Reader: t.Reader(ctx, offset, size)}
+	return &Download{Info: t.Info, Stream: stream, DeviceToHost: moved.DeviceToHost, tensor: t}, nil
+}
+
+// List returns a page of a session's own tensors, or of the shared ones. If more follow, next is the After of the next page.
+func (e *Engine) List(ctx context.Context, session string, page store.Page) (infos []store.Info, next string, err error) {
+	if err := e.ready(ctx); err != nil {
+		return nil, "", err
+	}
+	return e.store.List(session, page)
+}
+
+// Delete removes a session's own tensor, or a shared one.
+func (e *Engine) Delete(ctx context.Context, session, name string, condition store.Condition) error {
+	if err := e.ready(ctx); err != nil {
+		return err
+	}
+	return e.store.Delete(ctx, session, name, condition)
+}
+
+// Sessions lists the sessions by id.
+func (e *Engine) Sessions() []store.SessionInfo { return e.store.Sessions() }
+
+// EndSession deletes a session and its tensors.
+func (e *Engine) EndSession(id string) error { return e.store.EndSession(id) }

@@ -1,0 +1,50 @@
+package store
+
+import (
+	"strings"
+
+	"github.com/tensord/tensord/internal/backend"
+)
+
+// The codes of this package's errors, each with its HTTP status.
+const (
+	Invalid            backend.Code = "invalid_request"     // 400
+	NotFound           backend.Code = "tensor_not_found"    // 404
+	SessionNotFound    backend.Code = "session_not_found"   // 404
+	NameTaken          backend.Code = "name_taken"          // 409
+	ReadOnly           backend.Code = "read_only"           // 409
+	PreconditionFailed backend.Code = "precondition_failed" // 412
+	TooMany            backend.Code = "limit_exceeded"      // 507
+	DiskFull           backend.Code = "disk_full"           // 507
+)
+
+const maxNameLength = 200
+
+// CheckName refuses what may not name a tensor, a model or a session. kind says which it is.
+func CheckName(kind, name string) error {
+	foreign := func(c rune) bool {
+		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '_' && c != '.' && c != '-'
+	}
+	if name == "" || len(name) > maxNameLength || name[0] == '.' || strings.ContainsFunc(name, foreign) {
+		return backend.Errorf(Invalid, "%.80q cannot name a %s; use 1 to %d of A-Z a-z 0-9 _ . - and no dot at the start",
+			name, kind, maxNameLength)
+	}
+	return nil
+}
+
+func checkSession(id string) error {
+	if id == "" {
+		return nil
+	}
+	if CheckName("session", id) != nil { // the id itself stays out of errors
+		return backend.Errorf(Invalid, "a session's id takes 1 to %d of A-Z a-z 0-9 _ . - and no dot at the start", maxNameLength)
+	}
+	return nil
+}
+
+func notFound(name string) error {
+	if err := CheckName("tensor", name); err != nil {
+		return err
+	}
+	return backend.Errorf(NotFound, "there is no tensor named %q; upload it with PUT /v1/tensors/%s", name, name)
+}
