@@ -2,7 +2,7 @@
 package compile
 
 import (
-	"errors"
+	"fmt"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
@@ -20,7 +20,111 @@ type Options struct {
 	Unfused bool
 }
 
-// Compile returns g's program.
+// unit is one compilation. Each pass reads what the earlier ones left.
+type unit struct {
+	Options
+	target backend.Target
+	traits backend.Traits
+
+	graph   *ir.Graph
+	weights []bool   // by value: it is read from a buffer that was filled before the run
+	groups  []*group // in the order of their roots
+	jobs    []*job
+	program backend.Program
+}
+
+// Folding, common subexpressions and dead code have no row: ir's builder does
+// all three whenever a graph is built or rewritten.
+var passes = []struct {
+	name string
+	run  func(*unit) error
+}{
+	{"offload", rewrite(offload)}, // first: later passes blur which operator a value came from
+	{"recognise", rewrite(recognise)},
+	{"layout", rewrite(sinkViews)},  // after recognise, whose patterns are spelled in logical order
+	{"scales", rewrite(foldScales)}, // after layout: no view stands between a product and its scale
+	{"merge", rewrite(mergeProducts)},
+	{"precision", rewrite(lowerPrecision)}, // after scales and merge, which derive weights in float32
+	{"target", rewrite(fitTarget)},
+	{"weights", findWeights},
+	{"fuse", fuse},
+	{"jobs", listJobs},
+	{"streams", assignStreams},
+	{"buffers", assignBuffers}, // after streams: reuse depends on overlap
+	{"steps", emitSteps},
+}
+
+// Compile returns g's program. It checks the graph after each rewrite, and the plan at the end.
 func Compile(g *ir.Graph, target backend.Target, options Options) (*backend.Program, error) {
-	return nil, errors.ErrUnsupported
+	u := &unit{Options: options, target: target, traits: target.Traits(), graph: g}
+	if u.Precision == "" || !u.traits.ReducedPrecision {
+		u.Precision = backend.Exact
+	}
+	for _, pass := range passes {
+		if err := pass.run(u); err != nil {
+			if backend.CodeOf(err) != "" {
+				return nil, err // the target's refusal, which speaks for itself
+			}
+			return nil, fmt.Errorf("compiler pass %s: %w", pass.name, err)
+		}
+	}
+	program := u.program // a copy, so that the unit can be collected
+	return &program, nil
+}
+
+// rewrite makes a pass of a function that studies the graph and returns a rule, or nil if there is nothing to do.
+func rewrite(prepare func(*unit) ir.Rule) func(*unit) error {
+	return func(u *unit) (err error) {
+		rule := prepare(u)
+		if rule == nil {
+			return nil
+		}
+		if u.graph, err = ir.Rewrite(u.graph, rule); err != nil {
+			return err
+		}
+		return ir.Check(u.graph)
+	}
+}
+
+// has reports whether the graph uses any of the primitives.
+func (u *unit) has(ops ...ir.Op) bool {
+	for _, v := range u.graph.Values {
+		for _, op := range ops {
+			if v.Op == op {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// readers counts, by value, its uses as an argument or an output.
+func (u *unit) readers() []int {
+	counts := make([]int, len(u.graph.Values))
+	for _, v := range u.graph.Values {
+		for _, arg := range v.Args {
+			counts[arg.ID]++
+		}
+	}
+	for _, out := range u.graph.Outputs {
+		counts[out.ID]++
+	}
+	return counts
+}
+
+// fitTarget lets the target replace what it has its own way for, and spells out Softmax, which fuses as a row.
+func fitTarget(u *unit) ir.Rule {
+	if !u.has(ir.Softmax, ir.MatMul, ir.Conv, ir.Attention) {
+		return nil
+	}
+	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
+		switch old.Op {
+		case ir.Softmax:
+			return b.Decompose(old, now(old.Args[0]))
+		case ir.MatMul, ir.Conv, ir.Attention:
+			return u.target.Rewrite(b, old, ir.Map(old.Args, now), u.Precision)
+		default:
+			return nil
+		}
+	}
 }

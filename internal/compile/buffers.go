@@ -1,0 +1,102 @@
+package compile
+
+import (
+	"slices"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/plan"
+	"github.com/tensord/tensord/tensor"
+)
+
+const alignment = 256
+
+func aligned(size int) int { return (size + alignment - 1) / alignment * alignment }
+
+// arena hands out ranges of one block of working memory.
+type arena struct {
+	size int
+	gaps []gap // by offset
+}
+
+// gap is a free range. A job may take it only if its clock covers the gap's:
+// on another stream, the range's last readers may still be running.
+type gap struct {
+	offset, size int
+	freed        clock
+}
+
+// assignBuffers places each value in an arena, from the job that writes it to the last one that reads it.
+func assignBuffers(u *unit) error {
+	arenas := map[plan.Space]*arena{plan.Arena: {}, plan.HostArena: {}}
+	lastUse := map[*memory]*job{}
+	for _, j := range u.jobs {
+		for _, m := range slices.Concat(j.reads, j.writes) {
+			lastUse[m] = j
+		}
+	}
+	used := map[*memory]clock{}
+	for _, j := range u.jobs {
+		for _, m := range j.writes {
+			if a := arenas[m.Space]; a != nil {
+				if m.Offset = a.take(aligned(m.Size), j.clock); a.size > 16*tensor.MaxElements {
+					return backend.Errorf(backend.OutOfMemory, "the run needs more working memory than any device has")
+				}
+			}
+		}
+		for _, m := range slices.Concat(j.reads, j.writes) {
+			if a := arenas[m.Space]; a != nil && lastUse[m] != nil {
+				if used[m] = used[m].join(j.clock); lastUse[m] == j {
+					a.give(gap{m.Offset, aligned(m.Size), used[m]})
+					lastUse[m] = nil // a job may name it twice
+				}
+			}
+		}
+	}
+	u.program.ArenaBytes, u.program.HostArenaBytes = arenas[plan.Arena].size, arenas[plan.HostArena].size
+	return nil
+}
+
+// take returns the offset of the smallest gap that fits, or else grows the arena.
+func (a *arena) take(size int, now clock) int {
+	a.joinGaps(now)
+	best := -1
+	for i, g := range a.gaps {
+		if g.size >= size && now.covers(g.freed) && (best < 0 || g.size < a.gaps[best].size) {
+			best = i
+		}
+	}
+	if best < 0 {
+		last := len(a.gaps) - 1
+		if last >= 0 && a.gaps[last].offset+a.gaps[last].size == a.size && now.covers(a.gaps[last].freed) {
+			a.size, a.gaps = a.gaps[last].offset, a.gaps[:last]
+		}
+		a.size += size
+		return a.size - size
+	}
+	g := &a.gaps[best]
+	offset := g.offset
+	if g.offset, g.size = g.offset+size, g.size-size; g.size == 0 {
+		a.gaps = slices.Delete(a.gaps, best, best+1)
+	}
+	return offset
+}
+
+// joinGaps makes one of neighbours that are equally within reach now.
+func (a *arena) joinGaps(now clock) {
+	joined := a.gaps[:0]
+	for _, g := range a.gaps {
+		if last := len(joined) - 1; last >= 0 && joined[last].offset+joined[last].size == g.offset &&
+			now.covers(g.freed) == now.covers(joined[last].freed) {
+			joined[last].size += g.size
+			joined[last].freed = joined[last].freed.join(g.freed)
+		} else {
+			joined = append(joined, g)
+		}
+	}
+	a.gaps = joined
+}
+
+func (a *arena) give(g gap) {
+	at, _ := slices.BinarySearchFunc(a.gaps, g, func(x, y gap) int { return x.offset - y.offset })
+	a.gaps = slices.Insert(a.gaps, at, g)
+}

@@ -1,0 +1,256 @@
+package compile
+
+import (
+	"math"
+	"slices"
+
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+// fuser places each value, from the last to the first, so that all its readers
+// are placed before it is. A value is computed inside the groups that read it
+// if that costs little; else the first of them computes and stores it; else it
+// is the root of a new group.
+type fuser struct {
+	*unit
+	values []placement
+}
+
+// placement is what the fuser knows of one value.
+type placement struct {
+	uses []*use
+	// stored says that it must be in memory, before the group with the root firstReader.
+	stored      bool
+	firstReader int
+
+	// cost and tensors count the primitives and the tensors that computing it again would take.
+	cost, tensors int
+	// rowLength is that of a reduction of which it is an elementwise function.
+	rowLength int
+}
+
+const tooCostly = 1 << 20
+
+func isAnchor(v *ir.Value) bool {
+	switch v.Op {
+	case ir.MatMul, ir.Conv, ir.Attention, ir.Native, ir.Scan, ir.ArgSort, ir.Scatter:
+		return true
+	default:
+		return false
+	}
+}
+
+// storage returns the value whose memory v is, if v is stored in row-major order.
+func storage(v *ir.Value) *ir.Value {
+	for v.IsReshape() {
+		v = v.Args[0]
+	}
+	return v
+}
+
+// operand returns the stored value that an anchor's argument is read from, and
+// where. A product reads its larger operand, if that is an input, through a
+// widening cast, so that no converted copy of a stored tensor is made.
+func operand(anchor *ir.Value, i int) (*ir.Value, ir.Layout) {
+	arg := anchor.Args[i]
+	source, l := arg.Source()
+	if anchor.Op == ir.MatMul && source.Op == ir.Cast && source.Elements() >= sourceOf(anchor.Args[1-i]).Elements() {
+		input, inner := source.Args[0].Source()
+		if input.Op == ir.Input && input.DType != tensor.Bool && input.DType.Size() <= source.DType.Size() {
+			if composed, ok := ir.Compose(arg.Shape, l, source.Shape, inner); ok {
+				return input, composed
+			}
+		}
+	}
+	return storage(source), l
+}
+
+func fuse(u *unit) error {
+	f := &fuser{unit: u, values: make([]placement, len(u.graph.Values))}
+	live := f.markStored()
+	for _, v := range u.graph.Values {
+		f.measure(v)
+	}
+	for _, v := range slices.Backward(u.graph.Values) {
+		if p := &f.values[v.ID]; live[v.ID] && (p.stored || len(p.uses) > 0) && v.Op != ir.Input && !u.weights[v.ID] {
+			f.place(v, p)
+		}
+	}
+	f.attachEpilogues()
+	slices.Reverse(u.groups)
+	return nil
+}
+
+// markStored marks what outputs and anchors read from memory, and returns which values a run needs.
+func (f *fuser) markStored() []bool {
+	live := make([]bool, len(f.values))
+	for _, out := range f.graph.Outputs {
+		live[out.ID] = true
+		f.store(out, math.MaxInt)
+	}
+	for _, v := range slices.Backward(f.graph.Values) {
+		if !live[v.ID] || f.weights[v.ID] {
+			continue
+		}
+		for i, arg := range v.Args {
+			live[arg.ID] = true
+			if v.Op == ir.HostCall {
+				f.store(arg, v.ID)
+			} else if isAnchor(v) {
+				source, _ := operand(v, i)
+				f.store(source, v.ID)
+			}
+		}
+	}
+	return live
+}
+
+func (f *fuser) store(v *ir.Value, reader int) {
+	p := &f.values[storage(v).ID]
+	if !p.stored || reader < p.firstReader {
+		p.stored, p.firstReader = true, reader
+	}
+}
+
+func (f *fuser) measure(v *ir.Value) {
+	p := &f.values[v.ID]
+	switch {
+	case v.Op == ir.Iota, v.Splat() != nil:
+		return
+	case v.Op == ir.Reduce:
+		p.cost, p.rowLength = tooCostly, v.Args[0].Elements()/v.Elements()
+		return
+	case v.Op == ir.Input, v.Op == ir.HostCall, isAnchor(v), f.weights[v.ID]:
+		p.tensors = 1
+		return
+	case v.Op != ir.View:
+		p.cost = 1
+	}
+	for i, arg := range v.Args {
+		a := &f.values[arg.ID]
+		if a.stored || v.Op == ir.Concat || i == 0 && (v.Op == ir.Pad || v.Op == ir.Gather) {
+			p.tensors++
+			continue
+		}
+		p.cost, p.tensors = min(p.cost+a.cost, tooCostly), min(p.tensors+a.tensors, tooCostly)
+		if v.Op.IsElementwise() || v.IsReshape() {
+			p.rowLength = max(p.rowLength, a.rowLength)
+		}
+	}
+}
+
+func (f *fuser) place(v *ir.Value, p *placement) {
+	switch {
+	case isAnchor(v), v.Op == ir.HostCall:
+		f.groups = append(f.groups, &group{root: v, anchor: v})
+	case v.Op == ir.Iota, v.Op == ir.View:
+		// Both are free, so each reader that can have them does.
+		for _, u := range p.uses {
+			if !f.inline(u) {
+				p.stored = true
+			}
+		}
+		if p.stored {
+			f.newGroup(v)
+		}
+	case f.Unfused:
+		f.newGroup(v)
+	default:
+		f.placeComputed(v, p)
+	}
+}
+
+func (f *fuser) placeComputed(v *ir.Value, p *placement) {
+	for _, u := range p.uses {
+		f.expectRows(u, p.rowLength)
+	}
+	once := len(p.uses) == 1 && !p.uses[0].repeats()
+	trivial := p.cost <= min(2, f.traits.MaxRecompute) && p.tensors <= 1
+	switch {
+	case !p.stored && (once || trivial) && f.inlineAll(p.uses):
+	case f.storeFromFirstReader(p):
+	case !p.stored && p.cost <= f.traits.MaxRecompute && f.inlineAll(p.uses):
+	default:
+		f.newGroup(v)
+	}
+}
+
+// expectRows gives rows to a group that spreads a function of a reduction along them.
+func (f *fuser) expectRows(u *use, length int) {
+	if u.group.rowLength == 0 && length > 0 && length <= f.traits.MaxRow && u.walksRows(length) {
+		u.group.rowLength = length
+	}
+}
+
+// inlineAll reports whether no use is left that loads the value.
+func (f *fuser) inlineAll(uses []*use) bool {
+	for _, u := range uses {
+		if !u.inline && (len(u.group.layouts)+len(u.group.uses) > maxGroupSize || !f.inline(u)) {
+			return false
+		}
+	}
+	return true
+}
+
+// storeFromFirstReader makes the value another output of the first group that reads it.
+func (f *fuser) storeFromFirstReader(p *placement) bool {
+	if len(p.uses) == 0 {
+		return false
+	}
+	first := slices.MinFunc(p.uses, func(x, y *use) int { return x.group.root.ID - y.group.root.ID })
+	g := first.group
+	if p.stored && p.firstReader <= g.root.ID ||
+		slices.ContainsFunc(p.uses, func(u *use) bool { return u.group == g && u != first }) {
+		return false
+	}
+	perPoint := first.walksAll() && g.rowLength <= f.traits.MaxRow
+	perRow := g.rowLength > 0 && (g.reduces > 0 || first.value.Op == ir.Reduce) && first.walksRows(g.rowLength)
+	if !perPoint && !perRow || !f.inlineAll([]*use{first}) {
+		return false
+	}
+	g.stores = append(g.stores, first)
+	return true
+}
+
+func (f *fuser) newGroup(root *ir.Value) {
+	g := &group{root: root, space: tensor.Shape{root.Elements()}}
+	u := &use{group: g, value: root, at: g.track(ir.Dense(g.space))}
+	g.uses, g.stores = []*use{u}, []*use{u}
+	f.inline(u) // a walk in row-major order composes with everything
+	f.groups = append(f.groups, g)
+}
+
+// request returns the group's use of a value.
+func (f *fuser) request(g *group, v *ir.Value, at *ir.Layout) *use {
+	for _, u := range g.uses {
+		if u.value == v && u.at.Equal(*at) {
+			return u
+		}
+	}
+	u := &use{group: g, value: v, at: at}
+	g.uses = append(g.uses, u)
+	f.values[v.ID].uses = append(f.values[v.ID].uses, u)
+	return u
+}
+
+// attachEpilogues joins each product to the one group that walks its result, where the target can run both as one.
+func (f *fuser) attachEpilogues() {
+	f.groups = slices.DeleteFunc(f.groups, func(product *group) bool {
+		v := product.root
+		p := &f.values[v.ID]
+		if f.Unfused || v.Op != ir.MatMul && v.Op != ir.Conv && v.Op != ir.Native ||
+			p.stored || len(p.uses) != 1 || !p.uses[0].walksAll() {
+			return false
+		}
+		g := p.uses[0].group
+		if g.anchor != nil || g.reduces > 0 {
+			return false
+		}
+		g.anchor = v
+		if kernel, _ := f.buildKernel(g); !f.target.Fuses(kernel) {
+			g.anchor = nil
+		}
+		return g.anchor != nil
+	})
+}

@@ -1,0 +1,232 @@
+package compile
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/plan"
+)
+
+// memory is a region whose offset, in an arena, the buffers pass fills in.
+type memory struct {
+	plan.Region
+	writers []*job
+}
+
+type jobKind uint8
+
+const (
+	launchJob jobKind = iota
+	copyJob
+	fillJob
+	callJob
+)
+
+// job is work for one stream: a step, or the launches of one kernel.
+type job struct {
+	kind          jobKind
+	nodes         []*ir.Value
+	reads, writes []*memory
+
+	kernel   *backend.Kernel
+	launches []backend.Launch
+	buffers  []*memory
+	scratch  *memory
+	checks   bool // it may set the flag
+	fill     byte
+
+	stream  int
+	clock   clock // the jobs that have ended when it has
+	waits   []*job
+	awaited bool
+}
+
+// lister turns groups into jobs, and copies values between host and device where they are first needed.
+type lister struct {
+	*unit
+	onDevice, onHost map[*ir.Value]*memory
+	flag             *memory
+	seconds          float64
+}
+
+func listJobs(u *unit) error {
+	l := &lister{unit: u, onDevice: map[*ir.Value]*memory{}, onHost: map[*ir.Value]*memory{}}
+	if u.traits.SharesHostMemory {
+		l.onHost = l.onDevice
+	}
+	outputs := l.claimOutputs()
+	for _, g := range u.groups {
+		if err := l.addGroup(g); err != nil {
+			return err
+		}
+	}
+	for i, out := range u.graph.Outputs {
+		v := storage(out)
+		if out.Elements() > 0 && l.onDevice[v] != outputs[i] && l.onHost[v] != outputs[i] {
+			l.copy(v, l.device(v), outputs[i])
+		}
+	}
+	if l.flag != nil {
+		l.copy(u.graph.Outputs[0], l.flag, newMemory(plan.HostFlag, 0, l.flag.Size))
+	}
+	u.program.MinDuration = time.Duration(min(l.seconds, 1e9) * float64(time.Second))
+	return nil
+}
+
+func newMemory(space plan.Space, index, size int) *memory {
+	return &memory{Region: plan.Region{Space: space, Index: index, Size: size}}
+}
+
+func isSet(flags []bool, i int) bool { return i < len(flags) && flags[i] }
+
+// claimOutputs returns each output's memory, and has values computed straight into it where they can be.
+func (l *lister) claimOutputs() []*memory {
+	outputs := make([]*memory, len(l.graph.Outputs))
+	for i, out := range l.graph.Outputs {
+		v, space, homes := storage(out), plan.Output, l.onDevice
+		if isSet(l.HostOutputs, i) {
+			space, homes = plan.HostOutput, l.onHost
+		}
+		outputs[i] = newMemory(space, i, out.Bytes())
+		madeThere := l.traits.SharesHostMemory || (v.Op == ir.HostCall) == (space == plan.HostOutput)
+		if madeThere && homes[v] == nil && v.Op != ir.Input && !l.weights[v.ID] {
+			homes[v] = outputs[i]
+		}
+	}
+	return outputs
+}
+
+func (l *lister) isHostInput(v *ir.Value) bool {
+	return v.Op == ir.Input && isSet(l.HostInputs, v.Attr.(int))
+}
+
+// device returns a value's memory on the device.
+func (l *lister) device(v *ir.Value) *memory {
+	if m := l.onDevice[v]; m != nil {
+		return m
+	}
+	m := newMemory(plan.Arena, 0, v.Bytes())
+	switch {
+	case l.weights[v.ID]:
+		g := ir.Extract(v)
+		m.Space, m.Index = plan.Weight, len(l.program.Weights)
+		l.program.Weights = append(l.program.Weights, backend.Weight{Key: g.Key(), Graph: g})
+	case l.isHostInput(v) && l.traits.SharesHostMemory:
+		m.Space, m.Index = plan.HostInput, v.Attr.(int)
+	case l.isHostInput(v), v.Op == ir.HostCall && !l.traits.SharesHostMemory:
+		l.copy(v, l.host(v), m)
+	case v.Op == ir.Input:
+		m.Space, m.Index = plan.Input, v.Attr.(int)
+	}
+	l.onDevice[v] = m
+	return m
+}
+
+// host returns a value's memory on the host.
+func (l *lister) host(v *ir.Value) *memory {
+	if l.traits.SharesHostMemory {
+		return l.device(v)
+	}
+	if m := l.onHost[v]; m != nil {
+		return m
+	}
+	m := newMemory(plan.HostArena, 0, v.Bytes())
+	if l.isHostInput(v) {
+		m.Space, m.Index = plan.HostInput, v.Attr.(int)
+	} else if v.Op != ir.HostCall {
+		l.copy(v, l.device(v), m)
+	}
+	l.onHost[v] = m
+	return m
+}
+
+func (l *lister) copy(v *ir.Value, from, to *memory) {
+	l.jobs = append(l.jobs, &job{kind: copyJob, nodes: []*ir.Value{v}, reads: []*memory{from}, writes: []*memory{to}})
+}
+
+func (l *lister) fill(v *ir.Value, to *memory, value byte) {
+	l.jobs = append(l.jobs, &job{kind: fillJob, nodes: []*ir.Value{v}, writes: []*memory{to}, fill: value})
+}
+
+func (l *lister) addGroup(g *group) error {
+	v := g.root
+	if one := v.Splat(); one != nil && bytes.Count(one.Data, one.Data[:1]) == len(one.Data) {
+		l.fill(v, l.device(v), one.Data[0])
+		return nil
+	}
+	if v.Op != ir.HostCall {
+		return l.addKernel(g)
+	}
+	call := &job{kind: callJob, nodes: []*ir.Value{v}, writes: []*memory{l.host(v)}}
+	for _, arg := range v.Args {
+		call.reads = append(call.reads, l.host(storage(arg)))
+	}
+	l.jobs = append(l.jobs, call)
+	return nil
+}
+
+func (l *lister) addKernel(g *group) error {
+	kernel, values := l.buildKernel(g)
+	launches, scratch, err := l.target.Lower(kernel)
+	if err != nil {
+		return err
+	}
+	j := &job{kind: launchJob, nodes: g.nodes(), kernel: kernel, launches: launches}
+	for i, v := range values {
+		m := l.device(v)
+		if j.buffers = append(j.buffers, m); kernel.Buffers[i].Written {
+			j.writes = append(j.writes, m)
+		} else {
+			j.reads = append(j.reads, m)
+		}
+	}
+	if scratch > 0 {
+		j.scratch = newMemory(plan.Arena, 0, scratch)
+		j.writes = append(j.writes, j.scratch)
+	}
+	if j.checks = slices.ContainsFunc(j.nodes, func(v *ir.Value) bool { return v.Op == ir.CheckIndex }); j.checks {
+		if l.flag == nil {
+			l.flag = newMemory(plan.Flag, 0, 4)
+			l.fill(g.root, l.flag, 0)
+		}
+		j.writes = append(j.writes, l.flag)
+	}
+	l.jobs = append(l.jobs, j)
+	l.count(kernel)
+	return nil
+}
+
+// count adds a kernel's work to the time that no run can beat.
+func (l *lister) count(k *backend.Kernel) {
+	if k.Anchor != nil {
+		l.seconds += k.Anchor.MatrixOps()/l.traits.MatrixOpsPerSecond + float64(k.Anchor.Args[0].Elements())/l.traits.OpsPerSecond
+	}
+	if k.Expr == nil {
+		return
+	}
+	ops := 0
+	for _, in := range k.Expr.Instrs {
+		if in.Kind == backend.Reduce || in.Kind == backend.Apply && !in.PerRow {
+			ops++
+		}
+	}
+	l.seconds += float64(k.Expr.Space.Elements()) * float64(max(ops, 1)) / l.traits.OpsPerSecond
+}
+
+// nodes lists the values that a group computes.
+func (g *group) nodes() []*ir.Value {
+	nodes := []*ir.Value{g.root}
+	if g.anchor != nil {
+		nodes = append(nodes, g.anchor)
+	}
+	for _, u := range g.uses {
+		if u.inline && u.value.Op != ir.View {
+			nodes = append(nodes, u.value)
+		}
+	}
+	slices.SortFunc(nodes, func(x, y *ir.Value) int { return x.ID - y.ID })
+	return slices.Compact(nodes)
+}

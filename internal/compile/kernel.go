@@ -1,0 +1,217 @@
+package compile
+
+import (
+	"slices"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+// kernelBuilder spells a group as a kernel.
+type kernelBuilder struct {
+	*unit
+	group   *group
+	kernel  *backend.Kernel
+	buffers []*ir.Value // the value behind each of the kernel's buffers
+	// The instructions that yield each use: in its own dtype, and widened from half precision.
+	plain, wide map[*use]int
+}
+
+// buildKernel returns a group's kernel, and the value behind each of its buffers.
+func (u *unit) buildKernel(g *group) (*backend.Kernel, []*ir.Value) {
+	k := &kernelBuilder{unit: u, group: g, kernel: &backend.Kernel{Anchor: g.anchor, Precision: u.Precision}}
+	if g.anchor != nil {
+		for i, arg := range g.anchor.Args {
+			source, l := operand(g.anchor, i)
+			k.kernel.Operands = append(k.kernel.Operands,
+				backend.Operand{Buffer: k.buffer(source, false), DType: source.DType, Shape: arg.Shape, Layout: l})
+		}
+	}
+	if g.anchor == g.root {
+		k.kernel.Result = k.buffer(g.root, true)
+	} else {
+		k.buildExpr()
+	}
+	return k.kernel, k.buffers
+}
+
+func (k *kernelBuilder) buffer(v *ir.Value, written bool) int {
+	if i := slices.Index(k.buffers, v); i >= 0 {
+		return i
+	}
+	k.buffers = append(k.buffers, v)
+	k.kernel.Buffers = append(k.kernel.Buffers,
+		backend.Slot{DType: v.DType, Elements: v.Elements(), Written: written, Constant: k.weights[v.ID]})
+	return len(k.buffers) - 1
+}
+
+func (k *kernelBuilder) buildExpr() {
+	g, e := k.group, &backend.Expr{Space: k.group.space}
+	k.kernel.Expr, k.plain, k.wide = e, map[*use]int{}, map[*use]int{}
+	if g.reduces > 0 {
+		e.RowAxes = len(g.space) - g.rowStart(g.rowLength)
+	}
+	for _, u := range g.stores {
+		instr := k.value(u)
+		e.Stores = append(e.Stores, backend.Store{Instr: instr, Buffer: k.buffer(u.value, true), PerRow: !u.walksAll()})
+	}
+	coalesce(e)
+}
+
+// coalesce gives an Expr the fewest axes, without joining rows.
+func coalesce(e *backend.Expr) {
+	layouts := e.Layouts()
+	part := func(from, to int) (tensor.Shape, []ir.Layout) {
+		cut := make([]ir.Layout, len(layouts))
+		for i, l := range layouts {
+			cut[i].Strides = l.Strides[from:to]
+		}
+		return ir.Coalesce(e.Space[from:to], cut...)
+	}
+	start := len(e.Space) - e.RowAxes
+	outer, outerLayouts := part(0, start)
+	row, rowLayouts := part(start, len(e.Space))
+	e.Space, e.RowAxes = slices.Concat(outer, row), len(row)
+	for i, l := range layouts {
+		if l.Strides = slices.Concat(outerLayouts[i].Strides, rowLayouts[i].Strides); len(e.Space) == 0 {
+			l.Strides = []int{0}
+		}
+	}
+	if len(e.Space) == 0 {
+		e.Space = tensor.Shape{1}
+	}
+}
+
+// emit appends an instruction, which reads through the given layouts.
+func (k *kernelBuilder) emit(in backend.Instr, layouts ...*ir.Layout) int {
+	e := k.kernel.Expr
+	in.PerRow = e.RowAxes > 0 && in.Kind != backend.Anchored
+	for _, l := range layouts {
+		in.PerRow = in.PerRow && k.group.isPerRow(l)
+	}
+	for _, arg := range in.Args {
+		in.PerRow = in.PerRow && (e.Instrs[arg].PerRow || in.Kind == backend.Reduce)
+	}
+	e.Instrs = append(e.Instrs, in)
+	return len(e.Instrs) - 1
+}
+
+func (k *kernelBuilder) scalar(t *tensor.Tensor) int {
+	return k.emit(backend.Instr{Kind: backend.Scalar, DType: t.DType, Bits: t.Bits(0)})
+}
+
+func (k *kernelBuilder) cast(instr int, to tensor.DType) int {
+	if k.kernel.Expr.Instrs[instr].DType == to {
+		return instr
+	}
+	return k.emit(backend.Instr{Kind: backend.Apply, Op: ir.Cast, DType: to, Args: []int{instr}})
+}
+
+// value returns the instruction that yields a use.
+func (k *kernelBuilder) value(u *use) int {
+	instr, ok := k.plain[u]
+	if !ok {
+		instr = k.compute(u)
+		k.plain[u] = instr
+	}
+	return instr
+}
+
+func (k *kernelBuilder) compute(u *use) int {
+	v := u.value
+	switch {
+	case v == k.group.anchor:
+		return k.cast(k.widened(u), v.DType)
+	case v.Splat() != nil:
+		return k.scalar(v.Splat())
+	case !u.inline:
+		return k.emit(backend.Instr{Kind: backend.Load, DType: v.DType, Buffer: k.buffer(storage(v), false), At: *u.at}, u.at)
+	}
+	switch v.Op {
+	case ir.Iota:
+		return k.emit(backend.Instr{Kind: backend.Position, DType: v.DType, At: *u.at}, u.at)
+	case ir.View, ir.Copy:
+		return k.value(u.args[0])
+	case ir.Pad, ir.Concat:
+		return k.parts(u)
+	case ir.Gather:
+		r, index := u.reads[0], k.value(u.args[0])
+		return k.emit(backend.Instr{Kind: backend.Gather, DType: v.DType, Args: []int{index},
+			Buffer: k.buffer(r.source, false), At: *r.at, Step: r.step}, r.at)
+	case ir.Reduce:
+		return k.emit(backend.Instr{Kind: backend.Reduce, DType: v.DType, Args: []int{k.value(u.args[0])},
+			Combine: v.Attr.(ir.ReduceAttr).Combine})
+	case ir.Cast:
+		return k.cast(k.widened(u.args[0]), v.DType)
+	case ir.Where, ir.Bitcast:
+		return k.apply(u, v.DType, k.value)
+	}
+	if !v.DType.IsHalf() {
+		return k.apply(u, v.DType, k.widened)
+	}
+	if isExact(v.Op) {
+		return k.cast(k.widened(u), v.DType)
+	}
+	return k.cast(k.apply(u, tensor.Float32, k.widened), v.DType)
+}
+
+func (k *kernelBuilder) apply(u *use, dtype tensor.DType, arg func(*use) int) int {
+	in := backend.Instr{Kind: backend.Apply, Op: u.value.Op, DType: dtype}
+	for _, a := range u.args {
+		in.Args = append(in.Args, arg(a))
+	}
+	in.Size, _ = u.value.Attr.(int)
+	return k.emit(in)
+}
+
+// isExact reports whether op's float32 result on half precision needs no rounding.
+func isExact(op ir.Op) bool {
+	return op == ir.Neg || op == ir.Abs || op == ir.Max || op == ir.Min
+}
+
+// widened is value, but in float32 for half precision.
+func (k *kernelBuilder) widened(u *use) int {
+	v := u.value
+	if !v.DType.IsHalf() && v != k.group.anchor {
+		return k.value(u)
+	}
+	instr, ok := k.wide[u]
+	switch {
+	case ok:
+	case v == k.group.anchor && !v.DType.IsHalf():
+		instr = k.emit(backend.Instr{Kind: backend.Anchored, DType: v.DType})
+	case v == k.group.anchor:
+		instr = k.emit(backend.Instr{Kind: backend.Anchored, DType: tensor.Float32})
+	case v.Splat() != nil:
+		instr = k.scalar(v.Splat().Cast(tensor.Float32))
+	case u.inline && v.Op == ir.View:
+		instr = k.widened(u.args[0])
+	case u.inline && isExact(v.Op):
+		instr = k.apply(u, tensor.Float32, k.widened)
+	default:
+		instr = k.cast(k.value(u), tensor.Float32)
+	}
+	k.wide[u] = instr
+	return instr
+}
+
+// parts chains the bounded loads of a Pad or Concat, each falling back on the one before.
+func (k *kernelBuilder) parts(u *use) int {
+	var instr int
+	if u.value.Op == ir.Pad {
+		instr = k.value(u.args[0])
+	} else {
+		instr = k.scalar(tensor.New(u.value.DType, nil))
+	}
+	for _, r := range u.reads {
+		in := backend.Instr{Kind: backend.Load, DType: u.value.DType, Args: []int{instr}, Buffer: k.buffer(r.source, false), At: *r.at}
+		layouts := []*ir.Layout{r.at}
+		for _, b := range r.bounds {
+			in.Bounds = append(in.Bounds, backend.Bound{At: *b.at, Size: b.size})
+			layouts = append(layouts, b.at)
+		}
+		instr = k.emit(in, layouts...)
+	}
+	return instr
+}

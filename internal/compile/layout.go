@@ -1,0 +1,94 @@
+package compile
+
+import (
+	"slices"
+
+	"github.com/tensord/tensord/internal/ir"
+)
+
+// sinkViews moves transposes and reshapes past the work that does not care about
+// order. That work then runs in the order that its operand has in memory, and
+// opposite transposes meet and cancel: a chain of convolutions stays channels-last.
+func sinkViews(u *unit) ir.Rule {
+	if u.Unfused || !u.has(ir.MatMul, ir.Conv, ir.Attention) {
+		return nil
+	}
+	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
+		args := ir.Map(old.Args, now)
+		if old.Op == ir.Reduce {
+			return reduceInMemoryOrder(b, old, args[0])
+		}
+		if old.Op == ir.Copy || !old.Op.IsElementwise() && old.Op != ir.Pad && old.Op != ir.Concat {
+			return nil
+		}
+		for _, arg := range args {
+			if order, ok := memoryOrder(arg); ok {
+				return b.Transpose(inOrder(b, old, args, order, arg.Args[0]), inverse(order)...)
+			}
+		}
+		return nil
+	}
+}
+
+// memoryOrder returns the order of axes in which v is all of a computed value, front to back.
+func memoryOrder(v *ir.Value) ([]int, bool) {
+	if v.Op != ir.View || v.IsConstant() || v.Args[0].Op == ir.View || v.Elements() != v.Args[0].Elements() {
+		return nil, false
+	}
+	l := v.Attr.(ir.Layout)
+	order := byFallingStride(l.Strides)
+	return order, ir.Layout{Strides: ir.Permute(l.Strides, order), Offset: l.Offset}.IsDense(ir.Permute(v.Shape, order))
+}
+
+// byFallingStride orders axes as memory has them. Those without a stride keep their places.
+func byFallingStride(strides []int) []int {
+	order := ir.AllAxes(len(strides))
+	moving := slices.DeleteFunc(slices.Clone(order), func(axis int) bool { return strides[axis] == 0 })
+	sorted := slices.SortedStableFunc(slices.Values(moving), func(x, y int) int { return strides[y] - strides[x] })
+	for i, place := range moving {
+		order[place] = sorted[i]
+	}
+	return order
+}
+
+func inverse(order []int) []int {
+	back := make([]int, len(order))
+	for i, axis := range order {
+		back[axis] = i
+	}
+	return back
+}
+
+// inOrder returns old over args, with its axes in the given order.
+func inOrder(b *ir.Builder, old *ir.Value, args []*ir.Value, order []int, source *ir.Value) *ir.Value {
+	transposed := func(v *ir.Value) *ir.Value { return b.Transpose(v, order...) }
+	switch old.Op {
+	case ir.Pad:
+		attr := old.Attr.(ir.PadAttr)
+		return b.Pad(transposed(args[0]), ir.Permute(attr.Before, order), ir.Permute(attr.After, order), args[1])
+	case ir.Concat:
+		return b.Concat(slices.Index(order, old.Attr.(int)), ir.Map(args, transposed)...)
+	}
+	args = ir.Map(args, transposed)
+	shape := args[0].Shape
+	reshaped := ir.Map(args, func(v *ir.Value) *ir.Value { return b.Reshape(v, source.Shape) })
+	if !slices.ContainsFunc(reshaped, func(v *ir.Value) bool { return !isPlainView(v) }) {
+		args = reshaped
+	}
+	like := ir.Value{Op: old.Op, DType: old.DType, Shape: args[0].Shape, Attr: old.Attr}
+	return b.Reshape(b.Like(&like, args...), shape)
+}
+
+// reduceInMemoryOrder writes a reduction's results in the order that its rows have in memory.
+func reduceInMemoryOrder(b *ir.Builder, old, x *ir.Value) *ir.Value {
+	if x.Op != ir.View {
+		return nil
+	}
+	order := byFallingStride(x.Attr.(ir.Layout).Strides[:old.Rank()])
+	if slices.IsSorted(order) {
+		return nil
+	}
+	like := ir.Value{Op: old.Op, DType: old.DType, Shape: ir.Permute(old.Shape, order), Attr: old.Attr}
+	rows := b.Transpose(x, slices.Concat(order, ir.AllAxes(x.Rank())[old.Rank():])...)
+	return b.Transpose(b.Like(&like, rows), inverse(order)...)
+}
