@@ -1,0 +1,8 @@
+package vec
+
+func supportedAssembly() []string { return nil }
+
+func (s *Set) addAssembly() {}
+
+// Pause tells the processor that the caller is in a loop that waits.
+func Pause() {}

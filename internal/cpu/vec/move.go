@@ -1,0 +1,98 @@
+package vec
+
+import (
+	"math/bits"
+	"unsafe"
+)
+
+// bySize picks among the forms of a routine for elements of 1, 2, 4 and 8 bytes.
+func bySize[R any](size int, forms ...R) R { return forms[bits.TrailingZeros(uint(size))] }
+
+// shortRun is the length under which a loop beats a call to memmove.
+const shortRun = 8
+
+func move[T unsigned](dst, x Tile, rows, cols int) {
+	size := int(unsafe.Sizeof(T(0)))
+	dense := dst.Col == size && x.Col == size && cols >= shortRun
+	for i := range rows {
+		to, from := lineOf[T](dst, i), lineOf[T](x, i)
+		if dense {
+			copy(unsafe.Slice(to.at(0), cols), unsafe.Slice(from.at(0), cols))
+			continue
+		}
+		for j := range cols {
+			*to.at(j) = *from.at(j)
+		}
+	}
+}
+
+func where[T unsigned](dst, condition, x, y Tile, rows, cols int) {
+	for i := range rows {
+		to, holds, then, otherwise := lineOf[T](dst, i), lineOf[uint8](condition, i), lineOf[T](x, i), lineOf[T](y, i)
+		for j := range cols {
+			mask := -T(*holds.at(j)) // a branch would be mispredicted on real masks
+			*to.at(j) = *then.at(j)&mask | *otherwise.at(j)&^mask
+		}
+	}
+}
+
+// Gather sets each element of dst to the one that lies its int64 index times step bytes beyond that of x.
+type Gather func(dst, x, indices Tile, step, rows, cols int)
+
+// GatherOf returns the Gather for elements of a size.
+func GatherOf(size int) Gather {
+	return bySize[Gather](size, gather[uint8], gather[uint16], gather[uint32], gather[uint64])
+}
+
+func gather[T unsigned](dst, x, indices Tile, step, rows, cols int) {
+	for i := range rows {
+		to, picks := lineOf[T](dst, i), lineOf[int64](indices, i)
+		if indices.Col == 0 {
+			move[T](dst.From(i, 0), Tile{P: unsafe.Add(x.P, i*x.Row+int(*picks.at(0))*step), Col: x.Col}, 1, cols)
+			continue
+		}
+		for j := range cols {
+			*to.at(j) = *(*T)(unsafe.Add(x.P, i*x.Row+j*x.Col+int(*picks.at(j))*step))
+		}
+	}
+}
+
+// Count fills an int64 tile with first + i*rowStep + j*colStep.
+func Count(dst Tile, first, rowStep, colStep, rows, cols int) {
+	for i := range rows {
+		to := lineOf[int64](dst, i)
+		for j := range cols {
+			*to.at(j) = int64(first + i*rowStep + j*colStep)
+		}
+	}
+}
+
+// CheckIndex is the primitive of that name. It reports whether all indices were in range.
+func CheckIndex(dst, x Tile, size, rows, cols int) (ok bool) {
+	ok = true
+	for i := range rows {
+		to, from := lineOf[int64](dst, i), lineOf[int64](x, i)
+		for j := range cols {
+			index := *from.at(j)
+			if index < 0 {
+				index += int64(size)
+			}
+			if uint64(index) >= uint64(size) {
+				index, ok = 0, false
+			}
+			*to.at(j) = index
+		}
+	}
+	return ok
+}
+
+// Drain adds float32 partial sums to their float64 totals, and clears them.
+func Drain(totals, partial Tile, rows, cols int) {
+	for i := range rows {
+		to, from := lineOf[float64](totals, i), lineOf[float32](partial, i)
+		for j := range cols {
+			*to.at(j) += float64(*from.at(j))
+			*from.at(j) = 0
+		}
+	}
+}
