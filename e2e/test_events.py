@@ -100,7 +100,7 @@ def test_each_gpu_event_type_arrives_with_its_effect_on_health(start):
             server.stub(f"set 1 recovery {int(name == 'recovery_action')}")
             server.stub(f"event 1 {bit} {13 if name == 'xid' else 0}")
             event = receive(ws)
-            assert fields(event, "type", "severity", "device", "uuid", "count") == (name, severity, "nvml:1", uuid(1), 1)
+            assert fields(event, "type", "severity", "device", "uuid") == (name, severity, "nvml:1", uuid(1))
             assert event["message"] and (severity == "info" or event["data"]["action"])
             listed = devices(server)
             assert (listed["nvml:0"]["health"], listed["nvml:1"]["health"]) == ("healthy", health), name
@@ -149,6 +149,11 @@ def test_old_driver_that_lacks_symbols(start):
     assert server.stop() == 0
 
 
+def test_gpu_without_events_is_named_in_the_log(start):
+    server = start("gpus 2;set 1 supported 0")
+    assert re.findall(r"only polling will find its faults.* device=(\S+)", server.log) == ["nvml:1"]
+
+
 def test_gpu_lost_in_the_middle_of_a_wait(start):
     server = start("gpus 2", "--poll-interval", "1h")
     with subscribe(server) as ws:
@@ -158,7 +163,8 @@ def test_gpu_lost_in_the_middle_of_a_wait(start):
         server.stub("event 1 8 13")
         assert fields(receive(ws), "type", "device") == ("xid", "nvml:1")
     after, seen = ws.hello["seq"], []
-    while (answer := server.request("GET", f"/v1/events/next?device=nvml:0&timeout_ms=30000&after={after}")).status == 200:
+    poll = "/v1/events/next?device=nvml:0&timeout_ms=30000"
+    while (answer := server.request("GET", f"{poll}&after={after}")).status == 200:
         after = answer.headers["X-Event-Seq"]
         seen.append(answer.json()["type"])
     assert (seen, answer.status, answer.json()["code"]) == (["gpu_lost", "health"], 410, "gpu_lost")

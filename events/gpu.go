@@ -65,6 +65,9 @@ func (g *gpu) reconnect() error {
 	if errors.Is(err, ErrGPULost) {
 		return err
 	}
+	if err != nil {
+		g.monitor.warn(g.device, "NVML sends no events for this GPU; only polling will find its faults", err)
+	}
 	g.link.Store(l)
 	g.stopWatcher = nil
 	// Polling alone covers a GPU that has no events.
@@ -139,7 +142,9 @@ func (l *link) watch(ctx context.Context, set *Set) {
 			set, err = l.openSet()
 		}
 		if set != nil {
-			err = l.relay(ctx, set)
+			if err = l.relay(ctx, set); ctx.Err() == nil && !errors.Is(err, ErrGPULost) {
+				l.monitor.warn(l.device, "waiting for this GPU's events failed; some may be missed", err)
+			}
 			_ = set.Close()
 			set = nil
 		}

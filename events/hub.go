@@ -22,7 +22,8 @@ type HubConfig struct {
 	Queue int
 	// History is how many events of all other types are kept.
 	History int
-	// Logger, if set, receives the critical events.
+	// Logger, if set, receives the critical events, and a Monitor's warnings of
+	// GPUs that it cannot watch.
 	Logger *slog.Logger
 }
 

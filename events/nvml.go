@@ -92,8 +92,20 @@ func (m *Monitor) startNVML() NVMLInfo {
 			g.reportUnavailable(err)
 		}
 	}
+	for _, d := range devices {
+		if d.sensor == nil {
+			m.warn(d, "this GPU is not watched", fmt.Errorf("NVML has none with the UUID %q", d.UUID))
+		}
+	}
 	m.watchDriver(lib, gpus)
 	return info
+}
+
+// warn logs a blind spot, which must not pass for a GPU without faults.
+func (m *Monitor) warn(d *device, message string, err error) {
+	if m.hub != nil && m.hub.config.Logger != nil {
+		m.hub.config.Logger.Warn(message, "device", d.ID, "error", err)
+	}
 }
 
 // devicesOn returns the program's devices that are the GPU with that UUID, or

@@ -60,9 +60,9 @@ func (s *eventServer) expect(request string, status int, text string) http.Heade
 	return answer.Header()
 }
 
-func (s *eventServer) dial(query string) *websocket.Conn {
+func (s *eventServer) dial() *websocket.Conn {
 	s.t.Helper()
-	conn, answer, err := new(websocket.Dialer).Dial("ws"+strings.TrimPrefix(s.url, "http")+"/v1/events?"+query, nil)
+	conn, answer, err := new(websocket.Dialer).Dial("ws"+strings.TrimPrefix(s.url, "http")+"/v1/events", nil)
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -101,12 +101,12 @@ func TestEventRoutesRefuseBadRequests(t *testing.T) {
 	s.expect("GET /v1/events?device=cuda:3", 404, "device_not_found")
 	s.expect("POST /v1/devices/cuda:3/clear", 404, "device_not_found")
 
-	request, answer := httptest.NewRequest("GET", "/v1/events", nil), httptest.NewRecorder()
+	request, answer := httptest.NewRequest(http.MethodGet, "/v1/events", nil), httptest.NewRecorder()
 	request.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
 	if s.ServeHTTP(answer, request); answer.Code != 400 || !json.Valid(answer.Body.Bytes()) {
 		t.Errorf("a broken handshake got %d %s", answer.Code, answer.Body)
 	}
-	s.dial("")
+	s.dial()
 	s.expect("GET /v1/events/next", 503, "--max-subscribers")
 }
 
@@ -153,7 +153,7 @@ func TestHistoryAndLongPoll(t *testing.T) {
 
 func TestStalledSubscriberDelaysNobodyAndHearsOfItsGap(t *testing.T) {
 	s := newEventServer(t, events.HubConfig{History: 8, Queue: 4}, Config{}).start()
-	stalled, stalledForGood, quick := s.dial(""), s.dial(""), s.dial("")
+	stalled, stalledForGood, quick := s.dial(), s.dial(), s.dial()
 	// Together far more than a socket holds.
 	const total = 200
 	padding := json.RawMessage(`"` + strings.Repeat("x", 100_000) + `"`)
@@ -191,7 +191,7 @@ func TestStalledSubscriberDelaysNobodyAndHearsOfItsGap(t *testing.T) {
 
 func TestSubscriberThatAnswersNoPingIsDropped(t *testing.T) {
 	s := newEventServer(t, events.HubConfig{}, Config{Limits: Limits{SlowClient: 250 * time.Millisecond}}).start()
-	deaf, awake := s.dial(""), s.dial("")
+	deaf, awake := s.dial(), s.dial()
 	deaf.SetPingHandler(func(string) error { return nil })
 	pong, pings := awake.PingHandler(), 0
 	awake.SetPingHandler(func(data string) error {
