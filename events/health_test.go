@@ -60,7 +60,7 @@ func TestClearNeedsAPassingCheckAndKeepsFaultsThatArriveMeanwhile(t *testing.T) 
 	equal(t, healthOf(m, "cuda:0"), Unhealthy)
 	equal(t, errors.Is(m.Clear(t.Context(), "cuda:0"), ErrStillFaulty), true)
 
-	check = func() error { m.report(m.find("cuda:0"), xid48); return nil }
+	check = func() error { m.report(m.find("cuda:0"), xid48); return nil } //nolint:unparam // a passing check
 	equal(t, errors.Is(m.Clear(t.Context(), "cuda:0"), ErrStillFaulty), true)
 	_, reason := m.Health("cuda:0")
 	equal(t, reason, "Xid 48")

@@ -70,7 +70,7 @@ func checkOf(b backend.Backend) func(context.Context) error {
 // awaitDevices holds a request for the moment that CUDA and NVML take to start.
 func (s *Server) awaitDevices(c *call) error {
 	select {
-	case <-s.Devices.found:
+	case <-s.found:
 		return nil
 	case <-s.closing:
 		return errShuttingDown

@@ -74,7 +74,7 @@ func (t *eventTail) run(ctx context.Context) error {
 	for {
 		connected, err := t.follow(ctx)
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // an interrupt is how the command ends
 		}
 		if final, ok := errors.AsType[finalError](err); ok {
 			return final.error

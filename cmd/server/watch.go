@@ -86,7 +86,7 @@ func (s *service) watched(cpu backend.Backend, open func() ([]backend.Backend, e
 }
 
 func (s *service) abortOnFatalFault(ctx context.Context) {
-	fault := s.config.Devices.AwaitFatalFault(ctx)
+	fault := s.config.AwaitFatalFault(ctx)
 	if fault == nil {
 		return
 	}
