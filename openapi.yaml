@@ -456,6 +456,8 @@ components:
         text/csv: {schema: {type: string}}
     Planned:
       description: The plan that would run.
+      headers:
+        X-Plan-Partial: {description: "`true` if more plans follow, which depend on what this one computes.", schema: {type: string}}
       content:
         application/json: {schema: {$ref: "#/components/schemas/Plan"}}
         text/plain: {schema: {type: string}}
@@ -479,14 +481,18 @@ components:
         - canceled
         - device_failed
         - device_not_found
+        - disk_full
+        - dtype_change
         - forbidden
         - gpu_lost
         - index_out_of_range
         - internal
         - invalid_request
-        - invalid_tensor
+        - limit_exceeded
         - method_not_allowed
         - missing_library
+        - model_not_found
+        - name_taken
         - no_device
         - no_driver
         - not_built
@@ -494,8 +500,14 @@ components:
         - not_live
         - not_ready
         - out_of_memory
+        - precondition_failed
+        - read_only
+        - session_not_found
         - still_faulty
+        - strict_fallback
+        - tensor_not_found
         - timeout
+        - too_much_work
         - too_slow
         - unauthorized
         - unsupported_dtype
@@ -615,20 +627,22 @@ components:
       enum: [exact, tf32, fp16, bf16]
     ReasonCode:
       type: string
-      enum: [not_built, no_driver, no_device, missing_library, device_failed, unsupported_op, unsupported_dtype, out_of_memory, inputs_on_cpu, cpu_faster]
+      nullable: true
+      enum: [not_built, no_driver, no_device, missing_library, device_failed, unsupported_op, unsupported_dtype, out_of_memory, inputs_on_cpu, cpu_faster, null]
     Backend:
       type: object
-      description: Where the work ran. The reason is there only when `auto` or `cuda` did not run wholly on a GPU.
-      required: [requested, executed]
+      description: Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
+      required: [requested, executed, reason_code, reason]
       additionalProperties: false
       properties:
         requested: {type: string}
         executed: {type: string}
         reason_code: {$ref: "#/components/schemas/ReasonCode"}
-        reason: {type: string}
+        reason: {type: string, nullable: true}
 
     Operand:
-      description: A name, a tensor, or a number or bare array that takes the dtype of the other operands.
+      description: A name, a tensor, or a number or bare array that takes the dtype of the other operands. null leaves an optional one out.
+      nullable: true
       anyOf:
         - $ref: "#/components/schemas/Name"
         - $ref: "#/components/schemas/InputTensor"
@@ -656,6 +670,8 @@ components:
         equation: {type: string}
         k: {type: integer}
         largest: {type: boolean}
+        descending: {type: boolean}
+        epsilon: {type: number, format: double}
         start: {type: number, format: double}
         stop: {type: number, format: double}
         step: {type: number, format: double}
@@ -685,7 +701,7 @@ components:
         - $ref: "#/components/schemas/ModelStep"
     Versions:
       type: object
-      description: The version that each stored tensor must have, else 412. It makes a run safe to retry.
+      description: The version that each stored tensor must have, or 0 for no tensor; else 412. It makes a run safe to retry.
       additionalProperties: {type: integer, format: int64}
     OpRequest:
       type: object
@@ -726,9 +742,37 @@ components:
         stored: {type: array, items: {$ref: "#/components/schemas/TensorInfo"}}
         backend: {$ref: "#/components/schemas/Backend"}
         plan: {$ref: "#/components/schemas/Plan"}
+        later_plans: {type: array, items: {$ref: "#/components/schemas/Plan"}, description: "In a profile, where shapes that depend on data cut the run into several plans."}
 
     Operator:
       type: object
+      required: [name, summary, inputs, attrs, outputs, backends]
+      additionalProperties: false
+      properties:
+        name: {type: string}
+        summary: {type: string}
+        inputs: {type: array, items: {$ref: "#/components/schemas/OperatorInput"}}
+        attrs: {type: array, items: {$ref: "#/components/schemas/OperatorAttr"}}
+        outputs: {type: array, items: {type: string}}
+        example: {$ref: "#/components/schemas/OpRequest"}
+        backends: {type: array, items: {type: string}, description: "`cpu`, and `cuda` unless --cpu-ops names the operator."}
+    OperatorInput:
+      type: object
+      required: [name, optional, variadic]
+      additionalProperties: false
+      properties:
+        name: {type: string}
+        optional: {type: boolean}
+        variadic: {type: boolean, description: It stands for one or more operands.}
+    OperatorAttr:
+      type: object
+      required: [name, type, required]
+      additionalProperties: false
+      properties:
+        name: {type: string}
+        type: {type: string, description: "Such as `integer`, `integers`, `number`, `boolean`, `string` or `dtype`."}
+        required: {type: boolean}
+        default: {description: The value if it is left out.}
     OperatorList:
       type: object
       required: [ops]
@@ -850,6 +894,88 @@ components:
     PlanFormat: {type: string, enum: [json, text, dot]}
     Plan:
       type: object
+      required: [backend, streams, peak_bytes, nodes, steps]
+      additionalProperties: false
+      properties:
+        backend: {type: string, description: The device that the plan is for.}
+        streams: {type: integer}
+        peak_bytes: {type: integer, format: int64, description: "Working memory, apart from stored tensors and weights."}
+        nodes: {type: array, items: {$ref: "#/components/schemas/PlanNode"}}
+        steps: {type: array, items: {$ref: "#/components/schemas/PlanStep"}}
+    PlanNode:
+      type: object
+      required: [id, op, name]
+      additionalProperties: false
+      properties:
+        id: {type: integer}
+        op: {type: string}
+        name: {type: string}
+    PlanStepKind: {type: string, enum: [kernel_launch, memcpy, memset, event_record, event_wait, host_callback, barrier]}
+    CopyDirection: {type: string, enum: [h2d, d2h, d2d]}
+    PlanStep:
+      type: object
+      description: Has the fields of its kind.
+      required: [kind, stream]
+      additionalProperties: false
+      properties:
+        kind: {$ref: "#/components/schemas/PlanStepKind"}
+        stream: {type: integer}
+        nodes: {type: array, items: {type: integer}, description: "Of a kernel_launch; several when fused."}
+        function_name: {type: string, description: Of a kernel_launch.}
+        config: {$ref: "#/components/schemas/LaunchConfig"}
+        node: {type: integer, description: "Of a memcpy, memset, host_callback or barrier."}
+        dir: {$ref: "#/components/schemas/CopyDirection"}
+        size_bytes: {type: integer, format: int64, description: Of a memcpy or memset.}
+        value: {type: integer, description: The byte of a memset.}
+        event_id: {type: integer, description: Of an event_record or event_wait.}
+        label: {type: string, description: Of a host_callback.}
+        start_us: {type: number, format: double, description: "In a profile, microseconds from the start of the run."}
+        duration_us: {type: number, format: double}
+    LaunchConfig:
+      type: object
+      description: Zero for a library call, which picks its own.
+      required: [grid, block, shared_bytes]
+      additionalProperties: false
+      properties:
+        grid: {type: array, items: {type: integer}}
+        block: {type: array, items: {type: integer}}
+        shared_bytes: {type: integer}
 
     Runtime:
       type: object
+      required: [version, go_version, cpu, cuda, nvml]
+      additionalProperties: false
+      properties:
+        version: {type: string}
+        go_version: {type: string}
+        cpu: {$ref: "#/components/schemas/CPUInfo"}
+        cuda: {$ref: "#/components/schemas/CUDAInfo"}
+        nvml: {$ref: "#/components/schemas/NVMLInfo"}
+    CPUInfo:
+      type: object
+      required: [name, arch, features, isa, threads, memory_limit_bytes]
+      additionalProperties: false
+      properties:
+        name: {type: string}
+        arch: {type: string}
+        features: {type: array, items: {type: string}}
+        isa: {type: string, description: The instruction set in use.}
+        threads: {type: integer}
+        memory_limit_bytes: {type: integer, format: int64}
+    CUDAInfo:
+      type: object
+      required: [available, device_count, unavailable_reason]
+      additionalProperties: false
+      properties:
+        available: {type: boolean}
+        device_count: {type: integer}
+        unavailable_reason: {type: string, nullable: true}
+    NVMLInfo:
+      type: object
+      required: [available, unavailable_reason]
+      additionalProperties: false
+      properties:
+        available: {type: boolean}
+        unavailable_reason: {type: string, nullable: true}
+        version: {type: string}
+        driver_version: {type: string}

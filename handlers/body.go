@@ -104,9 +104,9 @@ func (c *call) grow(buffer *[]byte, capacity int) error {
 	if err := c.reserve(capacity); err != nil {
 		return err
 	}
-	old := *buffer
-	*buffer = append(make([]byte, 0, capacity), old...)
-	c.release(cap(old))
+	before := cap(*buffer)
+	*buffer = append(make([]byte, 0, capacity), *buffer...)
+	c.release(before)
 	return nil
 }
 

@@ -10,6 +10,8 @@ import (
 
 	"github.com/go-chi/chi/v5"
 	"github.com/goccy/go-json"
+
+	"github.com/tensord/tensord/internal/engine"
 )
 
 // call is one request and its answer.
@@ -24,6 +26,8 @@ type call struct {
 	status int
 	// held is the host memory that the request has reserved.
 	held int
+	// decision says where the work ran; Executed is empty until that is known.
+	decision engine.Decision
 
 	body   pacedBody
 	answer pacedWriter
@@ -86,8 +90,11 @@ func (c *call) json(status int, value any) error {
 }
 
 // noContent answers 204.
-func (c *call) noContent() error {
-	c.status = http.StatusNoContent
-	c.w.WriteHeader(c.status)
+func (c *call) noContent() error { return c.empty(http.StatusNoContent) }
+
+// empty answers with no body.
+func (c *call) empty(status int) error {
+	c.status = status
+	c.w.WriteHeader(status)
 	return nil
 }

@@ -1,19 +1,23 @@
 package handlers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"strings"
 
+	"github.com/go-chi/chi/v5"
+
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
 
 // The codes that arise in this package.
 const (
-	codeInvalid          backend.Code = "invalid_request"
-	codeInvalidTensor    backend.Code = "invalid_tensor"
+	codeInvalid                       = engine.Invalid
 	codeAnswerTooLarge   backend.Code = "answer_too_large"
 	codeUnauthorized     backend.Code = "unauthorized"
 	codeForbidden        backend.Code = "forbidden"
@@ -29,7 +33,6 @@ const (
 	codeNotReady         backend.Code = "not_ready"
 	codeCanceled         backend.Code = "canceled"
 	codeInternal         backend.Code = "internal"
-	codeTimeout          backend.Code = "timeout"
 )
 
 // statusClientClosed is nginx's status for a client that hung up. Only metrics see it.
@@ -39,12 +42,19 @@ const statusClientClosed = 499
 // openapi.yaml lists the same codes, which a test checks.
 var statuses = map[backend.Code]int{
 	codeInvalid:              http.StatusBadRequest,
-	codeInvalidTensor:        http.StatusBadRequest,
+	engine.TooMuchWork:       http.StatusBadRequest,
+	engine.DTypeChange:       http.StatusBadRequest,
 	codeAnswerTooLarge:       http.StatusBadRequest,
 	backend.IndexOutOfRange:  http.StatusBadRequest,
 	codeUnauthorized:         http.StatusUnauthorized,
 	codeForbidden:            http.StatusForbidden,
 	codeNotFound:             http.StatusNotFound,
+	store.NotFound:           http.StatusNotFound,
+	store.SessionNotFound:    http.StatusNotFound,
+	engine.ModelNotFound:     http.StatusNotFound,
+	store.NameTaken:          http.StatusConflict,
+	store.ReadOnly:           http.StatusConflict,
+	store.PreconditionFailed: http.StatusPreconditionFailed,
 	codeMethodNotAllowed:     http.StatusMethodNotAllowed,
 	codeDeviceNotFound:       http.StatusNotFound,
 	codeStillFaulty:          http.StatusConflict,
@@ -64,7 +74,10 @@ var statuses = map[backend.Code]int{
 	backend.NoDriver:         http.StatusServiceUnavailable,
 	backend.NoDevice:         http.StatusServiceUnavailable,
 	backend.MissingLibrary:   http.StatusServiceUnavailable,
-	codeTimeout:              http.StatusGatewayTimeout,
+	engine.Timeout:           http.StatusGatewayTimeout,
+	engine.StrictFallback:    http.StatusServiceUnavailable, // but see statusOf
+	store.TooMany:            http.StatusInsufficientStorage,
+	store.DiskFull:           http.StatusInsufficientStorage,
 	backend.OutOfMemory:      http.StatusInsufficientStorage,
 }
 
@@ -88,18 +101,24 @@ func codeOf(err error) backend.Code {
 	case code != "":
 		return code
 	case errors.Is(err, tensor.ErrInvalid):
-		return codeInvalidTensor
+		return codeInvalid
 	case errors.Is(err, context.DeadlineExceeded):
-		return codeTimeout
+		return engine.Timeout
 	case errors.Is(err, context.Canceled):
 		return codeCanceled
 	}
 	return codeInternal
 }
 
-type errorBody struct {
-	Error string       `json:"error"`
-	Code  backend.Code `json:"code"`
+func statusOf(err error) int {
+	code := codeOf(err)
+	if refusal, ok := errors.AsType[*engine.Refusal](err); ok {
+		switch refusal.ReasonCode {
+		case backend.UnsupportedOp, backend.UnsupportedDType, backend.OutOfMemory:
+			code = refusal.ReasonCode
+		}
+	}
+	return cmp.Or(statuses[code], http.StatusInternalServerError)
 }
 
 // fail answers with an error.
@@ -108,20 +127,19 @@ func (c *call) fail(err error) {
 		// Part of an answer is out. Only a broken connection tells the client that it is not whole.
 		panic(http.ErrAbortHandler)
 	}
-	body := errorBody{Error: cutShort(err.Error(), 2000), Code: codeOf(err)}
-	status := statuses[body.Code]
-	if status == 0 || status == http.StatusInternalServerError {
-		status = http.StatusInternalServerError
-		c.server.Log.Error("a request failed", "method", c.r.Method, "path", cutShort(c.r.URL.Path, 200), "error", body.Error)
+	message, code, status := cutShort(err.Error(), 2000), codeOf(err), statusOf(err)
+	if status == http.StatusInternalServerError {
+		c.server.Log.Error("a request failed", "route", chi.RouteContext(c.context()).RoutePattern(), "error", message)
 	}
-	switch body.Code {
+	switch code {
 	case backend.Busy:
 		c.w.Header().Set("Retry-After", "1")
 	case codeUnauthorized:
 		c.w.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	finish := c.body.abandon()
-	_ = c.json(status, body) // nobody is left to hear that this failed
+	text := appendString(append(appendString([]byte(`{"error":`), message), `,"code":`...), string(code))
+	_ = c.send(status, typeJSON, c.closeObject(text)) // nobody is left to hear that this failed
 	finish()
 }
 

@@ -79,7 +79,7 @@ func (s *Server) admit(c *call) error {
 	case <-s.started:
 		return nil
 	case <-s.drainBegun:
-		return refuse(backend.Busy, "the server is shutting down")
+		return errShuttingDown
 	case <-c.context().Done():
 		return c.context().Err()
 	}

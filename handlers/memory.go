@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"runtime/debug"
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -55,9 +56,22 @@ func (c *call) awaitMemory(size int, busy error) error {
 
 // release gives back bytes that the request has reserved and no longer uses.
 func (c *call) release(size int) {
+	if size >= littleMemory {
+		c.server.countGarbage(size)
+	}
 	if size > 0 {
 		c.held -= size
 		c.server.HostMemory.Release(size)
+	}
+}
+
+// countGarbage keeps what the account has forgotten, but the collector has not
+// yet freed, to an eighth of the limit. Left alone it could double the process.
+func (s *Server) countGarbage(size int) {
+	_, _, limit := s.HostMemory.Usage()
+	if s.garbage.Add(int64(size)) > int64(max(limit/8, 16<<20)) {
+		s.garbage.Store(0)
+		debug.FreeOSMemory()
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/tensord/tensord"
+	"github.com/tensord/tensord/internal/store"
 )
 
 // route is one method on one path.
@@ -30,11 +31,16 @@ func (rt *route) isWork() bool { return rt.role == roleUse || rt.role == roleAdm
 // routes lists every route. openapi.yaml describes the same ones, which a test checks.
 func (s *Server) routes() []route {
 	return slices.Concat(
+		s.tensorRoutes(),
+		s.computeRoutes(),
 		s.deviceRoutes(),
 		s.eventRoutes(),
 		s.probeRoutes(),
 		s.metricRoutes(),
-		[]route{{"GET", "/openapi.yaml", roleNone, "", serveSpec}},
+		[]route{
+			{"GET", "/v1/runtime", roleRead, "", s.getRuntime},
+			{"GET", "/openapi.yaml", roleNone, "", serveSpec},
+		},
 	)
 }
 
@@ -44,6 +50,11 @@ func serveSpec(c *call) error {
 }
 
 func unknownRoute(c *call) error {
+	if name, found := strings.CutPrefix(c.r.URL.Path, "/v1/tensors/"); found && (name == "" || c.r.Method == http.MethodPut) {
+		if err := store.CheckName("tensor", name); err != nil {
+			return err
+		}
+	}
 	return refuse(codeNotFound, "there is no route %s %.200q; GET /openapi.yaml lists them", c.r.Method, c.r.URL.Path)
 }
 

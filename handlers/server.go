@@ -9,10 +9,12 @@ import (
 	"net/http"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 
 	"github.com/go-chi/chi/v5"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine"
 )
 
 // Config is what a Server is made of.
@@ -21,6 +23,12 @@ type Config struct {
 	Log     *slog.Logger
 	Access  Access
 	Limits  Limits
+	Engine  *engine.Engine
+	// CPUOps are the operators that the engine keeps off GPUs.
+	CPUOps []string
+	// CPU and CUDA describe the processors.
+	CPU  CPUInfo
+	CUDA func() CUDAInfo
 	// HostMemory is the account that bodies, decoded inputs and unsent answers count against.
 	HostMemory *backend.Account
 	*Devices
@@ -36,6 +44,8 @@ type Server struct {
 	router *chi.Mux
 	// memoryTurn is held by the one request that may wait for memory while it holds much.
 	memoryTurn sync.Mutex
+	// garbage is the memory that requests have released since it last went back to the system.
+	garbage atomic.Int64
 }
 
 // New returns a server with all routes.

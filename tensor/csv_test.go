@@ -80,6 +80,7 @@ func TestReadCSV(t *testing.T) {
 		{name: "thousands or decimals", file: "1,234\t2\n", wantErr: "?decimal="},
 		{name: "one column or two", file: "x\n1,5\n2,25\n", wantErr: "?decimal=comma"},
 		{name: "pandas header or data", file: "0,1,2\n0.5,0.5,0.5\n", wantErr: "?header="},
+		{name: "line breaks of a column lost", file: "123", options: csv(CSVOptions{NeedLineBreak: true}), wantErr: "no line break"},
 		{name: "line breaks lost", file: "1,23,4", options: csv(CSVOptions{NeedLineBreak: true}), wantErr: "no line break"},
 	})
 }

@@ -89,3 +89,11 @@ func looksLikeJSON(text []byte) bool {
 	}
 	return bytes.HasPrefix(text, []byte("{"))
 }
+
+// isOneValue reports whether text is a single JSON value with no line break. Where
+// line breaks may have been lost, it could also be what is left of a column.
+func isOneValue(text []byte) bool {
+	var number jsonscan.Number
+	n, _ := scanElement(text, &number)
+	return n == len(text)
+}

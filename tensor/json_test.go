@@ -25,7 +25,7 @@ func TestReadJSON(t *testing.T) {
 		{name: "bools", file: `[true,false]`, want: "bool[2] true,false"},
 		{name: "rank 0", file: `{"data":5}`, want: "float32[] 5"},
 		{name: "rank 0 flat", file: `{"shape":[],"data":[5]}`, want: "float32[] 5"},
-		{name: "bare number", file: `5`, options: ReadOptions{Format: JSON}, want: "float32[] 5"},
+		{name: "bare number", file: `5`, want: "float32[] 5"},
 		{name: "empty", file: `{"shape":[2,0],"data":[]}`, want: "float32[2,0] "},
 		{name: "empty nested", file: `[[],[]]`, want: "float32[2,0] "},
 		{name: "not finite", file: `[NaN,"NaN",Infinity,"-Infinity",-0.0]`, want: `float32[5] "NaN","NaN","Infinity","-Infinity",-0.0`},

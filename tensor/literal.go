@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/tensord/tensord/internal/jsonscan"
 )
@@ -71,13 +70,7 @@ func ScanLiteral(text []byte) (*Literal, int, error) {
 func (l *Literal) scanObject(s *jsonscan.Scanner) error {
 	var declared Shape
 	sources := 0
-	err := s.Object(func(field string) (err error) {
-		if !slices.Contains([]string{"dtype", "shape", "data", "base64", "name"}, field) {
-			return jsonscan.UnknownField("dtype, shape, and data or base64")
-		}
-		if s.Null() {
-			return nil
-		}
+	err := s.Fields("dtype, shape, data, base64, name", func(field string) (err error) {
 		switch field {
 		case "dtype":
 			var name string

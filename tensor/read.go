@@ -133,7 +133,7 @@ func openText(source io.Reader, options *ReadOptions) (*Stream, error) {
 		return nil, invalidf("there is no tensor: the content is empty")
 	}
 	decode := decodeCSV
-	if options.Format == JSON || options.Format == anyText && looksLikeJSON(text) {
+	if options.Format == JSON || options.Format == anyText && (looksLikeJSON(text) || isOneValue(text) && !options.CSV.NeedLineBreak) {
 		decode = decodeJSON
 	}
 	t, err := decode(text, options)

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tensord/tensord/handlers"
-	"github.com/tensord/tensord/internal/backend"
 )
 
 // serveOptions are the flags of serve. Each part of the server keeps its own in a struct with a register method.
@@ -23,6 +22,7 @@ type serveOptions struct {
 	shutdownDelay   time.Duration
 	shutdownTimeout time.Duration
 	limits          handlers.Limits
+	engine          engineOptions
 	access          accessOptions
 	watch           watchOptions
 }
@@ -42,6 +42,8 @@ func newServeCommand() *cobra.Command {
 func (o *serveOptions) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.StringVar(&o.addr, "addr", "127.0.0.1:8000", "`HOST:PORT` to listen on; port 0 takes a free one")
+	o.engine.register(flags)
+	o.engine.registerStore(flags)
 	o.access.register(flags)
 	o.registerLimits(flags)
 	o.watch.register(flags)
@@ -94,10 +96,4 @@ func serve(ctx context.Context, o *serveOptions) error {
 		}
 	}
 	return svc.run(ctx, address)
-}
-
-func attachEngine(_ context.Context, svc *service) error {
-	svc.config.HostMemory = backend.NewAccount("cpu", 1<<30)
-	go svc.config.Devices.Watch(context.Background(), nil)
-	return nil
 }

@@ -18,6 +18,9 @@ import (
 // DefaultMaxDepth is how deep arrays and objects may nest unless a caller says otherwise.
 const DefaultMaxDepth = 64
 
+// maxFields bounds the memory that finding a repeated name takes.
+const maxFields = 250_000
+
 // Scanner is a position in UTF-8 JSON text. Each reading method takes one value.
 type Scanner struct {
 	rest      []byte
@@ -157,6 +160,9 @@ func (s *Scanner) Object(field func(name string) error) error {
 		if !s.take(":") {
 			return Expected("':'", s.rest)
 		}
+		if len(seen.many) > maxFields {
+			return fmt.Errorf("an object has more than the limit of %d fields", maxFields)
+		}
 		if !seen.add(name) {
 			return fmt.Errorf("field %.40q stands twice", name)
 		}
@@ -164,6 +170,21 @@ func (s *Scanner) Object(field func(name string) error) error {
 			return Within(name, err)
 		}
 		return nil
+	})
+}
+
+// Fields is Object for a structure with known fields, listed as "a, b, c". Any
+// other is an error, and one that is null counts as left out.
+func (s *Scanner) Fields(known string, field func(name string) error) error {
+	return s.Object(func(name string) error {
+		for candidate := range strings.SplitSeq(known, ", ") {
+			if candidate == name && s.Null() {
+				return nil
+			} else if candidate == name {
+				return field(name)
+			}
+		}
+		return UnknownField(known)
 	})
 }
 

@@ -1,0 +1,212 @@
+package handlers
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/jsonscan"
+	"github.com/tensord/tensord/internal/runjson"
+	"github.com/tensord/tensord/plan"
+	"github.com/tensord/tensord/tensor"
+)
+
+func (s *Server) computeRoutes() []route {
+	const running = "device strict precision ttl persist format encoding"
+	return []route{
+		{"GET", "/v1/ops", roleRead, "", s.listOperators},
+		{"POST", "/v1/ops/{op}", roleUse, running, s.runOperator},
+		{"POST", "/v1/run", roleUse, running, s.runSteps},
+		{"POST", "/v1/plan", roleUse, "device strict precision arch format", s.planSteps},
+	}
+}
+
+// givenOptions reads those of device, strict, precision, ttl and persist that the query has.
+func (c *call) givenOptions() (given runjson.Given, err error) {
+	if c.query == nil {
+		return given, nil
+	}
+	err = firstError(
+		queryValue(c, "device", &given.Device, optional(runjson.ParseDevice)),
+		queryValue(c, "strict", &given.Strict, optional(parseBool)),
+		queryValue(c, "precision", &given.Precision, optional(backend.ParsePrecision)),
+		queryValue(c, "ttl", &given.TTL, optional(runjson.ParseTTL)),
+		queryValue(c, "persist", &given.Persist, optional(parseBool)),
+	)
+	return given, err
+}
+
+// decodeRun reads the options from the query and the headers, then the body through decode.
+func (c *call) decodeRun(decode func(*runjson.Decoder, *runjson.Given) error) (engine.Options, error) {
+	session, sessionErr := c.session()
+	given, err := c.givenOptions()
+	if err = firstError(sessionErr, err); err == nil {
+		err = c.decodeJSON(func(s *jsonscan.Scanner) error {
+			return decode(&runjson.Decoder{Scanner: s, MaxSteps: c.server.Engine.Limits().Steps, Reserve: c.reserve}, &given)
+		})
+	}
+	options := given.Options()
+	options.Session, options.Reserve = session, c.reserve
+	return options, err
+}
+
+func (c *call) decodeSteps() (*engine.Request, error) {
+	var request engine.Request
+	options, err := c.decodeRun(func(d *runjson.Decoder, given *runjson.Given) error { return d.Run(&request, given) })
+	request.Options = options
+	return &request, err
+}
+
+func (s *Server) runOperator(c *call) error {
+	form, err := c.tensorForm()
+	if err != nil {
+		return err
+	}
+	var op runjson.Op
+	options, err := c.decodeRun(func(d *runjson.Decoder, given *runjson.Given) error { return d.Op(&op, given) })
+	if err != nil {
+		return err
+	}
+	options.Check = c.outputCheck(form)
+	result, err := s.Engine.RunOp(c.context(), options, c.param("op"), op.Inputs, op.Attrs, op.Store)
+	return c.sendResult(result, err, form)
+}
+
+func (s *Server) runSteps(c *call) error {
+	form, err := c.tensorForm()
+	if err != nil {
+		return err
+	}
+	request, err := c.decodeSteps()
+	if err != nil {
+		return err
+	}
+	request.Check = c.outputCheck(form)
+	result, err := s.Engine.Run(c.context(), request)
+	return c.sendResult(result, err, form)
+}
+
+// outputCheck refuses outputs that the answer could not hold, before the run has stored anything.
+func (c *call) outputCheck(form tensorForm) func([]engine.Output) error {
+	return func(outputs []engine.Output) error {
+		if form.format != tensor.JSON {
+			_, err := newFile(form.format, namedStreams(outputs)...)
+			return err
+		}
+		count := 0
+		for _, output := range outputs {
+			count = min(count+output.Len(), tensor.MaxElements)
+		}
+		return c.checkJSONValues(count)
+	}
+}
+
+func namedStreams(outputs []engine.Output) []tensor.Named {
+	named := make([]tensor.Named, len(outputs))
+	for i, output := range outputs {
+		named[i] = tensor.Named{Name: output.Name, Stream: output.Stream()}
+	}
+	return named
+}
+
+func (c *call) sendResult(result *engine.Result, err error, form tensorForm) error {
+	if c.report(&result.Report); err != nil {
+		return err
+	}
+	if form.format != tensor.JSON {
+		return c.sendFile(form.format, namedStreams(result.Outputs)...)
+	}
+	answer := c.textAnswer(typeJSON)
+	answer.text = append(answer.text, `{"outputs":[`...)
+	for i, output := range result.Outputs {
+		if i > 0 {
+			answer.text = append(answer.text, ',')
+		}
+		answer.text = append(appendString(append(answer.text, `{"name":`...), output.Name), ',')
+		if err := answer.appendTensor(output.Stream(), form); err != nil {
+			return err
+		}
+	}
+	answer.text = appendInfos(append(answer.text, `],"stored":`...), result.Stored)
+	if answer.text, err = appendProfiles(answer.text, result.Profiles); err != nil {
+		return err
+	}
+	answer.text = c.closeObject(answer.text)
+	return answer.finish()
+}
+
+// appendProfiles writes the first plan as "plan", and any that followed it as "later_plans".
+func appendProfiles(text []byte, profiles []engine.Profile) ([]byte, error) {
+	for i, profile := range profiles {
+		timed := plan.Profile{Plan: profile.Plan}
+		for _, timing := range profile.Steps {
+			timed.Timings = append(timed.Timings, plan.Timing(timing))
+		}
+		encoded, err := json.Marshal(timed)
+		if err != nil {
+			return text, err
+		}
+		text = append(append(text, [...]string{`,"plan":`, `,"later_plans":[`, ","}[min(i, 2)]...), encoded...)
+	}
+	if len(profiles) > 1 {
+		text = append(text, ']')
+	}
+	return text, nil
+}
+
+func (s *Server) planSteps(c *call) error {
+	query, err := c.planQuery()
+	if err != nil {
+		return err
+	}
+	request, err := c.decodeSteps()
+	if err != nil {
+		return err
+	}
+	planned, err := s.Engine.Plan(c.context(), request, query.arch)
+	return c.sendPlan(planned, err, query.format)
+}
+
+// planQuery is what ?arch= and ?format= ask of a plan.
+type planQuery struct {
+	arch   int
+	format string
+}
+
+func (c *call) planQuery() (query planQuery, err error) {
+	err = firstError(
+		queryValue(c, "arch", &query.arch, func(text string) (int, error) {
+			if arch, err := strconv.Atoi(strings.TrimPrefix(text, "sm_")); err == nil && arch > 0 {
+				return arch, nil
+			}
+			return 0, errors.New("expected a compute capability such as 90")
+		}),
+		queryValue(c, "format", &query.format, func(text string) (string, error) {
+			if text == "json" || text == "text" || text == "dot" {
+				return text, nil
+			}
+			return "", errors.New("expected json, text or dot")
+		}),
+	)
+	return query, err
+}
+
+func (c *call) sendPlan(planned *engine.Planned, err error, format string) error {
+	if c.report(&planned.Report); err != nil {
+		return err
+	}
+	if planned.Partial {
+		c.w.Header().Set("X-Plan-Partial", "true")
+	}
+	switch format {
+	case "text":
+		return c.send(http.StatusOK, "text/plain; charset=utf-8", []byte(planned.Plan.String()))
+	case "dot":
+		return c.send(http.StatusOK, "text/vnd.graphviz; charset=utf-8", []byte(planned.Plan.DOT()))
+	}
+	return c.json(http.StatusOK, planned.Plan)
+}

@@ -1,0 +1,58 @@
+package handlers
+
+import (
+	"net/http"
+	"runtime"
+)
+
+// CPUInfo is the "cpu" of /v1/runtime.
+type CPUInfo struct {
+	Name     string   `json:"name"`
+	Arch     string   `json:"arch"`
+	Features []string `json:"features"`
+	// ISA is the instruction set in use.
+	ISA         string `json:"isa"`
+	Threads     int    `json:"threads"`
+	MemoryLimit int    `json:"memory_limit_bytes"`
+}
+
+// CUDAInfo is the "cuda" of /v1/runtime.
+type CUDAInfo struct {
+	Available         bool    `json:"available"`
+	DeviceCount       int     `json:"device_count"`
+	UnavailableReason *string `json:"unavailable_reason"`
+}
+
+// NVMLInfo is the "nvml" of /v1/runtime.
+type NVMLInfo struct {
+	Available         bool    `json:"available"`
+	UnavailableReason *string `json:"unavailable_reason"`
+	Version           string  `json:"version,omitempty"`
+	DriverVersion     string  `json:"driver_version,omitempty"`
+}
+
+// RuntimeInfo is the answer of /v1/runtime.
+type RuntimeInfo struct {
+	Version   string   `json:"version"`
+	GoVersion string   `json:"go_version"`
+	CPU       CPUInfo  `json:"cpu"`
+	CUDA      CUDAInfo `json:"cuda"`
+	NVML      NVMLInfo `json:"nvml"`
+}
+
+// DescribeNVML says whether the devices' monitor hears from NVML. Call it once they are watched.
+func (d *Devices) DescribeNVML() NVMLInfo {
+	nvml := d.Monitor.NVML()
+	info := NVMLInfo{Available: nvml.Err == nil, Version: nvml.Version, DriverVersion: nvml.DriverVersion}
+	if nvml.Err != nil {
+		info.UnavailableReason = new(nvml.Err.Error())
+	}
+	return info
+}
+
+func (s *Server) getRuntime(c *call) error {
+	if err := s.awaitDevices(c); err != nil {
+		return err
+	}
+	return c.json(http.StatusOK, RuntimeInfo{s.Version, runtime.Version(), s.CPU, s.CUDA(), s.DescribeNVML()})
+}

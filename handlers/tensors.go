@@ -1,0 +1,209 @@
+package handlers
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/store"
+	"github.com/tensord/tensord/tensor"
+)
+
+const (
+	defaultPage = 1000
+	largestPage = 10000
+)
+
+func (s *Server) tensorRoutes() []route {
+	return []route{
+		{"GET", "/v1/tensors", roleRead, "prefix limit after", s.listTensors},
+		{"PUT", "/v1/tensors/{name}", roleUse, "format dtype shape key delimiter decimal header device strict ttl persist", s.putTensor},
+		{"GET", "/v1/tensors/{name}", roleRead, "", s.getTensor},
+		{"DELETE", "/v1/tensors/{name}", roleUse, "", s.deleteTensor},
+		{"GET", "/v1/tensors/{name}/data", roleUse, "format rows encoding", s.downloadTensor},
+		{"GET", "/v1/sessions", roleAdmin, "", s.listSessions},
+		{"DELETE", "/v1/sessions/{id}", roleUse, "", s.endSession},
+	}
+}
+
+// session returns the request's session, or "". A header that is there but
+// empty, as from an unset variable, must not pass for the shared tensors.
+func (c *call) session() (string, error) {
+	switch ids := c.r.Header["X-Session"]; {
+	case len(ids) == 0:
+		return "", nil
+	case len(ids) > 1 || ids[0] == "":
+		return "", refuse(codeInvalid, "X-Session needs exactly one id; leave the header out for the shared tensors")
+	default:
+		return ids[0], nil
+	}
+}
+
+// tensorName returns the session and the name that a request is about.
+func (c *call) tensorName() (session, name string, err error) {
+	name = c.param("name")
+	session, err = c.session()
+	return session, name, firstError(err, store.CheckName("tensor", name))
+}
+
+func (s *Server) listTensors(c *call) error {
+	page := store.Page{Limit: defaultPage}
+	session, err := c.session()
+	if err := firstError(err,
+		queryValue(c, "prefix", &page.Prefix, parseText),
+		queryValue(c, "after", &page.After, parseText),
+		queryValue(c, "limit", &page.Limit, parseCount),
+	); err != nil {
+		return err
+	}
+	if page.Limit = min(page.Limit, largestPage); page.Limit == 0 {
+		return refuse(codeInvalid, `query parameter "limit" must be 1 or more`)
+	}
+	infos, next, err := s.Engine.List(c.context(), session, page)
+	if err != nil {
+		return err
+	}
+	text := appendInfos([]byte(`{"tensors":`), infos)
+	if next != "" {
+		text = appendString(append(text, `,"next":`...), next)
+	}
+	return c.send(http.StatusOK, typeJSON, append(text, "}\n"...))
+}
+
+func (s *Server) getTensor(c *call) error {
+	session, name, err := c.tensorName()
+	if err != nil {
+		return err
+	}
+	info, err := s.Engine.Info(c.context(), session, name)
+	if err != nil {
+		return err
+	}
+	return c.sendInfo(http.StatusOK, &info)
+}
+
+func (c *call) sendInfo(status int, info *store.Info) error {
+	c.setETag(info.Version)
+	return c.send(status, typeJSON, c.closeObject(appendInfoFields([]byte("{"), info)))
+}
+
+func (s *Server) deleteTensor(c *call) error {
+	session, name, err := c.tensorName()
+	if err != nil {
+		return err
+	}
+	if err := s.Engine.Delete(c.context(), session, name, c.condition()); err != nil {
+		return err
+	}
+	return c.noContent()
+}
+
+func (s *Server) downloadTensor(c *call) error {
+	var rows *engine.Rows
+	session, name, nameErr := c.tensorName()
+	form, formErr := c.tensorForm()
+	if err := firstError(nameErr, formErr, queryValue(c, "rows", &rows, parseRows)); err != nil {
+		return err
+	}
+	download, err := s.Engine.Open(c.context(), session, name, rows)
+	if err != nil {
+		return err
+	}
+	defer download.Close()
+
+	condition, version := c.condition(), download.Info.Version
+	if len(condition.Match) > 0 && !slices.Contains(condition.Match, version) {
+		return refuse(store.PreconditionFailed, "tensor %q is at version %d, which If-Match rules out", name, version)
+	}
+	c.setETag(version)
+	c.w.Header().Add("Vary", "Accept, X-Session")
+	if condition.Absent || slices.Contains(condition.NoneMatch, version) {
+		return c.empty(http.StatusNotModified)
+	}
+	c.w.Header().Set("X-Transfer-Bytes", transferText(0, download.DeviceToHost))
+	if form.format != tensor.JSON {
+		return c.sendFile(form.format, tensor.Named{Name: name, Stream: download.Stream})
+	}
+	if err := c.checkJSONValues(download.Stream.Shape.Elements()); err != nil {
+		return err
+	}
+	c.describeTensor(download.Stream)
+	answer := c.textAnswer(typeJSON)
+	answer.text = append(answer.text, '{')
+	if err := answer.appendTensor(download.Stream, form); err != nil {
+		return err
+	}
+	answer.text = append(answer.text, '\n')
+	return answer.finish()
+}
+
+func parseRows(text string) (*engine.Rows, error) {
+	var rows engine.Rows
+	start, stop, valid := strings.Cut(text, ":")
+	bound := func(text string) *int {
+		if text == "" {
+			return nil
+		}
+		value, err := strconv.Atoi(text)
+		valid = valid && err == nil
+		return &value
+	}
+	if rows.Start, rows.Stop = bound(start), bound(stop); !valid {
+		return nil, errors.New("expected a slice such as 0:10, 10: or -5:")
+	}
+	return &rows, nil
+}
+
+func (c *call) setETag(version int64) {
+	c.w.Header().Set("ETag", `"`+strconv.FormatInt(version, 10)+`"`)
+}
+
+// condition reads If-Match and If-None-Match.
+func (c *call) condition() (condition store.Condition) {
+	var anyVersion bool
+	condition.Match, anyVersion = parseETags(c.r.Header["If-Match"])
+	if condition.Exists = anyVersion || condition.Match != nil; anyVersion {
+		condition.Match = nil
+	}
+	condition.NoneMatch, condition.Absent = parseETags(c.r.Header["If-None-Match"])
+	return condition
+}
+
+// parseETags takes versions with or without quotes, and weak ones, which a
+// compressing proxy makes of ours. Any other tag is a version that no tensor has.
+func parseETags(headers []string) (versions []int64, star bool) {
+	for _, header := range headers {
+		for tag := range strings.SplitSeq(header, ",") {
+			tag = strings.TrimSpace(tag)
+			version, err := strconv.ParseInt(strings.Trim(strings.TrimPrefix(tag, "W/"), `"`), 10, 64)
+			if err != nil {
+				version = -1
+			}
+			versions, star = append(versions, version), star || tag == "*"
+		}
+	}
+	return versions, star
+}
+
+func (s *Server) listSessions(c *call) error {
+	type sessionInfo struct {
+		ID        string `json:"id"`
+		Bytes     int    `json:"bytes"`
+		ExpiresAt string `json:"expires_at"`
+	}
+	infos := []sessionInfo{}
+	for _, session := range s.Engine.Sessions() {
+		infos = append(infos, sessionInfo{session.ID, session.Bytes, session.ExpiresAt.UTC().Format(timeLayout)})
+	}
+	return c.json(http.StatusOK, map[string][]sessionInfo{"sessions": infos})
+}
+
+func (s *Server) endSession(c *call) error {
+	if err := s.Engine.EndSession(c.param("id")); err != nil {
+		return err
+	}
+	return c.noContent()
+}

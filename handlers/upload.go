@@ -1,0 +1,133 @@
+package handlers
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/tensor"
+)
+
+func (s *Server) putTensor(c *call) error {
+	session, name, nameErr := c.tensorName()
+	given, givenErr := c.givenOptions()
+	options, optionsErr := c.readOptions()
+	if err := firstError(nameErr, givenErr, optionsErr); err != nil {
+		return err
+	}
+	body, err := c.content()
+	if err != nil {
+		return err
+	}
+	var source io.Reader = body
+	var form *formBody
+	if strings.HasPrefix(c.r.Header.Get("Content-Type"), "application/x-www-form-urlencoded") {
+		form = &formBody{Reader: body}
+		source, options.CSV.NeedLineBreak = form, true
+	}
+
+	textBytes := 0
+	options.Size, options.Reserve = max(body.size, 0), c.reserve
+	options.ReadText = func(r io.Reader) ([]byte, error) {
+		text, err := body.readText(r)
+		textBytes = cap(text)
+		return text, err
+	}
+	stream, err := tensor.Open(source, options)
+	if err != nil {
+		return form.explain(err)
+	}
+	body.stream()
+	c.release(textBytes)
+
+	result, err := s.Engine.Put(c.context(), engine.Upload{
+		Placement: given.Options().Placement, Session: session, Name: name, Keep: given.Keep, Condition: c.condition(), Stream: stream,
+	})
+	c.report(&result.Report)
+	switch {
+	case err != nil:
+		return form.explain(err)
+	case result.Created:
+		return c.sendInfo(http.StatusCreated, &result.Info)
+	}
+	return c.sendInfo(http.StatusOK, &result.Info)
+}
+
+func (c *call) readOptions() (options tensor.ReadOptions, err error) {
+	err = firstError(
+		queryValue(c, "format", &options.Format, tensor.ParseFormat),
+		queryValue(c, "dtype", &options.DType, tensor.ParseDType),
+		queryValue(c, "shape", &options.Shape, parseShape),
+		queryValue(c, "key", &options.Key, parseText),
+		queryValue(c, "delimiter", &options.CSV.Delimiter, oneOf(delimiters)),
+		queryValue(c, "decimal", &options.CSV.Decimal, oneOf(decimalMarks)),
+		queryValue(c, "header", &options.CSV.Header, optional(parseBool)),
+	)
+	return options, err
+}
+
+var (
+	delimiters   = map[string]byte{"comma": ',', "semicolon": ';', "tab": '\t', "space": ' ', "pipe": '|'}
+	decimalMarks = map[string]byte{"point": '.', "comma": ','}
+)
+
+// oneOf parses a character's name, or the character itself.
+func oneOf(names map[string]byte) func(string) (byte, error) {
+	return func(text string) (byte, error) {
+		for name, character := range names {
+			if text == name || text == string(character) {
+				return character, nil
+			}
+		}
+		return 0, errors.New("expected one of " + strings.Join(slices.Sorted(maps.Keys(names)), ", "))
+	}
+}
+
+// parseShape reads "2,3", also in brackets, and nothing for rank 0.
+func parseShape(text string) (tensor.Shape, error) {
+	shape := tensor.Shape{}
+	if text = strings.Trim(text, "[]() ,"); text == "" {
+		return shape, nil
+	}
+	for field := range strings.SplitSeq(text, ",") {
+		size, err := strconv.Atoi(strings.TrimSpace(field))
+		if err != nil {
+			return nil, errors.New("expected sizes such as 2,3")
+		}
+		shape = append(shape, size)
+	}
+	return shape, shape.Check()
+}
+
+// formBody watches a body with curl's default Content-Type for signs of
+// "curl -d @file", which drops the line breaks of whatever it sends.
+type formBody struct {
+	io.Reader
+	started, isJSON, hasLineBreak bool
+}
+
+func (f *formBody) Read(buffer []byte) (int, error) {
+	n, err := f.Reader.Read(buffer)
+	if !f.started {
+		text := bytes.TrimLeft(buffer[:n], " \t\ufeff")
+		f.started = len(text) > 0
+		f.isJSON = f.started && (text[0] == '{' || text[0] == '[')
+	}
+	f.hasLineBreak = f.hasLineBreak || bytes.ContainsAny(buffer[:n], "\r\n")
+	return n, err
+}
+
+// explain adds the likely cause to an error about the content. f may be nil.
+func (f *formBody) explain(err error) error {
+	if f == nil || !f.started || f.isJSON || f.hasLineBreak || !errors.Is(err, tensor.ErrInvalid) {
+		return err
+	}
+	return fmt.Errorf("%w; curl -d drops a file's line breaks, so use curl -T file", err)
+}
