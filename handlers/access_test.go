@@ -1,0 +1,162 @@
+package handlers
+
+import (
+	"bytes"
+	"encoding/base64"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/go-chi/chi/v5"
+	"github.com/gorilla/websocket"
+)
+
+const keyFile = "\ufeff# the team\r\nread secret-read\r\n\r\nUSE  secret-use # for jobs\r\nadmin secret-admin\r\nread secret/odd=\r\n"
+
+func writeKeys(t *testing.T, file, text string) {
+	t.Helper()
+	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func withKeys(t *testing.T) func(*setup) {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), "keys")
+	writeKeys(t, file, keyFile)
+	keys, err := LoadKeys(file, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return func(s *setup) { s.Access.Keys = keys }
+}
+
+// requiredRole restates the documented rule, so that it does not come from the table under test.
+func requiredRole(method, pattern string) role {
+	reads := method == http.MethodGet || method == http.MethodHead
+	switch {
+	case reads && (slices.Contains([]string{"/v2/health/live", "/v2/health/ready", "/openapi.yaml", "/"}, pattern) || strings.HasPrefix(pattern, "/static/")):
+		return roleNone
+	case reads && pattern == "/v1/sessions":
+		return roleAdmin
+	case reads && strings.HasSuffix(pattern, "/data"):
+		return roleUse
+	case reads, pattern == "/v2/repository/index":
+		return roleRead
+	case regexp.MustCompile(`^/v1/(tensors|sessions|ops|run|plan)|/infer$`).MatchString(pattern):
+		return roleUse
+	}
+	return roleAdmin
+}
+
+func TestEveryRouteChecksItsKey(t *testing.T) {
+	var log bytes.Buffer
+	h := newHarness(t, withKeys(t), func(s *setup) {
+		s.Log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	})
+	walked := 0
+	err := chi.Walk(h.router, func(method, pattern string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
+		walked++
+		line, need := method+" "+regexp.MustCompile(`\{[^}]*\}|\*`).ReplaceAllString(pattern, "1"), requiredRole(method, pattern)
+		for header, have := range map[string]role{
+			"X-No-Key: 1": roleNone, "Authorization: Bearer secret-wrong": roleNone, "Authorization: Basic secret-admin": roleNone,
+			"Authorization: Bearer": roleNone, "Sec-WebSocket-Protocol: secret-admin": roleNone,
+			"Authorization: Bearer secret-read": roleRead, "Authorization: bearer secret-use": roleUse, "Authorization: Bearer secret-admin": roleAdmin,
+		} {
+			switch got := h.do(line, "", header); {
+			case strings.Contains(got.body, "secret"):
+				t.Errorf("%s: a key in the answer: %s", line, got.body)
+			case have < need && have == roleNone:
+				got.expect(401).expectHeaders("WWW-Authenticate: Bearer")
+			case have < need:
+				got.expect(403)
+			case got.StatusCode == 401 || got.StatusCode == 403 || got.StatusCode == 500:
+				t.Errorf("%s with %s: %d %s", line, header, got.StatusCode, got.body)
+			}
+		}
+		return nil
+	})
+	if err != nil || walked < len(h.routes()) {
+		t.Errorf("walked %d routes: %v", walked, err)
+	}
+	if got := h.do("GET /v1/tensors?api_key=secret-admin", "").expect(401); strings.Contains(got.body+log.String(), "secret") {
+		t.Errorf("a key in the answer or the log: %s\n%s", got.body, &log)
+	}
+}
+
+func TestWebSocketCarriesItsKeyAsSubprotocol(t *testing.T) {
+	h := newHarness(t, withKeys(t))
+	for offered, status := range map[string]int{
+		"bearer secret-read": 101, "bearer base64url." + base64.RawURLEncoding.EncodeToString([]byte("secret/odd=")): 101, "bearer secret-wrong": 401,
+	} {
+		dialer := websocket.Dialer{Subprotocols: strings.Fields(offered)}
+		conn, response, err := dialer.Dial("ws"+strings.TrimPrefix(h.URL, "http")+"/v1/events", nil)
+		if response == nil || response.StatusCode != status || conn != nil && conn.Subprotocol() != "bearer" {
+			t.Fatalf("%s: %v, %v", offered, response, err)
+		}
+		if _ = response.Body.Close(); conn != nil {
+			_ = conn.Close()
+		}
+	}
+}
+
+func TestKeysReload(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "keys")
+	writeKeys(t, file, keyFile)
+	keys, err := LoadKeys(file, "from-environment")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, bad := range []string{"secret-alone\n", "secret-first admin\n", "none secret\n", "use secret with spaces\n"} {
+		writeKeys(t, file, bad)
+		if err := keys.Reload(); err == nil || strings.Contains(err.Error(), "secret") || !strings.Contains(err.Error(), "line 1") || keys.roleOf("secret-use") != roleUse {
+			t.Errorf("%q: error %v, and the old key has the role %v", bad, err, keys.roleOf("secret-use"))
+		}
+	}
+	writeKeys(t, file, "read new\n")
+	if err := keys.Reload(); err != nil || keys.roleOf("secret-use") != roleNone || keys.roleOf("new") != roleRead || keys.roleOf("from-environment") != roleAdmin {
+		t.Errorf("the new keys are not in force: %v", err)
+	}
+	writeKeys(t, file, "# none\n")
+	for _, name := range []string{file, "secret-given-as-file"} {
+		if _, err := LoadKeys(name, ""); err == nil || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestOtherOriginsCanNeitherWriteNorRead(t *testing.T) {
+	h := newHarness(t, func(s *setup) { s.Access.Origins = []string{"https://app.example/"} })
+	for _, headers := range [][]string{
+		{"Origin: https://other.example"}, {"Origin: null"}, {"Origin: https://app.example.other.example"}, {"Origin: http://127.0.0.1:1"},
+		{"Sec-Fetch-Site: cross-site"}, {"Sec-Fetch-Site: same-site"}, {"Sec-Fetch-Site: cross-site", "Sec-Fetch-Dest: document"},
+	} {
+		for _, line := range []string{"PUT /v1/tensors/a", "GET /v1/tensors", "OPTIONS /v1/run", "GET /v1/events"} {
+			h.do(line, "[1]", headers...).expect(403, "--allow-origin").expectHeaders("Access-Control-Allow-Origin:")
+		}
+	}
+	h.do("GET /v1/tensors", "", "Origin: "+h.URL).expect(200, `"tensors":[]`)
+	h.do("GET /v1/tensors", "", "Origin: https://proxy.example", "Sec-Fetch-Site: same-origin").expect(200)
+	h.do("GET /openapi.yaml", "", "Sec-Fetch-Site: cross-site", "Sec-Fetch-Dest: document").expect(200)
+
+	const allowed = "Origin: https://app.example"
+	h.do("OPTIONS /v1/run", "", allowed, "Access-Control-Request-Method: POST", "Access-Control-Request-Headers: authorization").
+		expect(204).expectHeaders("Access-Control-Allow-Origin: https://app.example", "Access-Control-Allow-Headers: authorization")
+	h.do("PUT /v1/tensors/a", "[1]", allowed, "Sec-Fetch-Site: cross-site").expect(201).expectHeaders("Access-Control-Expose-Headers: *")
+}
+
+// The requests go to the test's own server; only their Host header differs.
+func TestHostCheck(t *testing.T) {
+	h := newHarness(t, func(s *setup) { s.Access = Access{CheckHost: true, Hosts: []string{"gpu.example"}} })
+	for host, status := range map[string]int{
+		"localhost:8000": 200, "LOCALHOST": 200, "127.0.0.1": 200, "[::1]:8000": 200, "gpu.example:8000": 200,
+		"other.example": 403, "localhost.other.example": 403, "127.0.0.1.other.example:8000": 403,
+	} {
+		h.do("GET /v1/tensors", "", "Host: "+host, "Origin: http://"+host).expect(status)
+	}
+}
