@@ -510,6 +510,7 @@ components:
         - too_much_work
         - too_slow
         - unauthorized
+        - unknown_op
         - unsupported_dtype
         - unsupported_encoding
         - unsupported_op

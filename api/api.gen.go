@@ -17,6 +17,27 @@ import (
 	"github.com/oapi-codegen/runtime"
 )
 
+// Defines values for CopyDirection.
+const (
+	CopyDirectionD2D CopyDirection = "d2d"
+	CopyDirectionD2H CopyDirection = "d2h"
+	CopyDirectionH2D CopyDirection = "h2d"
+)
+
+// Valid indicates whether the value is a known member of the CopyDirection enum.
+func (e CopyDirection) Valid() bool {
+	switch e {
+	case CopyDirectionD2D:
+		return true
+	case CopyDirectionD2H:
+		return true
+	case CopyDirectionH2D:
+		return true
+	default:
+		return false
+	}
+}
+
 // Defines values for DType.
 const (
 	DTypeBfloat16 DType = "bfloat16"
@@ -135,21 +156,37 @@ const (
 	ErrorCodeBusy                ErrorCode = "busy"
 	ErrorCodeCanceled            ErrorCode = "canceled"
 	ErrorCodeDeviceFailed        ErrorCode = "device_failed"
+	ErrorCodeDeviceNotFound      ErrorCode = "device_not_found"
+	ErrorCodeDiskFull            ErrorCode = "disk_full"
+	ErrorCodeDtypeChange         ErrorCode = "dtype_change"
 	ErrorCodeForbidden           ErrorCode = "forbidden"
+	ErrorCodeGpuLost             ErrorCode = "gpu_lost"
 	ErrorCodeIndexOutOfRange     ErrorCode = "index_out_of_range"
 	ErrorCodeInternal            ErrorCode = "internal"
 	ErrorCodeInvalidRequest      ErrorCode = "invalid_request"
-	ErrorCodeInvalidTensor       ErrorCode = "invalid_tensor"
+	ErrorCodeLimitExceeded       ErrorCode = "limit_exceeded"
 	ErrorCodeMethodNotAllowed    ErrorCode = "method_not_allowed"
 	ErrorCodeMissingLibrary      ErrorCode = "missing_library"
+	ErrorCodeModelNotFound       ErrorCode = "model_not_found"
+	ErrorCodeNameTaken           ErrorCode = "name_taken"
 	ErrorCodeNoDevice            ErrorCode = "no_device"
 	ErrorCodeNoDriver            ErrorCode = "no_driver"
 	ErrorCodeNotBuilt            ErrorCode = "not_built"
 	ErrorCodeNotFound            ErrorCode = "not_found"
+	ErrorCodeNotLive             ErrorCode = "not_live"
+	ErrorCodeNotReady            ErrorCode = "not_ready"
 	ErrorCodeOutOfMemory         ErrorCode = "out_of_memory"
+	ErrorCodePreconditionFailed  ErrorCode = "precondition_failed"
+	ErrorCodeReadOnly            ErrorCode = "read_only"
+	ErrorCodeSessionNotFound     ErrorCode = "session_not_found"
+	ErrorCodeStillFaulty         ErrorCode = "still_faulty"
+	ErrorCodeStrictFallback      ErrorCode = "strict_fallback"
+	ErrorCodeTensorNotFound      ErrorCode = "tensor_not_found"
 	ErrorCodeTimeout             ErrorCode = "timeout"
+	ErrorCodeTooMuchWork         ErrorCode = "too_much_work"
 	ErrorCodeTooSlow             ErrorCode = "too_slow"
 	ErrorCodeUnauthorized        ErrorCode = "unauthorized"
+	ErrorCodeUnknownOp           ErrorCode = "unknown_op"
 	ErrorCodeUnsupportedDtype    ErrorCode = "unsupported_dtype"
 	ErrorCodeUnsupportedEncoding ErrorCode = "unsupported_encoding"
 	ErrorCodeUnsupportedOp       ErrorCode = "unsupported_op"
@@ -168,7 +205,15 @@ func (e ErrorCode) Valid() bool {
 		return true
 	case ErrorCodeDeviceFailed:
 		return true
+	case ErrorCodeDeviceNotFound:
+		return true
+	case ErrorCodeDiskFull:
+		return true
+	case ErrorCodeDtypeChange:
+		return true
 	case ErrorCodeForbidden:
+		return true
+	case ErrorCodeGpuLost:
 		return true
 	case ErrorCodeIndexOutOfRange:
 		return true
@@ -176,11 +221,15 @@ func (e ErrorCode) Valid() bool {
 		return true
 	case ErrorCodeInvalidRequest:
 		return true
-	case ErrorCodeInvalidTensor:
+	case ErrorCodeLimitExceeded:
 		return true
 	case ErrorCodeMethodNotAllowed:
 		return true
 	case ErrorCodeMissingLibrary:
+		return true
+	case ErrorCodeModelNotFound:
+		return true
+	case ErrorCodeNameTaken:
 		return true
 	case ErrorCodeNoDevice:
 		return true
@@ -190,19 +239,126 @@ func (e ErrorCode) Valid() bool {
 		return true
 	case ErrorCodeNotFound:
 		return true
+	case ErrorCodeNotLive:
+		return true
+	case ErrorCodeNotReady:
+		return true
 	case ErrorCodeOutOfMemory:
 		return true
+	case ErrorCodePreconditionFailed:
+		return true
+	case ErrorCodeReadOnly:
+		return true
+	case ErrorCodeSessionNotFound:
+		return true
+	case ErrorCodeStillFaulty:
+		return true
+	case ErrorCodeStrictFallback:
+		return true
+	case ErrorCodeTensorNotFound:
+		return true
 	case ErrorCodeTimeout:
+		return true
+	case ErrorCodeTooMuchWork:
 		return true
 	case ErrorCodeTooSlow:
 		return true
 	case ErrorCodeUnauthorized:
+		return true
+	case ErrorCodeUnknownOp:
 		return true
 	case ErrorCodeUnsupportedDtype:
 		return true
 	case ErrorCodeUnsupportedEncoding:
 		return true
 	case ErrorCodeUnsupportedOp:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for EventType.
+const (
+	EventTypeClock                 EventType = "clock"
+	EventTypeDoubleBitEcc          EventType = "double_bit_ecc"
+	EventTypeDramRetirement        EventType = "dram_retirement"
+	EventTypeDramRetirementFailure EventType = "dram_retirement_failure"
+	EventTypeDriverBind            EventType = "driver_bind"
+	EventTypeDriverUnbind          EventType = "driver_unbind"
+	EventTypeFallback              EventType = "fallback"
+	EventTypeFatalPoison           EventType = "fatal_poison"
+	EventTypeGap                   EventType = "gap"
+	EventTypeGpuLost               EventType = "gpu_lost"
+	EventTypeGpuUnavailable        EventType = "gpu_unavailable"
+	EventTypeHealth                EventType = "health"
+	EventTypeHello                 EventType = "hello"
+	EventTypeMemoryPressure        EventType = "memory_pressure"
+	EventTypeMigConfig             EventType = "mig_config"
+	EventTypeModel                 EventType = "model"
+	EventTypeNonFatalPoison        EventType = "non_fatal_poison"
+	EventTypePowerSource           EventType = "power_source"
+	EventTypePstate                EventType = "pstate"
+	EventTypeRecoveryAction        EventType = "recovery_action"
+	EventTypeSingleBitEcc          EventType = "single_bit_ecc"
+	EventTypeSingleBitEccStorm     EventType = "single_bit_ecc_storm"
+	EventTypeTelemetry             EventType = "telemetry"
+	EventTypeTensor                EventType = "tensor"
+	EventTypeXid                   EventType = "xid"
+)
+
+// Valid indicates whether the value is a known member of the EventType enum.
+func (e EventType) Valid() bool {
+	switch e {
+	case EventTypeClock:
+		return true
+	case EventTypeDoubleBitEcc:
+		return true
+	case EventTypeDramRetirement:
+		return true
+	case EventTypeDramRetirementFailure:
+		return true
+	case EventTypeDriverBind:
+		return true
+	case EventTypeDriverUnbind:
+		return true
+	case EventTypeFallback:
+		return true
+	case EventTypeFatalPoison:
+		return true
+	case EventTypeGap:
+		return true
+	case EventTypeGpuLost:
+		return true
+	case EventTypeGpuUnavailable:
+		return true
+	case EventTypeHealth:
+		return true
+	case EventTypeHello:
+		return true
+	case EventTypeMemoryPressure:
+		return true
+	case EventTypeMigConfig:
+		return true
+	case EventTypeModel:
+		return true
+	case EventTypeNonFatalPoison:
+		return true
+	case EventTypePowerSource:
+		return true
+	case EventTypePstate:
+		return true
+	case EventTypeRecoveryAction:
+		return true
+	case EventTypeSingleBitEcc:
+		return true
+	case EventTypeSingleBitEccStorm:
+		return true
+	case EventTypeTelemetry:
+		return true
+	case EventTypeTensor:
+		return true
+	case EventTypeXid:
 		return true
 	default:
 		return false
@@ -230,6 +386,30 @@ func (e Format) Valid() bool {
 	case FormatRaw:
 		return true
 	case FormatSafetensors:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for Health.
+const (
+	HealthDegraded  Health = "degraded"
+	HealthHealthy   Health = "healthy"
+	HealthLost      Health = "lost"
+	HealthUnhealthy Health = "unhealthy"
+)
+
+// Valid indicates whether the value is a known member of the Health enum.
+func (e Health) Valid() bool {
+	switch e {
+	case HealthDegraded:
+		return true
+	case HealthHealthy:
+		return true
+	case HealthLost:
+		return true
+	case HealthUnhealthy:
 		return true
 	default:
 		return false
@@ -272,6 +452,39 @@ func (e PlanFormat) Valid() bool {
 	case PlanFormatJSON:
 		return true
 	case PlanFormatText:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for PlanStepKind.
+const (
+	PlanStepKindBarrier      PlanStepKind = "barrier"
+	PlanStepKindEventRecord  PlanStepKind = "event_record"
+	PlanStepKindEventWait    PlanStepKind = "event_wait"
+	PlanStepKindHostCallback PlanStepKind = "host_callback"
+	PlanStepKindKernelLaunch PlanStepKind = "kernel_launch"
+	PlanStepKindMemcpy       PlanStepKind = "memcpy"
+	PlanStepKindMemset       PlanStepKind = "memset"
+)
+
+// Valid indicates whether the value is a known member of the PlanStepKind enum.
+func (e PlanStepKind) Valid() bool {
+	switch e {
+	case PlanStepKindBarrier:
+		return true
+	case PlanStepKindEventRecord:
+		return true
+	case PlanStepKindEventWait:
+		return true
+	case PlanStepKindHostCallback:
+		return true
+	case PlanStepKindKernelLaunch:
+		return true
+	case PlanStepKindMemcpy:
+		return true
+	case PlanStepKindMemset:
 		return true
 	default:
 		return false
@@ -344,13 +557,36 @@ func (e ReasonCode) Valid() bool {
 	}
 }
 
+// Defines values for Severity.
+const (
+	SeverityCritical Severity = "critical"
+	SeverityInfo     Severity = "info"
+	SeverityWarning  Severity = "warning"
+)
+
+// Valid indicates whether the value is a known member of the Severity enum.
+func (e Severity) Valid() bool {
+	switch e {
+	case SeverityCritical:
+		return true
+	case SeverityInfo:
+		return true
+	case SeverityWarning:
+		return true
+	default:
+		return false
+	}
+}
+
 // Attrs GET /v1/ops says which attrs each operator takes. The `onnx.*` operators take ONNX's.
 type Attrs struct {
-	Axes *Axes `json:"axes,omitempty"`
-	Axis *Axis `json:"axis,omitempty"`
+	Axes       *Axes `json:"axes,omitempty"`
+	Axis       *Axis `json:"axis,omitempty"`
+	Descending *bool `json:"descending,omitempty"`
 
 	// Dtype Input also takes any letter case, and the inference protocol's spellings such as FP32.
 	Dtype    *DType   `json:"dtype,omitempty"`
+	Epsilon  *float64 `json:"epsilon,omitempty"`
 	Equation *string  `json:"equation,omitempty"`
 	K        *int     `json:"k,omitempty"`
 	Keepdims *bool    `json:"keepdims,omitempty"`
@@ -374,16 +610,38 @@ type Axis struct {
 	union json.RawMessage
 }
 
-// Backend Where the work ran. The reason is there only when `auto` or `cuda` did not run wholly on a GPU.
+// Backend Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
 type Backend struct {
 	Executed   string      `json:"executed"`
-	Reason     *string     `json:"reason,omitempty"`
-	ReasonCode *ReasonCode `json:"reason_code,omitempty"`
+	Reason     *string     `json:"reason"`
+	ReasonCode *ReasonCode `json:"reason_code"`
 	Requested  string      `json:"requested"`
 }
 
 // Boolean defines model for Boolean.
 type Boolean = bool
+
+// CPUInfo defines model for CPUInfo.
+type CPUInfo struct {
+	Arch     string   `json:"arch"`
+	Features []string `json:"features"`
+
+	// Isa The instruction set in use.
+	Isa              string `json:"isa"`
+	MemoryLimitBytes int64  `json:"memory_limit_bytes"`
+	Name             string `json:"name"`
+	Threads          int    `json:"threads"`
+}
+
+// CUDAInfo defines model for CUDAInfo.
+type CUDAInfo struct {
+	Available         bool    `json:"available"`
+	DeviceCount       int     `json:"device_count"`
+	UnavailableReason *string `json:"unavailable_reason"`
+}
+
+// CopyDirection defines model for CopyDirection.
+type CopyDirection string
 
 // DType Input also takes any letter case, and the inference protocol's spellings such as FP32.
 type DType string
@@ -397,12 +655,52 @@ type Delimiter string
 // DeviceChoice `auto`, `cpu`, `cuda` or `cuda:N`. If left out, the server's --device.
 type DeviceChoice = string
 
+// DeviceInfo Example: {"health":"unhealthy","id":"cuda:0","memory":{"held_bytes":1073741824,"total_bytes":85520809984},"name":"NVIDIA H100 80GB HBM3","reason":"Xid 48: double-bit ECC error","telemetry":{"power_watts":118.5,"temperature_celsius":41},"uuid":"GPU-5e2c8f0a-1b7d-4c39-9a60-3f41d2e87b15"}
+type DeviceInfo struct {
+	// Health A `degraded` device works and needs attention. An `unhealthy` or `lost` one gets no new work.
+	Health Health `json:"health"`
+
+	// ID `cpu`, `cuda:N`, or `nvml:N` for a GPU that only NVML sees.
+	ID string `json:"id"`
+
+	// Memory What is not known is left out.
+	Memory DeviceMemory `json:"memory"`
+	Name   string       `json:"name"`
+
+	// Reason Why it is not healthy.
+	Reason *string `json:"reason,omitempty"`
+
+	// Telemetry One reading, and the `data` of a `telemetry` event. What a device cannot measure is left out.
+	Telemetry Telemetry `json:"telemetry"`
+
+	// UUID Empty for the CPU.
+	UUID string `json:"uuid"`
+}
+
+// DeviceList defines model for DeviceList.
+type DeviceList struct {
+	Devices []DeviceInfo `json:"devices"`
+}
+
+// DeviceMemory What is not known is left out.
+type DeviceMemory struct {
+	FreeBytes *int64 `json:"free_bytes,omitempty"`
+
+	// HeldBytes What this server counts against its limit.
+	HeldBytes  *int64 `json:"held_bytes,omitempty"`
+	LimitBytes *int64 `json:"limit_bytes,omitempty"`
+	TotalBytes *int64 `json:"total_bytes,omitempty"`
+
+	// UsedBytes By all processes.
+	UsedBytes *int64 `json:"used_bytes,omitempty"`
+}
+
 // Encoding defines model for Encoding.
 type Encoding string
 
 // Error defines model for Error.
 type Error struct {
-	// Backend Where the work ran. The reason is there only when `auto` or `cuda` did not run wholly on a GPU.
+	// Backend Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
 	Backend *Backend  `json:"backend,omitempty"`
 	Code    ErrorCode `json:"code"`
 
@@ -413,8 +711,45 @@ type Error struct {
 // ErrorCode defines model for ErrorCode.
 type ErrorCode string
 
+// Event Example: {"count":1,"data":{"action":"Restart that process. The GPU needs nothing.","name":"channel stopped by a fault","xid":43},"device":"cuda:0","message":"Xid 43: channel stopped by a fault","seq":1798180000000042,"severity":"warning","time":"2026-12-25T06:26:40.123Z","type":"xid"}
+type Event struct {
+	// Count How many events of a burst this one stands for.
+	Count int `json:"count"`
+
+	// Data Depends on the type. An Xid's has `xid`, `name`, `cause`, `action` and, under MIG, the instance ids.
+	Data    map[string]any `json:"data"`
+	Device  *string        `json:"device,omitempty"`
+	Message string         `json:"message"`
+
+	// Seq Starts from the clock, in microseconds, so it rises across restarts.
+	Seq int64 `json:"seq"`
+
+	// Severity A `critical` event is one that makes a device `unhealthy` or `lost`.
+	Severity Severity  `json:"severity"`
+	Time     time.Time `json:"time"`
+	Type     EventType `json:"type"`
+	UUID     *string   `json:"uuid,omitempty"`
+}
+
+// EventList defines model for EventList.
+type EventList struct {
+	Events []Event `json:"events"`
+
+	// Gap Example: {"count":1,"data":{"action":"Restart that process. The GPU needs nothing.","name":"channel stopped by a fault","xid":43},"device":"cuda:0","message":"Xid 43: channel stopped by a fault","seq":1798180000000042,"severity":"warning","time":"2026-12-25T06:26:40.123Z","type":"xid"}
+	Gap *Event `json:"gap,omitempty"`
+
+	// Seq The newest seq, and so the `after` of the next request.
+	Seq int64 `json:"seq"`
+}
+
+// EventType defines model for EventType.
+type EventType string
+
 // Format defines model for Format.
 type Format string
+
+// Health A `degraded` device works and needs attention. An `unhealthy` or `lost` one gets no new work.
+type Health string
 
 // InputTensor Has `data` or `base64`. `shape` may be left out for nested data. `dtype` is float32 if left out, or bool
 // for true and false. A bare array may stand for the whole object.
@@ -433,15 +768,35 @@ type InputTensor struct {
 // Integer defines model for Integer.
 type Integer = int64
 
+// LaunchConfig Zero for a library call, which picks its own.
+type LaunchConfig struct {
+	Block       []int `json:"block"`
+	Grid        []int `json:"grid"`
+	SharedBytes int   `json:"shared_bytes"`
+}
+
+// Liveness Example: {"live":true}
+type Liveness struct {
+	Live bool `json:"live"`
+}
+
 // ModelStep defines model for ModelStep.
 type ModelStep struct {
 	// Feed The model's inputs; each reads its own name if left out.
-	Feed  *map[string]Operand `json:"feed,omitempty"`
-	Model Name                `json:"model"`
+	Feed  *map[string]*Operand `json:"feed,omitempty"`
+	Model Name                 `json:"model"`
 
 	// Take Names for the model's outputs; their own if left out.
 	Take    *map[string]Name `json:"take,omitempty"`
 	Version *string          `json:"version,omitempty"`
+}
+
+// NVMLInfo defines model for NVMLInfo.
+type NVMLInfo struct {
+	Available         bool    `json:"available"`
+	DriverVersion     *string `json:"driver_version,omitempty"`
+	UnavailableReason *string `json:"unavailable_reason"`
+	Version           *string `json:"version,omitempty"`
 }
 
 // Name defines model for Name.
@@ -469,10 +824,10 @@ type OpRequest struct {
 	// Device `auto`, `cpu`, `cuda` or `cuda:N`. If left out, the server's --device.
 	Device *DeviceChoice `json:"device,omitempty"`
 
-	// IfVersion The version that each stored tensor must have, else 412. It makes a run safe to retry.
-	IfVersion *Versions  `json:"if_version,omitempty"`
-	Inputs    *[]Operand `json:"inputs,omitempty"`
-	Persist   *bool      `json:"persist,omitempty"`
+	// IfVersion The version that each stored tensor must have, or 0 for no tensor; else 412. It makes a run safe to retry.
+	IfVersion *Versions   `json:"if_version,omitempty"`
+	Inputs    *[]*Operand `json:"inputs,omitempty"`
+	Persist   *bool       `json:"persist,omitempty"`
 
 	// Precision `exact` keeps the declared dtypes. `fp16` and `bf16` compute float32 graphs in half precision, with float32 sums.
 	Precision *Precision `json:"precision,omitempty"`
@@ -491,21 +846,51 @@ type OpRequest struct {
 // OpStep defines model for OpStep.
 type OpStep struct {
 	// Attrs GET /v1/ops says which attrs each operator takes. The `onnx.*` operators take ONNX's.
-	Attrs  *Attrs     `json:"attrs,omitempty"`
-	Inputs *[]Operand `json:"inputs,omitempty"`
-	Op     string     `json:"op"`
+	Attrs  *Attrs      `json:"attrs,omitempty"`
+	Inputs *[]*Operand `json:"inputs,omitempty"`
+	Op     string      `json:"op"`
 
 	// Outputs If left out, the operator's own names.
 	Outputs *[]Name `json:"outputs,omitempty"`
 }
 
-// Operand A name, a tensor, or a number or bare array that takes the dtype of the other operands.
+// Operand A name, a tensor, or a number or bare array that takes the dtype of the other operands. null leaves an optional one out.
 type Operand struct {
 	union json.RawMessage
 }
 
 // Operator defines model for Operator.
-type Operator = map[string]any
+type Operator struct {
+	Attrs []OperatorAttr `json:"attrs"`
+
+	// Backends `cpu`, and `cuda` unless --cpu-ops names the operator.
+	Backends []string        `json:"backends"`
+	Example  *OpRequest      `json:"example,omitempty"`
+	Inputs   []OperatorInput `json:"inputs"`
+	Name     string          `json:"name"`
+	Outputs  []string        `json:"outputs"`
+	Summary  string          `json:"summary"`
+}
+
+// OperatorAttr defines model for OperatorAttr.
+type OperatorAttr struct {
+	// Default The value if it is left out.
+	Default  any    `json:"default,omitempty"`
+	Name     string `json:"name"`
+	Required bool   `json:"required"`
+
+	// Type Such as `integer`, `integers`, `number`, `boolean`, `string` or `dtype`.
+	Type string `json:"type"`
+}
+
+// OperatorInput defines model for OperatorInput.
+type OperatorInput struct {
+	Name     string `json:"name"`
+	Optional bool   `json:"optional"`
+
+	// Variadic It stands for one or more operands.
+	Variadic bool `json:"variadic"`
+}
 
 // OperatorList defines model for OperatorList.
 type OperatorList struct {
@@ -513,13 +898,71 @@ type OperatorList struct {
 }
 
 // Plan defines model for Plan.
-type Plan = map[string]any
+type Plan struct {
+	// Backend The device that the plan is for.
+	Backend string     `json:"backend"`
+	Nodes   []PlanNode `json:"nodes"`
+
+	// PeakBytes Working memory, apart from stored tensors and weights.
+	PeakBytes int64      `json:"peak_bytes"`
+	Steps     []PlanStep `json:"steps"`
+	Streams   int        `json:"streams"`
+}
 
 // PlanFormat defines model for PlanFormat.
 type PlanFormat string
 
+// PlanNode defines model for PlanNode.
+type PlanNode struct {
+	ID   int    `json:"id"`
+	Name string `json:"name"`
+	Op   string `json:"op"`
+}
+
+// PlanStep Has the fields of its kind.
+type PlanStep struct {
+	// Config Zero for a library call, which picks its own.
+	Config     *LaunchConfig  `json:"config,omitempty"`
+	Dir        *CopyDirection `json:"dir,omitempty"`
+	DurationUs *float64       `json:"duration_us,omitempty"`
+
+	// EventID Of an event_record or event_wait.
+	EventID *int `json:"event_id,omitempty"`
+
+	// FunctionName Of a kernel_launch.
+	FunctionName *string      `json:"function_name,omitempty"`
+	Kind         PlanStepKind `json:"kind"`
+
+	// Label Of a host_callback.
+	Label *string `json:"label,omitempty"`
+
+	// Node Of a memcpy, memset, host_callback or barrier.
+	Node *int `json:"node,omitempty"`
+
+	// Nodes Of a kernel_launch; several when fused.
+	Nodes *[]int `json:"nodes,omitempty"`
+
+	// SizeBytes Of a memcpy or memset.
+	SizeBytes *int64 `json:"size_bytes,omitempty"`
+
+	// StartUs In a profile, microseconds from the start of the run.
+	StartUs *float64 `json:"start_us,omitempty"`
+	Stream  int      `json:"stream"`
+
+	// Value The byte of a memset.
+	Value *int `json:"value,omitempty"`
+}
+
+// PlanStepKind defines model for PlanStepKind.
+type PlanStepKind string
+
 // Precision `exact` keeps the declared dtypes. `fp16` and `bf16` compute float32 graphs in half precision, with float32 sums.
 type Precision string
+
+// Readiness Example: {"ready":true}
+type Readiness struct {
+	Ready bool `json:"ready"`
+}
 
 // ReasonCode defines model for ReasonCode.
 type ReasonCode string
@@ -532,10 +975,10 @@ type RunRequest struct {
 	// Fetch Answered in this order. With neither fetch nor store, the last step's outputs.
 	Fetch *[]Name `json:"fetch,omitempty"`
 
-	// IfVersion The version that each stored tensor must have, else 412. It makes a run safe to retry.
-	IfVersion *Versions           `json:"if_version,omitempty"`
-	Inputs    *map[string]Operand `json:"inputs,omitempty"`
-	Persist   *bool               `json:"persist,omitempty"`
+	// IfVersion The version that each stored tensor must have, or 0 for no tensor; else 412. It makes a run safe to retry.
+	IfVersion *Versions            `json:"if_version,omitempty"`
+	Inputs    *map[string]*Operand `json:"inputs,omitempty"`
+	Persist   *bool                `json:"persist,omitempty"`
 
 	// Precision `exact` keeps the declared dtypes. `fp16` and `bf16` compute float32 graphs in half precision, with float32 sums.
 	Precision *Precision `json:"precision,omitempty"`
@@ -554,15 +997,24 @@ type RunRequest struct {
 
 // RunResult defines model for RunResult.
 type RunResult struct {
-	// Backend Where the work ran. The reason is there only when `auto` or `cuda` did not run wholly on a GPU.
-	Backend Backend      `json:"backend"`
-	Outputs []Tensor     `json:"outputs"`
-	Plan    *Plan        `json:"plan,omitempty"`
-	Stored  []TensorInfo `json:"stored"`
+	// Backend Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
+	Backend Backend `json:"backend"`
+
+	// LaterPlans In a profile, where shapes that depend on data cut the run into several plans.
+	LaterPlans *[]Plan      `json:"later_plans,omitempty"`
+	Outputs    []Tensor     `json:"outputs"`
+	Plan       *Plan        `json:"plan,omitempty"`
+	Stored     []TensorInfo `json:"stored"`
 }
 
 // Runtime defines model for Runtime.
-type Runtime = map[string]any
+type Runtime struct {
+	CPU       CPUInfo  `json:"cpu"`
+	Cuda      CUDAInfo `json:"cuda"`
+	GoVersion string   `json:"go_version"`
+	Nvml      NVMLInfo `json:"nvml"`
+	Version   string   `json:"version"`
+}
 
 // SessionInfo defines model for SessionInfo.
 type SessionInfo struct {
@@ -576,6 +1028,9 @@ type SessionList struct {
 	Sessions []SessionInfo `json:"sessions"`
 }
 
+// Severity A `critical` event is one that makes a device `unhealthy` or `lost`.
+type Severity string
+
 // Shape defines model for Shape.
 type Shape = []int64
 
@@ -588,6 +1043,25 @@ type Step struct {
 //
 // Example: 10m
 type TTL = string
+
+// Telemetry One reading, and the `data` of a `telemetry` event. What a device cannot measure is left out.
+type Telemetry struct {
+	ClockReasons             *[]string  `json:"clock_reasons,omitempty"`
+	EccCorrected             *int64     `json:"ecc_corrected,omitempty"`
+	EccUncorrected           *int64     `json:"ecc_uncorrected,omitempty"`
+	MemoryClockMhz           *int       `json:"memory_clock_mhz,omitempty"`
+	MemoryFreeBytes          *int64     `json:"memory_free_bytes,omitempty"`
+	MemoryTotalBytes         *int64     `json:"memory_total_bytes,omitempty"`
+	MemoryUsedBytes          *int64     `json:"memory_used_bytes,omitempty"`
+	MemoryUtilizationPercent *float64   `json:"memory_utilization_percent,omitempty"`
+	PowerLimitWatts          *float64   `json:"power_limit_watts,omitempty"`
+	PowerWatts               *float64   `json:"power_watts,omitempty"`
+	Pstate                   *int       `json:"pstate,omitempty"`
+	SmClockMhz               *int       `json:"sm_clock_mhz,omitempty"`
+	TemperatureCelsius       *float64   `json:"temperature_celsius,omitempty"`
+	Time                     *time.Time `json:"time,omitempty"`
+	UtilizationPercent       *float64   `json:"utilization_percent,omitempty"`
+}
 
 // Tensor Has flat `data`, or `base64` under `?encoding=base64`.
 type Tensor struct {
@@ -604,7 +1078,7 @@ type Tensor struct {
 
 // TensorInfo defines model for TensorInfo.
 type TensorInfo struct {
-	// Backend Where the work ran. The reason is there only when `auto` or `cuda` did not run wholly on a GPU.
+	// Backend Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
 	Backend *Backend `json:"backend,omitempty"`
 	Bytes   int64    `json:"bytes"`
 
@@ -634,7 +1108,7 @@ type Value struct {
 	union json.RawMessage
 }
 
-// Versions The version that each stored tensor must have, else 412. It makes a run safe to retry.
+// Versions The version that each stored tensor must have, or 0 for no tensor; else 412. It makes a run safe to retry.
 type Versions map[string]int64
 
 // AnswerFormat defines model for AnswerFormat.
@@ -645,6 +1119,18 @@ type Arch = int
 
 // Device `auto`, `cpu`, `cuda` or `cuda:N`. If left out, the server's --device.
 type Device = DeviceChoice
+
+// EventAfter defines model for EventAfter.
+type EventAfter = int64
+
+// EventDevice defines model for EventDevice.
+type EventDevice = string
+
+// EventSeverity A `critical` event is one that makes a device `unhealthy` or `lost`.
+type EventSeverity = Severity
+
+// EventTypes defines model for EventTypes.
+type EventTypes = []EventType
 
 // IfMatch defines model for IfMatch.
 type IfMatch = string
@@ -672,6 +1158,39 @@ type Ran = RunResult
 
 // Stored defines model for Stored.
 type Stored = TensorInfo
+
+// ListEventsParams defines parameters for ListEvents.
+type ListEventsParams struct {
+	// Types Only these types. `tensor` and `telemetry` come only when named.
+	Types *EventTypes `form:"types,omitempty" json:"types,omitempty"`
+
+	// Device Only this device's events, by id or UUID.
+	Device *EventDevice `form:"device,omitempty" json:"device,omitempty"`
+
+	// Severity The least severity.
+	Severity *EventSeverity `form:"severity,omitempty" json:"severity,omitempty"`
+
+	// After The `seq` to resume from. Without it, a WebSocket or long poll starts from now.
+	After *EventAfter `form:"after,omitempty" json:"after,omitempty"`
+}
+
+// NextEventParams defines parameters for NextEvent.
+type NextEventParams struct {
+	// Types Only these types. `tensor` and `telemetry` come only when named.
+	Types *EventTypes `form:"types,omitempty" json:"types,omitempty"`
+
+	// Device Only this device's events, by id or UUID.
+	Device *EventDevice `form:"device,omitempty" json:"device,omitempty"`
+
+	// Severity The least severity.
+	Severity *EventSeverity `form:"severity,omitempty" json:"severity,omitempty"`
+
+	// After The `seq` to resume from. Without it, a WebSocket or long poll starts from now.
+	After *EventAfter `form:"after,omitempty" json:"after,omitempty"`
+
+	// TimeoutMs How long to wait. 0, the default, does not wait.
+	TimeoutMs *int `form:"timeout_ms,omitempty" json:"timeout_ms,omitempty"`
+}
 
 // RunOpParams defines parameters for RunOp.
 type RunOpParams struct {
@@ -875,12 +1394,28 @@ func (a *Attrs) UnmarshalJSON(b []byte) error {
 		delete(object, "axis")
 	}
 
+	if raw, found := object["descending"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Descending)
+		if err != nil {
+			return fmt.Errorf("error reading 'descending': %w", err)
+		}
+		delete(object, "descending")
+	}
+
 	if raw, found := object["dtype"]; found {
 		err = runtime.JSONUnmarshal(raw, &a.Dtype)
 		if err != nil {
 			return fmt.Errorf("error reading 'dtype': %w", err)
 		}
 		delete(object, "dtype")
+	}
+
+	if raw, found := object["epsilon"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Epsilon)
+		if err != nil {
+			return fmt.Errorf("error reading 'epsilon': %w", err)
+		}
+		delete(object, "epsilon")
 	}
 
 	if raw, found := object["equation"]; found {
@@ -996,10 +1531,24 @@ func (a Attrs) MarshalJSON() ([]byte, error) {
 		}
 	}
 
+	if a.Descending != nil {
+		object["descending"], err = runtime.JSONMarshal(a.Descending)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'descending': %w", err)
+		}
+	}
+
 	if a.Dtype != nil {
 		object["dtype"], err = runtime.JSONMarshal(a.Dtype)
 		if err != nil {
 			return nil, fmt.Errorf("error marshaling 'dtype': %w", err)
+		}
+	}
+
+	if a.Epsilon != nil {
+		object["epsilon"], err = runtime.JSONMarshal(a.Epsilon)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'epsilon': %w", err)
 		}
 	}
 
@@ -1730,10 +2279,42 @@ func WithRequestEditorFn(fn RequestEditorFn) ClientOption {
 // The interface specification for the client above.
 type ClientInterface interface {
 
+	// GetMetrics Metrics for Prometheus
+	//
+	// Corresponds with GET /metrics (the `GetMetrics` operationId).
+	GetMetrics(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// GetSpec This description
 	//
 	// Corresponds with GET /openapi.yaml (the `GetSpec` operationId).
 	GetSpec(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ListDevices List the devices, with their health and telemetry
+	//
+	// Corresponds with GET /v1/devices (the `ListDevices` operationId).
+	ListDevices(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ClearDevice Bring a repaired device back
+	//
+	// The server asks NVML and runs a small kernel. If it does not agree, the answer is 409 `still_faulty` with the reason.
+	//
+	// Corresponds with POST /v1/devices/{id}/clear (the `ClearDevice` operationId).
+	ClearDevice(ctx context.Context, id string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ListEvents Subscribe to events, or read their history
+	//
+	// With a WebSocket upgrade, each message is one Event: `hello` first, then `gap` if events were missed,
+	// then those that match. A browser offers the subprotocols `bearer` and its key.
+	//
+	// Corresponds with GET /v1/events (the `ListEvents` operationId).
+	ListEvents(ctx context.Context, params *ListEventsParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// NextEvent Wait for one event
+	//
+	// A named device that is lost gives 410 `gpu_lost` once its events are read.
+	//
+	// Corresponds with GET /v1/events/next (the `NextEvent` operationId).
+	NextEvent(ctx context.Context, params *NextEventParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ListOps List the operators
 	//
@@ -1852,6 +2433,35 @@ type ClientInterface interface {
 	//
 	// Corresponds with GET /v1/tensors/{name}/data (the `GetTensorData` operationId).
 	GetTensorData(ctx context.Context, name TensorName, params *GetTensorDataParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetLive Whether the process should go on
+	//
+	// 503 `not_live` only after a sticky CUDA error or a stuck GPU. The process then exits by itself.
+	//
+	// Corresponds with GET /v2/health/live (the `GetLive` operationId).
+	GetLive(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetReady Whether the server should get requests
+	//
+	// 503 `not_ready` when it is not live, during the first load, at shutdown, and under --strict with no usable GPU.
+	//
+	// Corresponds with GET /v2/health/ready (the `GetReady` operationId).
+	GetReady(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+}
+
+// GetMetrics Metrics for Prometheus
+//
+// Corresponds with GET /metrics (the `GetMetrics` operationId).
+func (c *Client) GetMetrics(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetMetricsRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
 }
 
 // GetSpec This description
@@ -1859,6 +2469,73 @@ type ClientInterface interface {
 // Corresponds with GET /openapi.yaml (the `GetSpec` operationId).
 func (c *Client) GetSpec(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewGetSpecRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ListDevices List the devices, with their health and telemetry
+//
+// Corresponds with GET /v1/devices (the `ListDevices` operationId).
+func (c *Client) ListDevices(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListDevicesRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ClearDevice Bring a repaired device back
+//
+// The server asks NVML and runs a small kernel. If it does not agree, the answer is 409 `still_faulty` with the reason.
+//
+// Corresponds with POST /v1/devices/{id}/clear (the `ClearDevice` operationId).
+func (c *Client) ClearDevice(ctx context.Context, id string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewClearDeviceRequest(c.Server, id)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ListEvents Subscribe to events, or read their history
+//
+// With a WebSocket upgrade, each message is one Event: `hello` first, then `gap` if events were missed,
+// then those that match. A browser offers the subprotocols `bearer` and its key.
+//
+// Corresponds with GET /v1/events (the `ListEvents` operationId).
+func (c *Client) ListEvents(ctx context.Context, params *ListEventsParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListEventsRequest(c.Server, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// NextEvent Wait for one event
+//
+// A named device that is lost gives 410 `gpu_lost` once its events are read.
+//
+// Corresponds with GET /v1/events/next (the `NextEvent` operationId).
+func (c *Client) NextEvent(ctx context.Context, params *NextEventParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewNextEventRequest(c.Server, params)
 	if err != nil {
 		return nil, err
 	}
@@ -2147,6 +2824,67 @@ func (c *Client) GetTensorData(ctx context.Context, name TensorName, params *Get
 	return c.Client.Do(req)
 }
 
+// GetLive Whether the process should go on
+//
+// 503 `not_live` only after a sticky CUDA error or a stuck GPU. The process then exits by itself.
+//
+// Corresponds with GET /v2/health/live (the `GetLive` operationId).
+func (c *Client) GetLive(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetLiveRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetReady Whether the server should get requests
+//
+// 503 `not_ready` when it is not live, during the first load, at shutdown, and under --strict with no usable GPU.
+//
+// Corresponds with GET /v2/health/ready (the `GetReady` operationId).
+func (c *Client) GetReady(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetReadyRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// NewGetMetricsRequest constructs an http.Request for the GetMetrics method
+func NewGetMetricsRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/metrics"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewGetSpecRequest constructs an http.Request for the GetSpec method
 func NewGetSpecRequest(server string) (*http.Request, error) {
 	var err error
@@ -2164,6 +2902,259 @@ func NewGetSpecRequest(server string) (*http.Request, error) {
 	queryURL, err := serverURL.Parse(operationPath)
 	if err != nil {
 		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewListDevicesRequest constructs an http.Request for the ListDevices method
+func NewListDevicesRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/devices"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewClearDeviceRequest constructs an http.Request for the ClearDevice method
+func NewClearDeviceRequest(server string, id string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "id", id, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/devices/" + pathParam0 + "/clear"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewListEventsRequest constructs an http.Request for the ListEvents method
+func NewListEventsRequest(server string, params *ListEventsParams) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/events"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Types != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", false, "types", *params.Types, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "array", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Severity != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "severity", *params.Severity, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.After != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewNextEventRequest constructs an http.Request for the NextEvent method
+func NewNextEventRequest(server string, params *NextEventParams) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/events/next"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Types != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", false, "types", *params.Types, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "array", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Severity != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "severity", *params.Severity, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.After != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.TimeoutMs != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "timeout_ms", *params.TimeoutMs, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
 	}
 
 	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
@@ -3278,6 +4269,60 @@ func NewGetTensorDataRequest(server string, name TensorName, params *GetTensorDa
 	return req, nil
 }
 
+// NewGetLiveRequest constructs an http.Request for the GetLive method
+func NewGetLiveRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/health/live"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetReadyRequest constructs an http.Request for the GetReady method
+func NewGetReadyRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/health/ready"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 func (c *Client) applyEditors(ctx context.Context, req *http.Request, additionalEditors []RequestEditorFn) error {
 	for _, r := range c.RequestEditors {
 		if err := r(ctx, req); err != nil {
@@ -3322,12 +4367,54 @@ func WithBaseURL(baseURL string) ClientOption {
 // ClientWithResponsesInterface is the interface specification for the client with responses above.
 type ClientWithResponsesInterface interface {
 
+	// GetMetricsWithResponse Metrics for Prometheus
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /metrics (the `GetMetrics` operationId).
+	GetMetricsWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetMetricsReply, error)
+
 	// GetSpecWithResponse This description
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with GET /openapi.yaml (the `GetSpec` operationId).
 	GetSpecWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetSpecReply, error)
+
+	// ListDevicesWithResponse List the devices, with their health and telemetry
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/devices (the `ListDevices` operationId).
+	ListDevicesWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*ListDevicesReply, error)
+
+	// ClearDeviceWithResponse Bring a repaired device back
+	//
+	// The server asks NVML and runs a small kernel. If it does not agree, the answer is 409 `still_faulty` with the reason.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/devices/{id}/clear (the `ClearDevice` operationId).
+	ClearDeviceWithResponse(ctx context.Context, id string, reqEditors ...RequestEditorFn) (*ClearDeviceReply, error)
+
+	// ListEventsWithResponse Subscribe to events, or read their history
+	//
+	// With a WebSocket upgrade, each message is one Event: `hello` first, then `gap` if events were missed,
+	// then those that match. A browser offers the subprotocols `bearer` and its key.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/events (the `ListEvents` operationId).
+	ListEventsWithResponse(ctx context.Context, params *ListEventsParams, reqEditors ...RequestEditorFn) (*ListEventsReply, error)
+
+	// NextEventWithResponse Wait for one event
+	//
+	// A named device that is lost gives 410 `gpu_lost` once its events are read.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/events/next (the `NextEvent` operationId).
+	NextEventWithResponse(ctx context.Context, params *NextEventParams, reqEditors ...RequestEditorFn) (*NextEventReply, error)
 
 	// ListOpsWithResponse List the operators
 	//
@@ -3462,6 +4549,72 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with GET /v1/tensors/{name}/data (the `GetTensorData` operationId).
 	GetTensorDataWithResponse(ctx context.Context, name TensorName, params *GetTensorDataParams, reqEditors ...RequestEditorFn) (*GetTensorDataReply, error)
+
+	// GetLiveWithResponse Whether the process should go on
+	//
+	// 503 `not_live` only after a sticky CUDA error or a stuck GPU. The process then exits by itself.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2/health/live (the `GetLive` operationId).
+	GetLiveWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetLiveReply, error)
+
+	// GetReadyWithResponse Whether the server should get requests
+	//
+	// 503 `not_ready` when it is not live, during the first load, at shutdown, and under --strict with no usable GPU.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2/health/ready (the `GetReady` operationId).
+	GetReadyWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetReadyReply, error)
+}
+
+// GetMetricsReplyDefaultHeaders the declared response headers of an HTTP default response for GetMetrics
+type GetMetricsReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetMetricsReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetMetricsReplyDefaultHeaders
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetMetricsReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetMetricsReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetMetricsReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetMetricsReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetMetricsReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
 }
 
 // GetSpecReplyDefaultHeaders the declared response headers of an HTTP default response for GetSpec
@@ -3506,6 +4659,240 @@ func (r GetSpecReply) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r GetSpecReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ListDevicesReplyDefaultHeaders the declared response headers of an HTTP default response for ListDevices
+type ListDevicesReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type ListDevicesReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *DeviceList
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *ListDevicesReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListDevicesReply) GetJSON200() *DeviceList {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r ListDevicesReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r ListDevicesReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListDevicesReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListDevicesReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListDevicesReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ClearDeviceReplyDefaultHeaders the declared response headers of an HTTP default response for ClearDevice
+type ClearDeviceReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type ClearDeviceReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *DeviceInfo
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *ClearDeviceReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ClearDeviceReply) GetJSON200() *DeviceInfo {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r ClearDeviceReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r ClearDeviceReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ClearDeviceReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ClearDeviceReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ClearDeviceReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ListEventsReplyDefaultHeaders the declared response headers of an HTTP default response for ListEvents
+type ListEventsReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type ListEventsReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *EventList
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *ListEventsReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListEventsReply) GetJSON200() *EventList {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r ListEventsReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r ListEventsReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListEventsReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListEventsReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListEventsReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// NextEventReply200Headers the declared response headers of an HTTP 200 response for NextEvent
+type NextEventReply200Headers struct {
+	XEventSeq *int64
+}
+
+// NextEventReply204Headers the declared response headers of an HTTP 204 response for NextEvent
+type NextEventReply204Headers struct {
+	XEventSeq *int64
+}
+
+// NextEventReplyDefaultHeaders the declared response headers of an HTTP default response for NextEvent
+type NextEventReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type NextEventReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Event
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *NextEventReply200Headers
+	// Headers204 the parsed response headers for an HTTP 204 response
+	Headers204 *NextEventReply204Headers
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *NextEventReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r NextEventReply) GetJSON200() *Event {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r NextEventReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r NextEventReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r NextEventReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r NextEventReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r NextEventReply) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -3636,6 +5023,11 @@ func (r RunOpReply) ContentType() string {
 	return ""
 }
 
+// PlanRunReply200Headers the declared response headers of an HTTP 200 response for PlanRun
+type PlanRunReply200Headers struct {
+	XPlanPartial *string
+}
+
 // PlanRunReplyDefaultHeaders the declared response headers of an HTTP default response for PlanRun
 type PlanRunReplyDefaultHeaders struct {
 	RetryAfter *int
@@ -3648,6 +5040,8 @@ type PlanRunReply struct {
 	JSON200 *Planned
 	// JSONDefault the response for an HTTP default `application/json` response
 	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *PlanRunReply200Headers
 	// HeadersDefault the parsed response headers for an HTTP default response
 	HeadersDefault *PlanRunReplyDefaultHeaders
 }
@@ -4236,6 +5630,129 @@ func (r GetTensorDataReply) ContentType() string {
 	return ""
 }
 
+// GetLiveReplyDefaultHeaders the declared response headers of an HTTP default response for GetLive
+type GetLiveReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetLiveReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Liveness
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetLiveReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetLiveReply) GetJSON200() *Liveness {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetLiveReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetLiveReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetLiveReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetLiveReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetLiveReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetReadyReplyDefaultHeaders the declared response headers of an HTTP default response for GetReady
+type GetReadyReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetReadyReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Readiness
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetReadyReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetReadyReply) GetJSON200() *Readiness {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetReadyReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetReadyReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetReadyReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetReadyReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetReadyReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetMetricsWithResponse Metrics for Prometheus
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /metrics (the `GetMetrics` operationId).
+func (c *ClientWithResponses) GetMetricsWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetMetricsReply, error) {
+	rsp, err := c.GetMetrics(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetMetricsReply(rsp)
+}
+
 // GetSpecWithResponse This description
 //
 // Returns a wrapper object for the known response body format(s).
@@ -4247,6 +5764,65 @@ func (c *ClientWithResponses) GetSpecWithResponse(ctx context.Context, reqEditor
 		return nil, err
 	}
 	return ParseGetSpecReply(rsp)
+}
+
+// ListDevicesWithResponse List the devices, with their health and telemetry
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/devices (the `ListDevices` operationId).
+func (c *ClientWithResponses) ListDevicesWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*ListDevicesReply, error) {
+	rsp, err := c.ListDevices(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListDevicesReply(rsp)
+}
+
+// ClearDeviceWithResponse Bring a repaired device back
+//
+// The server asks NVML and runs a small kernel. If it does not agree, the answer is 409 `still_faulty` with the reason.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/devices/{id}/clear (the `ClearDevice` operationId).
+func (c *ClientWithResponses) ClearDeviceWithResponse(ctx context.Context, id string, reqEditors ...RequestEditorFn) (*ClearDeviceReply, error) {
+	rsp, err := c.ClearDevice(ctx, id, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseClearDeviceReply(rsp)
+}
+
+// ListEventsWithResponse Subscribe to events, or read their history
+//
+// With a WebSocket upgrade, each message is one Event: `hello` first, then `gap` if events were missed,
+// then those that match. A browser offers the subprotocols `bearer` and its key.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/events (the `ListEvents` operationId).
+func (c *ClientWithResponses) ListEventsWithResponse(ctx context.Context, params *ListEventsParams, reqEditors ...RequestEditorFn) (*ListEventsReply, error) {
+	rsp, err := c.ListEvents(ctx, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListEventsReply(rsp)
+}
+
+// NextEventWithResponse Wait for one event
+//
+// A named device that is lost gives 410 `gpu_lost` once its events are read.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/events/next (the `NextEvent` operationId).
+func (c *ClientWithResponses) NextEventWithResponse(ctx context.Context, params *NextEventParams, reqEditors ...RequestEditorFn) (*NextEventReply, error) {
+	rsp, err := c.NextEvent(ctx, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseNextEventReply(rsp)
 }
 
 // ListOpsWithResponse List the operators
@@ -4479,6 +6055,75 @@ func (c *ClientWithResponses) GetTensorDataWithResponse(ctx context.Context, nam
 	return ParseGetTensorDataReply(rsp)
 }
 
+// GetLiveWithResponse Whether the process should go on
+//
+// 503 `not_live` only after a sticky CUDA error or a stuck GPU. The process then exits by itself.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2/health/live (the `GetLive` operationId).
+func (c *ClientWithResponses) GetLiveWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetLiveReply, error) {
+	rsp, err := c.GetLive(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetLiveReply(rsp)
+}
+
+// GetReadyWithResponse Whether the server should get requests
+//
+// 503 `not_ready` when it is not live, during the first load, at shutdown, and under --strict with no usable GPU.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2/health/ready (the `GetReady` operationId).
+func (c *ClientWithResponses) GetReadyWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetReadyReply, error) {
+	rsp, err := c.GetReady(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetReadyReply(rsp)
+}
+
+// ParseGetMetricsReply parses an HTTP response from a GetMetricsWithResponse call
+func ParseGetMetricsReply(rsp *http.Response) (*GetMetricsReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetMetricsReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetMetricsReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
 // ParseGetSpecReply parses an HTTP response from a GetSpecWithResponse call
 func ParseGetSpecReply(rsp *http.Response) (*GetSpecReply, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -4505,6 +6150,216 @@ func ParseGetSpecReply(rsp *http.Response) (*GetSpecReply, error) {
 	switch {
 	case true:
 		var headers GetSpecReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseListDevicesReply parses an HTTP response from a ListDevicesWithResponse call
+func ParseListDevicesReply(rsp *http.Response) (*ListDevicesReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListDevicesReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest DeviceList
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers ListDevicesReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseClearDeviceReply parses an HTTP response from a ClearDeviceWithResponse call
+func ParseClearDeviceReply(rsp *http.Response) (*ClearDeviceReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ClearDeviceReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest DeviceInfo
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers ClearDeviceReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseListEventsReply parses an HTTP response from a ListEventsWithResponse call
+func ParseListEventsReply(rsp *http.Response) (*ListEventsReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListEventsReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 101:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest EventList
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers ListEventsReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseNextEventReply parses an HTTP response from a NextEventWithResponse call
+func ParseNextEventReply(rsp *http.Response) (*NextEventReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &NextEventReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Event
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers NextEventReply200Headers
+		if values := rsp.Header.Values("X-Event-Seq"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Event-Seq", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.XEventSeq = &value
+		}
+		response.Headers200 = &headers
+	case rsp.StatusCode == 204:
+		var headers NextEventReply204Headers
+		if values := rsp.Header.Values("X-Event-Seq"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Event-Seq", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.XEventSeq = &value
+		}
+		response.Headers204 = &headers
+	case true:
+		var headers NextEventReplyDefaultHeaders
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
@@ -4706,6 +6561,16 @@ func ParsePlanRunReply(rsp *http.Response) (*PlanRunReply, error) {
 	}
 
 	switch {
+	case rsp.StatusCode == 200:
+		var headers PlanRunReply200Headers
+		if values := rsp.Header.Values("X-Plan-Partial"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Plan-Partial", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPlanPartial = &value
+		}
+		response.Headers200 = &headers
 	case true:
 		var headers PlanRunReplyDefaultHeaders
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
@@ -5334,6 +7199,98 @@ func ParseGetTensorDataReply(rsp *http.Response) (*GetTensorDataReply, error) {
 		response.Headers200 = &headers
 	case true:
 		var headers GetTensorDataReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetLiveReply parses an HTTP response from a GetLiveWithResponse call
+func ParseGetLiveReply(rsp *http.Response) (*GetLiveReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetLiveReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Liveness
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetLiveReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetReadyReply parses an HTTP response from a GetReadyWithResponse call
+func ParseGetReadyReply(rsp *http.Response) (*GetReadyReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetReadyReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Readiness
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetReadyReplyDefaultHeaders
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {

@@ -9,3 +9,5 @@ compatibility:
 output-options:
   name-normalizer: ToCamelCaseWithInitialisms
   response-type-suffix: Reply
+  overlay:
+    path: overlay.yaml

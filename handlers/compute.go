@@ -73,6 +73,9 @@ func (s *Server) runOperator(c *call) error {
 	}
 	options.Check = c.outputCheck(form)
 	result, err := s.Engine.RunOp(c.context(), options, c.param("op"), op.Inputs, op.Attrs, op.Store)
+	if backend.CodeOf(err) == engine.UnknownOp {
+		err = inPath{err}
+	}
 	return c.sendResult(result, err, form)
 }
 

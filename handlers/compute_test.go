@@ -123,6 +123,7 @@ var badRuns = []struct {
 	{"run", `{"steps":[{"inputs":[1]}]}`, 400, "exactly one"},
 	{"run", `{"steps":[{"op":"neg","feed":{}}]}`, 400, "go with"},
 	{"run", `{"steps":[{"model":"m","version":2}]}`, 404, "model_not_found"},
+	{"ops/negate", `{"inputs":[1]}`, 404, "unknown_op"},
 	{"ops/neg", `{"inputs":[""]}`, 400, "inputs[0]"},
 	{"ops/neg", `{"inputs":["missing"]}`, 404, "tensor_not_found"},
 	{"ops/neg", `{"inputs":[[[1],[2,3]]]}`, 400, `\"inputs[0][1]\": the data is ragged`},

@@ -42,6 +42,7 @@ const statusClientClosed = 499
 // openapi.yaml lists the same codes, which a test checks.
 var statuses = map[backend.Code]int{
 	codeInvalid:              http.StatusBadRequest,
+	engine.UnknownOp:         http.StatusBadRequest,
 	engine.TooMuchWork:       http.StatusBadRequest,
 	engine.DTypeChange:       http.StatusBadRequest,
 	codeAnswerTooLarge:       http.StatusBadRequest,
@@ -110,8 +111,16 @@ func codeOf(err error) backend.Code {
 	return codeInternal
 }
 
+// inPath marks an error about something that the URL's path names, which makes it a 404.
+type inPath struct{ error }
+
+func (e inPath) Unwrap() error { return e.error }
+
 func statusOf(err error) int {
 	code := codeOf(err)
+	if _, ok := errors.AsType[inPath](err); ok {
+		code = codeNotFound
+	}
 	if refusal, ok := errors.AsType[*engine.Refusal](err); ok {
 		switch refusal.ReasonCode {
 		case backend.UnsupportedOp, backend.UnsupportedDType, backend.OutOfMemory:

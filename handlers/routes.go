@@ -3,6 +3,7 @@ package handlers
 import (
 	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -49,7 +50,13 @@ func serveSpec(c *call) error {
 	return err
 }
 
+// servingRoute matches TensorFlow Serving's routes, which look like ours.
+var servingRoute = regexp.MustCompile(`^/v1/models/(.+):\w+$`)
+
 func unknownRoute(c *call) error {
+	if match := servingRoute.FindStringSubmatch(c.r.URL.Path); match != nil {
+		return refuse(codeNotFound, "there is no route %.200q; run a model with POST %.200q", c.r.URL.Path, "/v2/models/"+match[1]+"/infer")
+	}
 	if name, found := strings.CutPrefix(c.r.URL.Path, "/v1/tensors/"); found && (name == "" || c.r.Method == http.MethodPut) {
 		if err := store.CheckName("tensor", name); err != nil {
 			return err
@@ -59,18 +66,13 @@ func unknownRoute(c *call) error {
 }
 
 func (s *Server) wrongMethod(c *call) error {
-	// TensorFlow Serving's routes look like ours.
-	if rest, found := strings.CutPrefix(c.r.URL.Path, "/v1/models/"); found && strings.Contains(rest, ":") {
-		name, _, _ := strings.Cut(rest, ":")
-		return refuse(codeNotFound, "there is no route %.200q; run a model with POST %.200q", c.r.URL.Path, "/v2/models/"+name+"/infer")
-	}
 	var allowed []string
 	for _, method := range []string{"GET", "HEAD", "POST", "PUT", "DELETE"} {
 		if s.router.Match(chi.NewRouteContext(), method, c.r.URL.EscapedPath()) {
 			allowed = append(allowed, method)
 		}
 	}
-	if len(allowed) == 0 {
+	if len(allowed) == 0 || servingRoute.MatchString(c.r.URL.Path) {
 		return unknownRoute(c)
 	}
 	c.w.Header().Set("Allow", strings.Join(allowed, ", "))

@@ -125,7 +125,7 @@ func TestGeneratedClientKeepsAllBits(t *testing.T) {
 	var name, two api.Operand
 	must(name.FromName("x"))
 	must(two.FromInteger(2))
-	ran, err := client.RunOpWithResponse(t.Context(), "add", &api.RunOpParams{Device: new("cuda")}, api.OpRequest{Inputs: &[]api.Operand{name, two}})
+	ran, err := client.RunOpWithResponse(t.Context(), "add", &api.RunOpParams{Device: new("cuda")}, api.OpRequest{Inputs: &[]*api.Operand{&name, &two}})
 	if must(err); ran.JSON200 == nil {
 		t.Fatalf("add: %s", ran.Body)
 	}

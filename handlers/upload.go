@@ -22,6 +22,10 @@ func (s *Server) putTensor(c *call) error {
 	if err := firstError(nameErr, givenErr, optionsErr); err != nil {
 		return err
 	}
+	upload := engine.Upload{Placement: given.Options().Placement, Session: session, Name: name, Keep: given.Keep, Condition: c.condition()}
+	if err := s.Engine.CheckPut(c.context(), upload); err != nil {
+		return err
+	}
 	body, err := c.content()
 	if err != nil {
 		return err
@@ -40,16 +44,13 @@ func (s *Server) putTensor(c *call) error {
 		textBytes = cap(text)
 		return text, err
 	}
-	stream, err := tensor.Open(source, options)
-	if err != nil {
+	if upload.Stream, err = tensor.Open(source, options); err != nil {
 		return form.explain(err)
 	}
 	body.stream()
 	c.release(textBytes)
 
-	result, err := s.Engine.Put(c.context(), engine.Upload{
-		Placement: given.Options().Placement, Session: session, Name: name, Keep: given.Keep, Condition: c.condition(), Stream: stream,
-	})
+	result, err := s.Engine.Put(c.context(), upload)
 	c.report(&result.Report)
 	switch {
 	case err != nil:
