@@ -49,6 +49,14 @@ func TestUnhealthyGPUFailsReadinessOnlyUnderStrictAndUntilCleared(t *testing.T) 
 	s.expect("GET /v2/health/ready", 200, "true")
 }
 
+func TestGPUThatFaultsAtItsFirstKernelStartsUnhealthyAndCausesNoRestartLoop(t *testing.T) {
+	sticky := errors.New("uncorrectable ECC error")
+	s := newEventServer(t, events.HubConfig{}, Config{}).start(&probedGPU{check: sticky, fault: sticky})
+	s.expect("GET /v1/devices", 200, `"health":"unhealthy"`)
+	s.expect("GET /v2/health/live", 200, "true")
+	s.expect("GET /v2/health/ready", 200, "true")
+}
+
 func TestStickyFaultFailsBothProbes(t *testing.T) {
 	gpu := &probedGPU{}
 	s := newEventServer(t, events.HubConfig{}, Config{}).start(gpu)

@@ -3,6 +3,7 @@ package handlers
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,8 +21,10 @@ type Devices struct {
 	Hub     *events.Hub
 	Monitor *events.Monitor
 
-	found    chan struct{} // closed once all is set and the monitor knows them
+	found    chan struct{} // closed once the monitor has judged the backends
 	backends []backend.Backend
+	// sound are those that had no fault at the start. A restart would not cure the others.
+	sound []backend.Backend
 }
 
 // NewDevices returns Devices that wait for Watch. Until then only the probes and the metrics answer.
@@ -45,8 +48,6 @@ func (d *Devices) Watch(ctx context.Context, backends []backend.Backend) {
 		devices = append(devices, events.Device{ID: info.ID, UUID: info.UUID, Name: info.Name, Check: checkOf(b)})
 	}
 	d.Monitor.Watch(devices...)
-	d.backends = backends
-	close(d.found)
 
 	var checks sync.WaitGroup
 	for _, b := range backends {
@@ -55,6 +56,10 @@ func (d *Devices) Watch(ctx context.Context, backends []backend.Backend) {
 		}
 	}
 	checks.Wait()
+
+	d.backends = backends
+	d.sound = slices.DeleteFunc(slices.Clone(backends), func(b backend.Backend) bool { return b.Fault() != nil })
+	close(d.found)
 }
 
 func checkOf(b backend.Backend) func(context.Context) error {
@@ -94,7 +99,7 @@ func (d *Devices) known() []backend.Backend {
 // fatalFault returns the fault, if any, that only a new process cures.
 func (d *Devices) fatalFault() error {
 	for _, b := range d.known() {
-		if err := b.Fault(); err != nil {
+		if err := b.Fault(); err != nil && slices.Contains(d.sound, b) {
 			d.Monitor.Fail(b.Device().ID, err)
 		}
 	}
