@@ -162,6 +162,14 @@ func (n *call) list(i int, attribute string) []int {
 	return n.ints(attribute)
 }
 
+// needList is list, where there must be one.
+func (n *call) needList(i int, attribute string) []int {
+	if n.hasAttribute(attribute) && !n.has(i) {
+		return n.ints(attribute)
+	}
+	return n.needInts(i)
+}
+
 // wants reports whether anything reads output i.
 func (n *call) wants(i int) bool { return i < len(n.node.outputs) && n.node.outputs[i] != omitted }
 
@@ -248,6 +256,13 @@ func (n *call) count(key string) int {
 	return count
 }
 
+func (n *call) countOrOne(key string) int {
+	if !n.hasAttribute(key) {
+		return 1
+	}
+	return n.count(key)
+}
+
 // choice returns an attribute that is one of the options, of which the first is the default.
 func (n *call) choice(key string, options ...string) string {
 	chosen := n.text(key, options[0])
@@ -284,4 +299,21 @@ func (n *call) graph(key string) *graph {
 	}
 	ir.Failf("it needs a graph as the attribute %s", key)
 	return nil
+}
+
+// refuse fails if any of the flags is set.
+func (n *call) refuse(flags ...string) {
+	for _, key := range flags {
+		if n.flag(key) {
+			unsupportedf("its attribute %s is not supported", key)
+		}
+	}
+}
+
+func (n *call) refuseInputs(inputs ...int) {
+	for _, i := range inputs {
+		if n.has(i) {
+			unsupportedf("%s is not supported", n.inputName(i))
+		}
+	}
 }

@@ -120,13 +120,51 @@ func flatIndices(b *ir.Builder, coordinates *ir.Value, sizes tensor.Shape) *ir.V
 	}
 	positions := b.Full(tensor.Int64, coordinates.Shape[:last], 0)
 	for axis, stride := range sizes.Strides() {
-		checked := b.CheckIndex(pick(b, coordinates, last, axis), sizes[axis])
-		positions = b.Add(positions, b.Mul(checked, index(b, stride)))
+		checked := b.CheckIndex(evenlySpaced(b, component(b, coordinates, axis)), sizes[axis])
+		positions = evenlySpaced(b, b.Add(positions, b.Mul(checked, index(b, stride))))
 	}
 	return positions
+}
+
+// component is pick along the last axis. It sees through the Concat that put coordinates together.
+func component(b *ir.Builder, coordinates *ir.Value, place int) *ir.Value {
+	if last := coordinates.Rank() - 1; coordinates.Op == ir.Concat && coordinates.Attr == last && len(coordinates.Args) == coordinates.Shape[last] {
+		return b.Squeeze(coordinates.Args[place], last)
+	}
+	return pick(b, coordinates, -1, place)
 }
 
 // coordinate returns the place along one axis of row-major positions in sizes.
 func coordinate(b *ir.Builder, positions *ir.Value, sizes tensor.Shape, axis int) *ir.Value {
 	return b.Apply(ir.Rem, b.Div(positions, index(b, sizes.Strides()[axis])), index(b, sizes[axis]))
+}
+
+// joinFrom makes one axis of all those from the given one on.
+func joinFrom(b *ir.Builder, x *ir.Value, axis int) *ir.Value {
+	return b.Reshape(x, append(slices.Clone(x.Shape[:axis]), x.Shape[axis:].Elements()))
+}
+
+// asFloat returns x in a dtype that is fit for computing: float32 for half precision, float64 for integers.
+func asFloat(b *ir.Builder, x *ir.Value) *ir.Value {
+	if !x.DType.IsFloat() {
+		return b.Cast(x, tensor.Float64)
+	}
+	return b.Widen(x)
+}
+
+// swapLast transposes the matrices that the last two axes hold.
+func swapLast(b *ir.Builder, x *ir.Value) *ir.Value { return b.MoveAxis(x, -1, -2) }
+
+// chunk returns one of count equal parts of an axis.
+func chunk(b *ir.Builder, x *ir.Value, axis, part, count int) *ir.Value {
+	size := x.Shape[ir.Axis(axis, x.Rank())]
+	if size%count != 0 {
+		ir.Failf("axis %d of shape %v does not divide into %d parts", axis, x.Shape, count)
+	}
+	return b.Slice(x, axis, part*(size/count), size/count, 1)
+}
+
+// hold has cuts carry over whatever the variables hold at the time, until the result is called.
+func hold(b *ir.Builder, variables ...**ir.Value) (release func()) {
+	return b.Hold(func() []*ir.Value { return generate(len(variables), func(i int) *ir.Value { return *variables[i] }) })
 }

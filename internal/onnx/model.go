@@ -144,3 +144,15 @@ func (p Port) check(v *ir.Value) {
 		ir.Failf("the model's input %s takes shape %s, not %v", quote(p.Name), p.describeShape(), v.Shape)
 	}
 }
+
+// ParseTensor reads a TensorProto, the format of the inputs and outputs of ONNX's test cases.
+func ParseTensor(data []byte) (t *tensor.Tensor, err error) {
+	err = ir.Try(func() {
+		c := newDecoder(&contents{data: data}, givenFiles(nil), 0).tensor(data)
+		dtype := c.element.dtype()
+		t = tensor.New(c.data.DType, c.shape)
+		copy(t.Data, c.data.Data)
+		t = t.Cast(dtype)
+	})
+	return t, err
+}

@@ -35,6 +35,26 @@ type family struct {
 
 var families = []family{
 	{"Elementwise", "", elementwiseLowerings},
+	{"Activations", "", activationLowerings},
+	{"Shapes", "", shapeLowerings},
+	{"Generators", "", generatorLowerings},
+	{"Indexing", "", indexingLowerings},
+	{"Reductions and losses", "", reductionLowerings},
+	{"Norms", "", normLowerings},
+	{"Matrices", "", matrixLowerings},
+	{"Attention", "", attentionLowerings},
+	{"Convolutions", "", convolutionLowerings},
+	{"Pools", "", poolLowerings},
+	{"Sampling and detection", "", samplingLowerings},
+	{"Recurrent networks", "", recurrentLowerings},
+	{"Signals", "", signalLowerings},
+	{"Quantisation", "", quantizationLowerings},
+	{"Control flow", "", controlLowerings},
+	{"Sequences and optionals", "", sequenceLowerings},
+	{"Features", "", textLowerings},
+	{"Features", mlDomain, mlLowerings},
+	{"ONNX Runtime's fusions", microsoftDomain, microsoftLowerings},
+	{"ONNX Runtime's quantisation", microsoftDomain, microsoftQuantizationLowerings},
 }
 
 // Operator describes an operator that can be lowered.

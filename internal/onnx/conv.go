@@ -1,0 +1,150 @@
+package onnx
+
+import (
+	"slices"
+
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+var convolutionLowerings = map[string]lowering{
+	"Col2Im":        lowerCol2Im,
+	"Conv":          lowerConv,
+	"ConvTranspose": lowerConvTranspose,
+	"DeformConv":    lowerDeformConv,
+}
+
+// kernelOf returns the spatial sizes of the weights, which kernel_shape may only repeat.
+func (n *call) kernelOf(weights *ir.Value) []int {
+	if stated := n.ints("kernel_shape"); len(stated) > 0 && !weights.Shape[2:].Equal(stated) {
+		ir.Failf("its kernel_shape does not fit weights of shape %v", weights.Shape)
+	}
+	return weights.Shape[2:]
+}
+
+func convolve(b *ir.Builder, n *call, x, weights *ir.Value) *ir.Value {
+	w := n.window(n.kernelOf(weights), x.Shape[2:])
+	return b.Conv(x, weights, ir.ConvAttr{Strides: w.strides, Dilations: w.dilations, Before: w.before, After: w.after, Groups: n.countOrOne("group")})
+}
+
+// withBias adds input i, if there is one, to each channel of y.
+func withBias(b *ir.Builder, n *call, i int, y *ir.Value) *ir.Value {
+	if !n.has(i) {
+		return y
+	}
+	bias := b.Broadcast(flat(b, b.Cast(n.in(i), y.DType)), y.Shape[1:2])
+	return channelsFirst(b, b.Add(channelsLast(b, y), bias))
+}
+
+func lowerConv(b *ir.Builder, n *call) *ir.Value {
+	return withBias(b, n, 2, convolve(b, n, n.image(0), n.image(1)))
+}
+
+// transposedWindow returns the window of a ConvTranspose, whose padding is cut off its result, and that result's sizes.
+func (n *call) transposedWindow(kernel, space []int) (w window, sizes []int) {
+	w = n.explicitWindow(kernel, len(space))
+	mode, extra, stated := n.autoPad(), n.perAxis("output_padding", len(space), 0), n.ints("output_shape")
+	if len(stated) > 0 {
+		stated = checkedSizes("output_shape", stated[max(len(stated)-len(space), 0):], len(space), 1)
+	}
+	return w, generate(len(space), func(i int) int {
+		full := (space[i]-1)*w.strides[i] + w.reach(i) + extra[i]
+		switch {
+		case len(stated) > 0:
+			w.splitPadding(i, full-stated[i], mode)
+			return stated[i]
+		case mode == "VALID":
+			w.splitPadding(i, 0, mode)
+		case mode != "NOTSET":
+			w.splitPadding(i, full-space[i]*w.strides[i], mode)
+		}
+		return full - w.before[i] - w.after[i]
+	})
+}
+
+// lowerConvTranspose computes each phase of the strides as channels of one plain
+// convolution, and interleaves them. That spares the products with zeros of a dilated input.
+func lowerConvTranspose(b *ir.Builder, n *call) *ir.Value {
+	x, weights, groups := n.image(0), n.image(1), n.countOrOne("group")
+	w, sizes := n.transposedWindow(n.kernelOf(weights), x.Shape[2:])
+	axes, filters := len(sizes), groups*weights.Shape[1]
+	phased := phaseWeights(b, weights, w, groups)
+	edges := generate(axes, func(i int) int { return phased.Shape[1+i] - 1 })
+	y := b.ConvChannelsLast(channelsLast(b, x), phased, ir.ConvAttr{Strides: ones(axes), Dilations: ones(axes), Before: edges, After: edges, Groups: groups})
+
+	order, joined := []int{0}, slices.Clone(y.Shape)
+	for i, stride := range w.strides {
+		order, joined[1+i] = append(order, 1+i, 1+axes+i), joined[1+i]*stride
+	}
+	joined[1+axes] = filters
+	y = b.Reshape(y, slices.Concat(y.Shape[:1+axes], tensor.Shape{filters}, w.strides))
+	y = b.Reshape(b.Transpose(b.MoveAxis(y, 1+axes, -1), append(order, -1)...), joined)
+	before := generate(axes, func(i int) int { return -w.before[i] })
+	after := generate(axes, func(i int) int { return sizes[i] + w.before[i] - joined[1+i] })
+	return withBias(b, n, 2, channelsFirst(b, padSpace(b, y, before, after, like(b, y, 0))))
+}
+
+// phaseWeights turns a ConvTranspose's weights [c, m/groups, kernel...] into [m*phases, taps..., c/groups].
+func phaseWeights(b *ir.Builder, weights *ir.Value, w window, groups int) *ir.Value {
+	apart := tensor.Shape{groups, weights.Shape[0] / groups, weights.Shape[1]}
+	var taps, tapAxes, phaseAxes []int
+	for i, stride := range w.strides {
+		axis, count := 2+i, ceilDiv(w.reach(i), stride)
+		spread := padAxis(b, b.Unsqueeze(weights, axis+1), axis+1, 0, w.dilations[i]-1, 0)
+		weights = b.Reshape(spread, resized(weights.Shape, axis, w.kernel[i]*w.dilations[i]))
+		weights = padAxis(b, weights, axis, 0, count*stride-weights.Shape[axis], 0)
+		taps, tapAxes, phaseAxes = append(taps, count), append(tapAxes, len(apart)), append(phaseAxes, len(apart)+1)
+		apart = append(apart, count, stride)
+	}
+	weights = b.Reshape(weights, apart)
+	for _, axis := range tapAxes {
+		weights = b.Flip(weights, axis)
+	}
+	weights = b.Transpose(weights, slices.Concat([]int{0, 2}, phaseAxes, tapAxes, []int{1})...)
+	return b.Reshape(weights, slices.Concat(tensor.Shape{weights.Shape[:2+len(taps)].Elements()}, taps, apart[1:2]))
+}
+
+func lowerCol2Im(b *ir.Builder, n *call) *ir.Value {
+	columns, space := n.ranked(0, 3), n.needShape(1)
+	w := n.explicitWindow(n.needShape(2), len(checkedSizes("image_shape", space, len(space), 0)))
+	padded := tensor.Shape(generate(len(space), func(i int) int { return w.before[i] + space[i] + w.after[i] }))
+	windows := b.Windows(b.Reshape(b.Iota(padded.Elements()), padded), 0, w.kernel, w.strides, w.dilations)
+	taps := tensor.Shape(w.kernel).Elements()
+	places := swapLast(b, b.Reshape(windows, tensor.Shape{-1, taps}))
+	batch, channels := columns.Shape[0], columns.Shape[1]/taps
+	updates := b.Reshape(b.Widen(columns), slices.Concat(tensor.Shape{batch, channels}, places.Shape))
+	image := b.Scatter(b.Full(updates.DType, tensor.Shape{batch, channels, padded.Elements()}, 0), places, updates, 2, ir.Sum)
+	image = b.Reshape(image, slices.Concat(tensor.Shape{batch, channels}, padded))
+	for i, size := range space {
+		image = b.Slice(image, 2+i, w.before[i], size, 1)
+	}
+	return b.Cast(image, columns.DType)
+}
+
+func lowerDeformConv(b *ir.Builder, n *call) *ir.Value {
+	x, weights, offsets := b.Widen(n.ranked(0, 3, 4, 5)), b.Widen(n.image(1)), b.Widen(n.image(2))
+	space, out := x.Shape[2:], offsets.Shape[2:]
+	w := n.explicitWindow(n.kernelOf(weights), len(space))
+	batch, channels, shifts, groups := x.Shape[0], x.Shape[1], n.countOrOne("offset_group"), n.countOrOne("group")
+	taps, pixels := tensor.Shape(w.kernel).Elements(), out.Elements()
+
+	// Each group of offsets samples its own channels, so it counts as an image of its own.
+	images := b.Reshape(x, slices.Concat(tensor.Shape{batch * shifts, channels / shifts}, space))
+	offsets = b.Reshape(offsets, tensor.Shape{batch * shifts, taps, len(space), pixels})
+	stencil := generate(len(space), func(i int) []tap {
+		if len(out) != len(space) || out[i] != (w.before[i]+space[i]+w.after[i]-w.reach(i))/w.strides[i]+1 {
+			ir.Failf("its offsets of shape %v do not fit its result", n.in(2).Shape)
+		}
+		inKernel := b.Mul(along(b, coordinate(b, b.Iota(taps), w.kernel, i), 0, 2), index(b, w.dilations[i]))
+		corner := b.Sub(b.Mul(coordinate(b, b.Iota(pixels), out, i), index(b, w.strides[i])), index(b, w.before[i]))
+		return zeroPadded(b, linearTaps(b, b.Add(pick(b, offsets, 2, i), b.Cast(b.Add(inKernel, corner), x.DType))), space[i])
+	})
+	samples := combineAll(b, ir.Add, sampleTerms(b, images, along(b, b.Iota(batch*shifts), 0, 3), stencil))
+	if n.has(4) {
+		samples = b.Mul(samples, b.Reshape(b.Widen(n.in(4)), tensor.Shape{batch * shifts, taps, pixels, 1}))
+	}
+	depth := channels / groups * taps
+	columns := b.Reshape(channelsFirst(b, samples), tensor.Shape{batch, groups, depth, pixels})
+	y := b.MatMul(b.Reshape(weights, tensor.Shape{groups, -1, depth}), columns)
+	return b.Cast(withBias(b, n, 3, b.Reshape(y, slices.Concat(tensor.Shape{batch, weights.Shape[0]}, out))), n.in(0).DType)
+}

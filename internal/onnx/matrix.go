@@ -1,0 +1,65 @@
+package onnx
+
+import (
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+var matrixLowerings = map[string]lowering{
+	"Det":    lowerDet,
+	"Einsum": lowerEinsum,
+	"Gemm":   lowerGemm,
+	"MatMul": lowerMatMul,
+}
+
+func lowerMatMul(b *ir.Builder, n *call) *ir.Value { return b.MatMul(n.in(0), n.in(1)) }
+
+// transposedIf swaps the last two axes if the attribute says so.
+func transposedIf(b *ir.Builder, n *call, key string, x *ir.Value) *ir.Value {
+	if n.flag(key) && x.Rank() > 1 {
+		return swapLast(b, x)
+	}
+	return x
+}
+
+func lowerGemm(b *ir.Builder, n *call) *ir.Value {
+	product := b.MatMul(transposedIf(b, n, "transA", n.ranked(0, 2)), transposedIf(b, n, "transB", n.ranked(1, 2)))
+	alpha, beta := n.float("alpha", 1), n.float("beta", 1)
+	y := product
+	if alpha != 1 || beta != 1 {
+		y = times(b, asFloat(b, y), alpha)
+	}
+	if n.has(2) && beta != 0 {
+		y = b.Add(y, b.Broadcast(times(b, b.Cast(n.in(2), y.DType), beta), y.Shape))
+	}
+	return b.Cast(y, product.DType)
+}
+
+// lowerDet eliminates one column at a time, with partial pivoting.
+func lowerDet(b *ir.Builder, n *call) *ir.Value {
+	x := n.in(0)
+	rank := x.Rank()
+	if rank < 2 || x.Shape[rank-1] != x.Shape[rank-2] {
+		ir.Failf("it takes square matrices, not shape %v", x.Shape)
+	}
+	batch, size := x.Shape[:rank-2], x.Shape[rank-1]
+	n.scope.spend(16 * size)
+	rest := b.Reshape(b.Widen(x), tensor.Shape{batch.Elements(), size, size})
+	det := b.Full(rest.DType, tensor.Shape{batch.Elements(), 1, 1}, 1)
+	head := func(m *ir.Value, axis int) *ir.Value { return b.Slice(m, axis, 0, 1, 1) }
+	tail := func(m *ir.Value, axis int) *ir.Value { return b.Slice(m, axis, 1, m.Shape[axis]-1, 1) }
+	for range size {
+		place := b.Reduce(ir.ArgMax, b.Apply(ir.Abs, head(rest, 2)), []int{1}, true)
+		row := b.GatherElements(rest, b.Broadcast(place, resized(rest.Shape, 1, 1)), 1)
+		pivot := head(row, 2)
+		det = b.Mul(det, b.Where(b.Equal(place, index(b, 0)), pivot, b.Apply(ir.Neg, pivot)))
+		others := tail(b.Where(b.Equal(positionsAlong(b, rest.Shape, 1), place), head(rest, 1), rest), 1)
+		rest = b.Sub(tail(others, 2), b.Mul(divideUnlessZero(b, head(others, 2), pivot), tail(row, 2)))
+	}
+	return b.Cast(b.Reshape(det, batch), x.DType)
+}
+
+func lowerEinsum(b *ir.Builder, n *call) *ir.Value {
+	n.require("equation")
+	return b.Einsum(n.text("equation", ""), n.all()...)
+}
