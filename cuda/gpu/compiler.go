@@ -1,0 +1,66 @@
+package gpu
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"runtime"
+
+	"github.com/tensord/tensord/cuda/internal/codegen"
+	"github.com/tensord/tensord/cuda/internal/driver"
+	"github.com/tensord/tensord/internal/backend"
+	"golang.org/x/sync/errgroup"
+)
+
+// compiler turns kernels into module images, for all GPUs of a process.
+type compiler struct {
+	nvrtc *driver.NVRTC
+	cache *diskCache
+	slots chan struct{} // they leave a core to the requests that are running
+}
+
+func newCompiler(nvrtc *driver.NVRTC, options Options) *compiler {
+	return &compiler{
+		nvrtc: nvrtc,
+		cache: &diskCache{folder: options.CacheDir, limit: int64(cmp.Or(options.CacheLimit, 2<<30))},
+		slots: make(chan struct{}, max(runtime.GOMAXPROCS(0)-1, 1)),
+	}
+}
+
+func (c *compiler) image(ctx context.Context, kernel *codegen.Kernel, arch int) ([]byte, error) {
+	source := kernel.Source()
+	key := sha256.Sum256(fmt.Append(nil, c.nvrtc.Version, arch, codegen.Options, source))
+	if image := c.cache.get(key); image != nil {
+		return image, nil
+	}
+	select {
+	case c.slots <- struct{}{}:
+		defer func() { <-c.slots }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	image, err := c.nvrtc.Compile(source, arch, codegen.Options...)
+	if err != nil {
+		return nil, err
+	}
+	c.cache.put(key, image)
+	return image, nil
+}
+
+// eachKernel calls f, in parallel, once for each distinct kernel of a program.
+func eachKernel(program *backend.Program, f func(name string, kernel *codegen.Kernel) error) error {
+	var group errgroup.Group
+	group.SetLimit(4 * runtime.GOMAXPROCS(0))
+	seen := map[string]bool{}
+	for _, task := range program.Tasks {
+		if task == nil {
+			continue
+		}
+		if kernel, ok := task.Launch.Impl.(*codegen.Kernel); ok && !seen[kernel.Generated] {
+			seen[kernel.Generated] = true
+			group.Go(func() error { return f(task.Launch.Name, kernel) })
+		}
+	}
+	return group.Wait()
+}

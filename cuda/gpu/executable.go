@@ -1,0 +1,146 @@
+package gpu
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tensord/tensord/cuda/internal/codegen"
+	"github.com/tensord/tensord/cuda/internal/driver"
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/plan"
+)
+
+// maxStagingBytes bounds a lane's pinned memory. A run that moves more copies from and to its callers' memory.
+const maxStagingBytes = 64 << 20
+
+// executable is a program with its kernels loaded.
+type executable struct {
+	device  *device
+	program *backend.Program
+	refs    atomic.Int64
+
+	modules map[string]*module
+	// By step: a generated kernel's function, and whether it may start before the step ahead of it has ended.
+	functions []driver.Function
+	early     []bool
+
+	// The host's side of the run lies in the lane's staging: the flag, the host
+	// arena, and then the inputs and outputs, if all of that fits.
+	staged       bool
+	stagingBytes int
+	hostRegions  []plan.Region
+	stagedAt     map[hostBuffer]int
+
+	replayable bool
+	perLane    [laneCount]laneState
+}
+
+type hostBuffer struct {
+	space plan.Space
+	index int
+}
+
+// laneState is what an executable keeps for one lane, whose holder alone uses it.
+type laneState struct {
+	products map[driver.Product]*driver.PlannedProduct
+	graphs   graphCache
+}
+
+func (d *device) Load(ctx context.Context, program *backend.Program) (backend.Executable, error) {
+	if err := d.Fault(); err != nil {
+		return nil, err
+	}
+	e := &executable{device: d, program: program, modules: map[string]*module{}}
+	e.refs.Store(1)
+	var mu sync.Mutex
+	err := eachKernel(program, func(name string, kernel *codegen.Kernel) error {
+		m, err := d.modules.acquire(ctx, name, kernel)
+		if err == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			e.modules[kernel.Generated] = m
+		}
+		return err
+	})
+	if err != nil {
+		e.Close()
+		return nil, d.classify(err)
+	}
+	e.findFunctions()
+	e.layOutStaging()
+	const minGraphSteps = 5 // the barrier included; fewer are as quickly issued one by one
+	e.replayable = e.staged && !synchronous && len(program.Plan.Steps) >= minGraphSteps &&
+		!slices.ContainsFunc(program.Plan.Steps[:len(program.Plan.Steps)-1], holdsHost)
+	return e, nil
+}
+
+func holdsHost(step plan.Step) bool {
+	switch step.(type) {
+	case plan.HostCallback, plan.Barrier:
+		return true
+	default:
+		return false
+	}
+}
+
+func (e *executable) findFunctions() {
+	steps := e.program.Plan.Steps
+	e.functions, e.early = make([]driver.Function, len(steps)), make([]bool, len(steps))
+	var afterKernel [codegen.Streams]bool
+	for i, step := range steps {
+		if task := e.program.Tasks[i]; task != nil {
+			if kernel, ok := task.Launch.Impl.(*codegen.Kernel); ok {
+				e.functions[i] = e.modules[kernel.Generated].function
+				e.early[i] = afterKernel[step.Stream()] && e.device.context.Arch >= 90 && !synchronous
+			}
+		}
+		switch step.(type) {
+		case plan.KernelLaunch:
+			afterKernel[step.Stream()] = true
+		case plan.EventRecord:
+		default:
+			afterKernel[step.Stream()] = false
+		}
+	}
+}
+
+func (e *executable) layOutStaging() {
+	e.stagedAt = map[hostBuffer]int{{plan.HostFlag, 0}: 0, {plan.HostArena, 0}: flagBytes}
+	size := flagBytes + e.program.HostArenaBytes
+	for _, step := range e.program.Plan.Steps {
+		var touched []plan.Region
+		switch s := step.(type) {
+		case plan.Memcpy:
+			touched = []plan.Region{s.From, s.To}
+		case plan.HostCallback:
+			touched = slices.Concat(s.Reads, s.Writes)
+		}
+		for _, r := range touched {
+			if _, placed := e.stagedAt[hostBuffer{r.Space, r.Index}]; !placed && (r.Space == plan.HostInput || r.Space == plan.HostOutput) {
+				e.stagedAt[hostBuffer{r.Space, r.Index}], e.hostRegions = size, append(e.hostRegions, r)
+				size += (r.Size + 255) &^ 255
+			}
+		}
+	}
+	if e.staged, e.stagingBytes = size <= maxStagingBytes, size; !e.staged {
+		e.stagingBytes = flagBytes
+	}
+}
+
+// Close drops a reference. A run whose caller has left holds one until the device is done.
+func (e *executable) Close() {
+	if e.refs.Add(-1) != 0 {
+		return
+	}
+	for i := range e.perLane {
+		e.perLane[i].graphs.close(e.device)
+		for _, product := range e.perLane[i].products {
+			product.Close()
+		}
+	}
+	for _, m := range e.modules {
+		e.device.modules.release(m)
+	}
+}

@@ -1,0 +1,220 @@
+// Package gpu is the CUDA backend. It is tensord's own, and may change in any release.
+package gpu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/tensord/tensord/cuda/internal/codegen"
+	"github.com/tensord/tensord/cuda/internal/driver"
+	"github.com/tensord/tensord/internal/backend"
+)
+
+// Options configure the GPUs. The zero value is usable.
+type Options struct {
+	// CacheDir holds compiled kernels; "" keeps none. CacheLimit bounds its bytes (2 GiB).
+	CacheDir   string
+	CacheLimit int
+	// MemoryLimit is for each GPU (90% of what it has free).
+	MemoryLimit int
+	// StuckAfter is how long a GPU may stay busy with a run whose caller has left (5 minutes).
+	StuckAfter time.Duration
+	// WithoutLibrary leaves all products to our own kernels.
+	WithoutLibrary bool
+	// LibraryFolders, if any, are searched first, and anew, for NVIDIA's libraries.
+	LibraryFolders []string
+}
+
+// Open returns a backend for each GPU, by ordinal. Its error has a code that says
+// what is missing. One GPU that cannot start does not fail the others: its Fault says why.
+func Open(options Options) ([]backend.Backend, error) {
+	var system *driver.System
+	if options.LibraryFolders == nil {
+		system = driver.Installed()
+	} else {
+		system = driver.Discover(options.LibraryFolders)
+	}
+	if system.Problem != nil {
+		return nil, system.Problem
+	}
+	options.StuckAfter = cmp.Or(options.StuckAfter, 5*time.Minute)
+	kernels := newCompiler(system.NVRTC, options)
+	devices := make([]backend.Backend, len(system.Devices))
+	var opening sync.WaitGroup
+	for ordinal := range devices {
+		opening.Go(func() { devices[ordinal] = openDevice(system, ordinal, kernels, options) })
+	}
+	opening.Wait()
+	return devices, nil
+}
+
+// device is one GPU.
+type device struct {
+	options Options
+	info    backend.Device
+	target  *codegen.Target
+	account *backend.Account
+	// startErr says why the GPU could not be opened. The fields below are then not usable.
+	startErr error
+
+	context  *driver.Context
+	pool     *driver.Pool
+	modules  *modules
+	lanes    *lanes
+	couriers *couriers
+
+	blasOnce sync.Once
+	blas     *driver.BLASHandle
+}
+
+func openDevice(system *driver.System, ordinal int, kernels *compiler, options Options) *device {
+	p := system.Devices[ordinal]
+	d := &device{options: options, info: backend.Device{ID: fmt.Sprint("cuda:", ordinal), UUID: p.UUID, Name: p.Name, GPU: true}}
+	d.target = codegen.NewTarget(d.info.ID, p.Arch, p.Multiprocessors, func() bool { return d.openLibrary(system) })
+	limit, err := d.start(system, ordinal, kernels)
+	if err != nil {
+		d.startErr = backend.Errorf(backend.DeviceFailed, "%s could not be started: %w", d.info.ID, err)
+	}
+	d.account = backend.NewAccount(d.info.ID, limit)
+	return d
+}
+
+// start makes the context, and returns the memory limit.
+func (d *device) start(system *driver.System, ordinal int, kernels *compiler) (limit int, err error) {
+	if system.Devices[ordinal].Arch < driver.MinArch {
+		return 0, errors.New("its compute capability is below 7.5")
+	}
+	if d.context, err = system.Driver.Retain(ordinal); err != nil {
+		return 0, err
+	}
+	free, err := d.context.FreeMemory()
+	if err == nil {
+		d.pool, err = d.context.NewPool()
+	}
+	if err != nil {
+		d.report(d.context.Release())
+		return 0, err
+	}
+	d.modules, d.lanes, d.couriers = newModules(d, kernels), newLanes(d), newCouriers(d)
+	return min(cmp.Or(d.options.MemoryLimit, free/10*9), free), nil
+}
+
+func (d *device) openLibrary(system *driver.System) bool {
+	d.blasOnce.Do(func() {
+		if d.options.WithoutLibrary || d.Fault() != nil {
+			return
+		}
+		blas, err := system.BLAS()
+		if err == nil {
+			d.blas, err = blas.NewHandle(d.context)
+		}
+		if err != nil {
+			slog.Warn("cuBLASLt is not usable, so large products run on slower kernels", "device", d.info.ID, "error", err)
+		}
+	})
+	return d.blas != nil
+}
+
+func (d *device) Device() backend.Device   { return d.info }
+func (d *device) Target() backend.Target   { return d.target }
+func (d *device) Memory() *backend.Account { return d.account }
+
+func (d *device) Fault() error {
+	if d.startErr != nil {
+		return d.startErr
+	}
+	if fault := d.context.Fault(); fault != nil {
+		return backend.Errorf(backend.DeviceFailed, "%s has failed, and only a restart of the server recovers it: %w", d.info.ID, fault)
+	}
+	return nil
+}
+
+// classify gives a code to an error of the driver.
+func (d *device) classify(err error) error {
+	if _, ofDriver := errors.AsType[*driver.Error](err); !ofDriver || backend.CodeOf(err) != "" {
+		return err
+	}
+	if fault := d.Fault(); fault != nil {
+		return fault
+	}
+	if driver.IsOutOfMemory(err) {
+		return backend.Errorf(backend.OutOfMemory, "%s is out of memory, which another process may hold (%w); "+
+			"delete a tensor or choose another device", d.info.ID, err)
+	}
+	return fmt.Errorf("on %s: %w", d.info.ID, err)
+}
+
+// report logs the failure of a call that releases something, which has no caller to tell.
+func (d *device) report(err error) {
+	if err != nil && d.context.Fault() == nil {
+		slog.Error("a CUDA call failed", "device", d.info.ID, "error", err)
+	}
+}
+
+func (d *device) Alloc(size int) (*backend.Buffer, error) {
+	if err := d.Fault(); err != nil {
+		return nil, err
+	}
+	return backend.NewBuffer(d.account, size, func(b *backend.Buffer) (func(), error) {
+		address, err := d.allocate(size)
+		b.Address = address
+		return func() { d.report(d.pool.Free(address)) }, d.classify(err)
+	})
+}
+
+// allocate takes memory that the account has been asked for already.
+func (d *device) allocate(size int) (uintptr, error) {
+	address, err := d.pool.Alloc(max(size, 1))
+	if !driver.IsOutOfMemory(err) {
+		return address, err
+	}
+	d.lanes.dropIdleArenas()
+	if err := d.pool.Trim(); err != nil {
+		return 0, err
+	}
+	return d.pool.Alloc(max(size, 1))
+}
+
+// Close waits for the runs in flight, and frees what the device holds. Buffers and executables are released before it.
+func (d *device) Close() error {
+	if d.startErr != nil || d.context.Fault() != nil {
+		return nil // a failed context frees nothing, and a stuck one would never answer
+	}
+	d.lanes.close()
+	d.couriers.close()
+	var err error
+	if d.blasOnce.Do(func() {}); d.blas != nil {
+		err = d.blas.Close()
+	}
+	return errors.Join(err, d.pool.Close(), d.context.Release())
+}
+
+// Precompile builds a program's kernels into the cache, for a GPU that need not be there.
+func Precompile(ctx context.Context, program *backend.Program, arch int, options Options) error {
+	nvrtc, err := driver.OpenNVRTC(options.LibraryFolders, 0)
+	if err != nil {
+		return backend.Errorf(backend.MissingLibrary, "NVRTC is not usable (%w); install libnvrtc, or name its folder in %s", err, driver.PathVariable)
+	}
+	kernels := newCompiler(nvrtc, options)
+	return eachKernel(program, func(_ string, kernel *codegen.Kernel) error {
+		_, err := kernels.image(ctx, kernel, arch)
+		return err
+	})
+}
+
+// typicalMultiprocessors holds the count of each architecture's usual card for servers.
+var typicalMultiprocessors = map[int]int{75: 40, 80: 108, 86: 72, 87: 16, 89: 142, 90: 132, 100: 148, 103: 148, 110: 20, 120: 188, 121: 48}
+
+// TargetFor returns the target of a typical GPU of a compute capability, such as 90, with cuBLASLt.
+func TargetFor(arch int) (backend.Target, error) {
+	multiprocessors, ok := typicalMultiprocessors[arch]
+	if !ok {
+		return nil, fmt.Errorf("unknown GPU architecture %d; use 75, 80, 86, 87, 89, 90, 100, 103, 110, 120 or 121", arch)
+	}
+	return codegen.NewTarget("cuda:0", arch, multiprocessors, func() bool { return true }), nil
+}

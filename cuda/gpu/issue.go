@@ -1,0 +1,190 @@
+package gpu
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"os"
+
+	"github.com/tensord/tensord/cuda/internal/codegen"
+	"github.com/tensord/tensord/cuda/internal/driver"
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/plan"
+)
+
+// synchronous turns graphs off and waits after each step, so that a fault shows at its kernel.
+var synchronous = os.Getenv("TENSORD_CUDA_SYNC") == "1"
+
+// issue gives all steps to their streams. Once the first stream is idle, all have ended.
+func (x *execution) issue(ctx context.Context) error {
+	if err := x.mark(x.lane.streams[0]); err != nil {
+		return err
+	}
+	if err := x.fork(); err != nil {
+		return err
+	}
+	steps := x.program.Plan.Steps
+	for i, step := range steps {
+		if _, isBarrier := step.(plan.Barrier); isBarrier && i == len(steps)-1 {
+			break // the caller waits, since a capture may not
+		}
+		stream := x.lane.streams[step.Stream()]
+		err := x.mark(stream)
+		if err == nil {
+			err = x.issueStep(ctx, i, stream)
+		}
+		if err == nil {
+			err = x.mark(stream)
+		}
+		if err == nil && synchronous {
+			err = x.await(ctx, stream)
+		}
+		if err != nil {
+			_ = x.join() // a capture ends cleanly only if it is joined; the first error is the one to report
+			return fmt.Errorf("step %d, %v: %w", i, step.Tag(), err)
+		}
+	}
+	return x.join()
+}
+
+// fork makes the other streams follow the first, which also draws them into a capture.
+func (x *execution) fork() error {
+	for stream := 1; stream < x.program.Plan.Streams; stream++ {
+		if err := x.order(0, stream); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (x *execution) join() error {
+	for stream := 1; stream < x.program.Plan.Streams; stream++ {
+		if err := x.order(stream, 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (x *execution) order(first, second int) error {
+	event := x.lane.events[x.program.Events+first]
+	if err := x.context.Record(event, x.lane.streams[first]); err != nil {
+		return err
+	}
+	return x.context.Await(x.lane.streams[second], event)
+}
+
+func (x *execution) issueStep(ctx context.Context, i int, stream driver.Stream) error {
+	switch step := x.program.Plan.Steps[i].(type) {
+	case plan.KernelLaunch:
+		task := x.program.Tasks[i]
+		if call, ok := task.Launch.Impl.(*codegen.LibraryCall); ok {
+			return x.callLibrary(task, call, stream)
+		}
+		return x.launch(i, task, stream)
+	case plan.Memcpy:
+		return x.memcpy(ctx, step, stream)
+	case plan.Memset:
+		return x.context.Fill(x.address(step.To), step.Value, step.To.Size, stream)
+	case plan.EventRecord:
+		return x.context.Record(x.lane.events[step.EventID], stream)
+	case plan.EventWait:
+		return x.context.Await(stream, x.lane.events[step.EventID])
+	case plan.HostCallback:
+		if err := x.await(ctx, stream); err != nil {
+			return err
+		}
+		return x.run.Call(ctx, i, x.hostAll(step.Reads), x.hostAll(step.Writes))
+	default: // a barrier
+		if err := x.join(); err != nil {
+			return err
+		}
+		return x.await(ctx, x.lane.streams[0])
+	}
+}
+
+func (x *execution) hostAll(regions []plan.Region) [][]byte {
+	all := make([][]byte, len(regions))
+	for i, r := range regions {
+		all[i] = x.host(r)
+	}
+	return all
+}
+
+func (x *execution) memcpy(ctx context.Context, step plan.Memcpy, stream driver.Stream) error {
+	if step.From.Size == 0 {
+		return nil
+	}
+	if step.Dir == plan.DeviceToDevice {
+		return x.context.CopyOnDevice(x.address(step.To), x.address(step.From), step.From.Size, stream)
+	}
+	if !x.staged { // the copy would wait for the stream, and not heed ctx
+		if err := x.await(ctx, stream); err != nil {
+			return err
+		}
+	}
+	if step.Dir == plan.HostToDevice {
+		return x.context.CopyToDevice(x.address(step.To), x.host(step.From), stream)
+	}
+	return x.context.CopyToHost(x.host(step.To), x.address(step.From), stream)
+}
+
+func (x *execution) launch(i int, task *backend.Task, stream driver.Stream) error {
+	kernel, config := task.Launch.Impl.(*codegen.Kernel), task.Launch.Config
+	params := append(x.lane.params[:0], kernel.Params...)
+	x.lane.params = params
+	for _, p := range kernel.Pointers {
+		binary.LittleEndian.PutUint64(params[p.At:], uint64(x.resolve(task, p.Ref)))
+	}
+	launch := driver.Launch{Grid: config.Grid, Block: config.Block, SharedBytes: config.SharedBytes, Early: x.early[i]}
+	return x.context.Launch(x.functions[i], launch, params, stream)
+}
+
+func (x *execution) callLibrary(task *backend.Task, call *codegen.LibraryCall, stream driver.Stream) (err error) {
+	state := &x.perLane[x.lane.number]
+	product := state.products[call.Product]
+	if product == nil {
+		if product, err = x.device.blas.Plan(call.Product); err != nil {
+			return err
+		}
+		if state.products == nil {
+			state.products = map[driver.Product]*driver.PlannedProduct{}
+		}
+		state.products[call.Product] = product
+	}
+	return product.Run(x.resolve(task, call.A), x.resolve(task, call.B), x.resolve(task, call.Bias),
+		x.resolve(task, call.Result), x.address(task.Scratch), stream)
+}
+
+// mark records the time on a stream, if the run is profiled: once at its start, and then before and after each step.
+func (x *execution) mark(stream driver.Stream) error {
+	if x.run.Profile == nil {
+		return nil
+	}
+	event, err := x.context.NewEvent(true)
+	if err != nil {
+		return err
+	}
+	x.marks = append(x.marks, event)
+	return x.context.Record(event, stream)
+}
+
+func (x *execution) readProfile() (err error) {
+	var end backend.Timing
+	for i := range x.run.Profile {
+		timing := &x.run.Profile[i]
+		if 2*i+2 >= len(x.marks) { // the final barrier
+			*timing = end
+			continue
+		}
+		before, after := x.marks[2*i+1], x.marks[2*i+2]
+		if timing.Start, err = x.context.Elapsed(x.marks[0], before); err != nil {
+			return err
+		}
+		if timing.Duration, err = x.context.Elapsed(before, after); err != nil {
+			return err
+		}
+		end.Start = max(end.Start, timing.Start+timing.Duration)
+	}
+	return nil
+}

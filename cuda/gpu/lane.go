@@ -1,0 +1,144 @@
+package gpu
+
+import (
+	"context"
+	"math/bits"
+	"sync"
+
+	"github.com/tensord/tensord/cuda/internal/codegen"
+	"github.com/tensord/tensord/cuda/internal/driver"
+)
+
+// laneCount is the number of runs that a GPU works on at once.
+const laneCount = 4
+
+// lane is all that one run needs to itself. It is held until the run's work has ended on the device.
+type lane struct {
+	device *device
+	number int
+
+	streams [codegen.Streams]driver.Stream
+	events  []driver.Event
+	// arena starts with the flag.
+	arena      uintptr
+	arenaBytes int
+	staging    []byte // pinned
+	params     []byte
+}
+
+// flagBytes keeps the arena behind the flag aligned.
+const flagBytes = 256
+
+// lanes hands out the lane that was last in use, whose memory and graphs are warm.
+type lanes struct {
+	tickets chan struct{}
+	mu      sync.Mutex
+	idle    []*lane
+}
+
+func newLanes(d *device) *lanes {
+	ls := &lanes{tickets: make(chan struct{}, laneCount)}
+	for number := range laneCount {
+		ls.idle = append(ls.idle, &lane{device: d, number: number})
+	}
+	return ls
+}
+
+func (ls *lanes) acquire(ctx context.Context) (*lane, error) {
+	select {
+	case ls.tickets <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	l := ls.idle[len(ls.idle)-1]
+	ls.idle = ls.idle[:len(ls.idle)-1]
+	return l, nil
+}
+
+func (ls *lanes) release(l *lane) {
+	// An idle arena is in no account, so only a small one is kept.
+	if _, _, limit := l.device.account.Usage(); l.arenaBytes > limit/(16*laneCount) {
+		l.dropArena()
+	}
+	ls.mu.Lock()
+	ls.idle = append(ls.idle, l)
+	ls.mu.Unlock()
+	<-ls.tickets
+}
+
+func (ls *lanes) dropIdleArenas() {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, l := range ls.idle {
+		l.dropArena()
+	}
+}
+
+func (ls *lanes) close() {
+	for range laneCount {
+		ls.tickets <- struct{}{}
+	}
+	for _, l := range ls.idle {
+		l.close()
+	}
+}
+
+// fit gives the lane at least so much of everything.
+func (l *lane) fit(streams, events, arenaBytes, stagingBytes int) (err error) {
+	c := l.device.context
+	for i := range streams {
+		if l.streams[i] == 0 {
+			if l.streams[i], err = c.NewStream(); err != nil {
+				return err
+			}
+		}
+	}
+	for len(l.events) < events {
+		event, err := c.NewEvent(false)
+		if err != nil {
+			return err
+		}
+		l.events = append(l.events, event)
+	}
+	if arenaBytes += flagBytes; arenaBytes > l.arenaBytes {
+		l.dropArena()
+		if l.arena, err = l.device.allocate(arenaBytes); err != nil {
+			return err
+		}
+		l.arenaBytes = arenaBytes
+	}
+	if stagingBytes > len(l.staging) {
+		l.dropStaging()
+		l.staging, err = c.AllocPinned(1 << max(bits.Len(uint(stagingBytes-1)), 20))
+	}
+	return err
+}
+
+func (l *lane) dropArena() {
+	if l.arena != 0 {
+		l.device.report(l.device.pool.Free(l.arena))
+	}
+	l.arena, l.arenaBytes = 0, 0
+}
+
+func (l *lane) dropStaging() {
+	if l.staging != nil {
+		l.device.report(l.device.context.FreePinned(l.staging))
+	}
+	l.staging = nil
+}
+
+func (l *lane) close() {
+	l.dropArena()
+	l.dropStaging()
+	for _, event := range l.events {
+		l.device.report(l.device.context.DestroyEvent(event))
+	}
+	for _, stream := range l.streams {
+		if stream != 0 {
+			l.device.report(l.device.context.DestroyStream(stream))
+		}
+	}
+}

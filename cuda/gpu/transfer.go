@@ -1,0 +1,164 @@
+package gpu
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/tensord/tensord/cuda/internal/driver"
+	"github.com/tensord/tensord/internal/backend"
+)
+
+const (
+	// chunkBytes is small enough to be in the processor's cache still when the GPU fetches it.
+	chunkBytes = 1 << 20
+	// maxPinnedCouriers bounds pinned memory. Transfers beyond it go through ordinary memory, so slow clients hold up no one.
+	maxPinnedCouriers = 16
+	unpinnedBytes     = 64 << 10
+)
+
+// courier carries one transfer at a time, through two chunks that the host and the GPU take turns on.
+type courier struct {
+	stream driver.Stream
+	chunks []byte
+	pinned bool
+}
+
+type couriers struct {
+	device *device
+	mu     sync.Mutex
+	idle   []*courier
+	pinned int
+}
+
+func newCouriers(d *device) *couriers { return &couriers{device: d} }
+
+func (cs *couriers) acquire() (*courier, error) {
+	cs.mu.Lock()
+	if last := len(cs.idle) - 1; last >= 0 {
+		defer cs.mu.Unlock()
+		c := cs.idle[last]
+		cs.idle = cs.idle[:last]
+		return c, nil
+	}
+	c := &courier{pinned: cs.pinned < maxPinnedCouriers}
+	if c.pinned {
+		cs.pinned++
+	}
+	cs.mu.Unlock()
+
+	var err error
+	if c.stream, err = cs.device.context.NewStream(); err == nil && c.pinned {
+		c.chunks, err = cs.device.context.AllocPinned(2 * chunkBytes)
+	} else {
+		c.chunks = make([]byte, 2*unpinnedBytes)
+	}
+	if err != nil {
+		c.chunks = nil
+		cs.dismiss(c)
+		return nil, err
+	}
+	return c, nil
+}
+
+func (cs *couriers) release(c *courier) {
+	if !c.pinned {
+		cs.dismiss(c)
+		return
+	}
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	cs.idle = append(cs.idle, c)
+}
+
+func (cs *couriers) dismiss(c *courier) {
+	d := cs.device
+	if c.stream != 0 {
+		d.report(d.context.DestroyStream(c.stream))
+	}
+	if !c.pinned {
+		return
+	}
+	if c.chunks != nil {
+		d.report(d.context.FreePinned(c.chunks))
+	}
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	cs.pinned--
+}
+
+func (cs *couriers) close() {
+	for _, c := range cs.idle {
+		cs.dismiss(c)
+	}
+}
+
+// chunk returns the room for the part of a transfer that starts at an offset.
+func (c *courier) chunk(offset, size int) []byte {
+	half := len(c.chunks) / 2
+	return c.chunks[offset/half%2*half:][:min(half, size-offset)]
+}
+
+// transfer lends a courier to move, and waits for its stream however that ends.
+func (d *device) transfer(size int, move func(*courier) error) error {
+	if err := d.Fault(); err != nil || size == 0 {
+		return err
+	}
+	c, err := d.couriers.acquire()
+	if err != nil {
+		return d.classify(err)
+	}
+	defer d.couriers.release(c)
+	err = move(c)
+	if drained := d.context.Drain(c.stream); err == nil {
+		err = drained
+	}
+	return d.classify(err)
+}
+
+func (d *device) Upload(ctx context.Context, dst *backend.Buffer, offset, size int, r io.Reader) error {
+	return d.transfer(size, func(c *courier) error {
+		for done := 0; done < size; {
+			chunk := c.chunk(done, size)
+			if _, err := io.ReadFull(r, chunk); err != nil {
+				return err
+			}
+			// The other chunk, which is read into next, has had the time of this read to get across.
+			if err := errors.Join(ctx.Err(), d.context.Drain(c.stream)); err != nil {
+				return err
+			}
+			if err := d.context.CopyToDevice(dst.Address+uintptr(offset+done), chunk, c.stream); err != nil {
+				return err
+			}
+			done += len(chunk)
+		}
+		return nil
+	})
+}
+
+func (d *device) Download(ctx context.Context, w io.Writer, src *backend.Buffer, offset, size int) error {
+	return d.transfer(size, func(c *courier) error {
+		fetch := func(from int) error {
+			return d.context.CopyToHost(c.chunk(from, size), src.Address+uintptr(offset+from), c.stream)
+		}
+		err := fetch(0)
+		for done := 0; err == nil && done < size; {
+			chunk := c.chunk(done, size)
+			done += len(chunk)
+			if err = errors.Join(ctx.Err(), d.context.Drain(c.stream)); err == nil && done < size {
+				err = fetch(done)
+			}
+			if err == nil {
+				_, err = w.Write(chunk)
+			}
+		}
+		return err
+	})
+}
+
+func (d *device) Copy(_ context.Context, dst *backend.Buffer, dstOffset int, src *backend.Buffer, srcOffset, size int) error {
+	return d.transfer(size, func(c *courier) error {
+		return d.context.CopyOnDevice(dst.Address+uintptr(dstOffset), src.Address+uintptr(srcOffset), size, c.stream)
+	})
+}

@@ -1,0 +1,203 @@
+package codegen
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+// exprWriter writes an Expr's instructions for a thread that handles width
+// neighbouring points along one axis. A value that is the same at all of them
+// is a variable, any other an array.
+type exprWriter struct {
+	*source
+	expr        *backend.Expr
+	axis, width int
+	coordinates []string // of the thread's first point
+
+	declared []bool
+	isArray  []bool
+	flag     string
+}
+
+func newExprWriter(s *source, e *backend.Expr, axis, width int) *exprWriter {
+	return &exprWriter{source: s, expr: e, axis: axis, width: width,
+		declared: make([]bool, len(e.Instrs)), isArray: make([]bool, len(e.Instrs))}
+}
+
+// vectorWidth returns how many points along an axis fill 16 bytes of the
+// narrowest tensor that is dense there, or 1 if the axis does not divide so.
+func vectorWidth(e *backend.Expr, axis int) int {
+	narrowest := 8
+	for _, in := range e.Instrs {
+		if (in.Kind == backend.Load || in.Kind == backend.Gather) && in.At.Strides[axis] == 1 {
+			narrowest = min(narrowest, in.DType.Size())
+		}
+	}
+	for _, store := range e.Stores {
+		if !store.PerRow {
+			narrowest = min(narrowest, e.Instrs[store.Instr].DType.Size())
+		}
+	}
+	if width := min(16/narrowest, 8); e.Space[axis]%width == 0 {
+		return width
+	}
+	return 1
+}
+
+// name returns a kernel's name: a prefix and its first few primitives.
+func name(prefix string, e *backend.Expr) string {
+	parts := []string{prefix}
+	for i := 0; e != nil && i < len(e.Instrs) && len(parts) < 6; i++ {
+		var part string
+		switch in := e.Instrs[i]; {
+		case in.Kind == backend.Apply && in.Op != ir.Cast:
+			part = in.Op.String()
+		case in.Kind == backend.Reduce:
+			part = in.Combine.String()
+		case in.Kind == backend.Gather:
+			part = "gather"
+		}
+		if part != "" && !slices.Contains(parts, part) {
+			parts = append(parts, part)
+		}
+	}
+	return strings.Join(parts, "_")
+}
+
+// ref returns an instruction's value at the thread's point j.
+func (w *exprWriter) ref(i int) string {
+	if w.isArray[i] {
+		return fmt.Sprintf("v%d[j]", i)
+	}
+	return fmt.Sprint("v", i)
+}
+
+func (w *exprWriter) define(i int, isArray bool, value string) {
+	ctype := cTypes[w.expr.Instrs[i].DType]
+	if w.declared[i], w.isArray[i] = true, isArray && w.width > 1; w.isArray[i] {
+		w.line("  %s v%d[%d]; EACH(%[3]d) v%[2]d[j] = %[4]s;", ctype, i, w.width, value)
+	} else {
+		w.line("  %s v%d = %s;", ctype, i, value)
+	}
+}
+
+// need writes an instruction, and those that it takes, unless they are in scope already.
+func (w *exprWriter) need(i int) {
+	if w.declared[i] {
+		return
+	}
+	in := &w.expr.Instrs[i]
+	varies := false
+	for _, arg := range in.Args {
+		w.need(arg)
+		varies = varies || w.isArray[arg]
+	}
+	switch in.Kind {
+	case backend.Scalar:
+		w.define(i, false, w.scalar("", in.DType, in.Bits))
+	case backend.Position:
+		w.define(i, w.moves(in.At), w.index("", in.At.Offset)+" + "+w.at(in.At))
+	case backend.Load, backend.Gather:
+		w.read(i, in, varies)
+	default:
+		w.define(i, varies, w.apply(in))
+	}
+}
+
+func (w *exprWriter) apply(in *backend.Instr) string {
+	args := make([]string, len(in.Args))
+	for i, arg := range in.Args {
+		args[i] = w.ref(arg)
+	}
+	function := "op_" + in.Op.String()
+	switch in.Op {
+	case ir.Cast, ir.Bitcast:
+		function += "<" + cTypes[in.DType] + ">"
+	case ir.CheckIndex:
+		if w.flag == "" {
+			w.flag = w.pointer("", "u32", Ref{Buffer: Flag})
+		}
+		args = append(args, w.scalar("", tensor.Int64, uint64(in.Size)), w.flag)
+	}
+	return function + "(" + strings.Join(args, ", ") + ")"
+}
+
+// moves reports whether a layout differs among the thread's points.
+func (w *exprWriter) moves(l ir.Layout) bool { return w.width > 1 && l.Strides[w.axis] != 0 }
+
+// at returns a layout, without its offset, at the thread's point j.
+func (w *exprWriter) at(l ir.Layout) string {
+	coordinates := slices.Clone(w.coordinates)
+	if w.moves(l) {
+		coordinates[w.axis] = "(" + coordinates[w.axis] + " + j)"
+	}
+	return w.dot(coordinates, l.Strides)
+}
+
+// isAligned reports whether the thread's points are an aligned run by a layout, which also takes steps of the given sizes.
+func (w *exprWriter) isAligned(l ir.Layout, steps ...int) bool {
+	others := slices.Concat(l.Strides[:w.axis], l.Strides[w.axis+1:], steps, []int{l.Offset})
+	return w.width > 1 && l.Strides[w.axis] == 1 && !slices.ContainsFunc(others, func(n int) bool { return n%w.width != 0 })
+}
+
+func (w *exprWriter) read(i int, in *backend.Instr, argVaries bool) {
+	address := w.buffer("", in.Buffer, in.At.Offset) + " + ("
+	whole := w.isAligned(in.At, in.Step)
+	if in.Kind == backend.Gather {
+		address += fmt.Sprintf("(idx)%s * %s + ", w.ref(in.Args[0]), w.index("", in.Step))
+		whole = whole && !argVaries
+	}
+	varies := argVaries || w.moves(in.At)
+	for _, b := range in.Bounds {
+		whole = whole && (!w.moves(b.At) || w.isAligned(b.At, b.Size))
+		varies = varies || w.moves(b.At)
+	}
+	place := w.at
+	if whole {
+		place = func(l ir.Layout) string { return w.dot(w.coordinates, l.Strides) }
+	}
+	address += place(in.At) + ")"
+	var tests []string
+	for _, b := range in.Bounds {
+		tests = append(tests, fmt.Sprintf("within(%s + %s, %s)", w.index("", b.At.Offset), place(b.At), w.index("", b.Size)))
+	}
+	inside := strings.Join(tests, " && ")
+	switch {
+	case whole && tests == nil:
+		w.declared[i], w.isArray[i] = true, true
+		w.line("  %s v%d[%d]; load(v%[2]d, %[4]s);", cTypes[in.DType], i, w.width, address)
+	case whole:
+		w.define(i, true, w.ref(in.Args[0]))
+		w.line("  if (%s) load(v%d, %s);", inside, i, address)
+	case tests == nil:
+		w.define(i, varies, "*("+address+")")
+	default:
+		w.define(i, varies, fmt.Sprintf("%s ? *(%s) : %s", inside, address, w.ref(in.Args[0])))
+	}
+}
+
+// write stores an instruction for count points, from a position on and step apart, if a condition holds.
+func (w *exprWriter) write(store backend.Store, condition, position, step string, count int) {
+	to := w.buffer("", store.Buffer, 0) + " + " + position
+	if step != "1" {
+		w.line("  if (%s) EACH(%d) (%s)[j * %s] = %s;", condition, count, to, step, w.ref(store.Instr))
+		return
+	}
+	w.line("  if (%s) { %s out[%d]; EACH(%[3]d) out[j] = %s; store(%s, out); }",
+		condition, cTypes[w.expr.Instrs[store.Instr].DType], count, w.ref(store.Instr), to)
+}
+
+// writeAll computes all stores of an Expr without rows, and only then writes them, so that no load waits for a store.
+func (w *exprWriter) writeAll(position string) {
+	for _, store := range w.expr.Stores {
+		w.need(store.Instr)
+	}
+	for _, store := range w.expr.Stores {
+		w.write(store, "true", position, "1", w.width)
+	}
+}

@@ -1,0 +1,57 @@
+// The ways to combine a row, and the means to combine it across threads.
+#define COMBINER(name, op) template <class T> struct name { \
+    typedef T Partial; \
+    static METHOD T lift(T x, idx) { return x; } \
+    static METHOD T start(T identity) { return identity; } \
+    static METHOD T join(T x, T y) { return op_##op(x, y); } \
+    static METHOD T finish(T x) { return x; } \
+  };
+COMBINER(sum, add) COMBINER(product, mul) COMBINER(largest, max) COMBINER(smallest, min)
+
+template <class T, bool highest> struct Extreme {
+  struct Partial { T value; idx at; };
+  static METHOD Partial lift(T x, idx at) { return {x, at}; }
+  static METHOD Partial start(T identity) { return {identity, (idx)((Bits<idx>)-1 >> 1)}; }
+  static METHOD Partial join(Partial x, Partial y) {
+    bool x_nan = x.value != x.value, y_nan = y.value != y.value;
+    if (x.value == y.value || (x_nan && y_nan)) return x.at < y.at ? x : y;
+    return x_nan || (highest ? x.value > y.value : x.value < y.value) ? x : y;
+  }
+  static METHOD i64 finish(Partial x) { return x.at; }
+};
+template <class T> using argmax = Extreme<T, true>;
+template <class T> using argmin = Extreme<T, false>;
+
+// along_x joins the partial results of the threads that share threadIdx.y, and
+// gives the total to each. blockDim.x is a power of two or a multiple of 32.
+template <class C> DEVICE typename C::Partial along_x(typename C::Partial total) {
+  int lane = (threadIdx.y * blockDim.x + threadIdx.x) % 32;
+  UNROLL for (int distance = 16; distance > 0; distance /= 2)
+    if (distance < blockDim.x) total = C::join(total, exchange(total, lane ^ distance));
+  if (blockDim.x <= 32) return total;
+
+  __shared__ typename C::Partial of_warp[32];
+  int warps = blockDim.x / 32, first = threadIdx.y * warps;
+  if (lane == 0) of_warp[first + threadIdx.x / 32] = total;
+  __syncthreads();
+  total = of_warp[first];
+  for (int warp = 1; warp < warps; warp++) total = C::join(total, of_warp[first + warp]);
+  __syncthreads();
+  return total;
+}
+
+// along_y is along_x for the threads that share threadIdx.x, in a block of at most 256.
+template <class C> DEVICE typename C::Partial along_y(typename C::Partial total) {
+  if (blockDim.y == 1) return total;
+  __shared__ typename C::Partial of_thread[256];
+  int own = threadIdx.y * blockDim.x + threadIdx.x;
+  of_thread[own] = total;
+  __syncthreads();
+  for (int distance = blockDim.y / 2; distance > 0; distance /= 2) {
+    if (threadIdx.y < distance) of_thread[own] = total = C::join(total, of_thread[own + distance * blockDim.x]);
+    __syncthreads();
+  }
+  total = of_thread[threadIdx.x];
+  __syncthreads();
+  return total;
+}

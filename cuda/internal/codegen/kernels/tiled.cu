@@ -1,0 +1,71 @@
+// A tiled matrix product on the ordinary cores, for any dtype and layout. The
+// generator supplies how A and B are read, which makes it a convolution too, and
+// what becomes of the sums. 16 x 16 threads compute a tile of BM x BN.
+constexpr int BK = 16, TM = BM / 16, TN = BN / 16;
+// A thread's rows and columns come in runs that one access to shared memory fetches.
+constexpr int RM = TM < 4 ? TM : 4, RN = TN < 4 ? TN : 4;
+
+// Loader carries one operand's tiles, of EXTENT lines by BK, to shared memory by
+// way of registers. Neighbouring threads read along the axis that memory has densest.
+template <class Operand, int EXTENT, bool ALONG_DEPTH> struct Loader {
+  static constexpr int COUNT = EXTENT * BK / 256, LINES = ALONG_DEPTH ? COUNT : 1;
+  typename Operand::Line lines[LINES];
+  Sum held[COUNT];
+
+  static METHOD int line(int j) { return ALONG_DEPTH ? threadIdx.x / BK + j * (256 / BK) : threadIdx.x % EXTENT; }
+  static METHOD int depth(int j) { return ALONG_DEPTH ? threadIdx.x % BK : threadIdx.x / EXTENT + j * (256 / EXTENT); }
+
+  // Lines beyond the edge repeat the last one; their sums are never stored.
+  METHOD Loader(const Params &p, idx batch, idx first, idx count) {
+    EACH(LINES) lines[j] = Operand::line(p, batch, first + line(j) < count ? first + line(j) : count - 1);
+  }
+  METHOD void fetch(const Params &p, idx start) {
+    EACH(COUNT) {
+      idx k = start + depth(j);
+      held[j] = k < p.k ? Operand::at(p, lines[ALONG_DEPTH ? j : 0], k) : (Sum)0;
+    }
+  }
+  METHOD void deposit(Sum (&tile)[BK][EXTENT + 4]) { EACH(COUNT) tile[depth(j)][line(j)] = held[j]; }
+};
+
+DEVICE f32 multiply_add(f32 x, f32 y, f32 sum) { return fmaf(x, y, sum); }
+DEVICE f64 multiply_add(f64 x, f64 y, f64 sum) { return fma(x, y, sum); }
+template <class T> DEVICE T multiply_add(T x, T y, T sum) { return x * y + sum; }
+
+KERNEL(256, BM * BN * sizeof(Sum) > 32768 ? 2 : 3) {
+  release_next();
+  await_previous();
+  alignas(16) __shared__ Sum a_tiles[2][BK][BM + 4];
+  alignas(16) __shared__ Sum b_tiles[2][BK][BN + 4];
+  idx batch = blockIdx.x;
+  idx n0 = peel(batch, p.column_tiles) * BN, m0 = peel(batch, p.row_tiles) * BM;
+  // A warp covers 4 x 8 threads' parts, so that it reads few distinct values.
+  int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  int tx = warp % 2 * 8 + lane % 8, ty = warp / 2 * 4 + lane / 8;
+
+  Loader<A, BM, A_ALONG_DEPTH> a(p, batch, m0, p.m);
+  Loader<B, BN, B_ALONG_DEPTH> b(p, batch, n0, p.n);
+  Sum sums[TM][TN / RN][RN] = {};
+  a.fetch(p, 0), b.fetch(p, 0);
+  int stage = 0;
+  for (idx k0 = 0; k0 < p.k; k0 += BK, stage ^= 1) {
+    a.deposit(a_tiles[stage]), b.deposit(b_tiles[stage]);
+    __syncthreads();
+    a.fetch(p, k0 + BK), b.fetch(p, k0 + BK);
+    UNROLL for (int k = 0; k < BK; k++) {
+      Sum x[TM / RM][RM], y[TN / RN][RN];
+      EACH(TM / RM) load(x[j], &a_tiles[stage][k][(j * 16 + ty) * RM]);
+      EACH(TN / RN) load(y[j], &b_tiles[stage][k][(j * 16 + tx) * RN]);
+      UNROLL for (int i = 0; i < TM; i++)
+        EACH(TN) sums[i][j / RN][j % RN] = multiply_add(x[i / RM][i % RM], y[j / RN][j % RN], sums[i][j / RN][j % RN]);
+    }
+  }
+
+  UNROLL for (int i = 0; i < TM; i++) {
+    idx m = m0 + (i / RM * 16 + ty) * RM + i % RM;
+    EACH(TN / V) {
+      idx n = n0 + (j * V / RN * 16 + tx) * RN + j * V % RN;
+      if (m < p.m && n < p.n) finish(p, batch * p.batch_rows + m, batch * p.batch_columns + n, &sums[i][j * V / RN][j * V % RN]);
+    }
+  }
+}

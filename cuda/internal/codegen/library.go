@@ -1,0 +1,98 @@
+package codegen
+
+import (
+	"math"
+
+	"github.com/tensord/tensord/cuda/internal/driver"
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+)
+
+// minLibraryOps keeps small products on our own kernel, which takes any
+// epilogue and spares a server the half second that the library takes to open.
+const minLibraryOps = 1 << 25
+
+// LibraryCall is the Impl of a product that cuBLASLt runs, with the scratch memory as its workspace.
+type LibraryCall struct {
+	driver.Product
+	A, B, Bias, Result Ref
+}
+
+// libraryCall describes p, without its epilogue, for cuBLASLt, if that should run it.
+func (t *Target) libraryCall(p product) (*LibraryCall, bool) {
+	dtype := p.Anchor.DType
+	if p.isConv() || !dtype.IsFloat() || p.a.DType != dtype || p.b.DType != dtype || p.Anchor.MatrixOps() < minLibraryOps ||
+		p.batch > math.MaxUint16 || max(p.m, p.n, p.k) > math.MaxInt32 {
+		return nil, false
+	}
+	a, aFits := libraryMatrix(p.a)
+	b, bFits := libraryMatrix(p.b)
+	if !aFits || !bFits || !t.hasLibrary() {
+		return nil, false
+	}
+	workspace := 4 << 20
+	if t.arch >= 90 && p.Anchor.MatrixOps() >= 1<<30 {
+		workspace = 32 << 20
+	}
+	return &LibraryCall{
+		Product: driver.Product{DType: dtype, TF32: p.Precision == backend.TF32,
+			Batch: p.batch, M: p.m, N: p.n, K: p.k, A: a, B: b, WorkspaceBytes: workspace},
+		A:      Ref{p.a.Buffer, p.a.Offset * dtype.Size()},
+		B:      Ref{p.b.Buffer, p.b.Offset * dtype.Size()},
+		Result: Ref{Buffer: p.Result},
+	}, true
+}
+
+func libraryMatrix(x backend.Operand) (driver.Matrix, bool) {
+	row := len(x.Shape) - 2
+	var m driver.Matrix
+	_, batch := ir.Coalesce(x.Shape[:row], ir.Layout{Strides: x.Strides[:row]})
+	if len(batch[0].Strides) > 1 {
+		return m, false
+	} else if len(batch[0].Strides) == 1 {
+		m.BatchStride = batch[0].Strides[0]
+	}
+	outer, inner := row, row+1
+	if m.Transposed = x.Shape[inner] > 1 && x.Strides[inner] != 1; m.Transposed {
+		outer, inner = inner, outer
+	}
+	if m.Leading = x.Strides[outer]; x.Shape[outer] == 1 {
+		m.Leading = x.Shape[inner]
+	}
+	steps := 256 | (x.Offset|m.Leading|m.BatchStride)*x.DType.Size()
+	m.AlignedBytes = steps & -steps
+	return m, (x.Shape[inner] == 1 || x.Strides[inner] == 1) && m.Leading >= x.Shape[inner] && m.Leading <= math.MaxInt32 && m.BatchStride >= 0
+}
+
+// takeEpilogue gives the call p's epilogue, if there is none or it is a bias. The
+// library's other epilogues differ from ours: its GELU is the tanh form.
+func (c *LibraryCall) takeEpilogue(p product) bool {
+	if p.Expr == nil {
+		return true
+	}
+	e, columnAxes, ok := p.epilogue()
+	if !ok || columnAxes != 1 || len(e.Stores) != 1 || p.batch > 1 || p.Anchor.DType.Size() > 4 {
+		return false
+	}
+	beneathCast := func(i int) *backend.Instr {
+		if in := &e.Instrs[i]; in.Kind != backend.Apply || in.Op != ir.Cast || !p.Anchor.DType.IsHalf() {
+			return in
+		}
+		return &e.Instrs[e.Instrs[i].Args[0]]
+	}
+	sum := beneathCast(e.Stores[0].Instr)
+	if sum.Kind != backend.Apply || sum.Op != ir.Add || e.Instrs[e.Stores[0].Instr].DType != p.Anchor.DType {
+		return false
+	}
+	for i, arg := range sum.Args {
+		bias := beneathCast(arg)
+		perColumn := ir.Layout{Strides: make([]int, len(e.Space))}
+		perColumn.Strides[len(e.Space)-1] = 1
+		if e.Instrs[sum.Args[1-i]].Kind == backend.Anchored && bias.Kind == backend.Load && bias.Bounds == nil &&
+			bias.DType == p.Anchor.DType && bias.At.Equal(perColumn) {
+			c.Product.Bias, c.Bias, c.Result = true, Ref{Buffer: bias.Buffer}, Ref{Buffer: e.Stores[0].Buffer}
+			return true
+		}
+	}
+	return false
+}

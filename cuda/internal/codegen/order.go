@@ -1,0 +1,168 @@
+package codegen
+
+import (
+	"math"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/plan"
+	"github.com/tensord/tensord/tensor"
+)
+
+// rowSource starts a kernel that reads the rows of a strided operand.
+func rowSource(k *backend.Kernel, x backend.Operand) (s *source, rows, length int) {
+	s = newSource(k)
+	last := len(x.Shape) - 1
+	s.buffer("in", x.Buffer, x.Offset)
+	s.index("length", x.Shape[last])
+	s.index("stride", x.Strides[last])
+	s.line("typedef %s T;\nDEVICE idx row_offset(const Params &p, idx row) {", cTypes[x.DType])
+	s.line("  return %s;\n}", s.offset("r", "row", x.Shape[:last], x.Strides[:last]))
+	return s, x.Shape[:last].Elements(), x.Shape[last]
+}
+
+// rowThreads returns a block size, a power of two, for about one thread to each of steps.
+func rowThreads(steps int) int { return min(max(ceilPowerOfTwo(steps), 32), 256) }
+
+func (t *Target) lowerScan(k *backend.Kernel) ([]backend.Launch, int) {
+	s, rows, length := rowSource(k, k.Operands[0])
+	combine, dtype := k.Anchor.Attr.(ir.Combine), k.Anchor.DType
+	// Short parts also bound the rounding of a running sum.
+	partLength := ceilDiv(max(ceilDiv(length, 4096), 4096), 256) * 256
+	parts := ceilDiv(length, partLength)
+	s.buffer("out", k.Result, 0)
+	s.pointer("totals", cTypes[dtype], Ref{Buffer: Scratch})
+	s.scalar("identity", dtype, combine.Identity(dtype).Bits(0))
+	s.index("parts", parts)
+	s.index("part_length", partLength)
+	s.index("totals_only", 0)
+	s.include("reduce.cuh")
+	s.line("typedef %v<T> C;", combine)
+	s.include("scan.cu")
+
+	config := plan.LaunchConfig{Grid: [3]int{rows, parts}, Block: [3]int{rowThreads(length)}}
+	scan := s.launch("scan", config)
+	if parts == 1 {
+		return []backend.Launch{scan}, 0
+	}
+	s.set("totals_only", 1)
+	return []backend.Launch{s.launch("scan", config), scan}, rows * parts * dtype.Size()
+}
+
+// lowerSort writes the int64 positions that sort the rows of x to out. Its scratch memory starts at the byte from.
+func (t *Target) lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAttr, out Ref, from int) ([]backend.Launch, int, error) {
+	s, rows, length := rowSource(k, x)
+	if length >= math.MaxUint32 {
+		return nil, 0, backend.Errorf(backend.UnsupportedOp, "the GPU cannot sort an axis of %d values", length)
+	}
+	s.pointer("out", "i64", out)
+	s.index("keep", attr.Keep)
+	s.line("constexpr bool DESCENDING = %t;", attr.Descending)
+	s.include("order.cuh")
+	itemBytes := 2 * max(x.DType.Size(), 4)
+	if attr.Keep <= 32 && attr.Keep < length {
+		launches, items := t.selectFirst(s, rows, length/(16/x.DType.Size()), attr.Keep, from)
+		return launches, from + items*itemBytes, nil
+	}
+
+	const tile = 2048 // as in sort.cu
+	width := min(ceilPowerOfTwo(length), tile)
+	rowItems := ceilDiv(length, width)*min(width, attr.Keep) + min(length, attr.Keep)
+	half := alignScratch(rows * rowItems * itemBytes)
+	sides := [2]Ref{{Scratch, from}, {Scratch, from + half}}
+	s.pointer("from", "char", sides[1])
+	s.pointer("to", "char", sides[0])
+	s.index("row_items", rowItems)
+	for _, field := range []string{"width", "row_blocks", "merging", "last"} {
+		s.index(field, 0)
+	}
+	s.include("sort.cu")
+
+	var launches []backend.Launch
+	pass := func(blocks, threads, sortedWidth int) {
+		if s.set("row_blocks", blocks); sortedWidth >= length {
+			s.set("last", 1)
+		}
+		launches = append(launches, s.launch("sort", grid(rows*blocks, threads)))
+	}
+	s.set("width", width)
+	pass(ceilDiv(length, width), rowThreads(width/2), width)
+	if width >= length {
+		return launches, from, nil
+	}
+	s.set("merging", 1)
+	for ; width < length; width *= 2 {
+		s.repoint("from", sides[0])
+		s.repoint("to", sides[1])
+		s.set("width", width)
+		pass(ceilDiv(ceilDiv(length, width)*min(width, attr.Keep), 256), 256, 2*width)
+		sides[0], sides[1] = sides[1], sides[0]
+	}
+	return launches, from + 2*half, nil
+}
+
+// selectFirst finishes a top-k kernel over rows of so many 16-byte vectors, and returns the items of scratch memory that it needs.
+func (t *Target) selectFirst(s *source, rows, vectors, keep, from int) ([]backend.Launch, int) {
+	threads := rowThreads(vectors / 4)
+	parts := max(min(4*t.multiprocessors/rows, vectors/(4*threads)), 1)
+	s.pointer("winners", "char", Ref{Scratch, from})
+	s.index("row_items", parts*keep)
+	s.index("from_winners", 0)
+	s.include("select.cu")
+	launches := []backend.Launch{s.launch("select", plan.LaunchConfig{Grid: [3]int{rows, parts}, Block: [3]int{threads}})}
+	if parts == 1 {
+		return launches, 0
+	}
+	s.set("from_winners", 1)
+	return append(launches, s.launch("select", grid(rows, rowThreads(parts*keep/2)))), rows * parts * keep
+}
+
+// lowerScatter copies x to the result, sorts the indices, and applies the updates.
+func (t *Target) lowerScatter(k *backend.Kernel) ([]backend.Launch, int, error) {
+	x, indices, updates := k.Operands[0], k.Operands[1], k.Operands[2]
+	count, order := indices.Shape[0], Ref{Buffer: Scratch}
+	sort, scratch, err := t.lowerSort(k, indices, ir.SortAttr{Keep: count}, order, alignScratch(8*count))
+	if err != nil {
+		return nil, 0, err
+	}
+	s := newSource(k)
+	s.buffer("out", k.Result, 0)
+	s.buffer("indices", indices.Buffer, indices.Offset)
+	s.buffer("updates", updates.Buffer, updates.Offset)
+	s.pointer("order", "i64", order)
+	s.index("threads", updates.Shape.Elements())
+	s.index("size", x.Shape[1])
+	s.divisor("count", count)
+	s.divisor("inner", x.Shape[2])
+	s.index("index_stride", indices.Strides[0])
+	for axis, field := range []string{"outer_stride", "update_stride", "inner_stride"} {
+		s.index(field, updates.Strides[axis])
+	}
+	s.line("typedef %s T;\ntypedef %s Wide;", cTypes[x.DType], cTypes[widened(x.DType)])
+	if combine := k.Anchor.Attr.(ir.Combine); combine != ir.Replace {
+		s.line("#define COMBINE op_%v", combine.Op())
+	}
+	s.include("scatter.cu")
+	launches := append([]backend.Launch{lowerMap(copyKernel(k, x))}, sort...)
+	return append(launches, s.launch("scatter", grid(ceilDiv(updates.Shape.Elements(), 256), 256))), scratch, nil
+}
+
+// copyKernel returns a kernel that copies an operand to k's result.
+func copyKernel(k *backend.Kernel, x backend.Operand) *backend.Kernel {
+	space, layouts := ir.Coalesce(x.Shape, x.Layout)
+	if len(space) == 0 {
+		space, layouts[0].Strides = tensor.Shape{1}, []int{0}
+	}
+	return &backend.Kernel{Buffers: k.Buffers, Expr: &backend.Expr{
+		Space:  space,
+		Instrs: []backend.Instr{{Kind: backend.Load, DType: x.DType, Buffer: x.Buffer, At: layouts[0]}},
+		Stores: []backend.Store{{Buffer: k.Result}},
+	}}
+}
+
+func widened(dtype tensor.DType) tensor.DType {
+	if dtype.IsHalf() {
+		return tensor.Float32
+	}
+	return dtype
+}

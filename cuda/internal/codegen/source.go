@@ -1,0 +1,235 @@
+package codegen
+
+import (
+	"embed"
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/plan"
+	"github.com/tensord/tensord/tensor"
+)
+
+//go:embed kernels
+var kernelFiles embed.FS
+
+// Options are NVRTC's options for every kernel. Without contraction a fused chain
+// rounds as its primitives do; the matrix kernels ask for fused multiply-adds by name.
+var Options = []string{"--std=c++17", "--fmad=false"}
+
+// The buffers of a launch besides its kernel's own.
+const (
+	Scratch = -1
+	Flag    = -2
+)
+
+// Ref is a place in one of a launch's buffers.
+type Ref struct{ Buffer, Bytes int }
+
+// Pointer is a field of a kernel's parameter that a run fills with an address.
+type Pointer struct {
+	Ref
+	At int
+}
+
+// Kernel is the Impl of a launch of generated code. Sizes, strides and scalars
+// are in Params and not in the source, so that one compilation serves all shapes.
+type Kernel struct {
+	// Generated is the source with its files only named, which is all that tells two kernels apart.
+	Generated string
+	Params    []byte
+	Pointers  []Pointer
+	// MaxSharedBytes bounds the dynamic shared memory of any launch of this source.
+	MaxSharedBytes int
+}
+
+// Source returns the text to compile.
+func (k *Kernel) Source() string {
+	var text strings.Builder
+	for line := range strings.Lines(k.Generated) {
+		if name, ok := strings.CutPrefix(line, "#include "); ok {
+			file, err := kernelFiles.ReadFile("kernels/" + strings.TrimSpace(name))
+			if err != nil {
+				panic(err) // the names are constants of this package
+			}
+			line = string(file)
+		}
+		text.WriteString(line)
+	}
+	return text.String()
+}
+
+var cTypes = [...]string{
+	tensor.Bool: "bool", tensor.Int8: "i8", tensor.Int16: "i16", tensor.Int32: "i32", tensor.Int64: "i64",
+	tensor.Uint8: "u8", tensor.Uint16: "u16", tensor.Uint32: "u32", tensor.Uint64: "u64",
+	tensor.Float16: "f16", tensor.BFloat16: "bf16", tensor.Float32: "f32", tensor.Float64: "f64",
+}
+
+// source writes a kernel's text and its parameter side by side.
+type source struct {
+	kernel *backend.Kernel
+	wide   bool // idx has 64 bits
+
+	fields, body strings.Builder
+	params       []byte
+	pointers     []Pointer
+	places       map[string]int // of the fields, in params
+}
+
+// narrowLimit leaves int room for a step past the end.
+const narrowLimit = 1 << 29
+
+func newSource(k *backend.Kernel) *source {
+	s := &source{kernel: k, places: map[string]int{}}
+	reach := func(shape tensor.Shape, l ir.Layout) {
+		low, high := l.Span(shape)
+		s.wide = s.wide || shape.Elements() > narrowLimit || high > narrowLimit || low < -narrowLimit
+	}
+	for _, slot := range k.Buffers {
+		s.wide = s.wide || slot.Elements > narrowLimit
+	}
+	for _, operand := range k.Operands {
+		reach(operand.Shape, operand.Layout)
+	}
+	if k.Expr != nil {
+		reach(k.Expr.Space, ir.Dense(k.Expr.Space))
+		for _, l := range k.Expr.Layouts() {
+			reach(k.Expr.Space, *l)
+		}
+	}
+	return s
+}
+
+func (s *source) line(format string, args ...any) {
+	fmt.Fprintf(&s.body, format, args...)
+	s.body.WriteByte('\n')
+}
+
+func (s *source) include(file string) { s.line("#include %s", file) }
+
+// field adds a field to the parameter, and returns how code refers to it. An empty name is made up.
+func (s *source) field(ctype, name string, align int, value []byte) string {
+	if name == "" {
+		name = fmt.Sprint("a", len(s.places))
+	}
+	for len(s.params)%align != 0 {
+		s.params = append(s.params, 0)
+	}
+	s.places[name] = len(s.params)
+	s.params = append(s.params, value...)
+	fmt.Fprintf(&s.fields, "  %s %s;\n", ctype, name)
+	return "p." + name
+}
+
+func (s *source) indexBytes(n int) []byte {
+	if s.wide {
+		return binary.LittleEndian.AppendUint64(nil, uint64(n))
+	}
+	return binary.LittleEndian.AppendUint32(nil, uint32(n))
+}
+
+func (s *source) index(name string, n int) string {
+	value := s.indexBytes(n)
+	return s.field("idx", name, len(value), value)
+}
+
+func (s *source) scalar(name string, dtype tensor.DType, pattern uint64) string {
+	return s.field(cTypes[dtype], name, dtype.Size(), binary.LittleEndian.AppendUint64(nil, pattern)[:dtype.Size()])
+}
+
+// divisor adds a Divisor: for n below 2^31, n/size is (umulhi(n, magic) + n) >> shift.
+func (s *source) divisor(name string, size int) string {
+	shift := bits.Len(uint(size - 1))
+	value := s.indexBytes(size)
+	align := len(value)
+	value = binary.LittleEndian.AppendUint32(value, uint32((1<<shift-uint64(size))<<32/uint64(size)+1))
+	return s.field("Divisor", name, align, binary.LittleEndian.AppendUint32(value, uint32(shift)))
+}
+
+func (s *source) pointer(name, ctype string, to Ref) string {
+	field := s.field(ctype+" *", name, 8, make([]byte, 8))
+	s.pointers = append(s.pointers, Pointer{Ref: to, At: len(s.params) - 8})
+	return field
+}
+
+// buffer adds a pointer to an element of one of the kernel's buffers.
+func (s *source) buffer(name string, buffer, element int) string {
+	dtype := s.kernel.Buffers[buffer].DType
+	return s.pointer(name, cTypes[dtype], Ref{buffer, element * dtype.Size()})
+}
+
+// set changes an idx field for the launches that follow.
+func (s *source) set(name string, n int) { copy(s.params[s.places[name]:], s.indexBytes(n)) }
+
+// repoint changes a pointer field for the launches that follow.
+func (s *source) repoint(name string, to Ref) {
+	at := slices.IndexFunc(s.pointers, func(p Pointer) bool { return p.At == s.places[name] })
+	s.pointers[at].Ref = to
+}
+
+// coordinates declares the indices, along each axis of shape, of a row-major position.
+func (s *source) coordinates(prefix, position string, shape tensor.Shape) []string {
+	names := make([]string, len(shape))
+	if len(shape) == 0 {
+		return nil
+	}
+	names[0] = prefix + "0"
+	s.line("  idx %s = %s;", names[0], position)
+	for axis := len(shape) - 1; axis > 0; axis-- {
+		names[axis] = fmt.Sprint(prefix, axis)
+		s.line("  idx %s = peel(%s, %s);", names[axis], names[0], s.divisor("", shape[axis]))
+	}
+	return names
+}
+
+// dot returns the sum of coordinates times strides. Only strides of 0 and 1 show in the source.
+func (s *source) dot(coordinates []string, strides []int) string {
+	var terms []string
+	for axis, stride := range strides {
+		if stride == 1 && axis == len(strides)-1 {
+			terms = append(terms, coordinates[axis])
+		} else if stride != 0 {
+			terms = append(terms, coordinates[axis]+" * "+s.index("", stride))
+		}
+	}
+	if terms == nil {
+		return "0"
+	}
+	return strings.Join(terms, " + ")
+}
+
+// offset returns where a row-major position of shape lies by the strides.
+func (s *source) offset(prefix, position string, shape tensor.Shape, strides []int) string {
+	joined, layouts := ir.Coalesce(shape, ir.Layout{Strides: strides})
+	return s.dot(s.coordinates(prefix, position, joined), layouts[0].Strides)
+}
+
+// launch returns a launch of the kernel as it stands.
+func (s *source) launch(name string, config plan.LaunchConfig) backend.Launch {
+	index := "int"
+	if s.wide {
+		index = "long long"
+	}
+	for axis := range 3 {
+		config.Grid[axis], config.Block[axis] = max(config.Grid[axis], 1), max(config.Block[axis], 1)
+	}
+	generated := fmt.Sprintf("#define NAME %s\ntypedef %s idx;\n#include device.cuh\n#include prelude.cuh\nstruct Params {\n%s};\n%s",
+		name, index, &s.fields, &s.body)
+	padded := append(slices.Clone(s.params), make([]byte, 64)...) // the struct's size is rounded up to its alignment
+	return backend.Launch{Name: name, Config: config, Impl: &Kernel{Generated: generated, Params: padded, Pointers: slices.Clone(s.pointers),
+		MaxSharedBytes: config.SharedBytes}}
+}
+
+func grid(blocks, threads int) plan.LaunchConfig {
+	return plan.LaunchConfig{Grid: [3]int{blocks}, Block: [3]int{threads}}
+}
+
+func ceilDiv(n, by int) int { return (n + by - 1) / by }
+
+func ceilPowerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
+
+func alignScratch(bytes int) int { return ceilDiv(bytes, 256) * 256 }

@@ -1,0 +1,127 @@
+// Package codegen is the compiler's target for NVIDIA GPUs. It turns kernels into
+// CUDA C++ and library calls, and needs no GPU. No text of a request or a model reaches a source.
+package codegen
+
+import (
+	"math"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+)
+
+// Streams is the number of streams that a plan may use.
+const Streams = 4
+
+// Target is one kind of GPU.
+type Target struct {
+	device          string
+	arch            int
+	multiprocessors int
+	hasLibrary      func() bool
+}
+
+// NewTarget returns the target for a GPU. hasLibrary says whether cuBLASLt is
+// there, and is asked only when a product is large enough to want it.
+func NewTarget(device string, arch, multiprocessors int, hasLibrary func() bool) *Target {
+	return &Target{device: device, arch: arch, multiprocessors: multiprocessors, hasLibrary: hasLibrary}
+}
+
+// Traits implements backend.Target.
+func (t *Target) Traits() backend.Traits {
+	const fastestClock = 3e9
+	return backend.Traits{
+		Device:             t.device,
+		ReducedPrecision:   true,
+		Streams:            Streams,
+		MaxRow:             1 << 16,
+		MaxRecompute:       12,
+		OpsPerSecond:       float64(t.multiprocessors) * 128 * fastestClock,
+		MatrixOpsPerSecond: float64(t.multiprocessors) * 8192 * fastestClock,
+	}
+}
+
+// Rewrite implements backend.Target.
+func (t *Target) Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, _ backend.Precision) *ir.Value {
+	switch old.Op {
+	case ir.Attention:
+		return b.Decompose(old, args...)
+	case ir.Conv:
+		if isDepthwise(old) {
+			return b.Decompose(old, args[0], filtersLast(b, args[1]))
+		}
+		return b.Like(old, args[0], denseWeights(b, args[1]))
+	default:
+		return vectorProduct(b, old, args[0], args[1])
+	}
+}
+
+func isDepthwise(conv *ir.Value) bool {
+	return conv.Args[1].Shape[conv.Rank()-1] == 1 && conv.Attr.(ir.ConvAttr).Groups > 1
+}
+
+// denseWeights has a constant laid out in row-major order.
+func denseWeights(b *ir.Builder, w *ir.Value) *ir.Value {
+	if w.IsConstant() && w.Op == ir.View && !w.IsReshape() {
+		return b.Copy(w)
+	}
+	return w
+}
+
+// filtersLast lays depthwise weights out as the channels that they multiply are.
+func filtersLast(b *ir.Builder, w *ir.Value) *ir.Value {
+	return b.MoveAxis(denseWeights(b, b.MoveAxis(w, 0, -1)), -1, 0)
+}
+
+// vectorProduct spells a product with a single row or column as a reduction.
+// Memory bounds it, a tile would be mostly empty, and as rows it fuses with its neighbours.
+func vectorProduct(b *ir.Builder, old, x, y *ir.Value) *ir.Value {
+	last := old.Rank() - 1
+	if old.Shape[last-1] > 1 && old.Shape[last] > 1 {
+		return nil
+	}
+	products := b.Mul(b.Widen(b.Unsqueeze(x, last)), b.Widen(b.Unsqueeze(b.MoveAxis(y, last, last-1), last-1)))
+	return b.Cast(b.Reduce(ir.Sum, products, []int{-1}, false), old.DType)
+}
+
+// Fuses implements backend.Target.
+func (t *Target) Fuses(k *backend.Kernel) bool {
+	p := newProduct(k)
+	if call, ok := t.libraryCall(p); ok {
+		return call.takeEpilogue(p)
+	}
+	_, _, ok := p.epilogue()
+	return ok
+}
+
+// Lower implements backend.Target.
+func (t *Target) Lower(k *backend.Kernel) ([]backend.Launch, int, error) {
+	launches, scratch, err := t.lower(k)
+	for _, launch := range launches {
+		if blocks := launch.Config.Grid; blocks[0] > math.MaxInt32 || max(blocks[1], blocks[2]) > math.MaxUint16 {
+			return nil, 0, backend.Errorf(backend.UnsupportedOp, "kernel %s needs %v blocks, more than a GPU launches", launch.Name, blocks)
+		}
+	}
+	return launches, scratch, err
+}
+
+func (t *Target) lower(k *backend.Kernel) (launches []backend.Launch, scratch int, err error) {
+	switch {
+	case k.Anchor == nil && k.Expr.RowAxes == 0:
+		launches = append(launches, lowerMap(k))
+	case k.Anchor == nil:
+		launches, scratch = t.lowerRows(k)
+	case k.Anchor.Op == ir.Scan:
+		launches, scratch = t.lowerScan(k)
+	case k.Anchor.Op == ir.ArgSort:
+		return t.lowerSort(k, k.Operands[0], k.Anchor.Attr.(ir.SortAttr), Ref{Buffer: k.Result}, 0)
+	case k.Anchor.Op == ir.Scatter:
+		return t.lowerScatter(k)
+	default:
+		p := newProduct(k)
+		if call, ok := t.libraryCall(p); ok && call.takeEpilogue(p) {
+			return []backend.Launch{{Name: "cublasLtMatmul", Impl: call}}, call.WorkspaceBytes, nil
+		}
+		launches = append(launches, t.lowerTiled(p))
+	}
+	return launches, scratch, nil
+}
