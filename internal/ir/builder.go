@@ -42,6 +42,8 @@ type Builder struct {
 	values int
 	inputs int
 	holds  []*func() []*Value
+
+	knownWork float64
 }
 
 type failure struct{ err error }

@@ -10,6 +10,9 @@ import (
 // knownLimit bounds the elements that Known computes on the way to one value.
 const knownLimit = 1 << 22
 
+// knownBudget bounds those of a whole build, since values keep them and a loop may ask again and again.
+const knownBudget = 4 * knownLimit
+
 // Cut is the work that must run before building can go on.
 type Cut struct {
 	// Graph's first output is the value needed. The others are carried over: later
@@ -42,9 +45,10 @@ func (b *Builder) Known(v *Value) (*tensor.Tensor, bool) {
 	for _, p := range pending {
 		work += float64(p.Elements()) + p.MatrixOps()
 	}
-	if work > knownLimit {
+	if work > knownLimit || work > foldLimit && b.knownWork > knownBudget {
 		return nil, false
 	}
+	b.knownWork += work
 	for _, p := range pending {
 		args := make([]*tensor.Tensor, len(p.Args))
 		for i, arg := range p.Args {

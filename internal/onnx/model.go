@@ -7,6 +7,7 @@ package onnx
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strconv"
@@ -105,8 +106,8 @@ func (m *Model) bytesWhere(counts func(*contents) bool) (total int64) {
 // Trace builds the model's graph over the inputs, given by name, and returns a
 // value for each of Outputs. As the builder's methods do, it reports an error by
 // ending the enclosing ir.Try or ir.Build.
-func (m *Model) Trace(b *ir.Builder, feed map[string]*ir.Value) []*ir.Value {
-	t := newTracer(b, m.names)
+func (m *Model) Trace(ctx context.Context, b *ir.Builder, feed map[string]*ir.Value) []*ir.Value {
+	t := newTracer(ctx, b)
 	defer t.close()
 	top := t.open(m.graph, nil)
 	defer top.close()

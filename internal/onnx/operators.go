@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"context"
 	_ "embed" // for the signatures
 	"fmt"
 	"maps"
@@ -218,7 +219,7 @@ func Lower(b *ir.Builder, given Node) []*ir.Value {
 		ir.Failf("%s cannot give %d outputs", o.Name, given.Outputs)
 	}
 	n := &call{
-		scope:      &scope{tracer: newTracer(b, nil)},
+		scope:      &scope{tracer: newTracer(context.Background(), b)},
 		node:       &node{operator: o, opset: newestOpset},
 		attributes: o.convertAttributes(given.Attributes),
 	}

@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -50,14 +51,14 @@ func appendTensors(list []*ir.Value, values ...value) []*ir.Value {
 // tracer is the state of one trace.
 type tracer struct {
 	b      *ir.Builder
-	names  *names
+	ctx    context.Context
 	origin ir.Origin // the builder's own, from before
 	steps  int
 	depth  int
 }
 
-func newTracer(b *ir.Builder, names *names) *tracer {
-	return &tracer{b: b, names: names, origin: b.Origin}
+func newTracer(ctx context.Context, b *ir.Builder) *tracer {
+	return &tracer{b: b, ctx: ctx, origin: b.Origin}
 }
 
 func (t *tracer) close() { t.b.Origin = t.origin }
@@ -68,6 +69,9 @@ func (t *tracer) spend(steps int) {
 		ir.Failf("the model takes more than %d steps once its loops and functions are unrolled", maxSteps)
 	}
 	t.steps += max(steps, 0)
+	if err := t.ctx.Err(); err != nil {
+		ir.Fail(err)
+	}
 }
 
 // scope is one pass through a graph.

@@ -3,6 +3,7 @@
 package onnxtest
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -41,7 +42,7 @@ func Trace(m *onnx.Model) func(b *ir.Builder, inputs []*ir.Value) []*ir.Value {
 		for i, input := range inputs {
 			feed[m.Inputs[i].Name] = input
 		}
-		return m.Trace(b, feed)
+		return m.Trace(context.Background(), b, feed)
 	}
 }
 
