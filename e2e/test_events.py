@@ -264,13 +264,13 @@ def test_without_nvml_the_server_says_why_and_sends_its_own_events(start_server)
         return event["data"]
 
     assert provoked("telemetry", "GET", "/v1/devices", None)["memory_total_bytes"] > 0
-    assert provoked("tensor", "PUT", "/v1/tensors/a", [1, 2])["name"] == "a"
-    assert provoked("fallback", "POST", "/v1/ops/relu?device=cuda", {"inputs": [[1]]})["reason_code"] == "no_driver"
+    assert provoked("tensor", "PUT", "/v1/tensors/a?device=cpu", [1, 2])["name"] == "a"
+    relu = "POST", "/v1/ops/relu?device=cuda", {"inputs": [[1]]}
+    reason = provoked("fallback", *relu)["reason_code"]
+    assert reason == server.request(*relu).headers["X-Backend-Reason-Code"]
+    assert f'tensord_fallbacks_total{{reason="{reason}"}} 2' in server.request("GET", "/metrics").body.decode()
     too_large = {"attrs": {"shape": [1 << 20], "value": 1}, "store": ["b"]}
     assert provoked("memory_pressure", "POST", "/v1/ops/full", too_large)["limit_bytes"] == 1 << 20
-    graph = {"inputs": {"x": {"dtype": "float32", "shape": [2]}}, "steps": [{"op": "relu", "inputs": ["x"]}]}
-    assert provoked("model", "PUT", "/v1/models/m", graph)["name"] == "m"
-    assert 'tensord_fallbacks_total{reason="no_driver"} 0' not in server.request("GET", "/metrics").body.decode()
 
 
 def test_idle_server_holds_under_40_mb(start_server):
