@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"errors"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -134,7 +135,10 @@ func (c *Context) Capture(s Stream, issue func() error) (Graph, error) {
 		err = c.call(c.driver.graphInstantiate, uintptr(unsafe.Pointer(&g)), captured, 0)
 	}
 	if captured != 0 {
-		_ = c.call(c.driver.graphDestroy, captured) // the instance stands alone, and a sticky error is kept as the fault
+		err = errors.Join(err, c.call(c.driver.graphDestroy, captured)) // the instance stands alone
+	}
+	if err != nil && g != 0 {
+		return 0, errors.Join(err, c.DestroyGraph(g))
 	}
 	return g, err
 }
