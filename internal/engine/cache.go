@@ -170,20 +170,15 @@ func (c *planCache) program(owner *Model, key programKey, primitives int, models
 	return p
 }
 
-// dropPrograms removes the programs of runs other than inferences for which a function holds, and reports whether there were any.
-func (c *planCache) dropPrograms(matches func(programKey, *program) bool) bool {
+// dropWeighty frees the memory that plans other than a model's own hold on a device, and reports whether there was any.
+func (c *planCache) dropWeighty(d *device) bool {
 	c.mu.Lock()
-	dropped := c.pool(nil).programs.drop(matches)
+	dropped := c.pool(nil).programs.drop(func(key programKey, p *program) bool {
+		return key.device == d && p.prepared.Load() != nil && len(p.compiled.Weights) > 0
+	})
 	c.mu.Unlock()
 	releaseAll(dropped)
 	return len(dropped) > 0
-}
-
-// dropWeighty frees the memory that plans other than a model's own hold on a device, and reports whether there was any.
-func (c *planCache) dropWeighty(d *device) bool {
-	return c.dropPrograms(func(key programKey, p *program) bool {
-		return key.device == d && p.prepared.Load() != nil && len(p.compiled.Weights) > 0
-	})
 }
 
 func (c *planCache) forget(m *Model) {

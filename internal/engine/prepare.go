@@ -10,10 +10,6 @@ import (
 	"github.com/tensord/tensord/plan"
 )
 
-// maxOwnWeights bounds the constants that the cached plan of a run without models
-// may keep on a device. Larger ones, as full and randn make, go with their run.
-const maxOwnWeights = 1 << 20
-
 func (j *job) compile(st *stage, target backend.Target, gpu bool) (compiled *backend.Program, hostReason string, err error) {
 	options := compile.Options{Precision: j.options.Precision, HostInputs: st.hostInputs, HostOutputs: st.hostOutputs}
 	if gpu {
@@ -111,15 +107,5 @@ func (j *job) build(ctx context.Context, d *device, st *stage, p *program, admit
 		return err
 	}
 	p.prepared.Store(prepared)
-	if len(p.models) == 0 && weightBytes(p.compiled) > maxOwnWeights {
-		j.cache.dropPrograms(func(_ programKey, cached *program) bool { return cached == p })
-	}
 	return nil
-}
-
-func weightBytes(compiled *backend.Program) (bytes int) {
-	for _, w := range compiled.Weights {
-		bytes += w.Graph.Outputs[0].Bytes()
-	}
-	return bytes
 }
