@@ -2,7 +2,8 @@
 
 Usage: compare.py OPS_BINARY [CASE...]   Build the binary with `go build ./bench/ops`.
 A speed is the peer's time over ours, so above 1 tensord is faster. chain and search
-are set beside torch_peer.py, and matmul beside torch.matmul without TF32.
+are set beside torch_peer.py, and matmul beside torch.matmul without TF32. A matmul
+that ends in :own runs without cuBLASLt.
 """
 
 import json
@@ -16,6 +17,7 @@ import torch
 from torch_peer import median_ms
 
 CASES = ["chain:1", "search:1", "search:32"] + [f"matmul:{size}:{dtype}" for size in (2048, 8192) for dtype in ("float16", "float32")]
+CASES.append("matmul:2048:float32:own")
 MATMUL_RUNS = 100
 
 Figures = dict[str, dict[str, Any]]
@@ -30,7 +32,7 @@ def figures_of(command: list[str], cases: list[str]) -> Figures:
 
 
 def torch_matmul_ms(case: str) -> float:
-    _, size, dtype = case.split(":")
+    size, dtype = case.split(":")[1:3]
     torch.backends.cuda.matmul.allow_tf32 = False
     a, b, out = (torch.randn(int(size), int(size), device="cuda", dtype=getattr(torch, dtype)) for _ in range(3))
     return median_ms(partial(torch.matmul, a, b, out=out), MATMUL_RUNS)
@@ -45,22 +47,25 @@ def copy_bandwidth() -> float:
 def main(binary: str, cases: list[str]) -> int:
     products = [case for case in cases if case.startswith("matmul:")]
     chains = [case for case in cases if case not in products]
-    ours = figures_of([binary], chains) | figures_of([binary, f"-runs={MATMUL_RUNS}"], products)
+    own = [case for case in products if case.endswith(":own")]
+    ours = figures_of([binary], chains)
+    ours |= figures_of([binary, f"-runs={MATMUL_RUNS}"], [case for case in products if case not in own])
+    ours |= figures_of([binary, f"-runs={MATMUL_RUNS}", "-own-kernels"], own)
     peers = figures_of([sys.executable, str(Path(__file__).with_name("torch_peer.py"))], chains)
     peers |= {case: {"ms": torch_matmul_ms(case)} for case in products}
     bandwidth = copy_bandwidth()
 
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, copy bandwidth {bandwidth / 1e9:.0f} GB/s")
-    print(f"{'case':22}{'ms':>9}{'fetched':>9}{'peer ms':>9}{'speed':>7}{'of copy':>9}{'error':>9}")
+    print(f"{'case':25}{'ms':>9}{'fetched':>9}{'peer ms':>9}{'speed':>7}{'of copy':>9}{'error':>9}")
     failed = [case for case in cases if case not in ours or case not in peers]
     for case in cases:
         if case in failed:
-            print(f"{case:22} failed")
+            print(f"{case:25} failed")
             continue
         row, peer_ms = ours[case], peers[case]["ms"]
         fetched = f"{row['fetched_ms']:.4f}" if "fetched_ms" in row else ""
         share = f"{row['bytes_read'] / (row['ms'] / 1e3) / bandwidth:.0%}" if case in chains else ""
-        print(f"{case:22}{row['ms']:9.4f}{fetched:>9}{peer_ms:9.4f}{peer_ms / row['ms']:7.2f}{share:>9}{row['error']:9.1e}")
+        print(f"{case:25}{row['ms']:9.4f}{fetched:>9}{peer_ms:9.4f}{peer_ms / row['ms']:7.2f}{share:>9}{row['error']:9.1e}")
     return 1 if failed else 0
 
 

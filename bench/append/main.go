@@ -29,7 +29,6 @@ import (
 const width, rowsPerAppend = 384, 100
 
 var (
-	device   = flag.String("device", "cuda", "cpu, cuda or cuda:N")
 	rows     = flag.Int("rows", 1_000_000, "rows to start with")
 	seconds  = flag.Float64("seconds", 10, "length of each of the two phases")
 	interval = flag.Duration("interval", time.Second, "time between appends")
@@ -79,7 +78,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(folder)
-	e, err := rig.Open(ctx, *device, folder)
+	e, err := rig.Open(ctx, folder)
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,7 @@
 // Command ops times chains of operators on stored tensors through the engine,
 // from launch to synchronise, and checks each answer on the host.
 //
-//	ops [-device cuda] [-shrink N] [-profile] chain:1 search:32 matmul:2048:float16
+//	ops [-device cuda] [-own-kernels] [-shrink N] [-profile] chain:1 search:32 matmul:2048:float16
 //
 // It prints one JSON line for each case. bench/compare.py sets them beside PyTorch's.
 package main
@@ -22,7 +22,6 @@ import (
 )
 
 var (
-	device  = flag.String("device", "cuda", "cpu, cuda or cuda:N")
 	shrink  = flag.Int("shrink", 1, "divide the sizes of chain and search by this, for a quick trial")
 	runs    = flag.Int("runs", 400, "runs of each case, of which the first quarter warm up")
 	profile = flag.Bool("profile", false, "also print each step's time to standard error")
@@ -48,7 +47,7 @@ func main() {
 }
 
 func run(ctx context.Context, cases []string) error {
-	e, err := rig.Open(ctx, *device, "")
+	e, err := rig.Open(ctx, "")
 	if err != nil {
 		return err
 	}

@@ -5,23 +5,38 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
+	"github.com/tensord/tensord/cuda/gpu"
+	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/ops"
 	"github.com/tensord/tensord/tensor"
 )
 
-// Open returns a loaded engine that computes on the given device or not at all.
-func Open(ctx context.Context, device, dataDir string) (*engine.Engine, error) {
+var (
+	deviceFlag = flag.String("device", "cuda", "cpu, cuda or cuda:N")
+	ownKernels = flag.Bool("own-kernels", false, "compute products without cuBLASLt")
+)
+
+// Open returns a loaded engine that computes on the device of the flags, or not at all. TENSORD_CACHE keeps its kernels.
+func Open(ctx context.Context, dataDir string) (*engine.Engine, error) {
+	device := *deviceFlag
 	host, err := cpu.New(cpu.Options{})
 	if err != nil {
 		return nil, err
 	}
 	config := engine.Config{CPU: host, Placement: engine.Placement{Device: device, Strict: true}, DataDir: dataDir}
+	if device != "cpu" {
+		config.OpenGPUs = func() ([]backend.Backend, error) {
+			return gpu.Open(gpu.Options{CacheDir: os.Getenv("TENSORD_CACHE"), WithoutLibrary: *ownKernels})
+		}
+	}
 	e, err := engine.New(config)
 	if err != nil {
 		return nil, err

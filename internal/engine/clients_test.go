@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/store"
@@ -123,7 +124,14 @@ func TestNearestNeighboursOfHandwrittenDigits(t *testing.T) {
 	t.Run("gpu", func(t *testing.T) { classify(t, start(t, engine.Config{}, realGPUs(t)...), "cuda") })
 }
 
+// realGPUs opens the machine's GPUs, or skips the test. TENSORD_CACHE keeps kernels between test runs.
 func realGPUs(t *testing.T) []backend.Backend {
-	t.Skip("no GPU")
-	return nil
+	t.Helper()
+	gpus, err := gpu.Open(gpu.Options{CacheDir: os.Getenv("TENSORD_CACHE")})
+	if err != nil && os.Getenv("TENSORD_REQUIRE_GPU") == "1" {
+		t.Fatal(err)
+	} else if err != nil {
+		t.Skip("no GPU")
+	}
+	return gpus
 }
