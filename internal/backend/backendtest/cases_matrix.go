@@ -1,0 +1,171 @@
+package backendtest
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+func matrixCases() []Case {
+	var t table
+	t.addMatMuls()
+	t.addFusedMatMuls()
+	t.addConvs()
+	t.addAttention()
+	return t
+}
+
+func (t *table) addMatMuls() {
+	layouts := func(rows, depth, columns int) func(*maker, tensor.DType) []*ir.Value {
+		return func(m *maker, d tensor.DType) (outputs []*ir.Value) {
+			for _, x := range values(m.normal(d, rows, depth), m.transposed(d, rows, depth)) {
+				outputs = append(outputs, m.MatMul(x, m.normal(d, depth, columns)), m.MatMul(x, m.transposed(d, depth, columns)))
+			}
+			return outputs
+		}
+	}
+	t.each("matmul/odd", small, numberTypes, layouts(13, 21, 7))
+	for _, c := range []sized{
+		{small, tensor.Shape{16, 32, 24}}, {small, tensor.Shape{1, 65, 33}}, {small, tensor.Shape{33, 64, 1}}, {small, tensor.Shape{9, 1, 17}},
+		{large, tensor.Shape{256, 128, 128}}, {large, tensor.Shape{129, 67, 257}}, {large, tensor.Shape{40, 1100, 72}},
+		{large, tensor.Shape{1, 96, 1000}}, {large, tensor.Shape{5, 64, 1501}},
+	} {
+		t.each(fmt.Sprint("matmul", c.shape), c.large, floatTypes, layouts(c.shape[0], c.shape[1], c.shape[2]))
+	}
+	t.each("matmul/large integers", large, types(tensor.Int8, tensor.Int32), layouts(70, 130, 66))
+	t.each("matmul/tall", large, types(f16, f32), func(m *maker, d tensor.DType) []*ir.Value {
+		return values(m.MatMul(m.normal(d, 70001, 3), m.normal(d, 3, 2)), m.MatMul(m.normal(d, 66000, 1, 2), m.normal(d, 66000, 2, 1)))
+	})
+	t.each("matmul/deep", large, types(f16, f32), func(m *maker, d tensor.DType) []*ir.Value {
+		return values(m.MatMul(m.stepped(d, 40001), m.stepped(d, 40001)), m.MatMul(m.stepped(d, 3, 16384), m.stepped(d, 16384, 4)))
+	})
+	t.each("matmul/batched", small, append(types(tensor.Int32), floatTypes...), func(m *maker, d tensor.DType) []*ir.Value {
+		return values(m.MatMul(m.normal(d, 3, 5, 7), m.normal(d, 3, 7, 9)), m.MatMul(m.normal(d, 2, 1, 8, 16), m.transposed(d, 3, 16, 8)),
+			m.MatMul(m.normal(d, 6, 8), m.normal(d, 4, 8, 5)),
+			m.MatMul(m.Transpose(m.normal(d, 2, 8, 3, 16), 0, 2, 1, 3), m.Transpose(m.normal(d, 2, 8, 3, 16), 0, 2, 3, 1)))
+	})
+	t.each("matmul/large batched", large, floatTypes, func(m *maker, d tensor.DType) []*ir.Value {
+		return values(m.MatMul(m.normal(d, 2, 3, 128, 32), m.transposed(d, 2, 3, 32, 72)))
+	})
+	t.each("matmul/views", small, floatTypes, func(m *maker, d tensor.DType) []*ir.Value {
+		x, y := m.normal(d, 18, 40), m.normal(d, 16, 24)
+		return values(m.MatMul(m.Slice(x, 1, 1, 16, 1), y), m.MatMul(m.Slice(x, 1, 8, 16, 1), m.Slice(y, 1, 8, 16, 1)),
+			m.MatMul(m.Slice(x, 1, 39, 16, -2), m.Flip(y, 0)), m.MatMul(m.Broadcast(m.normal(d, 16), tensor.Shape{5, 16}), y),
+			m.MatMul(x, m.Broadcast(m.normal(d, 9), tensor.Shape{40, 9})), m.MatMul(y, m.Transpose(y, 1, 0)),
+			m.MatMul(m.Windows(m.normal(d, 40), 0, []int{16}, []int{1}, []int{1}), y))
+	})
+	t.each("matmul/not finite", small, floatTypes, func(m *maker, d tensor.DType) []*ir.Value {
+		return values(m.MatMul(m.spoiled(d, 19, 11), m.spoiled(d, 11, 21)), m.MatMul(m.normal(d, 3, 0), m.normal(d, 0, 2)))
+	})
+	mixed := func(rows, depth, columns int) func(*maker, tensor.DType) []*ir.Value {
+		return func(m *maker, d tensor.DType) []*ir.Value {
+			return values(m.MatMul(m.normal(f32, rows, depth), m.Cast(m.transposed(d, depth, columns), f32)),
+				m.MatMul(m.Cast(m.stepped(d, rows, depth), f16), m.normal(f16, depth, columns)))
+		}
+	}
+	t.each("matmul/mixed", small, allTypes, mixed(5, 24, 19))
+	t.each("matmul/large mixed", large, types(f16, tensor.BFloat16, tensor.Int8), mixed(2, 96, 1000))
+	t.each("matmul/tiled mixed", large, types(f16, tensor.Uint8), mixed(130, 64, 136))
+}
+
+// addFusedMatMuls has the patterns that the compiler folds, merges and fuses around a product.
+func (t *table) addFusedMatMuls() {
+	for _, c := range []sized{{small, tensor.Shape{6, 16, 24}}, {small, tensor.Shape{5, 9, 6}}, {large, tensor.Shape{130, 64, 192}}} {
+		rows, depth, columns := c.shape[0], c.shape[1], c.shape[2]
+		t.each(fmt.Sprint("matmul with epilogues", c.shape), c.large, floatTypes, func(m *maker, d tensor.DType) []*ir.Value {
+			linear := func() *ir.Value {
+				return m.Add(m.MatMul(m.normal(d, 2, rows, depth), m.weight(d, depth, columns)), m.weight(d, columns))
+			}
+			// The activations lose half their values, so a residual restores the typical size.
+			return values(linear(), m.Relu(linear()), m.Add(m.Apply(ir.Gelu, linear()), m.normal(d, 2, rows, columns)),
+				m.Mul(linear(), m.normal(d, 2, rows, 1)), m.Mul(linear(), m.weight(d, columns)),
+				m.Transpose(m.Reshape(linear(), tensor.Shape{2, rows, 3, columns / 3}), 0, 2, 1, 3))
+		})
+		t.each(fmt.Sprint("matmuls of one input", c.shape), c.large, types(f16, f32), func(m *maker, d tensor.DType) (outputs []*ir.Value) {
+			x := m.normal(d, rows, depth)
+			for _, width := range []int{columns, columns, 8} {
+				outputs = append(outputs, m.Add(m.MatMul(x, m.Transpose(m.weight(d, width, depth), 1, 0)), m.weight(d, width)))
+			}
+			return outputs
+		})
+	}
+	t.each("nearest rows", large, types(f16, f32), func(m *maker, d tensor.DType) []*ir.Value {
+		scores := m.MatMul(m.stepped(d, 2, 16), m.Transpose(m.stepped(d, 20000, 16), 1, 0))
+		best := m.ArgSort(scores, 1, 10, true)
+		return values(best, m.GatherElements(scores, best, 1))
+	})
+}
+
+func (t *table) addConvs() {
+	for _, c := range []struct {
+		name                            string
+		large                           bool
+		x, weights                      tensor.Shape
+		stride, dilation, before, after int
+	}{
+		{"1d", small, tensor.Shape{2, 3, 17}, tensor.Shape{5, 3, 4}, 2, 1, 1, 2},
+		{"3x3", small, tensor.Shape{2, 8, 7, 6}, tensor.Shape{16, 8, 3, 3}, 1, 1, 1, 1},
+		{"pointwise", small, tensor.Shape{2, 16, 5, 3}, tensor.Shape{8, 16, 1, 1}, 1, 1, 0, 0},
+		{"strided pointwise", small, tensor.Shape{1, 8, 7, 7}, tensor.Shape{9, 8, 1, 1}, 2, 1, 0, 0},
+		{"dilated", small, tensor.Shape{1, 5, 11, 9}, tensor.Shape{7, 5, 3, 2}, 1, 2, 0, 3},
+		{"padded beyond the kernel", small, tensor.Shape{1, 2, 3, 3}, tensor.Shape{3, 2, 2, 2}, 1, 1, 3, 2},
+		{"patches", small, tensor.Shape{2, 3, 8, 12}, tensor.Shape{8, 3, 4, 4}, 4, 1, 0, 0},
+		{"grouped", small, tensor.Shape{2, 6, 6, 5}, tensor.Shape{9, 2, 3, 3}, 1, 1, 1, 1},
+		{"depthwise", small, tensor.Shape{2, 16, 7, 7}, tensor.Shape{16, 1, 3, 3}, 2, 1, 1, 1},
+		{"depthwise with a multiplier", small, tensor.Shape{1, 3, 6, 6}, tensor.Shape{6, 1, 3, 3}, 1, 1, 1, 0},
+		{"3d", small, tensor.Shape{1, 2, 4, 5, 6}, tensor.Shape{3, 2, 2, 3, 2}, 1, 1, 1, 0},
+		{"stem", large, tensor.Shape{1, 3, 40, 40}, tensor.Shape{64, 3, 7, 7}, 2, 1, 3, 3},
+		{"wide 3x3", large, tensor.Shape{2, 64, 10, 9}, tensor.Shape{72, 64, 3, 3}, 1, 1, 1, 1},
+		{"wide depthwise", large, tensor.Shape{1, 72, 15, 15}, tensor.Shape{72, 1, 5, 5}, 1, 1, 2, 2},
+	} {
+		all := func(n int) []int { return slices.Repeat([]int{n}, len(c.x)-2) }
+		attr := ir.ConvAttr{Strides: all(c.stride), Dilations: all(c.dilation), Before: all(c.before), After: all(c.after), Groups: c.x[1] / c.weights[1]}
+		t.each("conv/"+c.name, c.large, floatTypes, func(m *maker, d tensor.DType) []*ir.Value {
+			plain := m.Conv(m.normal(d, c.x...), m.normal(d, c.weights...), attr)
+			channelsLast := m.MoveAxis(m.normal(d, slices.Concat(c.x[:1], c.x[2:], c.x[1:2])...), -1, 1)
+			biased := m.Add(m.Conv(channelsLast, m.weight(d, c.weights...), attr), m.weight(d, append([]int{c.weights[0]}, all(1)...)...))
+			return values(plain, m.Relu(m.Add(biased, m.normal(d, biased.Shape...))))
+		})
+	}
+}
+
+func (t *table) addAttention() {
+	for _, c := range []struct {
+		name                                              string
+		large                                             bool
+		batch, heads, groups, queries, keys, depth, width int
+	}{
+		{"odd", small, 2, 3, 3, 5, 7, 6, 3},
+		{"shared keys", small, 1, 4, 2, 9, 17, 16, 16},
+		{"one query", small, 2, 2, 1, 1, 33, 32, 32},
+		{"tiles", large, 2, 2, 2, 128, 128, 64, 64},
+		{"ragged tiles", large, 1, 3, 3, 197, 197, 32, 32},
+		{"long keys", large, 1, 2, 1, 3, 700, 128, 128},
+	} {
+		t.each("attention/"+c.name, c.large, floatTypes, func(m *maker, d tensor.DType) []*ir.Value {
+			// The heads are interleaved, as a projection leaves them.
+			heads := func(count, length, depth int) *ir.Value {
+				return m.Transpose(m.normal(d, c.batch, length, count, depth), 0, 2, 1, 3)
+			}
+			q, k, v := heads(c.heads, c.queries, c.depth), m.normal(d, c.batch, c.groups, c.keys, c.depth), heads(c.groups, c.keys, c.width)
+			attr := ir.AttentionAttr{Scale: 1 / math.Sqrt(float64(c.depth))}
+			padding := m.input(m.sprinkle(tensor.New(f32, tensor.Shape{c.batch, 1, 1, c.keys}), c.keys/2, -math.MaxFloat32))
+			// The first query sees no key, and the others only the last few.
+			recent := m.input(filled(f32, tensor.Shape{c.queries, c.keys}, func(i int) float64 {
+				if i%c.keys < c.keys-i/c.keys {
+					return -inf
+				}
+				return m.rng.NormFloat64()
+			}))
+			return values(m.Attention(q, k, v, nil, attr), m.Attention(q, k, v, padding, attr), m.Attention(q, k, v, recent, attr),
+				m.Attention(q, k, v, recent, ir.AttentionAttr{Scale: attr.Scale, ZeroMasked: true}))
+		})
+	}
+	t.each("attention/spelled out", small, types(f32, tensor.Float64), func(m *maker, d tensor.DType) []*ir.Value {
+		scores := m.Div(m.MatMul(m.normal(d, 2, 3, 9, 16), m.Transpose(m.normal(d, 2, 3, 11, 16), 0, 1, 3, 2)), m.Scalar(d, 4))
+		return values(m.MatMul(m.Softmax(m.Add(scores, m.normal(d, 2, 1, 1, 11)), -1), m.normal(d, 2, 3, 11, 16)))
+	})
+}
