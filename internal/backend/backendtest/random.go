@@ -49,7 +49,7 @@ func countNodes(roots []*ir.Value) (count int) {
 
 func (g *generator) grow() {
 	v := pick(g, steps)(g)
-	if len(v.Args) == 0 && !g.chance(0.3) || slices.Contains(g.results, v) {
+	if len(v.Args) == 0 && v.Elements() > 0 && !g.chance(0.3) || slices.Contains(g.results, v) {
 		reject("the step adds nothing")
 	}
 	grown := append(slices.Clip(g.results), v)
@@ -82,7 +82,7 @@ func isDull(values []float64) bool {
 // outputs returns the results that nothing reads, and a few of the others.
 func (g *generator) outputs() (outputs []*ir.Value) {
 	for _, v := range slices.Backward(g.results) {
-		if countNodes(append(slices.Clip(outputs), v)) > countNodes(outputs) || g.chance(0.1) {
+		if v.Elements() == 0 || countNodes(append(slices.Clip(outputs), v)) > countNodes(outputs) || g.chance(0.1) {
 			outputs = append(outputs, v)
 		}
 	}
@@ -97,7 +97,7 @@ func (g *generator) chance(p float64) bool { return g.rng.Float64() < p }
 func (g *generator) between(low, high int) int { return low + g.rng.IntN(high-low+1) }
 
 func (g *generator) size() int {
-	if g.chance(0.015) {
+	if g.chance(0.025) {
 		return 0
 	}
 	return pick(g, []int{1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 16, 16, 17, 32, 33, 64, 100})
@@ -139,7 +139,7 @@ func (g *generator) fresh(d tensor.DType, shape tensor.Shape) *ir.Value {
 	if g.chance(0.2) {
 		return g.Weight(ir.NewWeight(t))
 	}
-	if d.IsFloat() && g.chance(0.15) {
+	if d.IsFloat() && g.chance(0.25) {
 		g.sprinkle(t, g.between(1, 3), pick(g, specials), pick(g, specials))
 	}
 	return g.input(t)
