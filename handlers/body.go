@@ -117,7 +117,7 @@ func (b *content) readText(r io.Reader) ([]byte, error) {
 
 func (c *call) textTooLarge() error {
 	return refuse(codeBodyTooLarge, "the body is above the limit of %d bytes for JSON and CSV (--max-json-bytes); "+
-		"send large tensors as npy or safetensors", c.server.Limits.JSONBytes)
+		"send large tensors as npy or safetensors, with no JSON Content-Type", c.server.Limits.JSONBytes)
 }
 
 // readBinary returns a whole body that only the host's memory limit bounds, such as a model.

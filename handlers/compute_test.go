@@ -2,7 +2,6 @@ package handlers
 
 import (
 	"encoding/json"
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -10,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/tensord/tensord/tensor"
 )
@@ -200,21 +200,27 @@ type discardedAnswer struct {
 	status int
 }
 
-func (d *discardedAnswer) Header() http.Header            { return d.header }
-func (d *discardedAnswer) Write(data []byte) (int, error) { return len(data), nil }
-func (d *discardedAnswer) WriteHeader(status int)         { d.status = status }
+func (d *discardedAnswer) Header() http.Header              { return d.header }
+func (d *discardedAnswer) Write(data []byte) (int, error)   { return len(data), nil }
+func (d *discardedAnswer) SetReadDeadline(time.Time) error  { return nil }
+func (d *discardedAnswer) SetWriteDeadline(time.Time) error { return nil }
+func (d *discardedAnswer) WriteHeader(status int)           { d.status = status }
 
 // BenchmarkRequestPath times the handlers and the engine without the network.
 func BenchmarkRequestPath(b *testing.B) {
 	h := newHarness(b)
 	h.do("PUT /v1/tensors/a", "[1,2,3,4]").expect(201)
-	for _, c := range [][3]string{{"GET", "/v2/health/live"}, {"POST", "/v1/ops/add", `{"inputs":["a","a"]}`}, {"POST", "/v1/ops/add", `{"inputs":["a","a"],"store":["b"]}`}} {
-		b.Run(fmt.Sprint(c[1], c[2]), func(b *testing.B) {
+	for _, c := range []struct{ name, method, path, body string }{
+		{"empty", "GET", "/v2/health/live", ""},
+		{"fetch", "POST", "/v1/ops/add", `{"inputs":["a","a"]}`},
+		{"store", "POST", "/v1/ops/add", `{"inputs":["a","a"],"store":["b"]}`},
+	} {
+		b.Run(c.name, func(b *testing.B) {
 			b.ReportAllocs()
-			request := httptest.NewRequestWithContext(b.Context(), c[0], c[1], strings.NewReader(c[2]))
+			request := httptest.NewRequestWithContext(b.Context(), c.method, c.path, strings.NewReader(c.body))
 			for b.Loop() {
 				w := &discardedAnswer{header: http.Header{}}
-				request.Body = io.NopCloser(strings.NewReader(c[2]))
+				request.Body = io.NopCloser(strings.NewReader(c.body))
 				if h.ServeHTTP(w, request); w.status != http.StatusOK {
 					b.Fatalf("status %d", w.status)
 				}

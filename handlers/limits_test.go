@@ -86,7 +86,9 @@ func TestBodyLimit(t *testing.T) {
 	for _, line := range []string{"PUT /v1/tensors/a", "POST /v1/run"} {
 		allocated := allocatedBy(func() {
 			h.do(line, bomb, "Content-Encoding: gzip").expect(413, "--max-json-bytes")
-			h.answerOn(h.open(line, over[:1000], "Content-Length: 9000000000000")).expect(413, "--max-json-bytes")
+			h.answerOn(h.open(line, "[", "Content-Length: 9000000000000")).expect(413, "--max-json-bytes")
+			h.answerOn(h.open(line, "[1,2", "Content-Length: 90000000")).expect(413)
+			h.answerOn(h.open(line, "", "Content-Length: 90000000", "Content-Type: application/json")).expect(413)
 		})
 		if allocated > limit/8 {
 			t.Errorf("%s: the refusals allocated %d bytes", line, allocated)
@@ -122,6 +124,7 @@ func TestMemoryLimit(t *testing.T) {
 	h := newHarness(t, func(s *setup) { s.memoryLimit, s.Limits.MemoryWait = 8<<20, 50*time.Millisecond })
 	h.answerOn(h.open("PUT /v1/tensors/a?format=raw&dtype=uint8&shape=9000000", "", "Content-Length: 9000000", "Expect: 100-continue")).
 		expect(507, "--memory-limit").expectHeaders("Retry-After:")
+	h.answerOn(h.open("PUT /v1/tensors/a", "", "Content-Length: 9000000000000")).expect(507, "--memory-limit")
 	// Its text fits, and so would its values, but not both.
 	h.do("PUT /v1/tensors/a", "["+strings.Repeat("1,", 1_500_000)+"1]").expect(507, "out_of_memory")
 	h.expectOnlyTensorsHoldMemory()

@@ -10,7 +10,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
+	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/tensor"
 )
@@ -28,6 +30,9 @@ func (s *Server) putTensor(c *call) error {
 	}
 	body, err := c.content()
 	if err != nil {
+		return err
+	}
+	if err := s.checkUploadSize(body); err != nil {
 		return err
 	}
 	var source io.Reader = body
@@ -59,6 +64,32 @@ func (s *Server) putTensor(c *call) error {
 		return c.sendInfo(http.StatusCreated, &result.Info)
 	}
 	return c.sendInfo(http.StatusOK, &result.Info)
+}
+
+// checkUploadSize refuses by Content-Length alone where it can, since a body that it overstates may never come.
+func (s *Server) checkUploadSize(body *content) error {
+	c := body.c
+	if body.size <= int64(s.Limits.JSONBytes) {
+		return nil
+	}
+	if strings.HasPrefix(c.r.Header.Get("Content-Type"), typeJSON) {
+		return c.textTooLarge()
+	}
+	_, _, limit := s.HostMemory.Usage()
+	for _, gpu := range s.Engine.GPUs() {
+		_, _, gpuLimit := gpu.Memory().Usage()
+		limit = max(limit, gpuLimit)
+	}
+	if body.size <= int64(limit) {
+		return nil
+	}
+	// Either limit refuses it. Its first byte, if that comes soon, says which to name.
+	c.body.allowed = 300 * time.Millisecond
+	var first [1]byte
+	if _, _ = body.Read(first[:]); first[0] == '{' || first[0] == '[' {
+		return c.textTooLarge()
+	}
+	return refuse(backend.OutOfMemory, "the body has %d bytes, above the memory limit of %d (--memory-limit)", body.size, limit)
 }
 
 func (c *call) readOptions() (options tensor.ReadOptions, err error) {

@@ -71,12 +71,13 @@ func sniff(start []byte) (Format, error) {
 	if line, _, _ := bytes.Cut(start, []byte("\n")); bytes.HasPrefix(line, []byte("--")) && bytes.Contains(start, []byte("Content-Disposition:")) {
 		return "", invalidf("this is a multipart form; send the file itself as the body, as curl -T file does")
 	}
-	isControl := func(r rune) bool { return r < '\t' || r > '\r' && r < 0x1a }
 	if jsonscan.UTF16Order(start) == nil && bytes.ContainsFunc(start, isControl) {
 		return "", invalidf("the content is not JSON, npy, safetensors or CSV; for bare bytes give format=raw with a dtype and a shape")
 	}
 	return anyText, nil
 }
+
+func isControl(r rune) bool { return r < '\t' || r > '\r' && r < 0x1a }
 
 // looksLikeJSON tells JSON from CSV, whose header may start like "[mm],[kg]".
 func looksLikeJSON(text []byte) bool {

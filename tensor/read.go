@@ -66,7 +66,11 @@ func Read(r io.Reader, options ReadOptions) (*Tensor, error) {
 func Open(r io.Reader, options ReadOptions) (*Stream, error) {
 	source := bufio.NewReaderSize(r, sniffBytes)
 	if options.Format == "" {
-		start, err := source.Peek(sniffBytes)
+		// JSON shows at once, so that too long a body can be refused before more of it comes.
+		start, err := source.Peek(4)
+		if err == nil && (start[0] != '{' && start[0] != '[' || bytes.ContainsFunc(start, isControl)) {
+			start, err = source.Peek(sniffBytes)
+		}
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
 		}

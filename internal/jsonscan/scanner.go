@@ -288,7 +288,7 @@ type fieldError struct {
 	err  error
 }
 
-func (e *fieldError) Error() string { return fmt.Sprintf("%.120q: %v", e.path, e.err) }
+func (e *fieldError) Error() string { return fmt.Sprintf("%.80q: %v", e.path, e.err) }
 func (e *fieldError) Unwrap() error { return e.err }
 
 // Within puts a field's name, or an index in brackets, before the path that err names.
