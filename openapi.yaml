@@ -965,12 +965,34 @@ components:
         memory_limit_bytes: {type: integer, format: int64}
     CUDAInfo:
       type: object
-      required: [available, device_count, unavailable_reason]
+      required: [available, device_count, unavailable_reason, nvrtc, cublaslt, devices]
       additionalProperties: false
       properties:
         available: {type: boolean}
         device_count: {type: integer}
         unavailable_reason: {type: string, nullable: true}
+        driver_version: {type: string, description: The newest CUDA that the driver supports.}
+        nvrtc: {$ref: "#/components/schemas/Library"}
+        cublaslt: {$ref: "#/components/schemas/Library"}
+        devices: {type: array, items: {$ref: "#/components/schemas/GPUInfo"}}
+    Library:
+      type: object
+      description: Empty if the library is missing.
+      additionalProperties: false
+      properties:
+        version: {type: string}
+        path: {type: string}
+    GPUInfo:
+      type: object
+      required: [id, name, uuid, compute_capability, multiprocessors, memory_bytes]
+      additionalProperties: false
+      properties:
+        id: {type: string}
+        name: {type: string}
+        uuid: {type: string}
+        compute_capability: {type: string}
+        multiprocessors: {type: integer}
+        memory_bytes: {type: integer, format: int64}
     NVMLInfo:
       type: object
       required: [available, unavailable_reason]

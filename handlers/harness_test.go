@@ -45,7 +45,7 @@ var errNoDriver = backend.Errorf(backend.NoDriver, "no NVIDIA driver is installe
 func newHarness(t testing.TB, adjust ...func(*setup)) *harness {
 	t.Helper()
 	s := setup{memoryLimit: 256 << 20, Config: Config{Version: "test", Log: slog.New(slog.DiscardHandler), CPU: CPUInfo{Features: []string{}}}}
-	s.CUDA = func() CUDAInfo { return CUDAInfo{UnavailableReason: new(errNoDriver.Error())} }
+	s.CUDA = func() CUDAInfo { return CUDAInfo{UnavailableReason: new(errNoDriver.Error()), Devices: []GPUInfo{}} }
 	s.engine.OpenGPUs = func() ([]backend.Backend, error) { return nil, errNoDriver }
 	for _, change := range adjust {
 		change(&s)

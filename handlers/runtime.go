@@ -21,6 +21,27 @@ type CUDAInfo struct {
 	Available         bool    `json:"available"`
 	DeviceCount       int     `json:"device_count"`
 	UnavailableReason *string `json:"unavailable_reason"`
+	// DriverVersion is the newest CUDA that the driver supports.
+	DriverVersion string    `json:"driver_version,omitempty"`
+	NVRTC         Library   `json:"nvrtc"`
+	CuBLASLt      Library   `json:"cublaslt"`
+	Devices       []GPUInfo `json:"devices"`
+}
+
+// Library is one of NVIDIA's libraries. One that is missing has neither field.
+type Library struct {
+	Version string `json:"version,omitempty"`
+	Path    string `json:"path,omitempty"`
+}
+
+// GPUInfo holds a GPU's fixed properties.
+type GPUInfo struct {
+	ID                string `json:"id"`
+	Name              string `json:"name"`
+	UUID              string `json:"uuid"`
+	ComputeCapability string `json:"compute_capability"`
+	Multiprocessors   int    `json:"multiprocessors"`
+	MemoryBytes       int64  `json:"memory_bytes"`
 }
 
 // NVMLInfo is the "nvml" of /v1/runtime.

@@ -1,19 +1,24 @@
 package main
 
 import (
-	"log/slog"
 	"runtime"
+	"strconv"
 
+	"github.com/tensord/tensord/cuda"
+	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/handlers"
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
 )
 
-var errNotBuilt = backend.Errorf(backend.NotBuilt, "this build has no CUDA backend")
+// stuckAfterLimits is how many time limits of a run a GPU may stay busy before it counts as stuck.
+const stuckAfterLimits = 5
 
-func (o *engineOptions) openGPUs(*slog.Logger) ([]backend.Backend, error) { return nil, errNotBuilt }
-
-func (o *engineOptions) targetFor(int) (backend.Target, error) { return nil, errNotBuilt }
+func (o *engineOptions) gpuOptions() gpu.Options {
+	return gpu.Options{
+		CacheDir: o.cacheDir, CacheLimit: int64(o.cacheLimit), MemoryLimit: o.memoryLimit,
+		StuckAfter: stuckAfterLimits * o.config.Limits.RunTime, WithoutLibrary: o.noCuBLAS,
+	}
+}
 
 func describeCPU(host *cpu.Backend) handlers.CPUInfo {
 	info := host.Info()
@@ -21,6 +26,21 @@ func describeCPU(host *cpu.Backend) handlers.CPUInfo {
 	return handlers.CPUInfo{Name: info.Name, Arch: runtime.GOARCH, Features: info.Features, ISA: info.ISA, Threads: info.Threads, MemoryLimit: limit}
 }
 
+// describeCUDA loads cuBLASLt, which takes long: call it on demand, never at start.
 func describeCUDA() handlers.CUDAInfo {
-	return handlers.CUDAInfo{UnavailableReason: new(errNotBuilt.Error())}
+	found := cuda.RuntimeInfo()
+	info := handlers.CUDAInfo{
+		Available: found.Available, DeviceCount: len(found.Devices), DriverVersion: found.DriverVersion,
+		NVRTC: handlers.Library(found.NVRTC), CuBLASLt: handlers.Library(found.CuBLASLt), Devices: []handlers.GPUInfo{},
+	}
+	if !found.Available {
+		info.UnavailableReason = &found.UnavailableReason
+	}
+	for ordinal, device := range found.Devices {
+		info.Devices = append(info.Devices, handlers.GPUInfo{
+			ID: "cuda:" + strconv.Itoa(ordinal), Name: device.Name, UUID: device.UUID, Multiprocessors: device.Multiprocessors,
+			ComputeCapability: strconv.Itoa(device.Major) + "." + strconv.Itoa(device.Minor), MemoryBytes: device.MemoryBytes,
+		})
+	}
+	return info
 }

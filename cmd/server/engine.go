@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
 	"github.com/tensord/tensord/internal/engine"
@@ -23,6 +24,7 @@ type engineOptions struct {
 	memoryLimit int
 	cacheDir    string
 	cacheLimit  int
+	noCuBLAS    bool
 }
 
 func (o *engineOptions) register(flags *pflag.FlagSet) {
@@ -35,6 +37,7 @@ func (o *engineOptions) register(flags *pflag.FlagSet) {
 	flags.Var(countFlag(&o.threads), "threads", "cores that the CPU backend uses (default: all that the process may)")
 	flags.Var(sizeFlag(&o.memoryLimit), "memory-limit", "memory for each device, such as 8GiB (default: 90% of a GPU's free memory, half of the host's)")
 	flags.Var(durationFlag(&c.Limits.RunTime), "max-run-time", "longest time for one run")
+	flags.BoolVar(&o.noCuBLAS, "no-cublas", false, "multiply matrices with tensord's own kernels even where cuBLASLt is installed")
 	o.registerCache(flags)
 }
 
@@ -66,8 +69,8 @@ func (o *engineOptions) engineConfig(log *slog.Logger) (engine.Config, *cpu.Back
 	host, err := cpu.New(cpu.Options{Threads: o.threads, MemoryLimit: o.memoryLimit})
 	config := o.config
 	config.CPU, config.Log = host, log
-	config.OpenGPUs = func() ([]backend.Backend, error) { return o.openGPUs(log) }
-	config.TargetFor = o.targetFor
+	config.OpenGPUs = func() ([]backend.Backend, error) { return gpu.Open(o.gpuOptions()) }
+	config.TargetFor = gpu.TargetFor
 	return config, host, err
 }
 
@@ -117,9 +120,9 @@ func attachEngine(_ context.Context, svc *service) error {
 		if err := e.Wait(ctx); err != nil {
 			return err
 		}
-		for _, gpu := range e.GPUs() {
-			_, _, limit := gpu.Memory().Usage()
-			svc.log.Info("found a GPU", "device", gpu.Device().ID, "name", gpu.Device().Name, "memory_limit", formatSize(limit))
+		for _, found := range e.GPUs() {
+			_, _, limit := found.Memory().Usage()
+			svc.log.Info("found a GPU", "device", found.Device().ID, "name", found.Device().Name, "memory_limit", formatSize(limit))
 		}
 		if why := e.Unavailable(); why != nil && o.needsGPU() {
 			return fmt.Errorf("--strict needs a GPU: %w", why)

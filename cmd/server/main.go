@@ -33,6 +33,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		newServeCommand(),
+		newDoctorCommand(),
 		newBenchCommand(),
 		newEventsCommand(),
 		newVersionCommand(),
