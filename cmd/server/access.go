@@ -27,8 +27,8 @@ func (o *accessOptions) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.noAuth, "no-auth", false, "serve an address other than loopback without keys")
 	flags.StringVar(&o.tlsCert, "tls-cert", "", "serve HTTPS with the PEM certificate chain in `FILE`, read again on SIGHUP")
 	flags.StringVar(&o.tlsKey, "tls-key", "", "`FILE` with the certificate's private key")
-	flags.StringSliceVar(&o.origins, "allow-origin", nil, "web `ORIGIN`s that may call the server, such as https://app.example")
-	flags.StringSliceVar(&o.hosts, "allow-host", nil, "host `NAME`s to take besides localhost and IP addresses")
+	flags.StringSliceVar(&o.origins, "allow-origin", nil, "`ORIGIN,...` of web pages that may call the server, such as https://app.example")
+	flags.StringSliceVar(&o.hosts, "allow-host", nil, "`HOST,...` to take besides localhost and IP addresses")
 }
 
 // open reads the keys, and refuses an address that would let strangers in. Keys win over --no-auth.

@@ -15,7 +15,7 @@ const stuckAfterLimits = 5
 
 func (o *engineOptions) gpuOptions() gpu.Options {
 	return gpu.Options{
-		CacheDir: o.cacheDir, CacheLimit: int64(o.cacheLimit), MemoryLimit: o.memoryLimit,
+		CacheDir: o.cacheDir, CacheLimit: o.cacheLimit, MemoryLimit: o.memoryLimit,
 		StuckAfter: stuckAfterLimits * o.config.Limits.RunTime, WithoutLibrary: o.noCuBLAS,
 	}
 }

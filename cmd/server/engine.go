@@ -33,7 +33,7 @@ func (o *engineOptions) register(flags *pflag.FlagSet) {
 	flags.Var(checkedFlag[string]{target: &c.Device, typeName: "device", parse: runjson.ParseDevice}, "device", "where to compute: auto, cpu, cuda or cuda:N")
 	flags.BoolVar(&c.Strict, "strict", false, "run wholly on a GPU or not at all")
 	flags.Var(checkedFlag[backend.Precision]{target: &c.Precision, typeName: "precision", parse: backend.ParsePrecision}, "precision", "exact, tf32, fp16 or bf16")
-	flags.StringSliceVar(&c.CPUOps, "cpu-ops", nil, "`OP`erators to keep off the GPU, with commas between")
+	flags.StringSliceVar(&c.CPUOps, "cpu-ops", nil, "`OP,...` to keep off the GPU")
 	flags.Var(countFlag(&o.threads), "threads", "cores that the CPU backend uses (default: all that the process may)")
 	flags.Var(sizeFlag(&o.memoryLimit), "memory-limit", "memory for each device, such as 8GiB (default: 90% of a GPU's free memory, half of the host's)")
 	flags.Var(durationFlag(&c.Limits.RunTime), "max-run-time", "longest time for one run")
