@@ -16,7 +16,6 @@ const maxNesting = 16
 type binder struct {
 	script
 	engine   *Engine
-	stored   map[string]int // registers by name
 	acquired map[[2]string]*Model
 	releases []func()
 	nesting  []*Model
@@ -41,18 +40,18 @@ func (b *binder) lookup(names scope, name string) (int, error) {
 	if r, ok := names[name]; ok {
 		return r, nil
 	}
-	if r, ok := b.stored[name]; ok {
+	if r, ok := b.readInto[name]; ok {
 		return r, nil
 	}
 	if store.CheckName("tensor", name) != nil && name != "" {
 		return absent, backend.Errorf(store.NotFound, "no step, input or stored tensor has the name %.100q", name)
 	}
-	if b.stored == nil {
-		b.stored = map[string]int{}
+	if b.readInto == nil {
+		b.readInto = map[string]int{}
 	}
 	b.reads = append(b.reads, name)
-	b.stored[name] = b.add(register{read: len(b.reads)})
-	return b.stored[name], nil
+	b.readInto[name] = b.add(register{read: len(b.reads)})
+	return b.readInto[name], nil
 }
 
 func (b *binder) operand(names scope, o Operand) (int, error) {

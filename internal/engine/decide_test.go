@@ -180,7 +180,7 @@ func TestOnlyRunsThatStoreNothingLeaveAFullGPU(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 	r.refusesStrictly(request(defaults, "cumsum x"), backend.OutOfMemory)
-	r.refuses(storing(defaults, "y = add x x"), backend.OutOfMemory, "cuda:0")
+	wantDecision(t, r.refuses(storing(defaults, "y = add x x"), backend.OutOfMemory, "cuda:0").Decision, engine.None, "")
 	_, err := r.Put(t.Context(), upload("auto", "y", filled(1, 950)))
 	wantError(t, err, backend.OutOfMemory, "cuda:0")
 	r.put("auto", "y", filled(1, 4))

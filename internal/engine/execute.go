@@ -191,6 +191,7 @@ func (a *attempt) compute(ctx context.Context, st *stage) ([]backend.Arg, error)
 		run.Profile = make([]backend.Timing, len(p.compiled.Plan.Steps))
 		a.profiles = append(a.profiles, Profile{p.compiled.Plan, run.Profile})
 	}
+	a.launched = true
 	err = p.prepared.Load().Run(ctx, &run)
 	a.report.Queue += run.Queued
 	if err == nil && d.gpu {

@@ -37,6 +37,9 @@ func (e *Engine) serve(ctx context.Context, options Options, owner *Model, bind 
 	})
 	if err != nil {
 		*result = Result{Report: result.Report}
+		if !j.launched && result.Executed != "" {
+			result.Executed = None
+		}
 	}
 	switch {
 	case j.compiled:
@@ -67,6 +70,7 @@ type job struct {
 	tree     *tree
 	tracing  *stages // nil until a stage is missing from the tree
 	compiled bool
+	launched bool
 
 	hostUsed, hostReserved int
 }

@@ -103,7 +103,7 @@ type Output struct {
 
 // Decision says where work ran, and why if not wholly on a GPU.
 type Decision struct {
-	// Executed is None after a refusal, and empty if the request failed before a choice was made.
+	// Executed is None if the request failed before anything ran, and empty if the request failed before a choice was made.
 	Requested, Executed string
 	ReasonCode          backend.Code
 	Reason              string

@@ -16,7 +16,8 @@ import (
 type script struct {
 	registers    []register
 	instructions []instruction
-	reads        []string // the stored tensors
+	reads        []string       // the stored tensors
+	readInto     map[string]int // their registers
 	models       []*Model
 
 	fetches, stores []result
@@ -75,11 +76,10 @@ type result struct {
 
 // storedRegister returns the register through which the script reads a stored name, or absent.
 func (s *script) storedRegister(name string) int {
-	read := slices.Index(s.reads, name) + 1
-	if read == 0 {
-		return absent
+	if r, read := s.readInto[name]; read {
+		return r
 	}
-	return slices.IndexFunc(s.registers, func(r register) bool { return r.read == read })
+	return absent
 }
 
 type digest = [sha256.Size]byte

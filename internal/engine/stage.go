@@ -143,13 +143,17 @@ func (t *tracer) after(base, v *ir.Value) (rest *ir.Value, extends bool) {
 			return nil, false
 		}
 		t.b.Origin = v.Origin
-		parts, v = slices.Concat(v.Args[1:], parts), v.Args[0]
+		for _, part := range slices.Backward(v.Args[1:]) {
+			parts = append(parts, part)
+		}
+		v = v.Args[0]
 	}
 	if base.Op != ir.Input {
 		return nil, false
 	} else if len(parts) == 0 {
 		return nil, true
 	}
+	slices.Reverse(parts)
 	return t.b.Concat(0, parts...), true
 }
 
