@@ -27,10 +27,7 @@ func (t *target) Traits() backend.Traits {
 }
 
 func (t *target) Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, _ backend.Precision) *ir.Value {
-	if old.Op == ir.MatMul {
-		return nil
-	}
-	return b.Decompose(old, args...)
+	return matrix.Rewrite(b, old, args, t.set)
 }
 
 func (t *target) Fuses(k *backend.Kernel) bool { return matrix.Fuses(k) }
@@ -55,10 +52,8 @@ func (t *target) kernel(k *backend.Kernel) (team.Kernel, error) {
 		return newArgSort(k, t.set, t.threads), nil
 	case ir.Scatter:
 		return newScatter(k, t.set, t.threads), nil
-	case ir.MatMul:
-		return matrix.NewProduct(k, t.set)
 	default:
-		return nil, backend.Errorf(backend.UnsupportedOp, "the CPU backend has no kernel for %v", k.Anchor.Op)
+		return matrix.New(k, t.set, t.threads)
 	}
 }
 

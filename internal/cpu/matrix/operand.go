@@ -65,26 +65,39 @@ func (r *reader) read(dst, src vec.Tile, rows, cols int) {
 }
 
 // rows returns src with neighbouring elements of the kernel's dtype: as it is, or copied to room.
-func (r *reader) rows(room unsafe.Pointer, src vec.Tile, rows, cols int) vec.Tile {
+func (r *reader) rows(room, src vec.Tile, rows, cols int) vec.Tile {
 	if r.inPlace(src, cols) {
 		return src
 	}
-	dst := vec.Tile{P: room, Row: cols * r.size, Col: r.size}
-	r.read(dst, src, rows, cols)
-	return dst
+	r.read(room, src, rows, cols)
+	return room
 }
 
-// panel copies up to width columns of src to room, and fills the rest with zeros.
-// A transposed source of another dtype passes through spare, which is as large.
-func (r *reader) panel(room, spare unsafe.Pointer, src vec.Tile, depth, cols, width int) vec.Tile {
-	dst := vec.Tile{P: room, Row: width * r.size, Col: r.size}
+// panelRoom is memory for a panel, and as much again for a source that is both converted and transposed.
+type panelRoom struct{ panel, spare unsafe.Pointer }
+
+// panel copies up to width columns of src, and fills the rest with zeros.
+func (r *reader) panel(room panelRoom, src vec.Tile, depth, cols, width int) vec.Tile {
+	dst := vec.Tile{P: room.panel, Row: width * r.size, Col: r.size}
 	if cols < width {
-		clear(unsafe.Slice((*byte)(room), depth*dst.Row))
+		zero(dst, depth)
 	}
 	if !r.native && src.Row == r.fromSize {
-		r.put(dst, r.rows(spare, src.Transposed(), cols, depth).Transposed(), depth, cols)
+		converted := vec.Tile{P: room.spare, Row: depth * r.size, Col: r.size}
+		r.read(converted, src.Transposed(), cols, depth)
+		r.put(dst, converted.Transposed(), depth, cols)
 	} else {
 		r.read(dst, src, depth, cols)
 	}
 	return dst
 }
+
+// tempTile returns a worker's memory as a tile. Its rows are an odd number of
+// cache lines apart, so that they do not crowd into the same sets of the cache.
+func tempTile(w *team.Worker, rows, cols, size int) vec.Tile {
+	row := (team.Blocks(cols*size, team.CacheLine) | 1) * team.CacheLine
+	return vec.Tile{P: w.Temp(rows * row), Row: row, Col: size}
+}
+
+// zero clears whole rows of a tile that has its memory to itself.
+func zero(t vec.Tile, rows int) { clear(unsafe.Slice((*byte)(t.P), rows*t.Row)) }

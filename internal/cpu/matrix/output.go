@@ -7,6 +7,7 @@ import (
 	"github.com/tensord/tensord/internal/cpu/fused"
 	"github.com/tensord/tensord/internal/cpu/team"
 	"github.com/tensord/tensord/internal/cpu/vec"
+	"github.com/tensord/tensord/tensor"
 )
 
 // output takes finished blocks of an anchor's result, seen as a matrix whose columns are its last axis.
@@ -16,8 +17,8 @@ type output struct {
 	// Without an epilogue, blocks are cast into a buffer.
 	buffer, columns, size int
 	cast                  vec.Unary
-	// direct says that the kernel may as well write there itself.
-	direct bool
+	// direct, if not nil, lets the matrix kernel do it all and write to the buffer itself.
+	direct *ending
 }
 
 // Fuses reports whether an anchor's epilogue can be run on blocks of its result.
@@ -34,8 +35,13 @@ func newOutput(k *backend.Kernel, width int, set *vec.Set) (o output, err error)
 	dtype := k.Anchor.DType
 	o = output{buffer: k.Result, columns: columnsOf(k), size: dtype.Size(), cast: set.Cast(computedIn(dtype), dtype)}
 	if k.Expr == nil {
-		o.direct = !dtype.IsHalf()
+		if !dtype.IsHalf() {
+			o.direct = &ending{}
+		}
 		return o, nil
+	}
+	if dtype == tensor.Float32 {
+		o.direct, o.buffer = endingOf(k.Expr, o.columns), k.Expr.Stores[0].Buffer
 	}
 	o.epilogue, err = fused.NewEpilogue(k.Expr, o.columns, width, set)
 	return o, err
@@ -56,6 +62,19 @@ func (o *output) open(w *team.Worker) sink {
 	return s
 }
 
+// ends sets what the kernel adds to the panel at a row and a column, before it writes to the buffer.
+func (s *sink) ends(p *vec.Panel, row, col int) {
+	e, buffers := s.direct, s.worker.Buffers
+	if e.bias != nil {
+		p.Bias = unsafe.Add(buffers[e.bias.Buffer], (e.bias.At.Offset+col)*s.size)
+	}
+	if e.residual != nil {
+		p.Residual = unsafe.Add(buffers[e.residual.Buffer], (e.residual.At.Offset+row*s.columns+col)*s.size)
+		p.ResidualRow = s.columns * s.size
+	}
+	p.Relu = e.relu
+}
+
 // at returns the result's memory from a row and a column on.
 func (s *sink) at(row, col int) vec.Tile {
 	return vec.Tile{P: unsafe.Add(s.worker.Buffers[s.buffer], (row*s.columns+col)*s.size), Row: s.columns * s.size, Col: s.size}
@@ -64,7 +83,7 @@ func (s *sink) at(row, col int) vec.Tile {
 func (s *sink) put(block vec.Tile, row, col, rows, cols int) {
 	if s.epilogue != nil {
 		s.bound.Run(block, row, col, rows, cols)
-	} else if dst := s.at(row, col); dst.P != block.P {
-		s.cast(dst, block, rows, cols)
+	} else {
+		s.cast(s.at(row, col), block, rows, cols)
 	}
 }

@@ -13,8 +13,6 @@ const CacheLine = 64
 type Worker struct {
 	// Run is the one that the current item belongs to.
 	*Run
-	// Panel is room for a matrix kernel's arguments, which on the stack would escape.
-	Panel vec.Panel
 
 	memory []byte
 	used   int
@@ -48,7 +46,7 @@ func (w *Worker) Tiles(n int) []vec.Tile {
 
 // forget drops the pointers into a run's memory, which may be unmapped or collected next.
 func (w *Worker) forget() {
-	w.Run, w.Panel = nil, vec.Panel{}
+	w.Run = nil
 	clear(w.tiles)
 }
 

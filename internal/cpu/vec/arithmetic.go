@@ -144,6 +144,16 @@ var floatFunctions = map[ir.Op]func(float64) float64{
 	ir.Gelu:    func(x float64) float64 { return x / 2 * math.Erfc(-x/math.Sqrt2) },
 }
 
+func floatPower[T float](dst, x, y line[T], n int) {
+	for j := range n {
+		if base, exponent := float64(*x.at(j)), float64(*y.at(j)); exponent == 3 { // as in GELU's tanh form
+			*dst.at(j) = T(base * base * base)
+		} else {
+			*dst.at(j) = T(math.Pow(base, exponent))
+		}
+	}
+}
+
 func floatRoutines[T float]() *routines {
 	r := numberRoutines[T]()
 	for op, f := range floatFunctions {
@@ -155,7 +165,7 @@ func floatRoutines[T float]() *routines {
 	}
 	r.binary[ir.Div] = binaryOf(divide[T])
 	r.binary[ir.Rem] = mapBinary(func(x, y T) T { return T(math.Mod(float64(x), float64(y))) })
-	r.binary[ir.Pow] = mapBinary(func(x, y T) T { return T(math.Pow(float64(x), float64(y))) })
+	r.binary[ir.Pow] = binaryOf(floatPower[T])
 	r.fold[ir.Sum] = unaryOf(foldSum[T, float64])
 	r.scan = scan[T, float64]
 	r.sortKeys = unaryOf(floatKeys[T])

@@ -1,3 +1,5 @@
+//go:build !amd64
+
 package vec
 
 func supportedAssembly() []string { return nil }

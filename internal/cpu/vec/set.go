@@ -15,6 +15,10 @@ import (
 type Set struct {
 	// Name is "avx512", "avx2" or "go".
 	Name string
+	// Depthwise is for float32.
+	Depthwise Depthwise
+	// WinogradIn and WinogradOut are nil where the set has none.
+	WinogradIn, WinogradOut Transform
 
 	byDType [tensor.Float64 + 1]*routines
 	copy32  Unary
@@ -49,7 +53,7 @@ func numberRoutines[T number]() *routines {
 const Portable = "go"
 
 func portable() *Set {
-	return &Set{Name: Portable, copy32: move[uint32], where32: where[uint32], byDType: [...]*routines{
+	return &Set{Name: Portable, Depthwise: depthwise, copy32: move[uint32], where32: where[uint32], byDType: [...]*routines{
 		tensor.Bool: boolRoutines(),
 		tensor.Int8: integerRoutines[int8](), tensor.Int16: integerRoutines[int16](),
 		tensor.Int32: integerRoutines[int32](), tensor.Int64: integerRoutines[int64](),
@@ -127,7 +131,7 @@ func (s *Set) Check() error {
 	for j := range c {
 		b[j], b[kernel.Width+j] = float32(j), 1
 	}
-	kernel.Multiply(&Panel{
+	kernel.Multiply(Panel{
 		A: unsafe.Pointer(&a[0]), B: unsafe.Pointer(&b[0]), C: unsafe.Pointer(&c[0]), BRow: 4 * kernel.Width, Rows: 1, Depth: 2,
 	})
 	for j, got := range c {

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"math"
+
+	. "github.com/mmcloughlin/avo/operand"
+)
+
+// The polynomials are minimax fits, by Lawson's iteration, of what their comments say.
+
+// ln 2 in two parts. The first has few bits, so that its multiples are exact.
+const (
+	ln2High = 0.693359375
+	ln2Low  = math.Ln2 - ln2High
+)
+
+// expFloor is where e^x rounds to zero.
+const expFloor = -104
+
+func (g *gen) exp(x value) value {
+	return g.scaledExp(g.atMost(g.atLeast(x, expFloor), 89), nil)
+}
+
+// scaledExp returns e^(x+tail), for a tiny or nil tail, as 2^n * e^r. It overwrites x, which is near float32's range.
+func (g *gen) scaledExp(x, tail value) value {
+	n := g.apply(g.VCVTPS2DQ, g.mul(x, g.number(math.Log2E)))
+	// Zero comes from a factor of zero, since an underflow costs some processors a hundred cycles.
+	vanishes := g.compare(lessEqual, x, g.number(expFloor))
+	whole := g.apply(g.VCVTDQ2PS, n)
+	r := g.addProduct(g.addProduct(x, whole, g.number(-ln2High)), whole, g.number(-ln2Low))
+	if tail != nil {
+		r = g.add(r, tail)
+	}
+	// e^r for |r| <= ln(2)/2
+	power := g.polynomial(r, 1, 1, 0.499999934, 0.166665206, 0.0416683879, 0.00836871541, 0.00138145999)
+	// 2^n goes on in two halves, so that the result may be subnormal or infinite.
+	half := g.apply(g.VPSRAD, n, immediate(1))
+	power = g.apply(g.VPADDD, power, g.apply(g.VPSLLD, half, immediate(23)))
+	rest := g.apply(g.VPADDD, g.apply(g.VPSLLD, g.apply(g.VPSUBD, n, half), immediate(23)), g.number(1))
+	return g.mul(power, g.apply(g.VANDNPS, g.lanesOf(vanishes), rest))
+}
+
+func (g *gen) log(x value) value {
+	subnormal := g.compare(less, x, g.number(0x1p-126))
+	normal := g.where(subnormal, g.mul(x, g.number(0x1p23)), x)
+	// normal = 2^n * (1+f), with 1+f between sqrt(1/2) and sqrt(2)
+	n := g.apply(g.VPSRAD, g.apply(g.VPSUBD, normal, g.number(math.Sqrt2/2)), immediate(23))
+	f := g.sub(g.apply(g.VPSUBD, normal, g.apply(g.VPSLLD, n, immediate(23))), g.number(1))
+	whole := g.sub(g.apply(g.VCVTDQ2PS, n), g.and(g.lanesOf(subnormal), g.number(23)))
+	// (log(1+f) - f) / f^2
+	y := g.mul(g.mul(f, f), g.polynomial(f, -0.5, 0.333333318, -0.250008217, 0.200012205, -0.166233264,
+		0.142018873, -0.131606477, 0.127608306, -0.0763220883))
+	y = g.addProduct(g.add(g.addProduct(y, whole, g.number(ln2Low)), f), whole, g.number(ln2High))
+	infinity := float32(math.Inf(1))
+	y = g.where(g.compare(less, x, g.number(infinity)), y, x)
+	y = g.where(g.compare(equal, x, g.number(0)), g.number(-infinity), y)
+	return g.or(y, g.lanesOf(g.compare(less, x, g.number(0))))
+}
+
+func (g *gen) sigmoid(x value) value {
+	power := g.scaledExp(g.atLeast(g.or(x, g.bits(1<<31)), expFloor), nil) // e^-|x|
+	above := g.where(g.compare(less, x, g.number(0)), power, g.load(g.number(1)))
+	return g.div(above, g.add(power, g.number(1)))
+}
+
+func (g *gen) tanh(x value) value {
+	a := g.atMost(g.abs(x), 10)
+	large := g.add(g.div(g.load(g.number(-2)), g.add(g.scaledExp(g.add(a, a), nil), g.number(1))), g.number(1))
+	square := g.mul(a, a)
+	// (tanh(a)/a - 1) / a^2, in a^2, below 0.625
+	small := g.mul(square, g.polynomial(square, -0.333332839, 0.133314912, -0.0537434953, 0.020650579, -0.00571703656))
+	small = update(g.VFMADD213PS, small, a, a)
+	return g.or(g.where(g.compare(less, a, g.number(0.625)), small, large), g.sign(x))
+}
+
+func (g *gen) erf(x value) value {
+	a := g.atMost(g.abs(x), 4)
+	// log(erfc(a)), in a-1, from 1 to 4
+	large := g.sub(g.load(g.number(1)), g.scaledExp(g.polynomial(g.sub(a, g.number(1)),
+		-1.84960552, -2.63896682, -0.843118336, -0.0415006904, 0.00989089587, -0.00182616638, 0.000185574893), nil))
+	// erf(a)/a - 1, in a^2, below 1
+	small := g.polynomial(g.mul(a, a),
+		0.128379166, -0.376126271, 0.112836002, -0.0268544446, 0.00518953534, -0.000802084128, 7.88911953e-05)
+	small = update(g.VFMADD213PS, small, a, a)
+	return g.or(g.where(g.compare(less, a, g.number(1)), small, large), g.sign(x))
+}
+
+// gelu is x times the normal distribution, whose tail it computes without the cancellation in 1 + erf.
+func (g *gen) gelu(x value) value {
+	a := g.atMost(g.abs(x), 14.5)
+	t := g.div(g.load(g.number(3)), g.add(a, g.number(3)))
+	half := g.mul(a, g.number(-0.5))
+	exponent := g.mul(half, a)
+	bell := g.scaledExp(exponent, update(g.VFMSUB213PS, half, a, exponent))
+	// erfc(a/sqrt 2) / (2t e^(-a^2/2)), in t-1/2
+	tail := g.mul(bell, g.mul(g.mul(a, t), g.polynomial(g.sub(t, g.number(0.5)), 0.243027889, 0.339554885, 0.306692532,
+		0.126014095, -0.0558938361, -0.0738134248, 0.0229276741, 0.038304286, -0.0224419829)))
+	step := g.and(g.lanesOf(g.compare(greater, x, g.number(0))), g.number(1))
+	return update(g.VFMSUB213PS, step, x, tail)
+}
+
+// minimum is NaN if either is, and takes -0 before +0: one of the two orders yields each.
+func (g *gen) minimum(x, y value) value {
+	return g.or(g.apply(g.VMINPS, x, y), g.apply(g.VMINPS, y, x))
+}
+
+func (g *gen) maximum(x, y value) value {
+	return g.or(g.and(g.apply(g.VMAXPS, x, y), g.apply(g.VMAXPS, y, x)), g.lanesOf(g.compare(unordered, x, y)))
+}
+
+// rounded returns the function that rounds to a whole number in one of the processor's modes.
+func (g *gen) rounded(mode uint8) func(value) value {
+	const quietly = 8
+	return func(x value) value {
+		if g.hasMasks() {
+			return g.apply(g.VRNDSCALEPS, x, immediate(mode|quietly))
+		}
+		return g.apply(func(o ...Op) { g.VROUNDPS(o[0], o[1], o[2]) }, x, immediate(mode|quietly))
+	}
+}

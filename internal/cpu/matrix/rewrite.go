@@ -1,0 +1,114 @@
+package matrix
+
+import (
+	"slices"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/cpu/team"
+	"github.com/tensord/tensord/internal/cpu/vec"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+// The names of Native values. Those of convolutions have an ir.ConvAttr and the kernel's shape as their convParams.
+const (
+	// packedProduct takes [m, k] and weights in panels.
+	packedProduct = "packed_matmul"
+	// patchProduct takes an image and, for each group, weights in panels.
+	patchProduct = "conv"
+	// winogradConv takes an image and, for each of the 36 points, weights in panels.
+	winogradConv = "winograd_conv"
+	// depthwiseConv takes an image and float32 weights [taps, channels].
+	depthwiseConv = "depthwise_conv"
+)
+
+type convParams struct {
+	ir.ConvAttr
+	Kernel tensor.Shape
+}
+
+// Rewrite is backend.Target's. Weights are laid out here as the kernels read
+// them, with the graph's own primitives, so that it happens once.
+func Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, set *vec.Set) *ir.Value {
+	switch {
+	case old.Op == ir.MatMul:
+		return rewriteProduct(b, args[0], args[1], set)
+	case old.Op == ir.Conv:
+		return rewriteConv(b, old, args[0], args[1], set)
+	case attentionTakes(args):
+		return nil
+	default:
+		return b.Decompose(old, args...)
+	}
+}
+
+// New prepares the kernel of a value that Rewrite has kept or made.
+func New(k *backend.Kernel, set *vec.Set, threads int) (team.Kernel, error) {
+	native, _ := k.Anchor.Attr.(ir.NativeAttr)
+	switch {
+	case k.Anchor.Op == ir.MatMul && wantsDots(k):
+		return newDots(k, set, threads)
+	case k.Anchor.Op == ir.MatMul, native.Name == packedProduct, native.Name == patchProduct:
+		return newProduct(k, set, threads)
+	case k.Anchor.Op == ir.Attention:
+		return newAttention(k, set, threads)
+	case native.Name == winogradConv:
+		return newWinograd(k, set, threads)
+	case native.Name == depthwiseConv:
+		return newDepthwise(k, set)
+	default:
+		return nil, backend.Errorf(backend.UnsupportedOp, "the CPU backend has no kernel for %v", k.Anchor.Op)
+	}
+}
+
+// inPanels lays out [..., k, n] as [..., panels, k, width], with zeros in the columns beyond n.
+func inPanels(b *ir.Builder, x *ir.Value, set *vec.Set) *ir.Value {
+	last, width := x.Rank()-1, set.Kernel(computedIn(x.DType)).Width
+	after := make([]int, x.Rank())
+	after[last] = team.RoundUp(x.Shape[last], width) - x.Shape[last]
+	x = b.Pad(x, make([]int, x.Rank()), after, b.Scalar(x.DType, 0))
+	return b.Copy(b.MoveAxis(b.Reshape(x, slices.Concat(x.Shape[:last], tensor.Shape{-1, width})), last, last-1))
+}
+
+func rewriteProduct(b *ir.Builder, x, y *ir.Value, set *vec.Set) *ir.Value {
+	if y.Rank() != 2 || !y.IsConstant() || x.IsConstant() || y.Splat() != nil || y.Shape[1] <= fewVectors {
+		return b.MatMul(x, y)
+	}
+	shape := tensor.Shape{x.Shape[0], y.Shape[1]}
+	attr := ir.NativeAttr{Name: packedProduct, MatrixOps: 2 * float64(shape.Elements()) * float64(x.Shape[1])}
+	return b.Native(attr, x.DType, shape, x, inPanels(b, y, set))
+}
+
+func rewriteConv(b *ir.Builder, old, x, weights *ir.Value, set *vec.Set) *ir.Value {
+	last := x.Rank() - 1
+	params := convParams{old.Attr.(ir.ConvAttr), weights.Shape[1:last]}
+	native := func(name string, weights *ir.Value) *ir.Value {
+		if _, l := x.Source(); x.Shape[last] > 1 && l.Strides[last] != 1 {
+			x = b.Copy(x) // each element is read many times
+		}
+		return b.Native(ir.NativeAttr{Name: name, Params: params, MatrixOps: old.MatrixOps()}, old.DType, old.Shape, x, weights)
+	}
+	// [groups, taps * channels, filters]
+	columns := b.Transpose(b.Reshape(weights, tensor.Shape{params.Groups, weights.Shape[0] / params.Groups, -1}), 0, 2, 1)
+	switch {
+	case params.Groups > 1 && weights.Shape[last] == 1 && depthwiseTakes(old, params):
+		return native(depthwiseConv, b.Copy(b.Widen(b.Transpose(b.Squeeze(columns, 2), 1, 0))))
+	case params.Groups > 1 && weights.Shape[last] == 1:
+		return b.Decompose(old, x, weights)
+	case params.isPointwise():
+		pixels := b.Reshape(x, tensor.Shape{-1, x.Shape[last]})
+		return b.Reshape(rewriteProduct(b, pixels, b.Squeeze(columns, 0), set), old.Shape)
+	case set.WinogradIn != nil && weights.IsConstant() && winogradPays(old, params):
+		return native(winogradConv, winogradWeights(b, weights, set))
+	default:
+		return native(patchProduct, inPanels(b, columns, set))
+	}
+}
+
+func all(list []int, value int) bool {
+	return !slices.ContainsFunc(list, func(n int) bool { return n != value })
+}
+
+func (p convParams) isPointwise() bool {
+	return p.Groups == 1 && all(p.Kernel, 1) && all(p.Strides, 1) && all(p.Before, 0) && all(p.After, 0)
+}

@@ -1,0 +1,149 @@
+package cpu
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tensord/tensord/internal/backend/backendtest"
+	"github.com/tensord/tensord/internal/cpu/vec"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+func newBackend(t testing.TB, options Options) *Backend {
+	t.Helper()
+	b, err := New(options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { b.Close() })
+	return b
+}
+
+func TestTableMatchesReference(t *testing.T) {
+	backendtest.RunCases(t, newBackend(t, Options{Threads: 3}), nil)
+}
+
+func TestRandomGraphsMatchReference(t *testing.T) {
+	count := 1000
+	if testing.Short() {
+		count = 100
+	}
+	backendtest.RunRandom(t, newBackend(t, Options{Threads: 3}), nil, 0, count)
+}
+
+// The sets differ only in floats. The tests above take the default one through everything.
+func TestEachInstructionSetMatchesReference(t *testing.T) {
+	floats := slices.DeleteFunc(backendtest.SmallCases(), func(c backendtest.Case) bool { return !strings.Contains(c.Name, "float32") })
+	for _, isa := range []string{"avx512", "avx2", vec.Portable} {
+		t.Run(isa, func(t *testing.T) {
+			if !slices.Contains(vec.Supported(), isa) {
+				t.Skipf("this processor lacks %s", isa)
+			}
+			b := newBackend(t, Options{ISA: isa, Threads: 2})
+			if err := b.Check(t.Context()); err != nil || b.Info().ISA != isa {
+				t.Fatalf("the backend runs %s, and its check says %v", b.Info().ISA, err)
+			}
+			backendtest.Run(t, b, nil, slices.Concat(floats, pathCases()))
+			backendtest.RunRandom(t, b, nil, 5000, 30)
+		})
+	}
+}
+
+// maker builds a graph with its inputs.
+type maker struct {
+	*ir.Builder
+	rng    *rand.Rand
+	inputs []*tensor.Tensor
+}
+
+func (m *maker) noise(dtype tensor.DType, shape tensor.Shape) *tensor.Tensor {
+	values := make([]float32, shape.Elements())
+	for i := range values {
+		values[i] = float32(m.rng.NormFloat64())
+	}
+	return tensor.Of(shape, values...).Cast(dtype)
+}
+
+func (m *maker) input(dtype tensor.DType, shape ...int) *ir.Value {
+	m.inputs = append(m.inputs, m.noise(dtype, shape))
+	return m.Input(dtype, shape)
+}
+
+func (m *maker) weight(dtype tensor.DType, shape ...int) *ir.Value {
+	return m.Weight(ir.NewWeight(m.noise(dtype, shape)))
+}
+
+func build(trace func(m *maker) *ir.Value) (*ir.Graph, []*tensor.Tensor) {
+	m := &maker{Builder: &ir.Builder{}, rng: rand.New(rand.NewPCG(1, 2))}
+	return ir.Extract(trace(m)), m.inputs
+}
+
+const (
+	f16 = tensor.Float16
+	f32 = tensor.Float32
+)
+
+// pathCases reach the paths that this backend takes only for some sizes.
+func pathCases() (cases []backendtest.Case) {
+	add := func(name string, trace func(m *maker) *ir.Value) {
+		cases = append(cases, backendtest.Case{Name: name, Large: true, Build: func() (*ir.Graph, []*tensor.Tensor) { return build(trace) }})
+	}
+	for rows := 1; rows <= 13; rows++ {
+		add(fmt.Sprint("ending in registers/", rows), func(m *maker) *ir.Value {
+			return m.Relu(m.Add(m.Add(m.MatMul(m.input(f32, rows, 301), m.weight(f32, 301, 64)), m.weight(f32, 64)), m.input(f32, rows, 64)))
+		})
+	}
+	for _, d := range []tensor.DType{f32, f16, tensor.Float64} {
+		add("packed first/"+d.String(), func(m *maker) *ir.Value { return m.MatMul(m.input(d, 151, 270), m.input(d, 270, 133)) })
+		add("packed first and transposed/"+d.String(), func(m *maker) *ir.Value {
+			return m.MatMul(m.input(d, 151, 140), m.Transpose(m.input(d, 133, 140), 1, 0))
+		})
+		add("read in place/"+d.String(), func(m *maker) *ir.Value { return m.MatMul(m.input(d, 2, 50), m.input(d, 50, 300)) })
+		add("dots/"+d.String(), func(m *maker) *ir.Value { return m.Relu(m.MatMul(m.input(d, 37, 2100), m.input(d, 2100, 3))) })
+	}
+	for _, c := range convCases {
+		for _, d := range []tensor.DType{f32, f16} {
+			add("conv/"+c.name+"/"+d.String(), func(m *maker) *ir.Value { return c.build(m, d) })
+		}
+	}
+	add("attention over several blocks", func(m *maker) *ir.Value {
+		return m.Attention(m.input(f32, 1, 2, 220, 9), m.input(f32, 1, 1, 530, 9), m.input(f32, 1, 1, 530, 20),
+			m.input(f32, 220, 530), ir.AttentionAttr{Scale: 0.3})
+	})
+	add("softmax of rows longer than a tile", func(m *maker) *ir.Value { return m.Softmax(m.input(f32, 3, 9001), -1) })
+	add("norm across rows", func(m *maker) *ir.Value { return m.Standardize(m.input(f32, 700, 70), []int{0}, 1e-5) })
+	add("argmax of split columns", func(m *maker) *ir.Value { return m.Reduce(ir.ArgMax, m.input(f16, 9000, 24), []int{0}, false) })
+	return cases
+}
+
+type convCase struct {
+	name string
+	// x and weights are channels-last.
+	x, weights               tensor.Shape
+	stride, dilation, before int
+	kernel                   string // with assembly
+}
+
+var convCases = []convCase{
+	{"winograd", tensor.Shape{2, 14, 11, 16}, tensor.Shape{40, 3, 3, 16}, 1, 1, 1, "winograd_conv"},
+	{"winograd without padding", tensor.Shape{1, 12, 38, 80}, tensor.Shape{16, 3, 3, 80}, 1, 1, 0, "winograd_conv"},
+	{"winograd padded widely", tensor.Shape{1, 2, 2, 32}, tensor.Shape{32, 3, 3, 32}, 1, 1, 7, "winograd_conv"},
+	{"slices that cut a tap", tensor.Shape{1, 9, 9, 50}, tensor.Shape{32, 3, 3, 50}, 2, 1, 1, "conv"},
+	{"one channel", tensor.Shape{1, 700, 1}, tensor.Shape{20, 300, 1}, 7, 2, 40, "conv"},
+	{"groups", tensor.Shape{1, 6, 7, 8}, tensor.Shape{64, 3, 3, 4}, 1, 1, 1, "conv"},
+	{"depthwise in boxes", tensor.Shape{2, 9, 135, 75}, tensor.Shape{75, 3, 3, 1}, 2, 1, 1, "depthwise_conv"},
+	{"depthwise in one dimension", tensor.Shape{2, 90, 24}, tensor.Shape{24, 5, 1}, 1, 3, 4, "depthwise_conv"},
+}
+
+func (c convCase) build(m *maker, d tensor.DType) *ir.Value {
+	last := len(c.x) - 1
+	each := func(n int) []int { return slices.Repeat([]int{n}, last-1) }
+	attr := ir.ConvAttr{
+		Strides: each(c.stride), Dilations: each(c.dilation), Before: each(c.before), After: each(c.before), Groups: c.x[last] / c.weights[last],
+	}
+	return m.Add(m.ConvChannelsLast(m.input(d, c.x...), m.weight(d, c.weights...), attr), m.weight(d, c.weights[0]))
+}

@@ -1,0 +1,168 @@
+package vec
+
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+//go:generate go run -C ../asmgen . ../vec
+
+// assembly is the generated code for one instruction set. Its routines take
+// only some tiles, so each is wrapped to leave the others to the plain one.
+type assembly struct {
+	lanes, height int
+	routines      map[string]any
+}
+
+type (
+	unaryFunc  = func(dst, x Tile, rows, cols int)
+	binaryFunc = func(dst, x, y Tile, rows, cols int)
+)
+
+func supportedAssembly() []string {
+	const f16c = 1 << 29
+	switch x := cpu.X86; {
+	case !x.HasAVX2 || !x.HasFMA || featuresAVX2()&f16c == 0:
+		return nil
+	case x.HasAVX512F && x.HasAVX512DQ && x.HasAVX512BW && x.HasAVX512VL:
+		return []string{"avx512", "avx2"}
+	default:
+		return []string{"avx2"}
+	}
+}
+
+// Pause tells the processor that the caller is in a loop that waits.
+func Pause() { pauseAVX2() }
+
+func (s *Set) addAssembly() {
+	a, ok := map[string]*assembly{"avx2": &avx2, "avx512": &avx512}[s.Name]
+	if !ok {
+		return
+	}
+	single := s.byDType[tensor.Float32]
+	for op, plain := range single.unary {
+		if _, ok := a.routines[op.String()]; ok {
+			single.unary[op] = a.unary(op.String(), plain, 4, 4)
+		}
+	}
+	for op, plain := range single.binary {
+		if _, ok := a.routines[op.String()]; ok {
+			single.binary[op] = a.binary(op, plain)
+		}
+	}
+	for _, combine := range []ir.Combine{ir.Sum, ir.Largest, ir.Smallest} {
+		single.fold[combine] = a.fold(combine, single.fold[combine])
+	}
+	for _, from := range []tensor.DType{tensor.Float16, tensor.BFloat16, tensor.Uint8} {
+		casts := s.byDType[from].cast
+		casts[tensor.Float32] = a.unary("from_"+from.String(), casts[tensor.Float32], 4, from.Size())
+	}
+	s.byDType[tensor.Bool].cast[tensor.Float32] = s.byDType[tensor.Uint8].cast[tensor.Float32]
+	single.cast[tensor.Float16] = a.unary("to_float16", single.cast[tensor.Float16], 2, 4)
+	s.copy32, s.where32, s.Depthwise = a.copy(), a.where(), depthwiseByVectors
+	s.WinogradIn, s.WinogradOut = a.routines["winograd_in"].(func(Tile, Tile, int)), a.routines["winograd_out"].(func(Tile, Tile, int))
+	for _, dtype := range []tensor.DType{tensor.Float32, tensor.Float64} {
+		k := &s.byDType[dtype].kernel
+		k.Height, k.Width, k.Multiply = a.height, 2*a.lanes*4/dtype.Size(), a.routines["multiply_"+dtype.String()].(func(Panel))
+	}
+	single.kernel.Dot = a.routines["dot"].(binaryFunc)
+}
+
+// fits reports whether the elements of a row are neighbours or repeat.
+func (t Tile) fits(size int) bool { return t.Col == size || t.Col == 0 }
+
+// whole returns the columns that fill vectors.
+func (a *assembly) whole(cols int) int { return cols &^ (a.lanes - 1) }
+
+func (a *assembly) unary(name string, plain Unary, dstSize, size int) Unary {
+	fast := a.routines[name].(unaryFunc)
+	return func(dst, x Tile, rows, cols int) {
+		switch whole := a.whole(cols); {
+		case cols > 1 && (dst.Col != dstSize || !x.fits(size)):
+			plain(dst, x, rows, cols)
+		case dstSize == size || whole == cols:
+			fast(dst, x, rows, cols)
+		default:
+			fast(dst, x, rows, whole)
+			plain(dst.From(0, whole), x.From(0, whole), rows, cols-whole)
+		}
+	}
+}
+
+func (a *assembly) binary(op ir.Op, plain Binary) Binary {
+	fast, dstSize := a.routines[op.String()].(binaryFunc), 4
+	if op.IsComparison() {
+		dstSize = 1
+	}
+	return func(dst, x, y Tile, rows, cols int) {
+		switch whole := a.whole(cols); {
+		case whole == 0 || dst.Col != dstSize || !x.fits(4) || !y.fits(4):
+			plain(dst, x, y, rows, cols)
+		case dstSize == 4 || whole == cols:
+			fast(dst, x, y, rows, cols)
+		default:
+			fast(dst, x, y, rows, whole)
+			plain(dst.From(0, whole), x.From(0, whole), y.From(0, whole), rows, cols-whole)
+		}
+	}
+}
+
+func (a *assembly) where() Ternary {
+	fast := a.routines["where"].(func(dst, condition, x, y Tile, rows, cols int))
+	return func(dst, condition, x, y Tile, rows, cols int) {
+		whole := 0
+		if dst.Col == 4 && condition.fits(1) && x.fits(4) && y.fits(4) {
+			whole = a.whole(cols)
+			fast(dst, condition, x, y, rows, whole)
+		}
+		if whole < cols {
+			where[uint32](dst.From(0, whole), condition.From(0, whole), x.From(0, whole), y.From(0, whole), rows, cols-whole)
+		}
+	}
+}
+
+func (a *assembly) fold(combine ir.Combine, plain Unary) Unary {
+	fast := a.routines[combine.String()].(unaryFunc)
+	return func(dst, x Tile, rows, cols int) {
+		if x.Col == 4 && cols >= a.lanes {
+			fast(dst, x, rows, cols)
+		} else {
+			plain(dst, x, rows, cols)
+		}
+	}
+}
+
+func (a *assembly) copy() Unary {
+	const side = 8 // of what is transposed at once
+	fast := a.routines["copy"].(unaryFunc)
+	return func(dst, x Tile, rows, cols int) {
+		if dst.Col != 4 && dst.Row == 4 {
+			dst, x, rows, cols = dst.Transposed(), x.Transposed(), cols, rows
+		}
+		switch {
+		case dst.Col == 4 && (x.Col == 0 && cols >= a.lanes || x.Col == 4 && cols == a.whole(cols)):
+			fast(dst, x, rows, cols)
+		case dst.Col == 4 && x.Col != 4 && x.Row == 4 && rows >= side && cols >= side:
+			down, across := rows&^(side-1), cols&^(side-1)
+			transposeAVX2(dst, x, down, across)
+			if across < cols {
+				move[uint32](dst.From(0, across).Transposed(), x.From(0, across).Transposed(), cols-across, down)
+			}
+			if down < rows {
+				move[uint32](dst.From(down, 0), x.From(down, 0), rows-down, cols)
+			}
+		default:
+			move[uint32](dst, x, rows, cols)
+		}
+	}
+}
+
+func depthwiseByVectors(dst, x, weights Tile, taps []Tap, rows, cols int) {
+	whole := avx2.whole(cols)
+	depthwiseAVX2(dst, x, weights, taps, rows, whole)
+	if whole < cols {
+		depthwise(dst.From(0, whole), x.From(0, whole), weights.From(0, whole), taps, rows, cols-whole)
+	}
+}

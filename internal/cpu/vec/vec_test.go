@@ -1,0 +1,140 @@
+package vec
+
+import (
+	"bytes"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"unsafe"
+
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+func eachAssembly(t *testing.T, test func(t *testing.T, s *Set)) {
+	if len(Supported()) == 1 {
+		t.Skip("there is no assembly for this processor")
+	}
+	for _, name := range Supported()[:len(Supported())-1] {
+		s, err := New(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Run(name, func(t *testing.T) { test(t, s) })
+	}
+}
+
+func row(values []float32) Tile { return Tile{P: unsafe.Pointer(&values[0]), Col: 4} }
+
+var specials = []float32{
+	0, float32(math.Copysign(0, -1)), 1, -1, float32(math.Inf(1)), float32(math.Inf(-1)), float32(math.NaN()),
+	math.MaxFloat32, -math.MaxFloat32, math.SmallestNonzeroFloat32, 88.72, 88.73, -103.9, -104, 0.5, 2.5,
+}
+
+func TestFunctionsAreWithinAFewUlp(t *testing.T) {
+	x := slices.Clone(specials)
+	for bits := uint64(0); bits < 1<<32; bits += 40_009 {
+		x = append(x, math.Float32frombits(uint32(bits)))
+	}
+	for v := float32(-16); v < 16; v += 0.000_41 {
+		x = append(x, v)
+	}
+	eachAssembly(t, func(t *testing.T, s *Set) {
+		for op, limit := range map[ir.Op]float64{
+			ir.Exp: 1.5, ir.Log: 1.5, ir.Tanh: 2, ir.Erf: 2, ir.Sigmoid: 3, ir.Gelu: 8, ir.Sqrt: 0.5, ir.Floor: 0, ir.Ceil: 0, ir.Round: 0,
+		} {
+			got, worst := make([]float32, len(x)), 0.0
+			s.Unary(op, tensor.Float32)(row(got), row(x), 1, len(x))
+			for i := range x {
+				exact := floatFunctions[op](float64(x[i]))
+				if got[i] == float32(exact) || isNaN(got[i]) && isNaN(exact) {
+					continue
+				}
+				_, exponent := math.Frexp(max(math.Abs(exact), 0x1p-126))
+				off := math.Abs(float64(got[i])-exact) / math.Ldexp(1, exponent-24)
+				if worst = max(worst, off); isNaN(off) || off > limit {
+					t.Fatalf("%v(%v) = %v, which is %.1f ulp from %v", op, x[i], got[i], off, exact)
+				}
+			}
+			t.Logf("%v: at most %.2f ulp", op, worst)
+		}
+	})
+}
+
+// sample is memory for a tile with room all around, full of small whole numbers, whose sums are exact, and special values.
+func sample(rng *rand.Rand, dtype tensor.DType, special bool) *tensor.Tensor {
+	t := tensor.New(dtype, tensor.Shape{4096})
+	for i := range t.Len() {
+		if t.SetInt(i, int64(rng.IntN(9)-4)); special && rng.IntN(8) == 0 {
+			t.SetFloat(i, float64(specials[rng.IntN(7)]))
+		}
+	}
+	return t
+}
+
+// Exact routines must give the plain ones' bits, and write nothing else, at every size and stride.
+func TestAssemblyMatchesPlainGo(t *testing.T) {
+	const f32 = tensor.Float32
+	type routine func(dst Tile, args []Tile, rows, cols int)
+	type exact struct {
+		name   string
+		dtypes []tensor.DType // the result's first
+		of     func(*Set) routine
+	}
+	unary := func(f Unary) routine { return func(dst Tile, a []Tile, rows, cols int) { f(dst, a[0], rows, cols) } }
+	routines := []exact{{"where", []tensor.DType{f32, tensor.Bool, f32, f32}, func(s *Set) routine {
+		return func(dst Tile, a []Tile, rows, cols int) { s.Where(4)(dst, a[0], a[1], a[2], rows, cols) }
+	}}}
+	for _, op := range []ir.Op{ir.Add, ir.Sub, ir.Mul, ir.Div, ir.Max, ir.Min, ir.Equal, ir.Less, ir.LessEqual} {
+		result := map[bool]tensor.DType{false: f32, true: tensor.Bool}[op.IsComparison()]
+		routines = append(routines, exact{op.String(), []tensor.DType{result, f32, f32}, func(s *Set) routine {
+			return func(dst Tile, a []Tile, rows, cols int) { s.Binary(op, f32)(dst, a[0], a[1], rows, cols) }
+		}})
+	}
+	for _, op := range []ir.Op{ir.Neg, ir.Abs, ir.Sqrt, ir.Round} {
+		routines = append(routines, exact{op.String(), []tensor.DType{f32, f32}, func(s *Set) routine { return unary(s.Unary(op, f32)) }})
+	}
+	for _, combine := range []ir.Combine{ir.Sum, ir.Largest, ir.Smallest} {
+		routines = append(routines, exact{combine.String(), []tensor.DType{f32, f32}, func(s *Set) routine { return unary(s.Fold(combine, f32)) }})
+	}
+	for _, pair := range [][]tensor.DType{{f32, f32}, {f32, tensor.Float16}, {f32, tensor.BFloat16}, {f32, tensor.Uint8}, {f32, tensor.Bool}, {tensor.Float16, f32}} {
+		routines = append(routines, exact{"cast", pair, func(s *Set) routine { return unary(s.Cast(pair[1], pair[0])) }})
+	}
+	plain := portable()
+	eachAssembly(t, func(t *testing.T, s *Set) {
+		rng := rand.New(rand.NewPCG(3, 4))
+		for _, r := range routines {
+			var memory [2][]*tensor.Tensor
+			for _, dtype := range r.dtypes {
+				memory[0], memory[1] = append(memory[0], sample(rng, dtype, false)), append(memory[1], sample(rng, dtype, true))
+			}
+			for cols := 1; cols <= 140; cols++ {
+				rows, data := 1+rng.IntN(19), memory[cols%2]
+				tile := func(t *tensor.Tensor, layouts ...[2]int) Tile {
+					strides, size := layouts[rng.IntN(len(layouts))], t.DType.Size()
+					return Tile{unsafe.Pointer(&t.Data[99*size]), strides[0] * size, strides[1] * size}
+				}
+				var args []Tile
+				for _, t := range data[1:] {
+					args = append(args, tile(t, [2]int{cols, 1}, [2]int{cols + 3, 1}, [2]int{0, 1}, [2]int{1, 0}, [2]int{1, rows}))
+				}
+				got := &tensor.Tensor{DType: data[0].DType, Shape: data[0].Shape, Data: bytes.Clone(data[0].Data)}
+				want := &tensor.Tensor{DType: got.DType, Shape: got.Shape, Data: bytes.Clone(got.Data)}
+				r.of(s)(tile(got, [2]int{cols + 1, 1}), args, rows, cols)
+				r.of(plain)(tile(want, [2]int{cols + 1, 1}), args, rows, cols)
+				for i := range got.Len() {
+					if got.Bits(i) != want.Bits(i) && (!isNaN(got.Float(i)) || !isNaN(want.Float(i))) {
+						t.Fatalf("%s %v of %d x %d with %v: element %d is %v, not %v", r.name, r.dtypes, rows, cols, args, i-99, got.Float(i), want.Float(i))
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestUnknownSetIsRefusedWithTheChoices(t *testing.T) {
+	if _, err := New("sse9"); err == nil || !bytes.Contains([]byte(err.Error()), []byte(Portable)) {
+		t.Errorf("got %v", err)
+	}
+}
