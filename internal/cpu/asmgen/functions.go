@@ -89,12 +89,12 @@ func (g *gen) erf(x value) value {
 func (g *gen) gelu(x value) value {
 	a := g.atMost(g.abs(x), 14.5)
 	t := g.div(g.load(g.number(3)), g.add(a, g.number(3)))
+	// erfc(a/sqrt 2) / (2t e^(-a^2/2)), in t-1/2
+	factor := g.mul(g.mul(a, t), g.polynomial(g.sub(t, g.number(0.5)), 0.243027889, 0.339554885, 0.306692532,
+		0.126014095, -0.0558938361, -0.0738134248, 0.0229276741, 0.038304286, -0.0224419829))
 	half := g.mul(a, g.number(-0.5))
 	exponent := g.mul(half, a)
-	bell := g.scaledExp(exponent, update(g.VFMSUB213PS, half, a, exponent))
-	// erfc(a/sqrt 2) / (2t e^(-a^2/2)), in t-1/2
-	tail := g.mul(bell, g.mul(g.mul(a, t), g.polynomial(g.sub(t, g.number(0.5)), 0.243027889, 0.339554885, 0.306692532,
-		0.126014095, -0.0558938361, -0.0738134248, 0.0229276741, 0.038304286, -0.0224419829)))
+	tail := g.mul(factor, g.scaledExp(exponent, update(g.VFMSUB213PS, half, a, exponent)))
 	step := g.and(g.lanesOf(g.compare(greater, x, g.number(0))), g.number(1))
 	return update(g.VFMSUB213PS, step, x, tail)
 }
