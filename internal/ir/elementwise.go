@@ -86,8 +86,9 @@ func (b *Builder) Mod(x, y *Value) *Value {
 	if x.DType.IsUnsigned() {
 		return rest
 	}
-	opposed := b.And(b.Not(b.Equal(rest, zero)), b.Apply(Xor, b.Less(rest, zero), b.Less(y, zero)))
-	return b.Where(opposed, b.Add(rest, y), rest)
+	even, negative := b.Equal(rest, zero), b.Less(y, zero)
+	rest = b.Where(b.Apply(Xor, b.Less(rest, zero), negative), b.Add(rest, y), rest)
+	return b.Where(even, b.Where(negative, b.Apply(Neg, zero), zero), rest) // a float's zero has the divisor's sign too
 }
 
 // Cast returns x converted to a dtype.

@@ -14,6 +14,13 @@ import (
 // Attrs holds each attribute's JSON. A null is the same as no entry.
 type Attrs map[string][]byte
 
+func (a Attrs) text(name string) []byte {
+	if text := bytes.TrimSpace(a[name]); string(text) != "null" {
+		return text
+	}
+	return nil
+}
+
 // Attr describes an attribute.
 type Attr struct {
 	Name     string
@@ -34,11 +41,21 @@ const (
 	Boolean  AttrType = "boolean"
 	String   AttrType = "string"
 	DType    AttrType = "dtype"
+
+	// Only ONNX's operators have these.
+	Numbers AttrType = "numbers"
+	Strings AttrType = "strings"
+	Tensor  AttrType = "tensor"
 )
 
 var expectations = map[AttrType]string{
 	Integer: "a whole number", Integers: "a whole number or a list of them", Number: "a number",
 	Boolean: "true or false", String: "a string", DType: `a dtype's name, such as "float32"`,
+	Numbers: "a list of numbers", Strings: "a list of strings",
+}
+
+func (a Attr) refuse(text []byte) {
+	ir.Failf("the attr %q must be %s, not %.60q", a.Name, expectations[a.Type], text)
 }
 
 // maxList bounds a list of axes or sizes. It is far above any rank.
@@ -59,16 +76,27 @@ type attrValue struct {
 	dtype  tensor.DType
 }
 
-func (c *call) bindAttrs(given Attrs) {
+func (op *Operator) checkAttrNames(given Attrs) {
 	for _, name := range slices.Sorted(maps.Keys(given)) {
-		if !slices.ContainsFunc(c.op.Attrs, func(attr Attr) bool { return attr.Name == name }) {
-			ir.Failf("unknown attr %.60q; it takes %s", name, c.op.describeAttrs())
+		if !slices.ContainsFunc(op.Attrs, func(attr Attr) bool { return attr.Name == name }) {
+			ir.Failf("unknown attr %.60q; it takes %s", name, op.describeAttrs())
 		}
 	}
+}
+
+// withAttrs makes an operator's function of one that finds its attributes in the call.
+func withAttrs(lower func(*call) []*ir.Value) func(*call, Call) []*ir.Value {
+	return func(c *call, given Call) []*ir.Value {
+		c.bindAttrs(given.Attrs)
+		return lower(c)
+	}
+}
+
+func (c *call) bindAttrs(given Attrs) {
 	c.attrs = map[string]attrValue{}
 	for _, attr := range c.op.Attrs {
-		text := bytes.TrimSpace(given[attr.Name])
-		if len(text) == 0 || string(text) == "null" {
+		text := given.text(attr.Name)
+		if len(text) == 0 {
 			text = []byte(attr.Default)
 		}
 		if len(text) == 0 {
@@ -79,7 +107,7 @@ func (c *call) bindAttrs(given Attrs) {
 		}
 		value, ok := parseAttr(attr.Type, text)
 		if !ok {
-			ir.Failf("the attr %q must be %s, not %.60q", attr.Name, expectations[attr.Type], text)
+			attr.refuse(text)
 		}
 		c.attrs[attr.Name] = value
 	}
@@ -147,7 +175,11 @@ func (c *call) integer(name string) int { return c.attrs[name].ints[0] }
 
 // numberAs returns a Number attribute as a rank-0 tensor.
 func (c *call) numberAs(name string, as Conversion) *tensor.Tensor {
-	t, err := as.Apply(c.attrs[name].number)
+	return convertAttr(name, c.attrs[name].number, as)
+}
+
+func convertAttr(name string, l *tensor.Literal, as Conversion) *tensor.Tensor {
+	t, err := as.Apply(l)
 	if err != nil {
 		ir.Failf("the attr %q: %v", name, err)
 	}

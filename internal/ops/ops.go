@@ -24,10 +24,10 @@ type Operator struct {
 	Inputs        []Input
 	Attrs         []Attr
 	Outputs       []string
-	// Example is the JSON body of a request that runs it.
+	// Example is the JSON body of a request that runs it. Some of ONNX's operators have none.
 	Example string
 
-	lower func(*call) []*ir.Value
+	lower func(*call, Call) []*ir.Value
 }
 
 // Input describes an operand. A Variadic one is the last, and stands for one or more.
@@ -37,7 +37,7 @@ type Input struct {
 }
 
 var catalogue = sync.OnceValue(func() []*Operator {
-	all := slices.Concat(arithmetic, comparisons, selections, functions, reductions, rowOperators, products, movements, indexers, makers)
+	all := slices.Concat(arithmetic, comparisons, selections, functions, reductions, rowOperators, products, movements, indexers, makers, onnxOperators())
 	slices.SortFunc(all, func(x, y *Operator) int { return strings.Compare(x.Name, y.Name) })
 	return all
 })
@@ -101,10 +101,10 @@ func Lower(b *ir.Builder, request Call) (outputs []*ir.Value, err error) {
 	}
 	b.Origin.Op = op.Name
 	err = ir.Try(func() {
-		c := &call{Builder: b, op: op, enter: request.Enter, wanted: request.Outputs}
+		c := &call{Builder: b, op: op, enter: request.Enter}
 		c.bindOperands(request.Operands)
-		c.bindAttrs(request.Attrs)
-		outputs = op.lower(c)
+		op.checkAttrNames(request.Attrs)
+		outputs = op.lower(c, request)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", op.Name, err)
@@ -117,10 +117,9 @@ type call struct {
 	*ir.Builder
 	op *Operator
 	// in has an entry for each input, given or not. Its literals are all bare.
-	in     []Operand
-	attrs  map[string]attrValue
-	enter  func(*tensor.Literal, Conversion) *ir.Value
-	wanted int
+	in    []Operand
+	attrs map[string]attrValue
+	enter func(*tensor.Literal, Conversion) *ir.Value
 }
 
 func (c *call) bindOperands(given []Operand) {
@@ -163,7 +162,7 @@ func row(name, inputs, summary, example string, lower func(*call) *ir.Value, att
 	return &Operator{
 		Name: name, Summary: summary, Inputs: parseInputs(inputs), Attrs: attrs, Outputs: []string{"result"},
 		Example: "{" + example + "}",
-		lower:   func(c *call) []*ir.Value { return []*ir.Value{lower(c)} },
+		lower:   withAttrs(func(c *call) []*ir.Value { return []*ir.Value{lower(c)} }),
 	}
 }
 

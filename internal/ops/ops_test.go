@@ -115,9 +115,15 @@ var exampleAnswers = map[string]string{
 
 func TestExamples(t *testing.T) {
 	for _, op := range All() {
+		isONNX := strings.HasPrefix(op.Name, "onnx.")
+		if isONNX && op.Example == "" {
+			continue
+		}
 		outputs, err := evaluate(op.Name, op.Example)
 		if err != nil {
 			t.Error(err)
+		} else if isONNX {
+			continue
 		} else if got := show(outputs); got != exampleAnswers[op.Name] || len(outputs) != len(op.Outputs) {
 			t.Errorf("%s gave %s, want %s", op.Name, got, exampleAnswers[op.Name])
 		}

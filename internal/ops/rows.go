@@ -24,7 +24,7 @@ var rowOperators = []*Operator{
 	{
 		Name: "topk", Summary: "The k best values along an axis and their int64 positions, best first, ties by lower position",
 		Inputs: parseInputs("x"), Attrs: []Attr{required("k", Integer), lastAxis, optional("largest", Boolean, "true")},
-		Outputs: []string{"values", "indices"}, Example: "{" + matrix + `, "attrs": {"k": 2}}`, lower: lowerTopK,
+		Outputs: []string{"values", "indices"}, Example: "{" + matrix + `, "attrs": {"k": 2}}`, lower: withAttrs(lowerTopK),
 	},
 }
 
