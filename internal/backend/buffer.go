@@ -1,6 +1,9 @@
 package backend
 
-import "sync/atomic"
+import (
+	"sync"
+	"sync/atomic"
+)
 
 // Buffer is counted device memory. The last Release frees it.
 type Buffer struct {
@@ -9,11 +12,15 @@ type Buffer struct {
 	// Host is the memory itself on the CPU. It is valid only while a reference is held.
 	Host []byte
 
-	size    int
 	account *Account
 	free    func()
 	refs    atomic.Int64
-	kept    atomic.Bool
+	reach   int
+	grow    func(size int) error
+
+	mu   sync.Mutex
+	size int
+	kept bool
 }
 
 // NewBuffer reserves size bytes in an account, and has alloc set the buffer's
@@ -33,7 +40,11 @@ func NewBuffer(account *Account, size int, alloc func(*Buffer) (free func(), err
 }
 
 // Size returns the buffer's bytes.
-func (b *Buffer) Size() int { return b.size }
+func (b *Buffer) Size() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.size
+}
 
 // Retain adds a reference, and returns b.
 func (b *Buffer) Retain() *Buffer {
@@ -51,18 +62,21 @@ func (b *Buffer) Release() {
 	case refs == 0:
 		b.SetKept(false)
 		b.free()
-		b.account.Release(b.size)
+		b.account.Release(b.Size())
 	}
 }
 
 // SetKept says whether the buffer outlives the requests in flight, as stored
 // tensors and weights do. Waiting does not help a request that lacks kept memory.
 func (b *Buffer) SetKept(kept bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	switch {
-	case b.kept.Swap(kept) == kept:
+	case b.kept == kept:
 	case kept:
 		b.account.keep(b.size)
 	default:
 		b.account.keep(-b.size)
 	}
+	b.kept = kept
 }

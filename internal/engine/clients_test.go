@@ -21,7 +21,7 @@ import (
 // eachGPU runs a test with a fake GPU, and with the real ones.
 func eachGPU(t *testing.T, config engine.Config, test func(*testing.T, *rig)) {
 	t.Run("fake", func(t *testing.T) { test(t, start(t, config, newFakeGPU(t, 0, plenty))) })
-	t.Run("real", func(t *testing.T) { test(t, start(t, config, realGPUs(t)...)) })
+	t.Run("real", func(t *testing.T) { test(t, start(t, config, realGPUs(t, 0)...)) })
 }
 
 // chains are graphs over a [rows, 8] tensor x that holds one small whole number
@@ -121,13 +121,13 @@ func TestNearestNeighboursOfHandwrittenDigits(t *testing.T) {
 		wantValues(t, r.must(run).Outputs[0].Tensor, 767)
 	}
 	t.Run("cpu", func(t *testing.T) { classify(t, start(t, engine.Config{}), "cpu") })
-	t.Run("gpu", func(t *testing.T) { classify(t, start(t, engine.Config{}, realGPUs(t)...), "cuda") })
+	t.Run("gpu", func(t *testing.T) { classify(t, start(t, engine.Config{}, realGPUs(t, 0)...), "cuda") })
 }
 
 // realGPUs opens the machine's GPUs, or skips the test. TENSORD_CACHE keeps kernels between test runs.
-func realGPUs(t *testing.T) []backend.Backend {
+func realGPUs(t *testing.T, limit int) []backend.Backend {
 	t.Helper()
-	gpus, err := gpu.Open(gpu.Options{CacheDir: os.Getenv("TENSORD_CACHE")})
+	gpus, err := gpu.Open(gpu.Options{CacheDir: os.Getenv("TENSORD_CACHE"), MemoryLimit: limit})
 	if err != nil && os.Getenv("TENSORD_REQUIRE_GPU") == "1" {
 		t.Fatal(err)
 	} else if err != nil {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/store"
@@ -31,7 +32,7 @@ func (a *attempt) commit(ctx context.Context, st *stage, outputs []backend.Arg) 
 		case c.Extends != nil:
 			c.Buffer, err = a.extend(ctx, c.Extends, c.Buffer, out.bytes())
 		case c.Buffer == nil:
-			c.Buffer, err = a.alloc(0)
+			c.Buffer, err = a.alloc(0, false)
 		}
 		if err != nil {
 			return nil, err
@@ -48,44 +49,54 @@ func (a *attempt) commit(ctx context.Context, st *stage, outputs []backend.Arg) 
 
 // extend returns a buffer of at least size bytes with base's elements, and then those of rest, which may be nil.
 //
-// Where base's own buffer has room, that is it: readers of base never look past
-// its end, and only the holder of the name's turn writes there.
-func (a *attempt) extend(ctx context.Context, base *store.Tensor, rest *backend.Buffer, size int) (buffer *backend.Buffer, err error) {
-	replaced, _ := a.writer.Replaces(base.Name)
-	if replaced.Version == base.Version && base.Backend == a.device.Backend && base.Buffer.Size() >= size {
-		buffer = base.Buffer
-	} else {
-		spare := 0
-		if rest != nil {
-			spare = spareFor(size)
-		}
-		if buffer, err = a.allocWithSpare(size, spare); err != nil {
-			return nil, err
-		}
-		if err := a.move(ctx, base, buffer); err != nil {
-			return nil, err
+// Where base's own buffer has room or can grow, that is it: readers of base never
+// look past its end, and only the holder of the name's turn writes there.
+func (a *attempt) extend(ctx context.Context, base *store.Tensor, rest *backend.Buffer, size int) (*backend.Buffer, error) {
+	buffer, err := base.Buffer, backend.ErrCannotGrow
+	if replaced, _ := a.writer.Replaces(base.Name); replaced.Version == base.Version && base.Backend == a.device.Backend {
+		err = a.grow(buffer, size)
+	}
+	if errors.Is(err, backend.ErrCannotGrow) {
+		if buffer, err = a.allocWithSpare(size, rest != nil); err == nil {
+			err = a.move(ctx, base, buffer)
 		}
 	}
-	if rest != nil {
+	if err == nil && rest != nil {
 		err = a.device.Copy(ctx, buffer, base.Bytes, rest, 0, size-base.Bytes)
 	}
 	return buffer, err
 }
 
-// spareFor doubles a small tensor's room and adds an eighth to a large one's, so
-// that a row is copied nine times at most on average, and little memory lies idle.
-func spareFor(size int) int { return max(size/8, min(size, 64<<10)) }
+func (a *attempt) grow(buffer *backend.Buffer, size int) error {
+	more := size - buffer.Size()
+	if more <= 0 {
+		return nil
+	}
+	if err := checkFits(a.device, a.held+more); err != nil {
+		return err
+	}
+	if buffer.Grow(size+a.affordable(size/64, more)) == nil { // in steps, so that the driver has few pieces to track
+		return nil
+	}
+	return buffer.Grow(size)
+}
 
-// allocWithSpare takes no more than half of the memory that would be left for its spare room.
-func (a *attempt) allocWithSpare(size, spare int) (*backend.Buffer, error) {
+// allocWithSpare doubles a small tensor's room and adds an eighth to a larger
+// one's, so that a row is copied nine times at most on average, and little memory lies idle.
+func (a *attempt) allocWithSpare(size int, appending bool) (*backend.Buffer, error) {
 	if err := checkFits(a.device, a.held+size); err != nil {
 		return nil, err
 	}
-	used, _, limit := a.device.Memory().Usage()
-	if spare = min(spare, (limit-used-size)/2); spare > 0 {
-		if buffer, err := a.alloc(size + spare); err == nil {
+	if spare := a.affordable(max(size/8, min(size, 64<<10)), size); appending && spare > 0 {
+		if buffer, err := a.alloc(size+spare, true); err == nil {
 			return buffer, nil
 		}
 	}
-	return a.alloc(size)
+	return a.alloc(size, true)
+}
+
+// affordable cuts spare room down to half of the memory that is left once some needed bytes are taken.
+func (a *attempt) affordable(spare, needed int) int {
+	used, _, limit := a.device.Memory().Usage()
+	return max(min(spare, (limit-used-needed)/2), 0)
 }

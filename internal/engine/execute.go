@@ -44,8 +44,13 @@ func (j *job) execute(ctx context.Context, d *device, result *Result) error {
 	return a.finish(ctx, st, result)
 }
 
-func (a *attempt) alloc(size int) (*backend.Buffer, error) {
-	buffer, err := a.device.Alloc(size)
+// alloc returns a buffer for a run's use, or if lasting one that is worth making growable.
+func (a *attempt) alloc(size int, lasting bool) (buffer *backend.Buffer, err error) {
+	if lasting {
+		buffer, err = backend.AllocLasting(a.device.Backend, size)
+	} else {
+		buffer, err = a.device.Alloc(size)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +102,7 @@ func (a *attempt) arg(ctx context.Context, from source) (arg backend.Arg, err er
 		return arg, nil
 	}
 	if stored != nil {
-		if arg.Buffer, err = a.alloc(stored.Bytes); err == nil {
+		if arg.Buffer, err = a.alloc(stored.Bytes, false); err == nil {
 			err = a.move(ctx, stored, arg.Buffer)
 		}
 	} else {
@@ -177,9 +182,10 @@ func (a *attempt) compute(ctx context.Context, st *stage) ([]backend.Arg, error)
 			return nil, err
 		}
 	}
+	persists := !st.cut && a.options.Persist != nil && *a.options.Persist
 	for i, out := range st.graph.Outputs {
 		if !st.hostOutputs[i] {
-			run.Outputs[i].Buffer, err = a.alloc(out.Bytes())
+			run.Outputs[i].Buffer, err = a.alloc(out.Bytes(), persists)
 		} else if err = a.reserveHost(out.Bytes()); err == nil {
 			run.Outputs[i].Host = tensor.New(out.DType, out.Shape).Data
 		}

@@ -113,7 +113,7 @@ func (e *Engine) allocUpload(ctx context.Context, u *Upload, size int, report *R
 	for _, d = range devices {
 		report.Executed = d.id
 		err = e.withMemory(ctx, d, report, func() (err error) {
-			buffer, err = d.Alloc(size)
+			buffer, err = backend.AllocLasting(d.Backend, size)
 			return err
 		})
 		if backend.CodeOf(err) != backend.OutOfMemory {

@@ -161,6 +161,27 @@ func TestAnAppendNearTheLimitTakesLessSpareRoom(t *testing.T) {
 	wantValues(t, r.must(request(defaults, "sum x")).Outputs[0].Tensor, 1020)
 }
 
+func TestALargeTensorIsNeverHeldTwice(t *testing.T) {
+	const width, first = 1024, backend.GrowableFrom / 4 / 1024
+	appendTo := func(t *testing.T, r *rig, device string) {
+		r.put(device, "x", filled(1, first, width))
+		for range 8 {
+			r.must(storing(strictly(device), `rows = full @{"shape":[250,1024],"value":3}`, "x = concat x rows"))
+		}
+		wantValues(t, r.must(request(strictly(device), `y = sum x @{"axis":0}`, "min y")).Outputs[0].Tensor, first+3*2000)
+		r.refuses(storing(on(device), `rows = full @{"shape":[1000,1024],"value":3}`, "x = concat x rows"), backend.OutOfMemory)
+	}
+	const limit = backend.GrowableFrom * 14 / 10
+	t.Run("cpu", func(t *testing.T) {
+		host := newCPU(t, limit)
+		if _, grows := any(host).(backend.Grower); !grows {
+			t.Skip("buffers grow in place on Linux only")
+		}
+		appendTo(t, start(t, engine.Config{CPU: host}), "cpu")
+	})
+	t.Run("gpu", func(t *testing.T) { appendTo(t, start(t, engine.Config{}, realGPUs(t, limit)...), "cuda") })
+}
+
 func TestPersistedTensorsArePlacedAnew(t *testing.T) {
 	dir := t.TempDir()
 	r := start(t, engine.Config{DataDir: dir}, newFakeGPU(t, 0, plenty), newFakeGPU(t, 1, plenty))

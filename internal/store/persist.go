@@ -181,7 +181,7 @@ func (s *Store) Restore(ctx context.Context, devices func(was string) []backend.
 // load checks a tensor's files, and on the way copies them to the first device that takes them.
 func (s *Store) load(ctx context.Context, t *Tensor, devices []backend.Backend) error {
 	for _, device := range devices {
-		buffer, err := device.Alloc(t.Bytes)
+		buffer, err := backend.AllocLasting(device, t.Bytes)
 		if err != nil {
 			continue
 		}

@@ -84,7 +84,7 @@ func (t *Tensor) CopyTo(ctx context.Context, device backend.Backend, dst *backen
 	case device == t.Backend:
 		return device.Copy(ctx, dst, 0, t.Buffer, 0, t.Bytes)
 	case dst.Host != nil && t.Buffer != nil:
-		return t.Backend.Download(ctx, &sliceWriter{dst.Host}, t.Buffer, 0, t.Bytes)
+		return t.Backend.Download(ctx, &sliceWriter{dst.Host[:t.Bytes]}, t.Buffer, 0, t.Bytes)
 	}
 	return device.Upload(ctx, dst, 0, t.Bytes, t.Reader(ctx, 0, t.Bytes))
 }

@@ -50,6 +50,7 @@ type Driver struct {
 	Version int
 
 	api
+	mappingAPI
 	init, getErrorName                                                *function
 	deviceCount, deviceGet, deviceName, deviceUUID, deviceAttribute   *function
 	deviceMemory, retainContext, releaseContext, bindContext          *function
@@ -65,6 +66,7 @@ type Driver struct {
 
 func declareDriver() *Driver {
 	d := &Driver{}
+	d.declareMapping()
 	d.init, d.getErrorName = d.declare("cuInit", 1), d.declare("cuGetErrorName", 2)
 	d.deviceCount, d.deviceGet = d.declare("cuDeviceGetCount", 1), d.declare("cuDeviceGet", 2)
 	d.deviceName, d.deviceUUID = d.declare("cuDeviceGetName", 3), d.declare("cuDeviceGetUuid", 2)

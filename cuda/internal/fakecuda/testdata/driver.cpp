@@ -233,6 +233,36 @@ int cuMemFreeAsync(Handle address) { FREE("memory"); return deallocate(address),
 int cuMemHostAlloc(void **address, size_t size) { CALL; return live["pinned"]++, *address = malloc(size), 0; }
 int cuMemFreeHost(void *address) { FREE("pinned"); return free(address), status; }
 
+// A reserved range is one allocation, as long as the part that has been given access. A handle is its memory's size.
+int cuMemGetAllocationGranularity(size_t *granule) { CALL; return *granule = 2 << 20, 0; }
+int cuMemAddressReserve(Handle *address, size_t size) {
+  CALL;
+  *address = (Handle)mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return allocations[*address] = 0, live["mapping"]++, 0;
+}
+int cuMemAddressFree(Handle address, size_t size) { FREE("mapping"); return allocations.erase(address), munmap((void *)address, size), status; }
+int cuMemCreate(Handle *memory, size_t size) {
+  CALL;
+  if (size % (2 << 20)) return misused("memory that is no multiple of the granule");
+  return size > MEMORY - allocated ? OUT_OF_MEMORY : (live["mappable"]++, *memory = size, 0);
+}
+int cuMemRelease() { FREE("mappable"); return status; }
+int cuMemMap(Handle, size_t size, size_t, Handle memory) {
+  CALL;
+  return size != memory ? misused("a part of a handle was mapped") : (live["mapped"]++, allocated += size, 0);
+}
+int cuMemSetAccess(Handle address, size_t size) {
+  CALL;
+  auto &[base, usable] = *--allocations.upper_bound(address);
+  if (address != base + usable) return misused("a mapping with a gap");
+  return mprotect((void *)address, size, PROT_READ | PROT_WRITE), usable += size, 0;
+}
+int cuMemUnmap(Handle address, size_t size) {
+  FREE("mapped");
+  auto &[base, usable] = *--allocations.upper_bound(address);
+  return mprotect((void *)address, size, PROT_NONE), usable = std::min<size_t>(usable, address - base), allocated -= size, status;
+}
+
 int cuMemcpyHtoDAsync(Handle to, void *from, size_t size, Stream *s) {
   CALL;
   return is_allocated(to, size) ? issue(s, [=] { memcpy((void *)to, from, size); }) : misused("a copy to nowhere");
