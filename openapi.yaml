@@ -17,6 +17,8 @@ security:
 tags:
   - {name: tensors, description: Named tensors and sessions}
   - {name: computing, description: "Operators, runs and plans"}
+  - {name: models, description: ONNX models and saved graphs}
+  - {name: protocol, description: "The Open Inference Protocol, as Triton speaks it"}
   - {name: devices, description: "Devices, their health and their events"}
   - {name: server, description: The server itself}
 
@@ -235,6 +237,345 @@ paths:
         "200": {$ref: "#/components/responses/Planned"}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/models:
+    get:
+      operationId: listModels
+      tags: [models]
+      x-role: read
+      summary: List the models
+      parameters:
+        - $ref: "#/components/parameters/Session"
+      responses:
+        "200":
+          description: Every model that is loaded, failed or in a repository.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelList"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/models/{name}:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+    put:
+      operationId: putModel
+      tags: [models]
+      x-role: admin
+      summary: Upload a model
+      description: |
+        The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+        The query gives the defaults of its requests.
+      parameters:
+        - $ref: "#/components/parameters/Session"
+        - $ref: "#/components/parameters/Device"
+        - $ref: "#/components/parameters/Strict"
+        - $ref: "#/components/parameters/Precision"
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/SavedGraph"}}
+          application/octet-stream: {schema: {type: string, format: binary}}
+      responses:
+        "200":
+          description: It replaced a model, without dropping a request.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelInfo"}}}
+        "201":
+          description: The name is new.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelInfo"}}}
+        default: {$ref: "#/components/responses/Failure"}
+    get:
+      operationId: getModel
+      tags: [models]
+      x-role: read
+      summary: Describe a model
+      parameters:
+        - $ref: "#/components/parameters/Session"
+      responses:
+        "200":
+          description: Its state, and the tensors of its highest version.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelInfo"}}}
+        default: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: deleteModel
+      tags: [models]
+      x-role: admin
+      summary: Unload a model, and forget an uploaded one
+      responses:
+        "204":
+          description: Done. A repository's files stay.
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/models/{name}/plan:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+    get:
+      operationId: planModel
+      tags: [models]
+      x-role: read
+      summary: Show a model's plan
+      parameters:
+        - $ref: "#/components/parameters/Session"
+        - {name: shape, in: query, description: "An input's sizes, such as `x:1,128`. A variable size that no shape settles is 1.", schema: {type: array, items: {type: string}}}
+        - {name: version, in: query, description: The highest if left out., schema: {type: string}}
+        - $ref: "#/components/parameters/Device"
+        - $ref: "#/components/parameters/Strict"
+        - $ref: "#/components/parameters/Precision"
+        - $ref: "#/components/parameters/Arch"
+        - $ref: "#/components/parameters/PlanFormat"
+      responses:
+        "200": {$ref: "#/components/responses/Planned"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2:
+    get:
+      operationId: getServerMetadata
+      tags: [protocol]
+      x-role: read
+      summary: Name the server and its extensions
+      responses:
+        "200":
+          description: The server.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ServerMetadata"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/:
+    get:
+      operationId: getServerMetadataWithSlash
+      tags: [protocol]
+      x-role: read
+      summary: The same as /v2
+      responses:
+        "200":
+          description: The server.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ServerMetadata"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/models/stats:
+    get:
+      operationId: getAllStatistics
+      tags: [protocol]
+      x-role: read
+      summary: Statistics of all models
+      responses:
+        "200":
+          description: An entry for each version that is served.
+          content: {application/json: {schema: {$ref: "#/components/schemas/StatisticsList"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/models/{name}:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+    get:
+      operationId: getModelMetadata
+      tags: [protocol]
+      x-role: read
+      summary: Inputs and outputs
+      parameters:
+        - $ref: "#/components/parameters/Session"
+      responses:
+        "200":
+          description: -1 is a variable size.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelMetadata"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/models/{name}/ready:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+    get:
+      operationId: getModelReadiness
+      tags: [protocol]
+      x-role: read
+      summary: Readiness
+      responses:
+        "200":
+          description: Ready. A model that is known and not served gives 400 `model_not_ready`.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelReadiness"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/models/{name}/config:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+    get:
+      operationId: getModelConfig
+      tags: [protocol]
+      x-role: read
+      summary: Configuration
+      responses:
+        "200":
+          description: The JSON form of config.pbtxt, completed from the graph.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelConfig"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/models/{name}/stats:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+    get:
+      operationId: getModelStatistics
+      tags: [protocol]
+      x-role: read
+      summary: Statistics
+      responses:
+        "200":
+          description: An entry for each version.
+          content: {application/json: {schema: {$ref: "#/components/schemas/StatisticsList"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/models/{name}/infer:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+    post:
+      operationId: inferModel
+      tags: [protocol]
+      x-role: use
+      summary: Inference
+      parameters:
+        - $ref: "#/components/parameters/Session"
+        - $ref: "#/components/parameters/InferenceHeaderLength"
+        - $ref: "#/components/parameters/Device"
+        - $ref: "#/components/parameters/Strict"
+        - $ref: "#/components/parameters/Precision"
+        - $ref: "#/components/parameters/TTL"
+        - $ref: "#/components/parameters/Persist"
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/InferRequest"}}
+          application/octet-stream: {schema: {type: string, format: binary}}
+      responses:
+        "200": {$ref: "#/components/responses/Inferred"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/models/{name}/versions/{version}:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+      - $ref: "#/components/parameters/ModelVersion"
+    get:
+      operationId: getVersionMetadata
+      tags: [protocol]
+      x-role: read
+      summary: Inputs and outputs for one version
+      parameters:
+        - $ref: "#/components/parameters/Session"
+      responses:
+        "200":
+          description: -1 is a variable size.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelMetadata"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/models/{name}/versions/{version}/ready:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+      - $ref: "#/components/parameters/ModelVersion"
+    get:
+      operationId: getVersionReadiness
+      tags: [protocol]
+      x-role: read
+      summary: Readiness for one version
+      responses:
+        "200":
+          description: Ready. A model that is known and not served gives 400 `model_not_ready`.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelReadiness"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/models/{name}/versions/{version}/config:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+      - $ref: "#/components/parameters/ModelVersion"
+    get:
+      operationId: getVersionConfig
+      tags: [protocol]
+      x-role: read
+      summary: Configuration for one version
+      responses:
+        "200":
+          description: The JSON form of config.pbtxt, completed from the graph.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelConfig"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/models/{name}/versions/{version}/stats:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+      - $ref: "#/components/parameters/ModelVersion"
+    get:
+      operationId: getVersionStatistics
+      tags: [protocol]
+      x-role: read
+      summary: Statistics for one version
+      responses:
+        "200":
+          description: An entry for each version.
+          content: {application/json: {schema: {$ref: "#/components/schemas/StatisticsList"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/models/{name}/versions/{version}/infer:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+      - $ref: "#/components/parameters/ModelVersion"
+    post:
+      operationId: inferVersion
+      tags: [protocol]
+      x-role: use
+      summary: Inference for one version
+      parameters:
+        - $ref: "#/components/parameters/Session"
+        - $ref: "#/components/parameters/InferenceHeaderLength"
+        - $ref: "#/components/parameters/Device"
+        - $ref: "#/components/parameters/Strict"
+        - $ref: "#/components/parameters/Precision"
+        - $ref: "#/components/parameters/TTL"
+        - $ref: "#/components/parameters/Persist"
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/InferRequest"}}
+          application/octet-stream: {schema: {type: string, format: binary}}
+      responses:
+        "200": {$ref: "#/components/responses/Inferred"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/repository/index:
+    post:
+      operationId: indexRepository
+      tags: [protocol]
+      x-role: read
+      summary: List the models and their states
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/IndexRequest"}}}
+      responses:
+        "200":
+          description: An entry for each version; only a name for a model that was never loaded.
+          content: {application/json: {schema: {$ref: "#/components/schemas/RepositoryIndex"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/repository/models/{name}/load:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+    post:
+      operationId: loadModel
+      tags: [protocol]
+      x-role: admin
+      summary: Load or reload a model
+      description: |
+        A reload drops no request, and one that fails keeps what is served.
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/LoadRequest"}}}
+      responses:
+        "200":
+          description: It is ready.
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/repository/models/{name}/unload:
+    parameters:
+      - $ref: "#/components/parameters/ModelName"
+    post:
+      operationId: unloadModel
+      tags: [protocol]
+      x-role: admin
+      summary: Unload a model
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/UnloadRequest"}}}
+      responses:
+        "200":
+          description: It takes no more requests. Those in flight are answered.
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/devices:
     get:
       operationId: listDevices
@@ -387,6 +728,13 @@ components:
     EventDevice: {name: device, in: query, description: "Only this device's events, by id or UUID.", schema: {type: string}}
     EventSeverity: {name: severity, in: query, description: The least severity., schema: {$ref: "#/components/schemas/Severity"}}
     EventAfter: {name: after, in: query, description: "The `seq` to resume from. Without it, a WebSocket or long poll starts from now.", schema: {type: integer, format: int64, minimum: 0}}
+    ModelName: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    ModelVersion: {name: version, in: path, required: true, schema: {type: string, pattern: "^[0-9]+$"}}
+    InferenceHeaderLength:
+      name: Inference-Header-Content-Length
+      in: header
+      description: The bytes of JSON that come before the binary tensors. With 0 the body is the bytes of the model's one input.
+      schema: {type: integer, format: int64, minimum: 0}
     TensorName: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
     Session:
       name: X-Session
@@ -454,6 +802,21 @@ components:
         application/x-safetensors: {schema: {type: string, format: binary}}
         application/octet-stream: {schema: {type: string, format: binary}}
         text/csv: {schema: {type: string}}
+    Inferred:
+      description: The outputs, compressed as Accept-Encoding asks. Binary ones follow the JSON in its order.
+      headers:
+        Inference-Header-Content-Length: {description: "The bytes of JSON, if an output is binary.", schema: {type: integer, format: int64}}
+        X-Backend-Requested: {$ref: "#/components/headers/BackendRequested"}
+        X-Backend-Executed: {$ref: "#/components/headers/BackendExecuted"}
+        X-Backend-Reason-Code: {$ref: "#/components/headers/BackendReasonCode"}
+        X-Backend-Reason: {$ref: "#/components/headers/BackendReason"}
+        X-Precision: {$ref: "#/components/headers/Precision"}
+        X-Plan-Cache: {$ref: "#/components/headers/PlanCache"}
+        X-Transfer-Bytes: {$ref: "#/components/headers/TransferBytes"}
+        Server-Timing: {$ref: "#/components/headers/ServerTiming"}
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/InferResponse"}}
+        application/octet-stream: {schema: {type: string, format: binary}}
     Planned:
       description: The plan that would run.
       headers:
@@ -487,11 +850,14 @@ components:
         - gpu_lost
         - index_out_of_range
         - internal
+        - invalid_model
         - invalid_request
         - limit_exceeded
         - method_not_allowed
         - missing_library
         - model_not_found
+        - model_not_ready
+        - model_unavailable
         - name_taken
         - no_device
         - no_driver
@@ -781,6 +1147,244 @@ components:
       properties:
         ops: {type: array, items: {$ref: "#/components/schemas/Operator"}}
 
+    ModelState: {type: string, enum: [READY, LOADING, UNAVAILABLE]}
+    ModelPort:
+      type: object
+      required: [name]
+      properties:
+        name: {type: string}
+        dtype: {$ref: "#/components/schemas/DType"}
+        shape: {type: array, description: "-1 is a variable size. Absent, as is dtype, where it is not known.", items: {type: integer, format: int64}}
+        symbols: {type: array, description: The names that the model gives its variable sizes., items: {type: string}}
+        optional: {type: boolean}
+    ModelInfo:
+      type: object
+      required: [name, state, versions, persisted]
+      properties:
+        name: {type: string}
+        state: {$ref: "#/components/schemas/ModelState"}
+        reason: {type: string, description: "Why the model is unavailable, or why its last reload failed."}
+        versions: {type: array, items: {type: string}}
+        persisted: {type: boolean}
+        platform: {type: string, description: "`onnxruntime_onnx`, `ensemble`, or `tensord_graph` for a saved graph."}
+        inputs: {type: array, items: {$ref: "#/components/schemas/ModelPort"}}
+        outputs: {type: array, items: {$ref: "#/components/schemas/ModelPort"}}
+        bytes: {type: integer, format: int64, description: The size of its files.}
+        device: {$ref: "#/components/schemas/DeviceChoice"}
+        strict: {type: boolean}
+        precision: {$ref: "#/components/schemas/Precision"}
+        batching: {$ref: "#/components/schemas/Batching"}
+    Batching:
+      type: object
+      required: [max_rows]
+      properties:
+        max_rows: {type: integer, description: "The most rows that requests are joined to, or 0."}
+        reason: {type: string, description: Why some or all requests run one by one.}
+    ModelList:
+      type: object
+      required: [models]
+      properties:
+        models: {type: array, items: {$ref: "#/components/schemas/ModelInfo"}}
+    GraphInput:
+      type: object
+      properties:
+        dtype: {$ref: "#/components/schemas/DType"}
+        shape: {type: array, description: -1 takes any size., items: {type: integer, format: int64}}
+    SavedGraph:
+      type: object
+      description: A run's steps as a model. Names that are no input or step output are stored tensors, read at each run.
+      required: [steps]
+      properties:
+        inputs: {type: object, additionalProperties: {$ref: "#/components/schemas/GraphInput"}}
+        steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
+        fetch: {type: array, items: {type: string}}
+    ServerMetadata:
+      type: object
+      required: [name, version, extensions]
+      properties:
+        name: {type: string}
+        version: {type: string}
+        extensions: {type: array, items: {type: string}}
+    Datatype:
+      type: string
+      description: BYTES is only for classes. INVALID is the output of a saved graph that cannot be traced at present.
+      enum: [BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FP16, BF16, FP32, FP64, BYTES, INVALID]
+    TensorMetadata:
+      type: object
+      required: [name, datatype, shape]
+      properties:
+        name: {type: string}
+        datatype: {$ref: "#/components/schemas/Datatype"}
+        shape: {$ref: "#/components/schemas/Shape"}
+    ModelMetadata:
+      type: object
+      required: [name, versions, platform, inputs, outputs]
+      properties:
+        name: {type: string}
+        versions: {type: array, items: {type: string}}
+        platform: {type: string}
+        inputs: {type: array, items: {$ref: "#/components/schemas/TensorMetadata"}}
+        outputs: {type: array, items: {$ref: "#/components/schemas/TensorMetadata"}}
+    ModelReadiness:
+      type: object
+      required: [name, ready]
+      properties:
+        name: {type: string}
+        ready: {type: boolean}
+    ModelConfig:
+      type: object
+      required: [name, platform, max_batch_size]
+      additionalProperties: true
+      properties:
+        name: {type: string}
+        platform: {type: string}
+        max_batch_size: {type: integer}
+    InferParameters:
+      type: object
+      description: |
+        `"input:NAME": "stored"` feeds an input from a stored tensor. `"store:OUTPUT": "name"` keeps an output
+        on the device, and leaves it out of the answer.
+      additionalProperties: true
+      properties:
+        device: {$ref: "#/components/schemas/DeviceChoice"}
+        strict: {type: boolean}
+        precision: {$ref: "#/components/schemas/Precision"}
+        binary_data_output: {type: boolean}
+        priority: {type: integer, format: int64, description: 1 is the highest.}
+        timeout: {type: integer, format: int64, description: "Microseconds in the queue, where the model's policy allows it."}
+    BinarySize:
+      type: object
+      properties:
+        binary_data_size: {type: integer, format: int64, description: "The tensor's bytes after the JSON, in place of data."}
+    InferInput:
+      type: object
+      required: [name, datatype, shape]
+      properties:
+        name: {type: string}
+        datatype: {$ref: "#/components/schemas/Datatype"}
+        shape: {$ref: "#/components/schemas/Shape"}
+        data: {$ref: "#/components/schemas/NestedValues"}
+        parameters: {$ref: "#/components/schemas/BinarySize"}
+    OutputParameters:
+      type: object
+      properties:
+        binary_data: {type: boolean}
+        classification: {type: integer, description: "Answer with this many of the largest values, as `value:index:label`."}
+    RequestedOutput:
+      type: object
+      required: [name]
+      properties:
+        name: {type: string}
+        parameters: {$ref: "#/components/schemas/OutputParameters"}
+    InferRequest:
+      type: object
+      properties:
+        id: {type: string}
+        parameters: {$ref: "#/components/schemas/InferParameters"}
+        inputs: {type: array, items: {$ref: "#/components/schemas/InferInput"}}
+        outputs: {type: array, description: All if left out., items: {$ref: "#/components/schemas/RequestedOutput"}}
+    ClassText: {type: string}
+    OutputValue:
+      anyOf: [{$ref: "#/components/schemas/Value"}, {$ref: "#/components/schemas/ClassText"}]
+    InferOutput:
+      type: object
+      required: [name, datatype, shape]
+      properties:
+        name: {type: string}
+        datatype: {$ref: "#/components/schemas/Datatype"}
+        shape: {$ref: "#/components/schemas/Shape"}
+        data: {type: array, items: {$ref: "#/components/schemas/OutputValue"}}
+        parameters: {$ref: "#/components/schemas/BinarySize"}
+    InferDecision:
+      type: object
+      required: [backend_requested, backend_executed]
+      properties:
+        backend_requested: {type: string}
+        backend_executed: {type: string}
+        backend_reason_code: {$ref: "#/components/schemas/ReasonCode"}
+        backend_reason: {type: string}
+    InferResponse:
+      type: object
+      required: [model_name, model_version, parameters, outputs]
+      properties:
+        id: {type: string}
+        model_name: {type: string}
+        model_version: {type: string}
+        parameters: {$ref: "#/components/schemas/InferDecision"}
+        outputs: {type: array, items: {$ref: "#/components/schemas/InferOutput"}}
+    Tally:
+      type: object
+      required: [count, ns]
+      properties:
+        count: {type: integer, format: int64}
+        ns: {type: integer, format: int64}
+    InferenceStatistics:
+      type: object
+      required: [success, fail, queue, compute_input, compute_infer, compute_output, cache_hit, cache_miss]
+      properties:
+        success: {$ref: "#/components/schemas/Tally"}
+        fail: {$ref: "#/components/schemas/Tally"}
+        queue: {$ref: "#/components/schemas/Tally"}
+        compute_input: {$ref: "#/components/schemas/Tally"}
+        compute_infer: {$ref: "#/components/schemas/Tally"}
+        compute_output: {$ref: "#/components/schemas/Tally"}
+        cache_hit: {$ref: "#/components/schemas/Tally"}
+        cache_miss: {$ref: "#/components/schemas/Tally"}
+    BatchStatistics:
+      type: object
+      required: [batch_size, compute_input, compute_infer, compute_output]
+      properties:
+        batch_size: {type: integer, description: "Rows, without the padding."}
+        compute_input: {$ref: "#/components/schemas/Tally"}
+        compute_infer: {$ref: "#/components/schemas/Tally"}
+        compute_output: {$ref: "#/components/schemas/Tally"}
+    ModelStatistics:
+      type: object
+      required: [name, version, last_inference, inference_count, execution_count, inference_stats, batch_stats]
+      properties:
+        name: {type: string}
+        version: {type: string}
+        last_inference: {type: integer, format: int64, description: Unix milliseconds.}
+        inference_count: {type: integer, format: int64, description: Rows.}
+        execution_count: {type: integer, format: int64, description: Runs.}
+        inference_stats: {$ref: "#/components/schemas/InferenceStatistics"}
+        batch_stats: {type: array, items: {$ref: "#/components/schemas/BatchStatistics"}}
+        response_stats: {type: object, description: Always empty.}
+        memory_usage: {type: array, description: Always empty., items: {type: object}}
+    StatisticsList:
+      type: object
+      required: [model_stats]
+      properties:
+        model_stats: {type: array, items: {$ref: "#/components/schemas/ModelStatistics"}}
+    IndexRequest:
+      type: object
+      properties:
+        ready: {type: boolean, description: Only the versions that are served.}
+    IndexEntry:
+      type: object
+      required: [name]
+      properties:
+        name: {type: string}
+        version: {type: string}
+        state: {$ref: "#/components/schemas/ModelState"}
+        reason: {type: string}
+    RepositoryIndex: {type: array, items: {$ref: "#/components/schemas/IndexEntry"}}
+    LoadRequest:
+      type: object
+      properties:
+        parameters:
+          type: object
+          description: |
+            `config` holds JSON that replaces config.pbtxt; `{}` takes everything from the model. Each `file:PATH`,
+            such as `file:1/model.onnx`, holds base64. Together they replace the model's folder, and need `config`.
+          additionalProperties: {type: string}
+    UnloadRequest:
+      type: object
+      properties:
+        parameters:
+          type: object
+          properties:
+            unload_dependents: {type: boolean, description: Also the models that were loaded along with it.}
     Health:
       type: string
       description: A `degraded` device works and needs attention. An `unhealthy` or `lost` one gets no new work.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
@@ -31,6 +32,7 @@ const (
 	codeGPULost          backend.Code = "gpu_lost"
 	codeNotLive          backend.Code = "not_live"
 	codeNotReady         backend.Code = "not_ready"
+	codeModelNotReady    backend.Code = "model_not_ready"
 	codeCanceled         backend.Code = "canceled"
 	codeInternal         backend.Code = "internal"
 )
@@ -47,6 +49,9 @@ var statuses = map[backend.Code]int{
 	engine.DTypeChange:       http.StatusBadRequest,
 	codeAnswerTooLarge:       http.StatusBadRequest,
 	backend.IndexOutOfRange:  http.StatusBadRequest,
+	models.InvalidModel:      http.StatusBadRequest,
+	codeModelNotReady:        http.StatusBadRequest,
+	models.Unavailable:       http.StatusServiceUnavailable,
 	codeUnauthorized:         http.StatusUnauthorized,
 	codeForbidden:            http.StatusForbidden,
 	codeNotFound:             http.StatusNotFound,

@@ -22,6 +22,7 @@ import (
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/models"
 )
 
 // harness is a server on the CPU backend. It checks every answer against openapi.yaml.
@@ -35,6 +36,7 @@ type harness struct {
 type setup struct {
 	Config
 	engine      engine.Config
+	models      models.Config
 	memoryLimit int
 	// loading leaves the call of Started to the test.
 	loading bool
@@ -59,6 +61,9 @@ func newHarness(t testing.TB, adjust ...func(*setup)) *harness {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = s.Engine.Close() })
+	s.models.Engine, s.models.Log = s.Engine, s.Log
+	s.Models = models.New(s.models)
+	t.Cleanup(s.Models.Close)
 	h := &harness{Server: New(s.Config), t: t}
 	if !s.loading {
 		h.Started()

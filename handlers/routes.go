@@ -34,6 +34,8 @@ func (s *Server) routes() []route {
 	return slices.Concat(
 		s.tensorRoutes(),
 		s.computeRoutes(),
+		s.modelRoutes(),
+		s.protocolRoutes(),
 		s.deviceRoutes(),
 		s.eventRoutes(),
 		s.probeRoutes(),

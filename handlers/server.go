@@ -15,6 +15,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/models"
 )
 
 // Config is what a Server is made of.
@@ -24,6 +25,7 @@ type Config struct {
 	Access  Access
 	Limits  Limits
 	Engine  *engine.Engine
+	Models  *models.Repository
 	// CPUOps are the operators that the engine keeps off GPUs.
 	CPUOps []string
 	// CPU and CUDA describe the processors.

@@ -26,6 +26,7 @@ func newBenchCommand() *cobra.Command {
 	}
 	command.AddCommand(
 		newBenchMatmulCommand(),
+		newBenchModelCommand(),
 	)
 	return command
 }

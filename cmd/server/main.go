@@ -34,6 +34,9 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newServeCommand(),
 		newDoctorCommand(),
+		newTritonCommand(),
+		newRunCommand(),
+		newPlanCommand(),
 		newBenchCommand(),
 		newEventsCommand(),
 		newVersionCommand(),

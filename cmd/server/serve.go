@@ -23,8 +23,11 @@ type serveOptions struct {
 	shutdownTimeout time.Duration
 	limits          handlers.Limits
 	engine          engineOptions
+	models          modelOptions
 	access          accessOptions
 	watch           watchOptions
+	// triton is set by the tritonserver command.
+	triton *tritonOptions
 }
 
 func newServeCommand() *cobra.Command {
@@ -44,6 +47,7 @@ func (o *serveOptions) register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.addr, "addr", "127.0.0.1:8000", "`HOST:PORT` to listen on; port 0 takes a free one")
 	o.engine.register(flags)
 	o.engine.registerStore(flags)
+	o.models.register(flags)
 	o.access.register(flags)
 	o.registerLimits(flags)
 	o.watch.register(flags)
@@ -90,6 +94,8 @@ func serve(ctx context.Context, o *serveOptions) error {
 	for _, attach := range []func(context.Context, *service) error{
 		attachEvents,
 		attachEngine,
+		attachModels,
+		attachTriton,
 	} {
 		if err := attach(ctx, svc); err != nil {
 			return err

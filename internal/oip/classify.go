@@ -2,7 +2,6 @@ package oip
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -13,13 +12,10 @@ import (
 // classBytes is about what a class takes besides its label: as a string, and encoded.
 const classBytes = 96
 
-// Classify replaces the tensor with the k largest values of each item, as
+// Classify replaces a tensor of numbers with the k largest values of each item, as
 // "value:index" or "value:index:label". With batched, the first axis counts items.
 func (out *Output) Classify(k int, batched bool, labels []string, reserve func(bytes int) error) error {
 	t, shape := out.Tensor, tensor.Shape{}
-	if t.DType == tensor.Bool {
-		return fmt.Errorf("output %.100q is BOOL, which has no classification", out.Name)
-	}
 	if batched && len(t.Shape) > 0 {
 		shape = t.Shape[:1:1]
 	}

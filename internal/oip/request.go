@@ -4,8 +4,10 @@ package oip
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unsafe"
@@ -36,6 +38,16 @@ type Request struct {
 	Strict            *bool
 	// Stored maps inputs to the stored tensors that feed them, and Store outputs to the names that keep them.
 	Stored, Store map[string]string
+}
+
+// Form returns how an output is to be answered. Its Binary is never nil.
+func (r *Request) Form(output string) Requested {
+	form := Requested{Name: output}
+	if at := slices.IndexFunc(r.Outputs, func(out Requested) bool { return out.Name == output }); at >= 0 {
+		form = r.Outputs[at]
+	}
+	form.Binary = cmp.Or(form.Binary, &r.BinaryOutput)
+	return form
 }
 
 // Input is a named tensor, which may share its memory with the body.

@@ -32,15 +32,14 @@ type Output struct {
 // maxValueText is the longest element in JSON, with its comma, by the element's size.
 var maxValueText = [...]int{1: 6, 2: 16, 4: 23, 8: 26}
 
-// JSONSize returns how many tensor values Encode writes as JSON, and a bound on their bytes.
-func (r *Response) JSONSize() (values, bytes int) {
+// JSONBytes bounds the text of the tensors that Encode writes as JSON.
+func (r *Response) JSONBytes() (bytes int) {
 	for _, out := range r.Outputs {
 		if !out.Binary && out.Classes == nil {
-			values += out.Len()
 			bytes += out.Len() * maxValueText[out.DType.Size()]
 		}
 	}
-	return values, bytes
+	return bytes
 }
 
 // Encode returns the JSON, and the binary tensors that follow it. Those share their memory with the outputs.

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/tensord/tensord/internal/models"
+	"github.com/tensord/tensord/internal/onnx"
+)
+
+// modelOptions are the flags that say which models are served.
+type modelOptions struct {
+	// folders has a list for each spelling of the flag.
+	folders     [3][]string
+	mode        string
+	loadAtStart []string
+	pollSeconds int
+	maxNodes    int
+}
+
+func (o *modelOptions) register(flags *pflag.FlagSet) {
+	o.mode, o.pollSeconds = "none", 15
+	o.registerFolders(flags)
+	flags.StringArrayVar(&o.folders[1], "model-repository", nil, "`DIR`, as --models")
+	flags.StringArrayVar(&o.folders[2], "model-store", nil, "`DIR`, as --models")
+	flags.Var(checkedFlag[string]{target: &o.mode, typeName: "mode", parse: func(text string) (string, error) {
+		if !slices.Contains([]string{"none", "explicit", "poll"}, text) {
+			return "", errors.New("expected none, explicit or poll")
+		}
+		return text, nil
+	}}, "model-control-mode", "none loads all models at start, explicit those of --load-model, and poll follows the folders")
+	flags.StringSliceVar(&o.loadAtStart, "load-model", nil, "`NAME` to load at start in explicit mode, or * for all")
+	flags.Var(countFlag(&o.pollSeconds), "repository-poll-secs", "seconds between scans in poll mode")
+}
+
+// registerFolders adds the flags that commands without a server take too.
+func (o *modelOptions) registerFolders(flags *pflag.FlagSet) {
+	o.maxNodes = onnx.DefaultMaxNodes
+	flags.StringArrayVar(&o.folders[0], "models", nil, "`DIR` of NAME.onnx and NAME.json files, or a Triton model repository; may be repeated")
+	flags.Var(countFlag(&o.maxNodes), "max-nodes", "most nodes in a model")
+}
+
+func (o *modelOptions) config() models.Config {
+	folders := slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.folders[:]...))))
+	return models.Config{Folders: folders, Explicit: o.mode == "explicit", LoadAtStart: o.loadAtStart, MaxNodes: o.maxNodes}
+}
+
+func attachModels(ctx context.Context, svc *service) error {
+	o := &svc.options.models
+	config := o.config()
+	config.Engine, config.Hub, config.Log = svc.config.Engine, svc.config.Hub, svc.log
+	repository := models.New(config)
+	svc.config.Models = repository
+	svc.config.Metrics.AddTritonNames(repository, svc.config.Devices)
+
+	polling, stopPolling := context.WithCancel(ctx)
+	svc.onClose(func() {
+		stopPolling()
+		repository.Close()
+	})
+	svc.onLoad(func(ctx context.Context) error {
+		err := repository.Start(ctx)
+		if err == nil && o.mode == "poll" {
+			go repository.Poll(polling, time.Duration(o.pollSeconds)*time.Second)
+		}
+		return err
+	})
+	return nil
+}

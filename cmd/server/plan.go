@@ -1,0 +1,74 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tensord/tensord/plan"
+)
+
+var planFormats = map[string]func(io.Writer, *plan.Plan) error{
+	"text": func(w io.Writer, p *plan.Plan) error { _, err := io.WriteString(w, p.String()); return err },
+	"dot":  func(w io.Writer, p *plan.Plan) error { _, err := io.WriteString(w, p.DOT()); return err },
+	"json": func(w io.Writer, p *plan.Plan) error { return json.NewEncoder(w).Encode(p) },
+}
+
+func newPlanCommand() *cobra.Command {
+	var model modelFile
+	var arch int
+	var compile bool
+	format := "text"
+	command := &cobra.Command{
+		Use:     "plan MODEL",
+		Short:   "Print the plan of a model",
+		Long:    "Prints the steps that a run of the model takes, and runs nothing.",
+		Example: "  tensord plan bert.onnx --shape input_ids=1,128 --arch 90 --precision fp16",
+	}
+	flags := command.Flags()
+	model.registerShapes(flags)
+	model.registerInputs(flags)
+	flags.Var(checkedFlag[int]{target: &arch, typeName: "int", parse: func(text string) (int, error) {
+		if number, err := strconv.Atoi(strings.TrimPrefix(text, "sm_")); err == nil && number > 0 {
+			return number, nil
+		}
+		return 0, errors.New("expected a compute capability such as 90")
+	}}, "arch", "plan for a GPU of this compute capability, such as 90, even where there is none")
+	flags.Var(checkedFlag[string]{target: &format, typeName: "format", parse: func(text string) (string, error) {
+		if planFormats[text] == nil {
+			return "", errors.New("expected text, json or dot")
+		}
+		return text, nil
+	}}, "format", "text, json or dot")
+	flags.BoolVar(&compile, "compile", false, "also build the plan's kernels into the cache")
+	return model.command(command, func(command *cobra.Command) error {
+		ctx := command.Context()
+		inputs, err := model.sampleInputs()
+		if err != nil {
+			return err
+		}
+		planned, err := model.engine.PlanInference(ctx, model.inference(inputs), arch)
+		switch {
+		case err != nil || !compile:
+		case arch != 0:
+			err = model.compileFor(ctx, arch, planned.Program)
+		default:
+			err = model.engine.Warm(ctx, model.inference(inputs))
+		}
+		if err != nil {
+			return err
+		}
+		if planned.Reason != "" {
+			fmt.Fprintln(command.ErrOrStderr(), "tensord: planned", describeDecision(&planned.Report))
+		}
+		if planned.Partial {
+			fmt.Fprintln(command.ErrOrStderr(), "tensord: this is the first of several plans; the others depend on what it computes")
+		}
+		return planFormats[format](command.OutOrStdout(), planned.Plan)
+	})
+}

@@ -1,0 +1,161 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// ignoredTritonFlags take a value, and have no meaning here.
+const ignoredTritonFlags = `
+	allow-grpc grpc-address grpc-port grpc-header-forward-pattern grpc-infer-allocation-pool-size grpc-infer-thread-count
+	grpc-infer-response-compression-level grpc-max-response-pool-size grpc-use-ssl grpc-use-ssl-mutual grpc-server-cert
+	grpc-server-key grpc-root-cert grpc-keepalive-time grpc-keepalive-timeout grpc-keepalive-permit-without-calls
+	grpc-http2-max-pings-without-data grpc-http2-min-recv-ping-interval-without-data grpc-http2-max-ping-strikes
+	grpc-max-connection-age grpc-max-connection-age-grace grpc-restricted-protocol reuse-grpc-port
+	http-thread-count http-header-forward-pattern http-max-input-size reuse-http-port
+	allow-gpu-metrics allow-cpu-metrics metrics-interval-ms metrics-config allow-sagemaker allow-vertex-ai allow-client-shm
+	id exit-on-error strict-readiness strict-model-config model-load-thread-count model-load-retry-count model-load-gpu-limit
+	log-info log-warning log-error log-format log-file trace-config cache-config cache-directory response-cache-byte-size
+	backend-config backend-directory repoagent-directory host-policy rate-limit rate-limit-resource buffer-manager-thread-count
+	pinned-memory-pool-byte-size cuda-memory-pool-byte-size cuda-virtual-address-size min-supported-compute-capability enable-peer-access`
+
+// tritonOptions are the flags that tritonserver has beyond those of serve.
+type tritonOptions struct {
+	httpHost, metricsHost   string
+	httpPort, metricsPort   uint16
+	allowHTTP, allowMetrics bool
+	verbose                 int
+	exitSeconds             uint32
+	// ignored names the flags that were given and change nothing.
+	ignored []string
+}
+
+func newTritonCommand() *cobra.Command { return tritonCommand(serve) }
+
+func tritonCommand(run func(context.Context, *serveOptions) error) *cobra.Command {
+	options := serveOptions{triton: &tritonOptions{}}
+	command := &cobra.Command{
+		Use:   "tritonserver",
+		Short: "Run the server with Triton's flags and defaults",
+		Long: "Runs the server on all addresses, with /metrics alone and without a key on a second port.\n" +
+			"It takes the flags of serve too. Triton's flags that have no meaning here, gRPC's among them, are logged and ignored.",
+		Example: "  TENSORD_NO_AUTH=1 tensord tritonserver --model-repository=/models",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := options.triton.apply(command.Flags(), &options); err != nil {
+				return err
+			}
+			return run(command.Context(), &options)
+		},
+	}
+	options.triton.register(command.Flags())
+	options.register(command.Flags())
+	command.Flags().Lookup("addr").Hidden = true
+	return command
+}
+
+func (o *tritonOptions) register(flags *pflag.FlagSet) {
+	o.allowHTTP, o.allowMetrics = true, true
+	// Triton's switches take their value as the next word too, which a plain boolean flag would not.
+	switchFlag := func(target *bool) pflag.Value {
+		return checkedFlag[bool]{target: target, typeName: "true|false", parse: func(text string) (bool, error) {
+			text = strings.ToLower(text)
+			return strconv.ParseBool(cmp.Or(map[string]string{"on": "1", "off": "0"}[text], text))
+		}}
+	}
+	flags.StringVar(&o.httpHost, "http-address", "0.0.0.0", "`HOST` to listen on")
+	flags.Uint16Var(&o.httpPort, "http-port", 8000, "`PORT` to listen on")
+	flags.Var(switchFlag(&o.allowHTTP), "allow-http", "must be true: there is no gRPC")
+	flags.StringVar(&o.metricsHost, "metrics-address", "", "`HOST` for /metrics (default: that of --http-address)")
+	flags.Uint16Var(&o.metricsPort, "metrics-port", 8002, "`PORT` for /metrics")
+	flags.Var(switchFlag(&o.allowMetrics), "allow-metrics", "open the port for /metrics")
+	flags.Uint32Var(&o.exitSeconds, "exit-timeout-secs", 30, "seconds that requests in flight get to finish at shutdown")
+	flags.IntVar(&o.verbose, "log-verbose", 0, "above 0, log at the level debug")
+	for name := range strings.FieldsSeq(ignoredTritonFlags) {
+		flags.StringArray(name, nil, "")
+		flags.Lookup(name).Hidden = true
+	}
+	flags.Bool("disable-auto-complete-config", false, "")
+	flags.Lookup("disable-auto-complete-config").Hidden = true
+}
+
+// apply turns Triton's flags into those of serve. Where both are given, Triton's win.
+func (o *tritonOptions) apply(flags *pflag.FlagSet, into *serveOptions) error {
+	if !o.allowHTTP {
+		return errors.New("--allow-http=false leaves nothing to serve: tensord has no gRPC")
+	}
+	host, port := o.httpHost, strconv.Itoa(int(o.httpPort))
+	if flags.Changed("addr") {
+		addrHost, addrPort, err := net.SplitHostPort(into.addr)
+		if err != nil {
+			return fmt.Errorf("--addr: %w", err)
+		}
+		if !flags.Changed("http-address") {
+			host = addrHost
+		}
+		if !flags.Changed("http-port") {
+			port = addrPort
+		}
+	}
+	into.addr, o.metricsHost = net.JoinHostPort(host, port), cmp.Or(o.metricsHost, host)
+	if flags.Changed("exit-timeout-secs") || !flags.Changed("shutdown-timeout") {
+		into.shutdownTimeout = time.Duration(o.exitSeconds) * time.Second
+	}
+	if o.verbose > 0 {
+		into.logLevel = slog.LevelDebug
+	}
+	flags.Visit(func(flag *pflag.Flag) {
+		if flag.Hidden && flag.Usage == "" {
+			o.ignored = append(o.ignored, "--"+flag.Name)
+		}
+	})
+	return nil
+}
+
+func attachTriton(_ context.Context, svc *service) error {
+	o := svc.options.triton
+	if o == nil {
+		return nil
+	}
+	if len(o.ignored) > 0 {
+		svc.log.Info("ignoring Triton's flags that have no meaning here; there is no gRPC", "flags", strings.Join(o.ignored, " "))
+	}
+	if !o.allowMetrics {
+		return nil
+	}
+	address, err := net.ResolveTCPAddr("tcp", net.JoinHostPort(o.metricsHost, strconv.Itoa(int(o.metricsPort))))
+	if err != nil {
+		return fmt.Errorf("--metrics-address: %w", err)
+	}
+	server, url, err := svc.listen(address, onlyMetrics(svc.config.Metrics, svc.options.limits.SlowClient), nil)
+	if err != nil {
+		return fmt.Errorf("--metrics-port: %w", errors.Unwrap(err))
+	}
+	svc.onClose(func() { _ = server.Close() })
+	svc.log.Info("serving metrics", "metrics", url+"/metrics")
+	return nil
+}
+
+func onlyMetrics(metrics http.Handler, timeout time.Duration) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(timeout))
+		if strings.TrimSuffix(r.URL.Path, "/") == "/metrics" && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
+			metrics.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusNotFound)
+		fmt.Fprintln(w, `{"error":"this port serves only GET /metrics; the other routes are on --http-port","code":"not_found"}`)
+	}
+}

@@ -1,0 +1,224 @@
+package models
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/models/config"
+	"github.com/tensord/tensord/internal/onnx"
+)
+
+// Defaults say where and how a model runs unless a request says otherwise. Empty fields take the server's.
+type Defaults struct {
+	Device    string            `json:"device,omitempty"`
+	Strict    bool              `json:"strict,omitempty"`
+	Precision backend.Precision `json:"precision,omitempty"`
+}
+
+func (d Defaults) or(other Defaults) Defaults {
+	return Defaults{cmp.Or(d.Device, other.Device), d.Strict || other.Strict, cmp.Or(d.Precision, other.Precision)}
+}
+
+// recipe is all that a load needs.
+type recipe struct {
+	source source
+	// config, if not empty, is JSON that replaces config.pbtxt.
+	config   string
+	defaults Defaults
+	// within, if not nil, has the models that steps name loaded too. It lists those that wait for this load.
+	within []string
+}
+
+func (p recipe) readConfig(name string) (*config.Model, error) {
+	c, origin := &config.Model{}, "config"
+	var err error
+	if p.config != "" {
+		c, err = config.ParseJSON([]byte(p.config))
+	} else if text, readErr := p.source.read(configFile); readErr == nil {
+		origin = configFile
+		c, err = config.ParseText(text)
+	} else if !errors.Is(readErr, fs.ErrNotExist) {
+		return nil, readErr
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", origin, err)
+	} else if c.Name != "" && c.Name != name {
+		return nil, fmt.Errorf("%s names the model %.200q; the two names must be equal", origin, c.Name)
+	}
+	c.Name = name
+	return c, nil
+}
+
+func configuredDefaults(c *config.Model) (d Defaults, err error) {
+	if d.Device, _ = c.Placement(); d.Device != "" {
+		err = engine.CheckDevice(d.Device)
+	}
+	if text := c.Parameters["precision"].StringValue; text != "" && err == nil {
+		d.Precision, err = backend.ParsePrecision(text)
+	}
+	if text := c.Parameters["strict"].StringValue; text != "" && err == nil {
+		if d.Strict, err = strconv.ParseBool(text); err != nil {
+			err = fmt.Errorf("the parameter strict is %.20q, not true or false", text)
+		}
+	}
+	return d, err
+}
+
+// build loads and warms the versions that the policy selects: all of them, or none.
+func (r *Repository) build(ctx context.Context, c *config.Model, p recipe) ([]*Version, error) {
+	present, err := p.source.versions()
+	if err != nil {
+		return nil, err
+	}
+	if len(present) == 0 && c.Ensemble != nil { // version control drops an ensemble's empty folder
+		present = []int{1}
+	}
+	selected := c.VersionPolicy.Select(present)
+	if len(present) == 0 {
+		return nil, errors.New("it has no version; the model belongs in NAME/1/model.onnx, or in a plain NAME.onnx")
+	} else if len(selected) == 0 {
+		return nil, fmt.Errorf("version_policy selects none of the versions %v", present)
+	}
+	var versions []*Version
+	for _, number := range selected {
+		v := &Version{repository: r, number: number, Config: *c, LoadedAt: time.Now(), stats: &Stats{}}
+		v.refs.Store(1)
+		versions = append(versions, v)
+		if err := v.load(ctx, p); err != nil {
+			releaseAll(versions)
+			if len(present) > 1 {
+				err = fmt.Errorf("version %d: %w", number, err)
+			}
+			return nil, err
+		}
+	}
+	return versions, nil
+}
+
+func (v *Version) load(ctx context.Context, p recipe) error {
+	c := &v.Config
+	c.Inputs, c.Outputs = slices.Clone(c.Inputs), slices.Clone(c.Outputs)
+	// This is how a Triton configuration turns batching off.
+	unbatched := c.MaxBatchSize != nil && *c.MaxBatchSize == 0 && len(c.Inputs) > 0 && len(c.Outputs) > 0 && c.DynamicBatching == nil
+	configured, err := configuredDefaults(c)
+	if err != nil {
+		return err
+	}
+	graph, err := v.readGraph(ctx, p)
+	if err != nil {
+		return err
+	}
+	if v.Model, err = configure(graph, c); err != nil {
+		return err
+	}
+	v.Model.Name, v.Model.Version = c.Name, strconv.Itoa(v.number)
+	v.Defaults, v.maxRows = p.defaults.or(configured).or(v.Defaults), c.MaxBatch()
+	v.hasRows = v.maxRows > 0 || !unbatched && hasBatchAxis(v.Model)
+	v.queue = newQueue(c, v.engine().Enqueue)
+
+	// What follows makes the configuration show what is in force.
+	c.MaxBatchSize = new(int32(v.maxRows))
+	c.VersionPolicy = cmp.Or(c.VersionPolicy, &config.VersionPolicy{Latest: &config.Latest{NumVersions: 1}})
+	if v.hasRows && c.DynamicBatching == nil && c.Ensemble == nil {
+		c.DynamicBatching = &config.DynamicBatching{}
+	}
+	if err := v.readLabels(p.source); err != nil {
+		return err
+	}
+	if err := v.check(ctx); err != nil {
+		return err
+	}
+	return v.warmUp(ctx, p.source)
+}
+
+func (v *Version) readGraph(ctx context.Context, p recipe) (graph *engine.Model, err error) {
+	r, c := v.repository, &v.Config
+	if c.Ensemble != nil {
+		for _, step := range c.Ensemble.Steps {
+			if err := r.loadMember(ctx, step.ModelName, p.within); err != nil {
+				return nil, err
+			}
+		}
+		graph, v.Defaults, err = r.buildEnsemble(c)
+		return graph, err
+	}
+	_, _, limit := r.Engine.CPU().Memory().Usage()
+	read, err := p.source.open(v.number, c.DefaultModelFilename, onnx.Options{MaxNodes: r.MaxNodes, MaxBytes: int64(limit)})
+	if err != nil {
+		return nil, err
+	}
+	held := len(read.graph)
+	if v.Bytes = held; read.onnx != nil {
+		v.Bytes, held = int(read.onnx.Bytes()), int(read.onnx.HeldBytes())
+	}
+	if v.memory = read.counted; v.memory == nil {
+		if v.memory, err = r.countMemory(held); err != nil {
+			return nil, err
+		}
+	}
+	if read.onnx == nil {
+		c.Platform, c.Backend = config.PlatformGraph, ""
+		graph, err = parseGraph(read.graph, r.Engine.Limits())
+		for i := 0; err == nil && i < len(graph.Steps); i++ {
+			err = r.loadMember(ctx, graph.Steps[i].Model, p.within)
+		}
+		return graph, err
+	}
+	c.Platform, c.Backend = config.PlatformONNX, config.BackendONNX
+	return fromONNX(read.onnx), nil
+}
+
+// countMemory counts bytes on the Go heap against the host's limit until the buffer's last release.
+func (r *Repository) countMemory(size int) (*backend.Buffer, error) {
+	buffer, err := backend.NewBuffer(r.Engine.CPU().Memory(), size, func(*backend.Buffer) (func(), error) { return func() {}, nil })
+	if err == nil {
+		buffer.SetKept(true)
+	}
+	return buffer, err
+}
+
+func (v *Version) readLabels(from source) error {
+	v.labels = map[string][]string{}
+	for _, out := range v.Config.Outputs {
+		if out.LabelFilename == "" {
+			continue
+		}
+		text, err := from.read(out.LabelFilename)
+		if err != nil {
+			return fmt.Errorf("the labels of %.100q: %w", out.Name, err)
+		}
+		for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
+			v.labels[out.Name] = append(v.labels[out.Name], strings.TrimRight(line, "\r\n"))
+		}
+	}
+	return nil
+}
+
+// check refuses what could answer no request. Only a model with fixed shapes has a single trace that shows it.
+func (v *Version) check(ctx context.Context) error {
+	if v.Model.Trace == nil {
+		_, err := v.engine().CheckModel(v.Model)
+		return err
+	}
+	if slices.ContainsFunc(v.Model.Inputs, func(p engine.Port) bool { return p.Optional || p.AnyRank || slices.Contains(p.Shape, -1) }) {
+		return nil
+	}
+	inputs, err := v.SampleInputs(nil, 1)
+	if err == nil {
+		_, err = v.engine().Trace(ctx, &engine.Inference{Model: v.Model, Inputs: inputs})
+	}
+	if errors.Is(err, ir.ErrNeedsData) {
+		return nil
+	}
+	return err
+}

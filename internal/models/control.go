@@ -1,0 +1,346 @@
+package models
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tensord/tensord/events"
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/store"
+)
+
+// maxIdleEntries bounds the names that are remembered only for why they are not served.
+const maxIdleEntries = 1000
+
+func (r *Repository) takeTurn(ctx context.Context) (done func(), err error) {
+	select {
+	case r.changing <- struct{}{}:
+		return func() { <-r.changing }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// CheckChange refuses a request to change a model, before its body is read.
+func (r *Repository) CheckChange(name string) error {
+	if r.Engine.Store().ReadOnly() {
+		return backend.Errorf(store.ReadOnly, "this server is read-only (--read-only), so its models cannot change")
+	}
+	return store.CheckName("model", name)
+}
+
+// change carries out a client's request in its turn.
+func (r *Repository) change(ctx context.Context, name string, apply func() error) error {
+	if err := r.CheckChange(name); err != nil {
+		return err
+	}
+	done, err := r.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	return apply()
+}
+
+// Load loads or reloads a model. configJSON, if not empty, replaces its
+// config.pbtxt, and files, if there are any, its whole folder. It keeps the files.
+func (r *Repository) Load(ctx context.Context, name, configJSON string, files map[string][]byte) error {
+	return r.change(ctx, name, func() error {
+		if len(files) == 0 {
+			return r.loadKnown(ctx, name, configJSON, nil)
+		}
+		if configJSON == "" {
+			return invalidf(`a load with files needs the parameter "config" too; "{}" takes everything from the model`)
+		}
+		from, err := r.newUpload(files)
+		if err != nil {
+			return err
+		}
+		defer from.memory.Release()
+		return r.load(ctx, name, recipe{source: from, config: configJSON}, nil, func(e *entry) { e.overridden = true })
+	})
+}
+
+func (r *Repository) newUpload(files map[string][]byte) (upload, error) {
+	size := 0
+	for name, data := range files {
+		if size += len(data); !fs.ValidPath(name) || name == "." {
+			return upload{}, invalidf("the path %.200q must lie within the model's folder, as 1/model.onnx does", name)
+		}
+	}
+	memory, err := r.countMemory(size)
+	return upload{files, memory}, err
+}
+
+func (p *recipe) release() {
+	if p == nil {
+		return
+	}
+	if held, ok := p.source.(upload); ok {
+		held.memory.Release()
+	}
+}
+
+// loadKnown loads what was put under a name, or else what the folders have. within lists the ensembles that wait for it.
+func (r *Repository) loadKnown(ctx context.Context, name, configJSON string, within []string) error {
+	served := func(e *entry) { e.overridden = false }
+	if e := r.entries[name]; e != nil && e.put != nil {
+		return r.load(ctx, name, recipe{source: e.put.source, config: configJSON, defaults: e.put.defaults}, within, served)
+	}
+	inFolders, err := scan(r.Folders)
+	if err != nil {
+		return loadError(name, err)
+	}
+	model, ok := inFolders[name]
+	if !ok {
+		return unknownModel(name, "is in no repository; name its folder with --models, or send its file with the request")
+	}
+	stamp := model.stamp()
+	r.update(name, func(e *entry) { e.stamp = stamp })
+	if model.err != nil {
+		return r.fail(name, model.err)
+	}
+	return r.load(ctx, name, recipe{source: model.source(), config: configJSON}, within, served)
+}
+
+// update changes a name's entry, which it makes if need be.
+func (r *Repository) update(name string, change func(*entry)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.entries[name] == nil {
+		r.dropIdleEntry()
+		r.entries[name] = &entry{}
+	}
+	r.entries[name].changed = time.Now()
+	change(r.entries[name])
+}
+
+func (r *Repository) dropIdleEntry() {
+	count, oldest := 0, ""
+	for name, e := range r.entries {
+		if len(e.versions) == 0 && !e.loading && e.put == nil && e.stamp == "" {
+			if count++; oldest == "" || e.changed.Before(r.entries[oldest].changed) {
+				oldest = name
+			}
+		}
+	}
+	if count >= maxIdleEntries {
+		delete(r.entries, oldest)
+	}
+}
+
+// load builds a model beside the one that is served, and swaps the two only once it is ready.
+func (r *Repository) load(ctx context.Context, name string, p recipe, within []string, served func(*entry)) error {
+	r.update(name, func(e *entry) { e.loading = true })
+	defer r.update(name, func(e *entry) { e.loading = false })
+	p.within = append(slices.Clip(within), name)
+	versions, err := r.prepare(ctx, name, p)
+	if err != nil {
+		return r.fail(name, err)
+	}
+	r.publish(name, versions, served)
+	return nil
+}
+
+func (r *Repository) prepare(ctx context.Context, name string, p recipe) ([]*Version, error) {
+	c, err := p.readConfig(name)
+	if err != nil {
+		return nil, err
+	}
+	if ignored := strings.Join(c.Ignored(), ", "); ignored != "" && !r.logged[name+" "+ignored] {
+		r.logged[name+" "+ignored] = true
+		r.Log.Info("ignoring settings that have no meaning here", "model", name, "settings", ignored)
+	}
+	return r.build(ctx, c, p)
+}
+
+// loadMember loads a model that a step of the last of within names, unless it is served.
+func (r *Repository) loadMember(ctx context.Context, name string, within []string) error {
+	if slices.Contains(within, name) {
+		return fmt.Errorf("it runs itself, through %s", strings.Join(within, ", "))
+	}
+	if e := r.entries[name]; name == "" || within == nil || e != nil && len(e.versions) > 0 {
+		return nil
+	}
+	if err := r.loadKnown(ctx, name, "", within); err != nil {
+		return err
+	}
+	r.update(within[len(within)-1], func(e *entry) { e.along = append(e.along, name) })
+	return nil
+}
+
+func (r *Repository) fail(name string, cause error) error {
+	reason, state := fmt.Sprintf("%.2000s", cause.Error()), StateUnavailable
+	r.update(name, func(e *entry) {
+		if e.reason = reason; len(e.versions) > 0 {
+			e.reason, state = "the last reload failed, so the model stays as it was: "+reason, StateReady
+		}
+	})
+	r.Log.Warn("a model failed to load", "model", name, "reason", reason)
+	r.announce(events.Warning, "failed to load", name, "", state, reason)
+	return loadError(name, cause)
+}
+
+// publish serves versions in place of the present ones, which end with their last request.
+func (r *Repository) publish(name string, versions []*Version, change func(*entry)) {
+	var old []*Version
+	r.update(name, func(e *entry) {
+		old, e.versions, e.reason = e.versions, versions, ""
+		for _, was := range old {
+			e.retired = append(e.retired, was.number)
+		}
+		for _, v := range versions {
+			e.retired = slices.DeleteFunc(e.retired, func(number int) bool { return number == v.number })
+			if at := slices.IndexFunc(old, func(was *Version) bool { return was.number == v.number }); at >= 0 {
+				v.stats = old[at].stats
+			}
+		}
+		slices.Sort(e.retired)
+		change(e)
+		r.generation.Add(1)
+	})
+	for _, v := range versions {
+		r.Log.Info("loaded a model", "model", name, "version", v.number, "bytes", v.Bytes, "took", time.Since(v.LoadedAt).Round(time.Millisecond))
+		r.announce(events.Info, "is ready", name, v.Model.Version, StateReady, "")
+	}
+	for _, was := range old {
+		if slices.Contains(r.entries[name].retired, was.number) {
+			r.Log.Info("unloaded a model", "model", name, "version", was.number)
+			r.announce(events.Info, "was unloaded", name, was.Model.Version, StateUnavailable, ReasonUnloaded)
+		}
+	}
+	releaseAll(old)
+}
+
+func (r *Repository) announce(severity events.Severity, what, name, version string, state State, reason string) {
+	message := "model " + name
+	if version != "" {
+		message += " version " + version
+	}
+	r.Hub.Publish(events.Event{Type: events.TypeModel, Severity: severity, Message: message + " " + what,
+		Data: map[string]any{"name": name, "version": version, "state": string(state), "reason": reason}})
+}
+
+// Unload stops serving a model, if it is served, and with dependents also the members that were loaded along with it.
+func (r *Repository) Unload(ctx context.Context, name string, dependents bool) error {
+	return r.change(ctx, name, func() error {
+		r.unload(name, dependents)
+		return nil
+	})
+}
+
+func (r *Repository) unload(name string, dependents bool) {
+	if r.entries[name] == nil {
+		return
+	}
+	along := r.entries[name].along
+	r.publish(name, nil, func(e *entry) { e.reason, e.overridden, e.along = ReasonUnloaded, false, nil })
+	for _, member := range along {
+		if dependents && !r.isMember(member) {
+			r.unload(member, true)
+		}
+	}
+}
+
+// isMember reports whether an ensemble or a saved graph that is served uses a model.
+func (r *Repository) isMember(name string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(r.entries)), func(e *entry) bool {
+		return len(e.versions) > 0 && slices.ContainsFunc(e.versions[0].Model.Steps, func(s engine.Step) bool { return s.Model == name })
+	})
+}
+
+// savedModel is what the data folder keeps beside a model's file.
+type savedModel struct {
+	Defaults
+	IsGraph bool `json:"is_graph,omitempty"`
+}
+
+// Put serves ONNX bytes or a saved graph, which it keeps, under a name. With a
+// data folder the model is on disk when it returns. A failure changes nothing.
+func (r *Repository) Put(ctx context.Context, name string, data []byte, defaults Defaults) (created bool, err error) {
+	err = r.change(ctx, name, func() error {
+		saved, filename := savedModel{defaults, isSavedGraph(data)}, "1/"+onnxFile
+		if saved.IsGraph {
+			filename = "1/" + graphFile
+		}
+		from, err := r.newUpload(map[string][]byte{filename: data})
+		if err != nil {
+			return err
+		}
+		defer from.memory.Release()
+		p := recipe{source: from, defaults: defaults}
+		versions, err := r.prepare(ctx, name, p)
+		if err != nil {
+			r.announce(events.Warning, "failed to load", name, "", StateUnavailable, err.Error())
+			return loadError(name, err)
+		}
+		if p.source, err = r.keep(name, from, data, saved); err != nil {
+			releaseAll(versions)
+			return err
+		}
+		created = r.entries[name] == nil || len(r.entries[name].versions) == 0
+		r.publish(name, versions, func(e *entry) {
+			e.put.release()
+			e.put, e.overridden = &p, false
+		})
+		return nil
+	})
+	return created, err
+}
+
+// keep returns from where an uploaded model can be loaded again.
+func (r *Repository) keep(name string, from upload, data []byte, saved savedModel) (source, error) {
+	if !r.Engine.Store().Persistent() {
+		from.memory.Retain()
+		return from, nil
+	}
+	meta, _ := json.Marshal(saved)
+	written, err := r.Engine.Store().SaveModel(name, meta, bytes.NewReader(data))
+	return file{written.Path, saved.IsGraph}, err
+}
+
+// Delete unloads a model and forgets what was put under its name. A repository's files stay.
+func (r *Repository) Delete(ctx context.Context, name string) error {
+	return r.change(ctx, name, func() error {
+		e := r.entries[name]
+		if e == nil || e.put == nil && e.reason == ReasonUnloaded {
+			return unknownModel(name, "is not loaded; GET /v1/models lists the models")
+		}
+		if err := r.Engine.Store().DeleteModel(name); err != nil {
+			return err
+		}
+		r.unload(name, false)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		e.put.release()
+		if e.put = nil; e.stamp == "" {
+			delete(r.entries, name)
+		}
+		return nil
+	})
+}
+
+// LoadFile loads an .onnx or .json file or a model's folder, and does not serve it. The caller releases it.
+func (r *Repository) LoadFile(ctx context.Context, path string) (*Version, error) {
+	name := filepath.Base(path)
+	done, err := r.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	versions, err := r.prepare(ctx, name, recipe{source: found{path: path}.source(), within: []string{name}})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	releaseAll(versions[:len(versions)-1])
+	return versions[len(versions)-1], nil
+}

@@ -1,0 +1,314 @@
+package models
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/models/config"
+)
+
+const (
+	// defaultBatchRows is where a GPU is about full for the usual encoders and CNNs.
+	defaultBatchRows = 32
+	// maxBatchBytes bounds the joined inputs: large requests gain nothing from company.
+	maxBatchBytes = 64 << 20
+)
+
+// queue decides which of a version's requests run when, and together with which.
+//
+// It has no goroutine. The first job of a batch leads it: that request's own
+// goroutine runs the batch, so a lone request is never handed over.
+type queue struct {
+	settings config.DynamicBatching
+	maxRows  int
+	// Up to instances batches run whatever their size. Up to overlap run once the
+	// next could gain nothing by waiting, and up to parallel if it is a job that no other may join.
+	instances, overlap, parallel int
+	// admit counts a waiting job against the server's limit.
+	admit func() (done func(), err error)
+
+	mu      sync.Mutex
+	running int
+	// waiting is in the order of service.
+	waiting  []*job
+	perLevel map[uint64]int
+	parts    int
+	alarm    *time.Timer
+}
+
+// ticket is the queue's side of a job.
+type ticket struct {
+	ctx     context.Context
+	arrived time.Time
+	// Jobs with equal keys and parts may share a batch; none may with an empty key.
+	key         string
+	part        int
+	rows, bytes int
+
+	level uint64
+	// late says that the job has outstayed its timeout, and now yields to others of its level.
+	late bool
+	// turn gets the batch that the job is to lead, or nil once it has its outcome.
+	turn chan []*job
+}
+
+func newQueue(c *config.Model, admit func() (func(), error)) *queue {
+	q := &queue{maxRows: c.MaxBatch(), admit: admit, perLevel: map[uint64]int{}}
+	if c.DynamicBatching != nil {
+		q.settings = *c.DynamicBatching
+	}
+	if q.maxRows == 0 {
+		q.maxRows = int(slices.Max(append([]int32{defaultBatchRows}, q.settings.PreferredBatchSizes...)))
+	}
+	_, configured := c.Placement()
+	q.instances = max(configured, 1)
+	q.overlap = q.instances + 1
+	q.parallel = max(q.overlap, 4, runtime.GOMAXPROCS(0))
+	// Policies and priorities act on jobs that wait here, not on those that wait for the device.
+	if s := &q.settings; s.PriorityLevels > 0 || len(s.PriorityPolicies) > 0 || s.DefaultPolicy != nil && *s.DefaultPolicy != (config.QueuePolicy{}) {
+		q.overlap, q.parallel = q.instances, q.instances
+	}
+	return q
+}
+
+func (q *queue) length() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.waiting)
+}
+
+func microseconds(count uint64) time.Duration {
+	return time.Duration(min(count, math.MaxInt64/2000)) * time.Microsecond
+}
+
+// policy returns a request's level and that level's policy, with the request's timeout if it counts.
+func (q *queue) policy(priority, timeout uint64) (uint64, config.QueuePolicy) {
+	if priority == 0 || priority > q.settings.PriorityLevels {
+		priority = q.settings.DefaultPriority
+	}
+	policy, own := q.settings.PriorityPolicies[priority]
+	if !own && q.settings.DefaultPolicy != nil {
+		policy = *q.settings.DefaultPolicy
+	}
+	if policy.AllowTimeoutOverride && timeout != 0 {
+		policy.DefaultTimeout = min(policy.DefaultTimeout, timeout)
+	}
+	return priority, policy
+}
+
+// enter returns the batch that j is to lead, after which the caller calls leave
+// or retry. It returns nil once j has its outcome, from another's batch or as an error.
+func (q *queue) enter(j *job) []*job {
+	level, policy := q.policy(j.Priority, j.Timeout)
+	q.mu.Lock()
+	if len(q.waiting) == 0 && q.running < q.limit(j, j.rows >= q.maxRows) {
+		q.running++
+		q.mu.Unlock()
+		return []*job{j}
+	}
+	if size := int(policy.MaxQueueSize); size > 0 && q.perLevel[level] >= size {
+		q.mu.Unlock()
+		j.err = backend.Errorf(backend.Busy, "the model's queue is full at its max_queue_size of %d; try again shortly", size)
+		return nil
+	}
+	done, err := q.admit()
+	if j.err = err; err != nil {
+		q.mu.Unlock()
+		return nil
+	}
+	defer done()
+	j.level, j.turn = level, make(chan []*job, 1)
+	q.insert(j)
+	q.dispatch()
+	q.mu.Unlock()
+	return q.await(j, policy)
+}
+
+func (q *queue) await(j *job, policy config.QueuePolicy) []*job {
+	gone := j.ctx.Done()
+	var expired <-chan time.Time
+	if policy.DefaultTimeout > 0 {
+		expired = time.After(microseconds(policy.DefaultTimeout))
+	}
+	for {
+		// A job that is no longer waiting is in a batch, which reads its memory until it ends.
+		select {
+		case batch := <-j.turn:
+			return batch
+		case <-gone:
+			gone = nil
+			q.ifWaiting(j, func() { j.finish(j.ctx.Err()) })
+		case <-expired:
+			q.ifWaiting(j, func() {
+				if j.late = policy.TimeoutAction == config.Delay; j.late {
+					q.insert(j)
+					return
+				}
+				j.finish(backend.Errorf(backend.Busy, "the request timed out after %v in the model's queue; try again shortly", microseconds(policy.DefaultTimeout)))
+			})
+		}
+	}
+}
+
+// finish gives a waiting job's goroutine its outcome.
+func (j *job) finish(err error) {
+	j.err = err
+	j.turn <- nil
+}
+
+// ifWaiting takes j out of the queue and calls taken, unless j is in a batch.
+func (q *queue) ifWaiting(j *job, taken func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if at := slices.Index(q.waiting, j); at >= 0 {
+		q.waiting = slices.Delete(q.waiting, at, at+1)
+		q.perLevel[j.level]--
+		taken()
+		q.dispatch()
+	}
+}
+
+func (q *queue) insert(j *job) {
+	at := len(q.waiting)
+	for ; at > 0; at-- {
+		before := q.waiting[at-1]
+		if cmp.Or(cmp.Compare(before.level, j.level), compareBools(before.late, j.late), before.arrived.Compare(j.arrived)) <= 0 {
+			break
+		}
+	}
+	q.waiting = slices.Insert(q.waiting, at, j)
+	q.perLevel[j.level]++
+}
+
+func compareBools(x, y bool) int {
+	switch {
+	case x == y:
+		return 0
+	case x:
+		return 1
+	}
+	return -1
+}
+
+// limit returns how many batches may run once the one that first leads has started.
+func (q *queue) limit(first *job, closed bool) int {
+	switch {
+	case first.key == "":
+		return q.parallel
+	case closed:
+		return q.overlap
+	}
+	return q.instances
+}
+
+// dispatch starts every batch that should start now.
+func (q *queue) dispatch() {
+	for len(q.waiting) > 0 && q.running < q.limit(q.waiting[0], true) {
+		batch, rows := q.gather()
+		closed := rows >= q.maxRows || len(batch) < len(q.waiting) || batch[0].part != 0
+		if q.running >= q.limit(batch[0], closed) || !closed && q.delays(batch, rows) {
+			return
+		}
+		next := 0
+		q.waiting = slices.DeleteFunc(q.waiting, func(j *job) bool {
+			taken := next < len(batch) && j == batch[next]
+			if taken {
+				next++
+				q.perLevel[j.level]--
+			}
+			return taken
+		})
+		batch = slices.DeleteFunc(batch, func(j *job) bool {
+			err := j.ctx.Err()
+			if err != nil {
+				j.finish(err)
+			}
+			return err != nil
+		})
+		if len(batch) > 0 {
+			q.running++
+			batch[0].turn <- batch
+		}
+	}
+}
+
+// gather returns the first job and those that may join it.
+func (q *queue) gather() (batch []*job, rows int) {
+	first := q.waiting[0]
+	batch, rows = []*job{first}, first.rows
+	bytes := first.bytes
+	for _, j := range q.waiting[1:] {
+		if first.key == "" || rows >= q.maxRows {
+			break
+		}
+		if j.key == first.key && j.part == first.part && rows+j.rows <= q.maxRows && bytes+j.bytes <= maxBatchBytes {
+			batch, rows, bytes = append(batch, j), rows+j.rows, bytes+j.bytes
+		}
+	}
+	return batch, rows
+}
+
+// delays reports whether a batch should wait to grow, as max_queue_delay_microseconds asks. A lone request never does.
+func (q *queue) delays(batch []*job, rows int) bool {
+	left := microseconds(q.settings.MaxQueueDelay) - time.Since(batch[0].arrived)
+	if left <= 0 || len(batch) == 1 || slices.Contains(q.settings.PreferredBatchSizes, int32(rows)) {
+		return false
+	}
+	if q.alarm != nil {
+		q.alarm.Stop()
+	}
+	q.alarm = time.AfterFunc(left, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.dispatch()
+	})
+	return true
+}
+
+// leave ends a batch's turn.
+func (q *queue) leave() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.running--
+	q.dispatch()
+}
+
+// retry ends the turn of a batch that failed, and puts its jobs back: each alone,
+// or as two halves, which finds a bad request in a few runs. It returns as enter does.
+func (q *queue) retry(batch []*job, alone bool) []*job {
+	q.mu.Lock()
+	q.parts += 2
+	for i, j := range batch {
+		if j.part = q.parts + 2*i/len(batch); alone {
+			j.key = ""
+		}
+		q.insert(j)
+	}
+	q.running--
+	q.dispatch()
+	q.mu.Unlock()
+	return q.await(batch[0], config.QueuePolicy{})
+}
+
+// padded returns the size that a batch is run at. Few sizes mean few plans: 1, 2, 3, 4, 6, 8, 12, 16...
+func (q *queue) padded(rows int) int {
+	size := 1
+	for size < rows {
+		size *= 2
+	}
+	if size/4*3 >= rows {
+		size = size / 4 * 3
+	}
+	for _, preferred := range q.settings.PreferredBatchSizes {
+		if int(preferred) >= rows {
+			size = min(size, int(preferred))
+		}
+	}
+	return min(size, q.maxRows)
+}

@@ -1,0 +1,215 @@
+// Package models keeps the models that a server serves: it finds and loads
+// them, follows their configurations, and batches their requests.
+package models
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tensord/tensord/events"
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine"
+)
+
+// Config sets a Repository up. Only Engine is required.
+type Config struct {
+	Engine *engine.Engine
+	// Folders are Triton repositories, which may also hold plain .onnx and .json files.
+	Folders []string
+	// Explicit loads only the models in LoadAtStart, where "*" stands for all.
+	Explicit    bool
+	LoadAtStart []string
+	// MaxNodes bounds an ONNX model; zero takes the default.
+	MaxNodes int
+
+	Hub *events.Hub
+	Log *slog.Logger
+}
+
+// Repository is the set of models. It is safe for concurrent use, and changes
+// take turns without ever holding a request up.
+type Repository struct {
+	Config
+
+	// changing is held through each load, unload and scan.
+	changing chan struct{}
+	// logged holds the notes on ignored settings that are in the log. It needs changing.
+	logged map[string]bool
+	// generation rises with each change of what is served.
+	generation atomic.Uint64
+	collecting atomic.Bool
+
+	// mu guards entries and their fields. Whoever holds changing may read them without it.
+	mu      sync.RWMutex
+	entries map[string]*entry
+}
+
+// State is where a model or a version stands, in Triton's words.
+type State string
+
+// The states.
+const (
+	StateReady       State = "READY"
+	StateLoading     State = "LOADING"
+	StateUnavailable State = "UNAVAILABLE"
+)
+
+// ReasonUnloaded is the reason of what was unloaded on purpose.
+const ReasonUnloaded = "unloaded"
+
+// entry is a name that was loaded, or tried.
+type entry struct {
+	// versions are served, and retired ones were. Both rise.
+	versions []*Version
+	retired  []int
+	loading  bool
+	// reason says why there is no version, or why the last reload failed.
+	reason  string
+	changed time.Time
+
+	// put is what PUT /v1/models gave. It outlasts an unload, and hides a folder's model.
+	put *recipe
+	// overridden says that the served files came with a load request.
+	overridden bool
+	// stamp is that of the folder's files at the last try to load them.
+	stamp string
+	// along lists the members that were loaded only for this ensemble.
+	along []string
+}
+
+// New returns an empty repository, in which the engine then finds its models.
+func New(config Config) *Repository {
+	config.Log = cmp.Or(config.Log, slog.Default())
+	r := &Repository{Config: config, changing: make(chan struct{}, 1), logged: map[string]bool{}, entries: map[string]*entry{}}
+	config.Engine.SetModels(r)
+	return r
+}
+
+// Open returns a version of a model, for an empty one the highest. The caller releases it.
+func (r *Repository) Open(name, version string) (*Version, error) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	e := r.entries[name]
+	if e == nil {
+		return nil, unknownModel(name, "is not loaded; GET /v1/models lists the models")
+	}
+	for _, v := range slices.Backward(e.versions) {
+		if version == "" || version == v.Model.Version {
+			v.refs.Add(1)
+			return v, nil
+		}
+	}
+	number, isNumber := versionNumber(version)
+	switch {
+	case e.loading && len(e.versions) == 0:
+		return nil, backend.Errorf(Unavailable, "model %q is still loading", name)
+	case isNumber && slices.Contains(e.retired, number):
+		return nil, backend.Errorf(Unavailable, "version %d of model %q is not ready: it was unloaded", number, name)
+	case len(e.versions) == 0:
+		return nil, unknownModel(name, "has no available versions: "+e.reason)
+	}
+	return nil, unknownModel(name, fmt.Sprintf("has no version %.20q", version))
+}
+
+// Acquire implements engine.Models.
+func (r *Repository) Acquire(name, version string) (*engine.Model, func(), error) {
+	v, err := r.Open(name, version)
+	if err != nil {
+		return nil, nil, err
+	}
+	return v.Model, v.Release, nil
+}
+
+// Status is what is known of a name.
+type Status struct {
+	Name string
+	// State is empty for a model in a folder that was never loaded.
+	State State
+	// Reason says why the model is unavailable, or why its last reload failed.
+	Reason string
+	// Versions are served, and Retired ones were. Both rise.
+	Versions, Retired []string
+	Persisted         bool
+}
+
+func (e *entry) status(name string) Status {
+	s := Status{Name: name, State: StateUnavailable, Reason: e.reason, Versions: []string{}}
+	if len(e.versions) > 0 {
+		s.State = StateReady
+	} else if e.loading {
+		s.State, s.Reason = StateLoading, ""
+	}
+	for _, v := range e.versions {
+		s.Versions = append(s.Versions, v.Model.Version)
+	}
+	for _, number := range e.retired {
+		s.Retired = append(s.Retired, strconv.Itoa(number))
+	}
+	if e.put != nil {
+		_, s.Persisted = e.put.source.(file)
+	}
+	return s
+}
+
+// Status returns one name's status.
+func (r *Repository) Status(name string) (Status, error) {
+	r.mu.RLock()
+	if e := r.entries[name]; e != nil {
+		defer r.mu.RUnlock()
+		return e.status(name), nil
+	}
+	r.mu.RUnlock()
+	if inFolders, _ := scan(r.Folders); inFolders[name].path == "" {
+		return Status{}, unknownModel(name, "is not found; GET /v1/models lists the models")
+	}
+	return Status{Name: name, Versions: []string{}}, nil
+}
+
+// List returns the status of each name, in order, with those that are only in the folders.
+func (r *Repository) List() []Status {
+	inFolders, _ := scan(r.Folders) // what is served is listed even when a folder has gone
+	all := map[string]Status{}
+	for name := range inFolders {
+		all[name] = Status{Name: name, Versions: []string{}}
+	}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for name, e := range r.entries {
+		all[name] = e.status(name)
+	}
+	return slices.SortedFunc(maps.Values(all), func(x, y Status) int { return cmp.Compare(x.Name, y.Name) })
+}
+
+// Close unloads everything. Versions that are still held are freed on their release.
+func (r *Repository) Close() {
+	done, _ := r.takeTurn(context.Background())
+	defer done()
+	r.mu.Lock()
+	entries := r.entries
+	r.entries = map[string]*entry{}
+	r.mu.Unlock()
+	for _, e := range entries {
+		releaseAll(e.versions)
+		e.put.release()
+	}
+}
+
+// collectSoon has the memory of a large model returned, which an idle server's collector would put off for minutes.
+func (r *Repository) collectSoon(bytes int) {
+	const large = 8 << 20
+	if bytes >= large && !r.collecting.Swap(true) {
+		time.AfterFunc(250*time.Millisecond, func() {
+			r.collecting.Store(false)
+			debug.FreeOSMemory()
+		})
+	}
+}

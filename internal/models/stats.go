@@ -1,0 +1,138 @@
+package models
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine"
+)
+
+// Tally counts events and their time.
+type Tally struct {
+	Count uint64 `json:"count"`
+	NS    uint64 `json:"ns"`
+}
+
+func (t *Tally) add(d time.Duration) {
+	t.Count++
+	t.NS += uint64(max(d, 0))
+}
+
+// Compute divides the time of runs: joining rows and compiling; running, with its transfers; dividing the outputs.
+type Compute struct {
+	Input  Tally
+	Infer  Tally
+	Output Tally
+}
+
+// phases are the three parts of Compute for one run.
+type phases struct{ input, infer, output time.Duration }
+
+func (c *Compute) add(p phases) {
+	c.Input.add(p.input)
+	c.Infer.add(p.infer)
+	c.Output.add(p.output)
+}
+
+// FailureReasons are Triton's, in the order of Totals.Failures.
+var FailureReasons = [...]string{"REJECTED", "CANCELED", "BACKEND", "OTHER"}
+
+func failureReason(err error) int {
+	reason := "BACKEND"
+	switch code := backend.CodeOf(err); {
+	case code == backend.Busy:
+		reason = "REJECTED"
+	case errors.Is(err, context.Canceled):
+		reason = "CANCELED"
+	case code == engine.Invalid:
+		reason = "OTHER"
+	}
+	return slices.Index(FailureReasons[:], reason)
+}
+
+// Totals are a version's counts since it was first loaded. A reload keeps them.
+type Totals struct {
+	Name, Version string
+	Bytes         int
+	// Pending is the number of requests that wait for a run.
+	Pending int
+
+	Last time.Time
+	// Rows counts the items of requests, and Runs the runs that served them.
+	Rows, Runs uint64
+	// These count requests.
+	Success, Fail, Queue Tally
+	Compute
+	Failures [len(FailureReasons)]uint64
+	// Batches counts runs by their rows, without the padding.
+	Batches map[int]Compute
+}
+
+// maxBatchSizes bounds Totals.Batches, since clients choose the sizes.
+const maxBatchSizes = 1024
+
+// Stats gathers Totals.
+type Stats struct {
+	mu     sync.Mutex
+	totals Totals
+}
+
+func (s *Stats) ran(rows int, p phases) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := &s.totals
+	t.Runs++
+	if t.Batches == nil {
+		t.Batches = map[int]Compute{}
+	}
+	if batch, known := t.Batches[rows]; known || len(t.Batches) < maxBatchSizes {
+		batch.add(p)
+		t.Batches[rows] = batch
+	}
+}
+
+func (s *Stats) answered(j *job, err error) {
+	now := time.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := &s.totals
+	if t.Last = now; err != nil {
+		t.Fail.add(now.Sub(j.arrived))
+		t.Failures[failureReason(err)]++
+		return
+	}
+	t.Rows += uint64(j.rows)
+	t.Success.add(now.Sub(j.arrived))
+	t.Queue.add(j.result.Queue)
+	t.add(j.phases)
+}
+
+// Totals returns the version's counts.
+func (v *Version) Totals() Totals {
+	pending := v.queue.length()
+	v.stats.mu.Lock()
+	defer v.stats.mu.Unlock()
+	t := v.stats.totals
+	t.Name, t.Version, t.Bytes, t.Pending, t.Batches = v.Model.Name, v.Model.Version, v.Bytes, pending, maps.Clone(t.Batches)
+	return t
+}
+
+// Totals returns the counts of every version that is served, by name and then by version.
+func (r *Repository) Totals() []Totals {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	var all []Totals
+	for _, e := range r.entries {
+		for _, v := range e.versions {
+			all = append(all, v.Totals())
+		}
+	}
+	slices.SortStableFunc(all, func(x, y Totals) int { return cmp.Compare(x.Name, y.Name) })
+	return all
+}

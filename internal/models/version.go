@@ -1,0 +1,208 @@
+package models
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/models/config"
+	"github.com/tensord/tensord/tensor"
+)
+
+// Version is one loaded version of a model. Its exported fields never change.
+// It stays usable until Release, whatever is loaded or unloaded meanwhile.
+type Version struct {
+	Model *engine.Model
+	// Config is completed from the graph.
+	Config   config.Model
+	Defaults Defaults
+	// Bytes is the size of the model's files.
+	Bytes    int
+	LoadedAt time.Time
+
+	repository *Repository
+	number     int
+	refs       atomic.Int64
+	memory     *backend.Buffer
+	labels     map[string][]string
+	// maxRows is max_batch_size, or 0.
+	maxRows int
+	// hasRows says that the first axis of inputs and outputs counts the items of a batch.
+	hasRows bool
+	queue   *queue
+	proofs  proofs
+	stats   *Stats
+}
+
+func (v *Version) engine() *engine.Engine { return v.repository.Engine }
+
+// Release gives the version back. After the last one it is freed.
+func (v *Version) Release() {
+	if v.refs.Add(-1) > 0 {
+		return
+	}
+	if v.Model != nil {
+		v.engine().Forget(v.Model)
+	}
+	if v.memory != nil {
+		v.memory.Release()
+	}
+	v.repository.collectSoon(v.Bytes)
+}
+
+func releaseAll(versions []*Version) {
+	for _, v := range versions {
+		v.Release()
+	}
+}
+
+// Labels returns the lines of an output's label file.
+func (v *Version) Labels(output string) []string { return v.labels[output] }
+
+// CountsRows reports whether the first axis of an output of some rank counts the items of a batch.
+func (v *Version) CountsRows(rank int) bool { return v.maxRows > 0 || v.hasRows && rank > 1 }
+
+// Options returns a request's options with the model's defaults in their gaps. strict is nil if the request is silent.
+func (v *Version) Options(o engine.Options, strict *bool) engine.Options {
+	o.Device, o.Precision = cmp.Or(o.Device, v.Defaults.Device), cmp.Or(o.Precision, v.Defaults.Precision)
+	o.Strict = *cmp.Or(strict, &v.Defaults.Strict)
+	return o
+}
+
+// sortInputs puts inputs in one order, so that equal requests share plans and batches.
+func (v *Version) sortInputs(inputs []engine.Input) {
+	slices.SortStableFunc(inputs, func(x, y engine.Input) int { return strings.Compare(x.Name, y.Name) })
+}
+
+// Inputs returns the inputs that the metadata shows.
+func (v *Version) Inputs() []engine.Port { return v.Model.Inputs[:len(v.Config.Inputs)] }
+
+// Outputs returns the outputs. A saved graph declares none of their types, so it is
+// traced at two sizes; one that cannot be, as when a stored tensor is missing, has no DType.
+func (v *Version) Outputs(ctx context.Context, session string) []engine.Port {
+	outputs := slices.Clone(v.Model.Outputs)
+	if v.Model.Trace != nil || !slices.ContainsFunc(outputs, func(p engine.Port) bool { return p.AnyRank }) {
+		return outputs
+	}
+	var graphs []*ir.Graph
+	for _, size := range []int{61, 67} {
+		inputs, err := v.SampleInputs(nil, size)
+		if err != nil {
+			return outputs
+		}
+		traced, err := v.engine().Trace(ctx, &engine.Inference{Options: engine.Options{Session: session}, Model: v.Model, Inputs: inputs})
+		if err != nil {
+			return outputs
+		}
+		graphs = append(graphs, traced.Graph)
+	}
+	for i := range outputs {
+		port, first, second := &outputs[i], graphs[0].Outputs[i], graphs[1].Outputs[i]
+		if port.DType = cmp.Or(port.DType, first.DType); port.AnyRank && first.Rank() == second.Rank() {
+			port.AnyRank, port.Shape = false, slices.Clone(first.Shape)
+			for axis, size := range second.Shape {
+				if size != port.Shape[axis] {
+					port.Shape[axis] = -1
+				}
+			}
+		}
+	}
+	return outputs
+}
+
+// ParseShape reads NAME=1,128 or NAME:1,128 into shapes. A name may hold either sign itself.
+func ParseShape(text string, shapes map[string]tensor.Shape) error {
+	at := strings.LastIndexAny(text, ":=")
+	if at < 1 {
+		return invalidf("%.100q is no input's name and sizes, such as input_ids=1,128", text)
+	}
+	shape := tensor.Shape{}
+	for field := range strings.FieldsFuncSeq(text[at+1:], func(c rune) bool { return strings.ContainsRune(",x[] ", c) }) {
+		size, err := strconv.Atoi(field)
+		if shape = append(shape, size); err != nil || shape.Check() != nil {
+			return invalidf("%.100q is no list of sizes, such as 1,128", text[at+1:])
+		}
+	}
+	shapes[text[:at]] = shape
+	return nil
+}
+
+// SampleInputs returns inputs without data. An input that shapes leaves out takes each
+// variable size from a given input's axis with the same symbol, and otherwise has open.
+func (v *Version) SampleInputs(shapes map[string]tensor.Shape, open int) ([]engine.Input, error) {
+	unknown, symbols := maps.Clone(shapes), map[string]int{}
+	for _, port := range v.Model.Inputs {
+		delete(unknown, port.Name)
+		for axis, size := range shapes[port.Name] {
+			if axis < len(port.Symbols) && port.Symbols[axis] != "" {
+				symbols[port.Symbols[axis]] = size
+			}
+		}
+	}
+	for name := range unknown {
+		return nil, invalidf("model %q has no input %.100q; it has %.500q", v.Model.Name, name, portNames(v.Inputs()))
+	}
+	var inputs []engine.Input
+	for _, port := range v.Model.Inputs {
+		shape, given := shapes[port.Name]
+		switch {
+		case given:
+		case port.Optional:
+			continue
+		case port.AnyRank:
+			return nil, invalidf("model %q declares no shape for its input %.100q; give one", v.Model.Name, port.Name)
+		default:
+			shape = sampleShape(port, symbols, open)
+		}
+		if err := shape.Check(); err != nil {
+			return nil, invalidf("input %.100q: %w", port.Name, err)
+		}
+		inputs = append(inputs, engine.Input{Name: port.Name, Operand: engine.Operand{Tensor: &tensor.Tensor{DType: port.DType, Shape: shape}}})
+	}
+	v.sortInputs(inputs)
+	return inputs, nil
+}
+
+func sampleShape(port engine.Port, symbols map[string]int, open int) tensor.Shape {
+	shape := slices.Clone(port.Shape)
+	for axis, size := range shape {
+		if size >= 0 {
+			continue
+		}
+		if shape[axis] = open; axis < len(port.Symbols) {
+			if named, ok := symbols[port.Symbols[axis]]; ok {
+				shape[axis] = named
+			}
+		}
+	}
+	return shape
+}
+
+// RawInput returns the input, without data, that a body of bare bytes stands for.
+func (v *Version) RawInput(size int) (name string, t *tensor.Tensor, err error) {
+	if len(v.Inputs()) != 1 || v.Inputs()[0].AnyRank {
+		return "", nil, invalidf("a raw request needs a model with one input of a declared shape, and %q has %d inputs", v.Model.Name, len(v.Inputs()))
+	}
+	port := v.Inputs()[0]
+	shape := tensor.Shape(slices.Clone(port.Shape))
+	if v.maxRows > 0 || v.hasRows && slices.Contains(shape[1:], -1) {
+		shape[0] = 1
+	}
+	if open := slices.Index(shape, -1); open >= 0 {
+		if shape[open] = 1; shape.Check() == nil {
+			shape[open] = size / max(shape.Bytes(port.DType), 1)
+		}
+	}
+	if shape.Check() != nil || shape.Bytes(port.DType) != size {
+		return "", nil, invalidf("a raw request of %d bytes does not settle the shape %v of the %s input %.100q", size, port.Shape, port.DType.Protocol(), port.Name)
+	}
+	return port.Name, &tensor.Tensor{DType: port.DType, Shape: shape}, nil
+}

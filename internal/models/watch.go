@@ -1,0 +1,114 @@
+package models
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+// Start loads the persisted models and those of the folders. A model that fails
+// leaves the others served; only a folder or a name that does not exist is an error.
+func (r *Repository) Start(ctx context.Context) error {
+	done, err := r.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	inFolders, err := scan(r.Folders)
+	if err != nil {
+		return err
+	}
+	names, err := r.restore()
+	if err != nil {
+		return err
+	}
+	for _, name := range r.LoadAtStart {
+		if name == "*" {
+			continue
+		} else if names = append(names, name); inFolders[name].path == "" && r.entries[name] == nil {
+			return fmt.Errorf("--load-model %q: no repository has such a model", name)
+		}
+	}
+	if !r.Explicit || slices.Contains(r.LoadAtStart, "*") {
+		names = append(names, slices.Sorted(maps.Keys(inFolders))...)
+	}
+	for _, name := range names {
+		if e := r.entries[name]; ctx.Err() == nil && (e == nil || len(e.versions) == 0 && e.reason == "") {
+			_ = r.loadKnown(ctx, name, "", nil) // the index and the log have the reason
+		}
+	}
+	for _, e := range r.entries { // what was asked for by name is no ensemble's to unload
+		e.along = slices.DeleteFunc(e.along, func(member string) bool { return slices.Contains(names, member) })
+	}
+	return ctx.Err()
+}
+
+// restore enters the models of the data folder, and returns their names.
+func (r *Repository) restore() (names []string, err error) {
+	files, err := r.Engine.Store().Models()
+	for _, f := range files {
+		var saved savedModel
+		if err := json.Unmarshal(f.Meta, &saved); err != nil {
+			_ = r.fail(f.Name, fmt.Errorf("its record in the data folder is damaged: %w", err))
+			continue
+		}
+		r.update(f.Name, func(e *entry) { e.put = &recipe{source: file{f.Path, saved.IsGraph}, defaults: saved.Defaults} })
+		names = append(names, f.Name)
+	}
+	return names, err
+}
+
+// Poll calls Rescan at an interval until ctx ends.
+func (r *Repository) Poll(ctx context.Context, interval time.Duration) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if err := r.Rescan(ctx); err != nil && ctx.Err() == nil {
+			r.Log.Warn("the models stay as they are", "error", err)
+		}
+	}
+}
+
+// Rescan loads the folders' models whose files have changed, and unloads those that have gone. It leaves uploaded ones alone.
+func (r *Repository) Rescan(ctx context.Context) error {
+	done, err := r.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	inFolders, err := scan(r.Folders)
+	if err != nil {
+		return err
+	}
+	before := r.generation.Load()
+	var failed []string
+	for _, name := range slices.Sorted(maps.Keys(inFolders)) {
+		switch e := r.entries[name]; {
+		case e != nil && (e.put != nil || e.overridden):
+		case e == nil || e.stamp != inFolders[name].stamp():
+			_ = r.loadKnown(ctx, name, "", nil) // the index and the log have the reason
+		case len(e.versions) == 0 && e.reason != ReasonUnloaded:
+			failed = append(failed, name)
+		}
+	}
+	for _, name := range failed { // it may have lacked only a member, or memory
+		if r.generation.Load() != before && len(r.entries[name].versions) == 0 {
+			_ = r.loadKnown(ctx, name, "", nil)
+		}
+	}
+	for name, e := range r.entries {
+		if _, present := inFolders[name]; !present && e.stamp != "" && e.put == nil && !e.overridden {
+			r.unload(name, false)
+			r.update(name, func(e *entry) { e.stamp = "" })
+		}
+	}
+	return ctx.Err()
+}
