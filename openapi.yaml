@@ -1439,6 +1439,7 @@ components:
         temperature_celsius: {type: number, format: double}
         power_watts: {type: number, format: double}
         power_limit_watts: {type: number, format: double}
+        energy_joules: {type: number, format: double, description: Since the driver was loaded.}
         sm_clock_mhz: {type: integer}
         memory_clock_mhz: {type: integer}
         pstate: {type: integer}

@@ -45,6 +45,7 @@ type Telemetry struct {
 	Temperature       *float64  `json:"temperature_celsius,omitempty"`
 	Power             *float64  `json:"power_watts,omitempty"`
 	PowerLimit        *float64  `json:"power_limit_watts,omitempty"`
+	Energy            *float64  `json:"energy_joules,omitempty"` // since the driver was loaded
 	SMClock           *uint64   `json:"sm_clock_mhz,omitempty"`
 	MemoryClock       *uint64   `json:"memory_clock_mhz,omitempty"`
 	PState            *uint64   `json:"pstate,omitempty"`

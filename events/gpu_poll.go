@@ -74,6 +74,11 @@ func (l *link) read() (t Telemetry, err error) {
 			t.Power = new(float64(milliwatts) / 1000)
 		}
 	}
+	if l.symbols.energy {
+		if millijoules, ret := l.handle.GetTotalEnergyConsumption(); ok(ret) {
+			t.Energy = new(float64(millijoules) / 1000)
+		}
+	}
 	if l.symbols.powerLimit {
 		if milliwatts, ret := l.handle.GetEnforcedPowerLimit(); ok(ret) {
 			t.PowerLimit = new(float64(milliwatts) / 1000)

@@ -139,7 +139,7 @@ type optionalSymbols struct {
 	mig, fieldValues, remappedRows, powerSource, memoryV2 bool
 	clockEventReasons, clockThrottleReasons               bool
 	memory, utilization, temperature, power, powerLimit   bool
-	clock, pstate, ecc, pci                               bool
+	energy, clock, pstate, ecc, pci                       bool
 }
 
 func probeSymbols(lib nvml.Interface) optionalSymbols {
@@ -157,6 +157,7 @@ func probeSymbols(lib nvml.Interface) optionalSymbols {
 		temperature:          has("nvmlDeviceGetTemperature"),
 		power:                has("nvmlDeviceGetPowerUsage"),
 		powerLimit:           has("nvmlDeviceGetEnforcedPowerLimit"),
+		energy:               has("nvmlDeviceGetTotalEnergyConsumption"),
 		clock:                has("nvmlDeviceGetClockInfo"),
 		pstate:               has("nvmlDeviceGetPerformanceState"),
 		ecc:                  has("nvmlDeviceGetTotalEccErrors"),

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/plan"
 )
 
@@ -56,7 +57,7 @@ func newPlanCommand() *cobra.Command {
 		switch {
 		case err != nil || !compile:
 		case arch != 0:
-			err = model.compileFor(ctx, arch, planned.Program)
+			err = gpu.Precompile(ctx, planned.Program, arch, model.gpuOptions())
 		default:
 			err = model.engine.Warm(ctx, model.inference(inputs))
 		}
