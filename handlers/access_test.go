@@ -75,7 +75,7 @@ func TestEveryRouteChecksItsKey(t *testing.T) {
 				got.expect(401).expectHeaders("WWW-Authenticate: Bearer")
 			case have < need:
 				got.expect(403)
-			case got.StatusCode == 401 || got.StatusCode == 403 || got.StatusCode == 500:
+			case slices.Contains([]int{401, 403, 500}, got.StatusCode):
 				t.Errorf("%s with %s: %d %s", line, header, got.StatusCode, got.body)
 			}
 		}

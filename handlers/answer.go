@@ -27,7 +27,7 @@ const textAnswerBytes = 64 << 10
 var textAnswers = sync.Pool{New: func() any { return &textAnswer{text: make([]byte, 0, 1024)} }}
 
 func (c *call) textAnswer(contentType string) *textAnswer {
-	a := textAnswers.Get().(*textAnswer) //nolint:errcheck // the pool holds nothing else
+	a := textAnswers.Get().(*textAnswer)
 	*a = textAnswer{c: c, contentType: contentType, text: a.text[:0]}
 	return a
 }

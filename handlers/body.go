@@ -210,5 +210,5 @@ func unpackError(err error) error {
 	if codeOf(err) != codeInternal {
 		return err
 	}
-	return refuse(codeInvalid, "the body does not unpack as its Content-Encoding says: %v", err) //nolint:errorlint // it must not pass for a file's end
+	return refuse(codeInvalid, "the body does not unpack as its Content-Encoding says: %v", err) // not wrapped, or it could pass for a file's end
 }

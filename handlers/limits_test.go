@@ -220,7 +220,7 @@ func TestDrainFailsReadinessAndFinishesWork(t *testing.T) {
 		h.Drain(t.Context(), 0)
 		done()
 	}()
-	h.eventually("readiness fails", func() bool { return h.do("GET /v2/health/ready", "").StatusCode == 503 })
+	h.eventually("readiness fails", func() bool { return h.do("GET /v2/health/ready", "").StatusCode == http.StatusServiceUnavailable })
 	if late := h.do("POST /v1/ops/neg", `{"inputs":[1]}`).expect(200); !late.Close || drained.Err() != nil {
 		t.Errorf("connection to be closed: %v; drained: %v", late.Close, drained.Err())
 	}

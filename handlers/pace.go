@@ -57,12 +57,12 @@ func (b *pacedBody) Read(buffer []byte) (int, error) {
 	b.asked = true
 	b.record(now, n)
 	switch {
-	case err == nil, err == io.EOF: //nolint:errorlint // a reader's end is never wrapped
+	case err == nil, err == io.EOF:
 		b.err = err
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		b.err = refuse(codeTooSlow, "the body arrived slower than the limit of 1 MiB in %v (--slow-client-timeout)", b.allowed)
 	default:
-		b.err = refuse(codeInvalid, "the body ended early or is malformed: %v", err) //nolint:errorlint // it must not pass for a file's end
+		b.err = refuse(codeInvalid, "the body ended early or is malformed: %v", err) // not wrapped, or it could pass for a file's end
 	}
 	return n, b.err
 }

@@ -60,7 +60,7 @@ func New(config Config) *Server {
 	}
 	config.Limits.fillDefaults()
 	s := &Server{Config: config, router: chi.NewRouter()}
-	s.lifecycle.init()
+	s.init()
 	for _, rt := range s.routes() {
 		handler := s.handler(rt)
 		s.router.Method(rt.method, rt.pattern, handler)

@@ -127,7 +127,7 @@ func (s *Server) downloadTensor(c *call) error {
 	if form.format != tensor.JSON {
 		return c.sendFile(form.format, tensor.Named{Name: name, Stream: download.Stream})
 	}
-	if err := c.checkJSONValues(download.Stream.Shape.Elements()); err != nil {
+	if err := c.checkJSONValues(download.Shape.Elements()); err != nil {
 		return err
 	}
 	c.describeTensor(download.Stream)
@@ -152,7 +152,7 @@ func parseRows(text string) (*engine.Rows, error) {
 		return &value
 	}
 	if rows.Start, rows.Stop = bound(start), bound(stop); !valid {
-		return nil, errors.New("expected a slice such as 0:10, 10: or -5:")
+		return nil, errors.New("expected a slice such as 10:, -5: or 0:10")
 	}
 	return &rows, nil
 }

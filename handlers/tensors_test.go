@@ -2,6 +2,7 @@ package handlers
 
 import (
 	"bytes"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -207,7 +208,7 @@ func TestTTL(t *testing.T) {
 		t.Errorf("ttl=0 left an expiry: %s", kept.body)
 	}
 	h.do("POST /v1/ops/neg", `{"inputs":["a"],"store":["b"],"ttl":"20ms"}`).expect(200, `"expires_at"`)
-	h.eventually("the tensor has expired", func() bool { return h.do("GET /v1/tensors/b", "").StatusCode == 404 })
+	h.eventually("the tensor has expired", func() bool { return h.do("GET /v1/tensors/b", "").StatusCode == http.StatusNotFound })
 }
 
 func TestPersistThenServeReadOnly(t *testing.T) {

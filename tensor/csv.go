@@ -189,6 +189,9 @@ func (e *decimalEvidence) add(cell []byte, row, index int) {
 	if e.certain != 0 || bytes.IndexByte(cell, '.') < 0 && bytes.IndexByte(cell, ',') < 0 {
 		return
 	}
+	if e.doubtful != nil && hasOneGroup(cell) {
+		return
+	}
 	point, comma := cellParser{decimal: '.'}, cellParser{decimal: ','}
 	switch asPoint, asComma := point.parse(cell), comma.parse(cell); {
 	case asPoint && asComma && e.doubtful == nil:
@@ -198,6 +201,13 @@ func (e *decimalEvidence) add(cell []byte, row, index int) {
 	case asComma && !asPoint:
 		e.certain = ','
 	}
+}
+
+// hasOneGroup is a quick test for the usual doubtful cell, which a file with three decimals is full of.
+func hasOneGroup(cell []byte) bool {
+	cell = bytes.TrimPrefix(cell, []byte("-"))
+	mark := len(cell) - 4
+	return mark >= 1 && mark <= 3 && cell[0] != '0' && allDigits(cell[:mark]) && allDigits(cell[mark+1:])
 }
 
 // decide settles doubtful cells by the delimiter, if their mark is the decimal mark that usually goes with it.

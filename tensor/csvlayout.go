@@ -44,6 +44,11 @@ func (s rowSummary) allLabels() bool {
 	return s.labels > 0 && s.numbers == 0 && (s.labels+s.empty == s.cells || s.labels >= 256)
 }
 
+// namesAll reports whether the row has a name for each column of the data, apart from an index.
+func (s rowSummary) namesAll(data rowSummary) bool {
+	return s.cells-boolCount(s.lastEmpty) == data.cells-boolCount(data.lastEmpty) && s.empty <= boolCount(s.firstEmpty)+boolCount(s.lastEmpty)
+}
+
 // guessDelimiter takes the first delimiter that stands in a row with numbers, or the comma.
 func guessDelimiter(sample []csvRow) byte {
 	for _, delimiter := range []byte(csvDelimiters) {
@@ -84,18 +89,9 @@ func findLayout(sample []csvRow, options CSVOptions) (csvLayout, error) {
 	if len(rows) == 0 {
 		return layout, invalidf("the CSV has no numbers")
 	}
-	first := 0
-	if options.Header == nil || *options.Header {
-		first = countTitleRows(summaries)
-		numbered := first < len(rows) && countsFromZero(rows[first], layout.delimiter)
-		switch {
-		case first == len(rows), first > 0 && summaries[first-1].labels > 1 && !(numbered && summaries[first].firstEmpty):
-		case options.Header != nil && (first == 0 || summaries[first-1].cells != summaries[first].cells), numbered && summaries[first].firstEmpty:
-			first++
-		case numbered && summaries[first].cells > 2 && allFractions(rows[first+1:], layout.delimiter):
-			return layout, invalidf("CSV row %d counts from 0 above rows of fractions, and may be the header that pandas writes; "+
-				"say which with ?header=true or ?header=false", rows[first].number)
-		}
+	first, err := countRowsAboveData(rows, summaries, layout.delimiter, options.Header)
+	if err != nil {
+		return layout, err
 	}
 	if first == len(rows) {
 		return layout, invalidf("the CSV has no row of numbers; row %d is %.60q", rows[first-1].number, rows[first-1].text)
@@ -103,9 +99,33 @@ func findLayout(sample []csvRow, options CSVOptions) (csvLayout, error) {
 	layout.firstRow = rows[first].number
 	if first > 0 {
 		layout.header = summaries[first-1]
-		layout.hasIndex = namesIndex(rows[first-1], layout) && layout.header.cells == summaries[first].cells
+		layout.hasIndex = namesIndex(rows[first-1], layout, summaries[first])
 	}
 	return layout, checkHeaderWidth(layout, rows[first:], summaries[first], options)
+}
+
+// countRowsAboveData counts the titles and the header. hasHeader is what the user has said, if anything.
+func countRowsAboveData(rows []csvRow, summaries []rowSummary, delimiter byte, hasHeader *bool) (int, error) {
+	if hasHeader != nil && !*hasHeader {
+		return 0, nil
+	}
+	titles := countTitleRows(summaries)
+	if titles == len(rows) {
+		return titles, nil
+	}
+	next, numbered := summaries[titles], countsFromZero(rows[titles], delimiter)
+	switch {
+	case numbered && next.firstEmpty:
+		return titles + 1, nil
+	case titles > 0 && summaries[titles-1].namesAll(next):
+		return titles, nil
+	case hasHeader != nil:
+		return titles + 1, nil
+	case numbered && next.cells > 2 && allFractions(rows[titles+1:], delimiter):
+		return 0, invalidf("CSV row %d counts from 0 above rows of fractions, and may be the header that pandas writes; "+
+			"say which with ?header=true or ?header=false", rows[titles].number)
+	}
+	return titles, nil
 }
 
 // countTitleRows counts the rows before the data: those of labels, and any that
@@ -152,10 +172,9 @@ func allFractions(rows []csvRow, delimiter byte) bool {
 	return len(rows) > 0
 }
 
-func namesIndex(header csvRow, layout csvLayout) bool {
+func namesIndex(header csvRow, layout csvLayout, data rowSummary) bool {
 	for _, cell := range header.cells(layout.delimiter) {
-		return layout.header.cells > 1 && layout.header.empty-boolCount(layout.header.lastEmpty) <= 1 &&
-			(len(cell) == 0 || string(cell) == "Unnamed: 0")
+		return data.cells > 1 && layout.header.namesAll(data) && (len(cell) == 0 || string(cell) == "Unnamed: 0")
 	}
 	return false
 }
@@ -165,7 +184,7 @@ func boolCount(v bool) int { return int(boolBits(v)) }
 // checkHeaderWidth refuses a header that is one name short, where that could change the numbers.
 func checkHeaderWidth(layout csvLayout, rows []csvRow, data rowSummary, options CSVOptions) error {
 	names := layout.header.cells - boolCount(layout.header.lastEmpty)
-	if names == 0 || names != data.cells-boolCount(data.lastEmpty)-1 || options.Delimiter != 0 {
+	if names == 0 || layout.header.empty > 1 || layout.header.cells == data.cells || names != data.cells-boolCount(data.lastEmpty)-1 || options.Delimiter != 0 {
 		return nil
 	}
 	if names == 1 && layout.delimiter == ',' && !bytes.ContainsAny(rows[0].text, `." `) {

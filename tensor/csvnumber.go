@@ -3,6 +3,7 @@ package tensor
 import (
 	"bytes"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/tensord/tensord/internal/jsonscan"
@@ -17,17 +18,19 @@ var cellWords = map[string]string{
 // groupedDigits is a number with thousands separators, once those are '_'.
 var groupedDigits = regexp.MustCompile(`^-?[1-9]\d{0,2}(_\d{3})+(\.\d*)?$`)
 
+func allDigits(text []byte) bool {
+	return !slices.ContainsFunc(text, func(c byte) bool { return c < '0' || c > '9' })
+}
+
 // cellParser reads numbers as spreadsheets and scripts write them.
 type cellParser struct {
 	decimal byte // '.' or ','
 	number  jsonscan.Number
-	isBool  bool
 	scratch []byte
 }
 
 // parse reports whether the cell is a number, and leaves that in p.number.
 func (p *cellParser) parse(cell []byte) bool {
-	p.isBool = false
 	if len(cell) == 0 {
 		return false
 	}
@@ -37,6 +40,12 @@ func (p *cellParser) parse(cell []byte) bool {
 	const longest = 400 // a float64 written out in full
 	if len(cell) > longest {
 		return false
+	}
+	if comma := bytes.IndexByte(cell, ','); comma >= 0 && p.decimal == ',' && bytes.IndexByte(cell, '.') < 0 {
+		p.scratch = append(p.scratch[:0], cell...)
+		if p.scratch[comma] = '.'; p.number.Scan(p.scratch) == len(cell) {
+			return true
+		}
 	}
 	text := p.respell(cell)
 	return len(text) > 0 && p.number.Scan(text) == len(text)
@@ -70,7 +79,6 @@ func (p *cellParser) respell(cell []byte) []byte {
 	}
 	p.scratch = text
 	if word, found := cellWords[string(text)]; found {
-		p.isBool = len(word) == 1
 		return append(text[:0], word...)
 	}
 	if grouped {

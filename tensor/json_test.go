@@ -2,10 +2,13 @@ package tensor
 
 import (
 	"bytes"
+	"encoding/json"
 	"math/rand/v2"
 	"strconv"
 	"strings"
 	"testing"
+
+	goccy "github.com/goccy/go-json"
 )
 
 func TestReadJSON(t *testing.T) {
@@ -33,6 +36,7 @@ func TestReadJSON(t *testing.T) {
 		{name: "64 bits", file: `{"data":[9007199254740993,-9223372036854775808],"dtype":"int64"}`, want: "int64[2] 9007199254740993,-9223372036854775808"},
 		{name: "64 bits by option", file: `[18446744073709551615]`, options: ReadOptions{DType: Uint64}, want: "uint64[1] 18446744073709551615"},
 		{name: "a fraction rounds", file: `[16777217.5,123456789.0]`, want: "float32[2] 16777218,123456792"},
+		{name: "long", file: "[" + strings.Repeat("1, -2.5,3e0,", 20) + "4]", want: "float32[61] " + strings.Repeat("1,-2.5,3,", 20) + "4"},
 		{name: "converted", file: `{"dtype":"int64","data":[1,2]}`, options: ReadOptions{DType: Float16}, want: "float16[2] 1,2"},
 
 		{name: "inexact whole number", file: `[1,16777217]`, wantErr: "value 1 of the data: float32 cannot hold 16777217; ask for dtype int64"},
@@ -54,6 +58,7 @@ func TestReadJSON(t *testing.T) {
 		{name: "number then array", file: `[1,[2]]`, wantErr: "ragged"},
 		{name: "array then number", file: `[[1],2]`, wantErr: "ragged"},
 		{name: "empty then deeper", file: `[[],[[]]]`, wantErr: "ragged"},
+		{name: "a fault in a long array", file: "[0.5," + strings.Repeat("1.5,", 30) + "1.," + strings.Repeat("1,", 50) + "1]", wantErr: `"[31]": expected a number`},
 		{name: "mixed", file: `[true,2]`, wantErr: "mixes"},
 		{name: "negative size", file: `{"shape":[-1,4],"data":[1]}`, wantErr: "negative"},
 		{name: "huge shape", file: `{"shape":[4294967296,4294967296],"data":[1]}`, wantErr: "too many"},
@@ -86,6 +91,7 @@ func TestLiteralTakesTheTypeItIsGiven(t *testing.T) {
 		{"[1, 0.1]", KindFraction, Float64, "float64[2] 1,0.1"},
 		{`"NaN"`, KindFraction, BFloat16, `bfloat16[] "NaN"`},
 		{"[[true]]", KindBool, Float32, "float32[1,1] 1"},
+		{"[1,1,1.5," + strings.Repeat("1,", 40) + "1]", KindFraction, Float32, "float32[44] 1,1,1.5," + strings.Repeat("1,", 40) + "1"},
 		{"[]", KindInteger, Uint8, "uint8[0] "},
 	} {
 		l, err := ParseLiteral([]byte(" " + c.text + " "))
@@ -105,11 +111,19 @@ func BenchmarkReadJSON(b *testing.B) {
 		text = append(strconv.AppendFloat(text, float64(float32(random.NormFloat64())), 'g', -1, 64), ", "...)
 	}
 	text = append(text, "0]"...)
-	b.SetBytes(int64(len(text)))
-	for b.Loop() {
-		if _, err := decodeJSON(text, &ReadOptions{}); err != nil {
-			b.Fatal(err)
-		}
+	for name, decode := range map[string]func([]byte, any) error{
+		"tensor":        func(text []byte, _ any) error { return new(Tensor).UnmarshalJSON(text) },
+		"goccy":         goccy.Unmarshal,
+		"encoding-json": json.Unmarshal,
+	} {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(int64(len(text)))
+			for b.Loop() {
+				if err := decode(text, new([]float32)); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }
 

@@ -81,6 +81,10 @@ func (d *dataScan) array(depth int) error {
 		if count > 0 && !d.take(',') {
 			return jsonscan.Expected("',' or ']'", d.text[d.at:])
 		}
+		if d.numbers && depth+1 == len(d.shape) { // the bulk of a tensor, of which only the count is news
+			skipped, length := jsonscan.SkipDecimals(d.text[d.at:], d.fraction)
+			count, d.at = count+skipped, d.at+length
+		}
 		d.at = jsonscan.SkipSpace(d.text, d.at)
 		if err := d.value(depth + 1); err != nil {
 			return jsonscan.Within("["+strconv.Itoa(count)+"]", err)

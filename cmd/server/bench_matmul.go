@@ -75,9 +75,10 @@ type matmulTimes struct {
 
 func (b *matmulBench) run(ctx context.Context, out io.Writer, sizes []int) error {
 	noGPU := b.engine.Unavailable()
-	if b.gpu == "cpu" {
+	switch b.gpu {
+	case "cpu":
 		noGPU = fmt.Errorf("--device is %s", b.gpu)
-	} else if b.gpu == "auto" {
+	case "auto":
 		b.gpu = "cuda"
 	}
 	var rows []matmulTimes

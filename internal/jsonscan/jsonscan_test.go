@@ -12,10 +12,20 @@ import (
 	"testing"
 )
 
+var decimals = regexp.MustCompile(`^( ?-?\d+(\.\d+)?,)*$`)
+
 // checkNumber compares every reading of a number with strconv's and math/big's.
 func checkNumber(t *testing.T, text string) {
 	t.Helper()
-	number, n := ScanNumber([]byte(text))
+	padded := []byte(text + "," + strings.Repeat("x", 64))
+	number, n := ScanNumber(padded)
+	if _, alone := ScanNumber([]byte(text)); alone != n {
+		t.Errorf("%q has length %d alone, and %d in a longer text", text, alone, n)
+	}
+	count, length := SkipDecimals(padded, true)
+	if skipped := string(padded[:length]); !decimals.MatchString(skipped) || count != strings.Count(skipped, ",") {
+		t.Errorf("skipped %q as %d numbers", skipped, count)
+	}
 	if n == 0 || !number.Finite() {
 		return
 	}
@@ -43,6 +53,7 @@ var edgeNumbers = []string{
 	"0", "-0", "-0.0", "1e3", "1.0", "100e-2", "0e999999999999999999999", "1e400", "1e-400", "9007199254740993",
 	"18446744073709551615", "18446744073709551616", "18446744073709551615.0", "18446744073709551615.5", "184467440737095516150e-1",
 	"184467440737095516160", "184467440737095516190001", "1.000000000000000000000000000001", "0.000000000000000000000000000001e30",
+	"1.", "-", "1..2", "1.5.5", "1, -2.25,3", "1844674407370955161.5", "1844674407370955161.6", "184467440737095516160.00", "9999999999999.99999999",
 	"7.038531e-26", "1.00000005960464477539062", "1.000000059604644775390625", "1.00000005960464477539063", "16777217", "3.4028236e38",
 }
 

@@ -43,7 +43,7 @@ func (v *Number) Scan(text []byte) int {
 		return v.scanWord(text, start)
 	}
 	if i < len(text) && text[i] == '.' {
-		end := v.scanDigits(text, v.scanEights(text, i+1))
+		end := v.scanFraction(text, i+1)
 		if end == i+1 {
 			return 0
 		}
@@ -57,19 +57,60 @@ func (v *Number) Scan(text []byte) int {
 	return i
 }
 
-// scanEights takes digits eight at a time, as long fractions have them.
-func (v *Number) scanEights(text []byte, i int) int {
-	const zeros, tops = 0x3030303030303030, 0x8080808080808080
-	for ; len(text)-i >= 8 && v.digits < 1e11; i += 8 {
-		word := binary.LittleEndian.Uint64(text[i:]) - zeros
-		if (word|(word+0x7676767676767676))&tops != 0 { // some byte is not from 0 to 9
+// leadingDigits returns the first eight bytes of text less '0' each, and how many of them lead as digits.
+func leadingDigits(text []byte) (word uint64, count int) {
+	const zeros, aboveNine, tops = 0x3030303030303030, 0x7676767676767676, 0x8080808080808080
+	word = binary.LittleEndian.Uint64(text) - zeros
+	return word, bits.TrailingZeros64((word|(word+aboveNine))&tops) / 8
+}
+
+var wholePowers = [...]uint64{1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8}
+
+// scanFraction is scanDigits, eight at a time and with no branch on their number, which varies at random.
+func (v *Number) scanFraction(text []byte, i int) int {
+	for len(text)-i >= 8 {
+		word, count := leadingDigits(text[i:])
+		over, shifted := bits.Mul64(v.digits, wholePowers[count])
+		if over != 0 || shifted > 1e19 {
 			break
 		}
+		word <<= 64 - 8*uint(count)
 		word = (word*10 + word>>8) & 0x00ff00ff00ff00ff
 		word = (word*100 + word>>16) & 0x0000ffff0000ffff
-		v.digits = v.digits*1e8 + (word*10000+word>>32)&0xffffffff
+		v.digits = shifted + (word*10000+word>>32)&0xffffffff
+		if i += count; count < 8 {
+			return i
+		}
 	}
-	return i
+	return v.scanDigits(text, i)
+}
+
+// SkipDecimals passes over numbers like -1.5 that each have a comma after them,
+// and returns how many there were and their length. It stops at anything else,
+// and near the end of text. Unless fractions is set, it also stops at a point.
+func SkipDecimals(text []byte, fractions bool) (count, length int) {
+	const longest = 64
+	for ; len(text)-length >= longest; count++ {
+		window, i := (*[longest]byte)(text[length:]), 0
+		if window[0] == ' ' {
+			i++
+		}
+		if window[i] == '-' {
+			i++
+		}
+		_, digits := leadingDigits(window[i:])
+		if i += digits; digits > 0 && window[i] == '.' && fractions {
+			_, digits = leadingDigits(window[i+1:])
+			_, second := leadingDigits(window[i+9:])
+			_, third := leadingDigits(window[i+17:])
+			i += 1 + digits + digits/8*(second+second/8*third)
+		}
+		if digits == 0 || window[i] != ',' {
+			break
+		}
+		length += i + 1
+	}
+	return count, length
 }
 
 func (v *Number) scanDigits(text []byte, i int) int {
@@ -177,10 +218,11 @@ func (v *Number) estimate() (f float64, ok bool) {
 	} else {
 		f *= exactPowers[v.exponent]
 	}
-	if v.Negative {
-		f = -f
+	var sign uint64
+	if v.Negative { // compiles to no branch, which random signs would defeat
+		sign = 1 << 63
 	}
-	return f, true
+	return math.Float64frombits(math.Float64bits(f) | sign), true
 }
 
 // Float64 returns the nearest float64: an infinity beyond its range.
