@@ -16,6 +16,15 @@ run: build
 test:
 	$(GO) run ./internal/testreport $(GO) test -json $(TESTFLAGS) ./...
 
+# ZOO holds what `bench/zoo.py DIR minilm bert` exports. PYTHON needs PyTorch and aiohttp.
+.PHONY: bench-serve
+bench-serve: build
+	$(GO) build -o bin/bench-serve ./bench/serve
+	$(or $(PYTHON),python3) bench/serve_peer.py minilm:1 8101 & small=$$!; \
+	$(or $(PYTHON),python3) bench/serve_peer.py bert:32 8102 & large=$$!; \
+	trap 'kill $$small $$large' EXIT; \
+	bin/bench-serve -models '$(or $(ZOO),zoo)' -peers 127.0.0.1:8101,127.0.0.1:8102 -peer-wait 1m $(ARGS)
+
 generate:
 	$(GO) generate ./...
 

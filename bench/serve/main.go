@@ -1,0 +1,77 @@
+// Command serve measures how a built server serves the zoo's encoders over loopback: one
+// client's latency on minilm, many clients' throughput on bert, and twice that load.
+//
+//	go run ./bench/serve -binary bin/tensord -models DIR [-peers MINILM,BERT] [-- SERVER FLAGS]
+//
+// DIR holds what bench/zoo.py exports. The peers are addresses of bench/serve_peer.py.
+// A missed target is marked, and only a failed request or a wrong answer fails the command.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+)
+
+var (
+	program  = flag.String("binary", "bin/tensord", "the server")
+	folder   = flag.String("models", "zoo", "the folder with minilm.onnx and bert.onnx")
+	device   = flag.String("device", "cuda", "where the server computes, with --strict")
+	peers    = flag.String("peers", "", "addresses of the peers for minilm and bert, with a comma between")
+	peerWait = flag.Duration("peer-wait", 0, "time that the peers get to open their ports; their compiling is always waited for")
+	clients  = flag.Int("clients", 128, "clients that each send one row after another")
+	waiting  = flag.Int("max-waiting", 4096, "the server's --max-waiting")
+	span     = flag.Duration("time", time.Second, "the unit of measuring time; a whole run measures for about 15 of them")
+	parts    = flag.String("parts", "latency,throughput,overload", "what to measure; overload needs throughput")
+)
+
+// referenceBatch is the batch size of bench model that throughput is compared with.
+const referenceBatch = 32
+
+func main() {
+	flag.Parse()
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	smallPeer, largePeer, _ := strings.Cut(*peers, ",")
+	if err := errors.Join(awaitPeer(smallPeer), awaitPeer(largePeer)); err != nil {
+		fmt.Println("going on without the peers:", err)
+		return errors.Join(err, measure("", ""))
+	}
+	return measure(smallPeer, largePeer)
+}
+
+func measure(smallPeer, largePeer string) error {
+	start := time.Now()
+	s, err := startServer()
+	if err != nil {
+		return err
+	}
+	defer s.stop()
+	if strings.Contains(*parts, "latency") {
+		err = measureLatency(s, smallPeer)
+	}
+	if strings.Contains(*parts, "throughput") {
+		err = errors.Join(err, measureLoad(s, largePeer))
+	}
+	fmt.Printf("\nall this took %.0f s\n", time.Since(start).Seconds())
+	return err
+}
+
+// judge prints how a figure stands against its target.
+func judge(holds bool, format string, args ...any) {
+	verdict := "MISSED"
+	if holds {
+		verdict = "holds"
+	}
+	fmt.Printf("  %-7s%s\n", verdict, fmt.Sprintf(format, args...))
+}
+
+func note(format string, args ...any) { fmt.Printf("         %s\n", fmt.Sprintf(format, args...)) }
