@@ -148,6 +148,7 @@ func (c *call) fail(err error) {
 	switch code {
 	case backend.Busy:
 		c.w.Header().Set("Retry-After", "1")
+		c.body.skipIfSmall()
 	case codeUnauthorized:
 		c.w.Header().Set("WWW-Authenticate", "Bearer")
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
@@ -41,6 +42,17 @@ func (s *Server) infer(c *call, v *models.Version) error {
 		response.Outputs = append(response.Outputs, answered)
 	}
 	return c.sendInference(&response)
+}
+
+// countIfInference shows a refusal at the door among the model's failures, which is where dashboards look for an overload.
+func (s *Server) countIfInference(c *call, refusal error) {
+	if !strings.HasPrefix(c.r.URL.Path, "/v2/models/") {
+		return
+	}
+	if v, err := s.Models.Open(c.param("name"), c.param("version")); err == nil {
+		v.CountRefusal(refusal)
+		v.Release()
+	}
 }
 
 func (c *call) decodeInference(v *models.Version) (request *oip.Request, err error) {

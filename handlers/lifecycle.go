@@ -68,7 +68,9 @@ func (l *lifecycle) count(t ticket, change int64) {
 // admit lets work in, unless too much is there already.
 func (s *Server) admit(c *call) error {
 	if s.work.Load() > int64(s.Limits.Waiting) {
-		return refuse(backend.Busy, "the limit of %d waiting requests is reached (--max-waiting); try again shortly", s.Limits.Waiting)
+		err := refuse(backend.Busy, "the limit of %d waiting requests is reached (--max-waiting); try again shortly", s.Limits.Waiting)
+		s.countIfInference(c, err)
+		return err
 	}
 	select {
 	case <-s.started:

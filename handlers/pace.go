@@ -67,6 +67,16 @@ func (b *pacedBody) Read(buffer []byte) (int, error) {
 	return n, b.err
 }
 
+// skipIfSmall reads past a small body that is at hand, which keeps the connection:
+// clients that came back with new ones would add to an overload.
+func (b *pacedBody) skipIfSmall() {
+	const largest, patience = 1 << 20, 100 * time.Millisecond
+	if size := b.c.r.ContentLength; size > 0 && size <= largest && b.c.r.Header.Get("Expect") == "" {
+		b.allowed = b.waited + patience
+		_, _ = io.Copy(io.Discard, b) // after a failure, abandon closes the connection
+	}
+}
+
 // abandon prepares for an answer that comes before the body has been read. Most
 // clients send all before they listen, and would see a reset connection in place
 // of the answer; so once that is written, finish drops what still comes, for a while.

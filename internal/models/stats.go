@@ -113,6 +113,11 @@ func (s *Stats) answered(j *job, err error) {
 	t.add(j.phases)
 }
 
+// CountRefusal counts a request that was turned away before it reached the version's queue.
+func (v *Version) CountRefusal(why error) {
+	v.stats.answered(&job{ticket: ticket{arrived: time.Now()}}, why)
+}
+
 // Totals returns the version's counts.
 func (v *Version) Totals() Totals {
 	pending := v.queue.length()
