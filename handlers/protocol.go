@@ -91,7 +91,10 @@ func (s *Server) modelReady(c *call) error {
 	name, version := c.param("name"), c.param("version")
 	v, err := s.Models.Open(name, version)
 	if err == nil {
-		v.Release()
+		defer v.Release()
+		if err := v.CheckMembers(); err != nil {
+			return refuse(codeModelNotReady, "model %q is not ready: %w", name, err)
+		}
 		return c.json(http.StatusOK, map[string]any{"name": name, "ready": true})
 	}
 	if status, unknown := s.Models.Status(name); unknown != nil || len(status.Versions) > 0 && !slices.Contains(status.Retired, version) {

@@ -35,7 +35,7 @@ type tritonOptions struct {
 	httpHost, metricsHost   string
 	httpPort, metricsPort   uint16
 	allowHTTP, allowMetrics bool
-	verbose                 int
+	verbose                 bool
 	exitSeconds             uint32
 	// ignored names the flags that were given and change nothing.
 	ignored []string
@@ -65,14 +65,16 @@ func tritonCommand(run func(context.Context, *serveOptions) error) *cobra.Comman
 	return command
 }
 
+func parseSwitch(text string) (bool, error) {
+	text = strings.ToLower(text)
+	return strconv.ParseBool(cmp.Or(map[string]string{"on": "1", "off": "0"}[text], text))
+}
+
 func (o *tritonOptions) register(flags *pflag.FlagSet) {
 	o.allowHTTP, o.allowMetrics = true, true
 	// Triton's switches take their value as the next word too, which a plain boolean flag would not.
 	switchFlag := func(target *bool) pflag.Value {
-		return checkedFlag[bool]{target: target, typeName: "true|false", parse: func(text string) (bool, error) {
-			text = strings.ToLower(text)
-			return strconv.ParseBool(cmp.Or(map[string]string{"on": "1", "off": "0"}[text], text))
-		}}
+		return checkedFlag[bool]{target: target, typeName: "true|false", parse: parseSwitch}
 	}
 	flags.StringVar(&o.httpHost, "http-address", "0.0.0.0", "`HOST` to listen on")
 	flags.Uint16Var(&o.httpPort, "http-port", 8000, "`PORT` to listen on")
@@ -81,7 +83,12 @@ func (o *tritonOptions) register(flags *pflag.FlagSet) {
 	flags.Uint16Var(&o.metricsPort, "metrics-port", 8002, "`PORT` for /metrics")
 	flags.Var(switchFlag(&o.allowMetrics), "allow-metrics", "open the port for /metrics")
 	flags.Uint32Var(&o.exitSeconds, "exit-timeout-secs", 30, "seconds that requests in flight get to finish at shutdown")
-	flags.IntVar(&o.verbose, "log-verbose", 0, "above 0, log at the level debug")
+	flags.Var(checkedFlag[bool]{target: &o.verbose, typeName: "level", parse: func(text string) (bool, error) {
+		if level, err := strconv.Atoi(text); err == nil {
+			return level > 0, nil
+		}
+		return parseSwitch(text)
+	}}, "log-verbose", "above 0, log at the level debug")
 	for name := range strings.FieldsSeq(ignoredTritonFlags) {
 		flags.StringArray(name, nil, "")
 		flags.Lookup(name).Hidden = true
@@ -112,7 +119,7 @@ func (o *tritonOptions) apply(flags *pflag.FlagSet, into *serveOptions) error {
 	if flags.Changed("exit-timeout-secs") || !flags.Changed("shutdown-timeout") {
 		into.shutdownTimeout = time.Duration(o.exitSeconds) * time.Second
 	}
-	if o.verbose > 0 {
+	if o.verbose {
 		into.logLevel = slog.LevelDebug
 	}
 	flags.Visit(func(flag *pflag.Flag) {

@@ -31,6 +31,9 @@ func (j *job) place(ctx context.Context, attempt func(context.Context, *device) 
 		return j.attemptOn(ctx, j.cpu, attempt)
 	}
 	gpus, why := j.usableGPUs(j.options.Device)
+	if why == nil {
+		gpus, why = j.owner.confine(gpus, j.options.Device)
+	}
 	var gpu *device
 	if why == nil {
 		gpu = j.chooseGPU(gpus)

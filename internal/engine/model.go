@@ -3,10 +3,12 @@ package engine
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 
+	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
@@ -34,6 +36,8 @@ type Model struct {
 	// inputs by name, and any other name is a stored tensor, read at each run.
 	// Outputs name what is fetched from them.
 	Steps []Step
+	// GPUs, if not nil, are the only ones that auto and cuda choose for an inference.
+	GPUs []string
 
 	id atomic.Uint64
 }
@@ -45,6 +49,17 @@ func (m *Model) identity() uint64 {
 		m.id.CompareAndSwap(0, modelCount.Add(1))
 	}
 	return m.id.Load()
+}
+
+// confine keeps those of the usable GPUs that the model, which may be nil, is to be placed on.
+func (m *Model) confine(gpus []*device, requested string) ([]*device, error) {
+	if m == nil || m.GPUs == nil || requested != auto && requested != anyGPU {
+		return gpus, nil
+	}
+	if gpus = slices.DeleteFunc(slices.Clone(gpus), func(d *device) bool { return !slices.Contains(m.GPUs, d.id) }); len(gpus) == 0 {
+		return nil, backend.Errorf(backend.NoDevice, "model %q is confined to %.200s, and none of them is usable", m.Name, strings.Join(m.GPUs, ", "))
+	}
+	return gpus, nil
 }
 
 // Port is an input or an output of a model.

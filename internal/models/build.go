@@ -60,7 +60,7 @@ func (p recipe) readConfig(name string) (*config.Model, error) {
 }
 
 func configuredDefaults(c *config.Model) (d Defaults, err error) {
-	if d.Device, _ = c.Placement(); d.Device != "" {
+	if d.Device = c.Device(); d.Device != "" {
 		err = engine.CheckDevice(d.Device)
 	}
 	if text := c.Parameters["precision"].StringValue; text != "" && err == nil {
@@ -121,10 +121,10 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 	if v.Model, err = configure(graph, c); err != nil {
 		return err
 	}
-	v.Model.Name, v.Model.Version = c.Name, strconv.Itoa(v.number)
+	v.Model.Name, v.Model.Version, v.Model.GPUs = c.Name, strconv.Itoa(v.number), c.GPUs()
 	v.Defaults, v.maxRows = p.defaults.or(configured).or(v.Defaults), c.MaxBatch()
 	v.hasRows = v.maxRows > 0 || !unbatched && hasBatchAxis(v.Model)
-	v.queue = newQueue(c, v.engine().Enqueue)
+	v.queue = newQueue(c, len(v.devices()), v.engine().Enqueue)
 
 	// What follows makes the configuration show what is in force.
 	c.MaxBatchSize = new(int32(v.maxRows))
@@ -207,8 +207,7 @@ func (v *Version) readLabels(from source) error {
 // check refuses what could answer no request. Only a model with fixed shapes has a single trace that shows it.
 func (v *Version) check(ctx context.Context) error {
 	if v.Model.Trace == nil {
-		_, err := v.engine().CheckModel(v.Model)
-		return err
+		return v.CheckMembers()
 	}
 	if slices.ContainsFunc(v.Model.Inputs, func(p engine.Port) bool { return p.Optional || p.AnyRank || slices.Contains(p.Shape, -1) }) {
 		return nil

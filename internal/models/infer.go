@@ -45,7 +45,7 @@ func (v *Version) Infer(ctx context.Context, r *Request) (*engine.Result, error)
 		}
 	}
 	if j.err == nil && j.shared {
-		j.err = j.acceptShare()
+		j.err = v.acceptShare(j)
 	}
 	v.stats.answered(j, j.err)
 	if j.result == nil {
@@ -137,7 +137,7 @@ func (v *Version) lead(batch []*job) []*job {
 	retried, outcome := false, errAbandoned
 	defer func() { // also after a panic, which must not strand the others
 		if !retried {
-			v.queue.leave()
+			v.queue.leave(batch)
 			for _, j := range batch[1:] {
 				j.finish(outcome)
 			}
@@ -168,7 +168,12 @@ func (v *Version) runAlone(j *job) {
 }
 
 // acceptShare does for a job's part of a batch what the engine does for a run of its own.
-func (j *job) acceptShare() error {
+func (v *Version) acceptShare(j *job) error {
+	if j.Session != "" { // reading no names still counts as the session's activity
+		if _, err := v.engine().Store().Snapshot(j.Session, nil); err != nil {
+			return err
+		}
+	}
 	if j.Check != nil {
 		if err := j.Check(j.result.Outputs); err != nil {
 			return err

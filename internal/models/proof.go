@@ -101,7 +101,7 @@ func (v *Version) prove(ctx context.Context, j *job, sizes []int) (footing, erro
 		return held, nil
 	}
 	if code := backend.CodeOf(err); ctx.Err() == nil && !errors.Is(err, errUnproved) && (code == "" || code == engine.Invalid) {
-		v.refuse(j.signature, held.generation, err)
+		v.refuse(ctx, j, held.generation, err)
 	}
 	return held, errUnproved
 }
@@ -113,15 +113,25 @@ func (t rowTrace) matches(other rowTrace, rows int) bool {
 	return t.function == other.function
 }
 
-func (v *Version) refuse(signature string, generation uint64, why error) {
+// refuse has requests like j run one by one. If j is itself at fault, that says nothing of the model.
+func (v *Version) refuse(ctx context.Context, j *job, generation uint64, why error) {
+	_, err := v.trace(ctx, j, j.rows)
 	p := &v.proofs
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if remember(&p.refused, j.signature, generation); err != nil && !errors.Is(err, ir.ErrNeedsData) {
+		return
+	}
 	if p.reason == "" {
 		v.repository.Log.Info("running requests one by one", "model", v.Model.Name, "version", v.number, "reason", why.Error())
 	}
 	p.reason = fmt.Sprintf("%.500s", why.Error())
-	remember(&p.refused, signature, generation)
+}
+
+func (v *Version) trace(ctx context.Context, j *job, rows int) (*engine.Traced, error) {
+	return v.engine().Trace(ctx, &engine.Inference{
+		Options: engine.Options{Session: j.storeSession()}, Model: v.Model, Inputs: withRows(j.Inputs, rows), Fetch: j.Fetch,
+	})
 }
 
 func (v *Version) traceRows(ctx context.Context, j *job, held footing, rows int) (rowTrace, error) {
@@ -132,9 +142,7 @@ func (v *Version) traceRows(ctx context.Context, j *job, held footing, rows int)
 	if known {
 		return traced, nil
 	}
-	whole, err := v.engine().Trace(ctx, &engine.Inference{
-		Options: engine.Options{Session: j.storeSession()}, Model: v.Model, Inputs: withRows(j.Inputs, rows), Fetch: j.Fetch,
-	})
+	whole, err := v.trace(ctx, j, rows)
 	if now := v.footing(ctx, j); now.generation != held.generation || !maps.Equal(now.versions, held.versions) {
 		return traced, errUnproved // the trace may be of other tensors or models
 	} else if err != nil {

@@ -27,14 +27,15 @@ const (
 type queue struct {
 	settings config.DynamicBatching
 	maxRows  int
-	// Up to instances batches run whatever their size. Up to overlap run once the
-	// next could gain nothing by waiting, and up to parallel if it is a job that no other may join.
+	// Up to instances batches run whatever their size. Up to overlap run once the next is closed,
+	// or unlike those that run, and up to parallel if it is a job that no other may join.
 	instances, overlap, parallel int
 	// admit counts a waiting job against the server's limit.
 	admit func() (done func(), err error)
 
-	mu      sync.Mutex
-	running int
+	mu sync.Mutex
+	// running holds the key of each batch that runs.
+	running []string
 	// waiting is in the order of service.
 	waiting  []*job
 	perLevel map[uint64]int
@@ -58,7 +59,7 @@ type ticket struct {
 	turn chan []*job
 }
 
-func newQueue(c *config.Model, admit func() (func(), error)) *queue {
+func newQueue(c *config.Model, devices int, admit func() (func(), error)) *queue {
 	q := &queue{maxRows: c.MaxBatch(), admit: admit, perLevel: map[uint64]int{}}
 	if c.DynamicBatching != nil {
 		q.settings = *c.DynamicBatching
@@ -66,10 +67,9 @@ func newQueue(c *config.Model, admit func() (func(), error)) *queue {
 	if q.maxRows == 0 {
 		q.maxRows = int(slices.Max(append([]int32{defaultBatchRows}, q.settings.PreferredBatchSizes...)))
 	}
-	_, configured := c.Placement()
-	q.instances = max(configured, 1)
-	q.overlap = q.instances + 1
-	q.parallel = max(q.overlap, 4, runtime.GOMAXPROCS(0))
+	q.instances = c.Instances(devices)
+	q.overlap = q.instances + devices
+	q.parallel = max(q.overlap, 4*devices, runtime.GOMAXPROCS(0))
 	// Policies and priorities act on jobs that wait here, not on those that wait for the device.
 	if s := &q.settings; s.PriorityLevels > 0 || len(s.PriorityPolicies) > 0 || s.DefaultPolicy != nil && *s.DefaultPolicy != (config.QueuePolicy{}) {
 		q.overlap, q.parallel = q.instances, q.instances
@@ -107,8 +107,8 @@ func (q *queue) policy(priority, timeout uint64) (uint64, config.QueuePolicy) {
 func (q *queue) enter(j *job) []*job {
 	level, policy := q.policy(j.Priority, j.Timeout)
 	q.mu.Lock()
-	if len(q.waiting) == 0 && q.running < q.limit(j, j.rows >= q.maxRows) {
-		q.running++
+	if len(q.waiting) == 0 && q.hasRoom(j, j.rows >= q.maxRows) {
+		q.running = append(q.running, j.key)
 		q.mu.Unlock()
 		return []*job{j}
 	}
@@ -196,23 +196,23 @@ func compareBools(x, y bool) int {
 	return -1
 }
 
-// limit returns how many batches may run once the one that first leads has started.
-func (q *queue) limit(first *job, closed bool) int {
+// hasRoom reports whether the batch that first leads may start. It is closed if it could gain nothing by waiting.
+func (q *queue) hasRoom(first *job, closed bool) bool {
 	switch {
 	case first.key == "":
-		return q.parallel
-	case closed:
-		return q.overlap
+		return len(q.running) < q.parallel
+	case closed || !slices.Contains(q.running, first.key): // another shape's run, or its compiling, brings no company
+		return len(q.running) < q.overlap
 	}
-	return q.instances
+	return len(q.running) < q.instances
 }
 
 // dispatch starts every batch that should start now.
 func (q *queue) dispatch() {
-	for len(q.waiting) > 0 && q.running < q.limit(q.waiting[0], true) {
+	for len(q.waiting) > 0 && q.hasRoom(q.waiting[0], true) {
 		batch, rows := q.gather()
 		closed := rows >= q.maxRows || len(batch) < len(q.waiting) || batch[0].part != 0
-		if q.running >= q.limit(batch[0], closed) || !closed && q.delays(batch, rows) {
+		if !q.hasRoom(batch[0], closed) || !closed && q.delays(batch, rows) {
 			return
 		}
 		next := 0
@@ -232,7 +232,7 @@ func (q *queue) dispatch() {
 			return err != nil
 		})
 		if len(batch) > 0 {
-			q.running++
+			q.running = append(q.running, batch[0].key)
 			batch[0].turn <- batch
 		}
 	}
@@ -272,17 +272,23 @@ func (q *queue) delays(batch []*job, rows int) bool {
 }
 
 // leave ends a batch's turn.
-func (q *queue) leave() {
+func (q *queue) leave(batch []*job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.running--
+	q.end(batch)
 	q.dispatch()
+}
+
+func (q *queue) end(batch []*job) {
+	at := slices.Index(q.running, batch[0].key)
+	q.running = slices.Delete(q.running, at, at+1)
 }
 
 // retry ends the turn of a batch that failed, and puts its jobs back: each alone,
 // or as two halves, which finds a bad request in a few runs. It returns as enter does.
 func (q *queue) retry(batch []*job, alone bool) []*job {
 	q.mu.Lock()
+	q.end(batch)
 	q.parts += 2
 	for i, j := range batch {
 		if j.part = q.parts + 2*i/len(batch); alone {
@@ -290,7 +296,6 @@ func (q *queue) retry(batch []*job, alone bool) []*job {
 		}
 		q.insert(j)
 	}
-	q.running--
 	q.dispatch()
 	q.mu.Unlock()
 	return q.await(batch[0], config.QueuePolicy{})

@@ -77,6 +77,31 @@ func (v *Version) Options(o engine.Options, strict *bool) engine.Options {
 	return o
 }
 
+// devices returns where requests that name no device may run: each GPU that gets a copy of the model, or else the default alone.
+func (v *Version) devices() []string {
+	placement, _ := v.engine().Defaults()
+	device := cmp.Or(v.Defaults.Device, placement.Device)
+	if device != "auto" && device != "cuda" {
+		return []string{device}
+	}
+	var gpus []string
+	for _, gpu := range v.engine().GPUs() {
+		if id := gpu.Device().ID; gpu.Fault() == nil && (v.Model.GPUs == nil || slices.Contains(v.Model.GPUs, id)) {
+			gpus = append(gpus, id)
+		}
+	}
+	if len(gpus) < 2 {
+		return []string{device}
+	}
+	return gpus
+}
+
+// CheckMembers fails while a model that one of the steps names is not served.
+func (v *Version) CheckMembers() error {
+	_, err := v.engine().CheckModel(v.Model)
+	return err
+}
+
 // sortInputs puts inputs in one order, so that equal requests share plans and batches.
 func (v *Version) sortInputs(inputs []engine.Input) {
 	slices.SortStableFunc(inputs, func(x, y engine.Input) int { return strings.Compare(x.Name, y.Name) })

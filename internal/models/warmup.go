@@ -46,9 +46,11 @@ func (v *Version) runWarmup(ctx context.Context, w config.Warmup, from source) e
 		inference.Inputs = append(inference.Inputs, engine.Input{Name: name, Operand: engine.Operand{Tensor: t}})
 	}
 	v.sortInputs(inference.Inputs)
-	for range max(w.Count, 1) {
-		if _, err := v.engine().Infer(ctx, inference); err != nil {
-			return err
+	for _, inference.Device = range v.devices() {
+		for range max(w.Count, 1) {
+			if _, err := v.engine().Infer(ctx, inference); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -3,7 +3,9 @@ package models
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"time"
@@ -18,7 +20,9 @@ func (r *Repository) Start(ctx context.Context) error {
 	}
 	defer done()
 	inFolders, err := scan(r.Folders)
-	if err != nil {
+	if r.Explicit && len(r.LoadAtStart) == 0 && errors.Is(err, fs.ErrNotExist) { // KServe names a folder that it may fill only later
+		r.Log.Warn("starting without the repository", "error", err)
+	} else if err != nil {
 		return err
 	}
 	names, err := r.restore()

@@ -21,17 +21,13 @@ func (out *Output) Classify(k int, batched bool, labels []string, reserve func(b
 	}
 	items, size := shape.Elements(), t.Shape[len(shape):].Elements()
 	k = min(k, size)
-	if err := reserve(8*size + items*k*classBytes); err != nil {
+	if err := reserve(16*k + items*k*classBytes); err != nil {
 		return err
 	}
 	compare, format := byValue(t)
-	order, classes := make([]int, size), make([]string, 0, items*k)
+	best, classes := make([]int, 0, 2*k), make([]string, 0, items*k)
 	for first := 0; first < items*size; first += size {
-		for i := range order {
-			order[i] = i
-		}
-		slices.SortFunc(order, func(i, j int) int { return cmp.Or(compare(first+j, first+i), i-j) })
-		for _, i := range order[:k] {
+		for _, i := range largest(best, k, size, func(i, j int) int { return cmp.Or(compare(first+j, first+i), i-j) }) {
 			class := format(first+i) + ":" + strconv.Itoa(i)
 			if i < len(labels) && labels[i] != "" {
 				class += ":" + labels[i]
@@ -41,6 +37,22 @@ func (out *Output) Classify(k int, batched bool, labels []string, reserve func(b
 	}
 	out.Tensor, out.Classes = &tensor.Tensor{Shape: append(shape, k)}, classes
 	return nil
+}
+
+// largest returns the first k of the indices below size in an order. It sorts only those that may still be among them.
+func largest(buffer []int, k, size int, order func(i, j int) int) []int {
+	best, trimmed := buffer[:0], false
+	for i := range size {
+		if trimmed && order(i, best[k-1]) > 0 {
+			continue
+		}
+		if best = append(best, i); len(best) == 2*k {
+			slices.SortFunc(best, order)
+			best, trimmed = best[:k], true
+		}
+	}
+	slices.SortFunc(best, order)
+	return best[:k]
 }
 
 // byValue returns how to compare and print elements without losing a digit. NaN ranks last.

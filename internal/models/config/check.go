@@ -154,34 +154,6 @@ func (p *VersionPolicy) Select(versions []int) []int {
 	return versions[max(len(versions)-count, 0):]
 }
 
-// Placement returns the device that the instance groups or the parameters name, or "", and the number of instances, or 0.
-func (m *Model) Placement() (device string, instances int) {
-	var devices []string
-	for _, group := range m.InstanceGroups {
-		if group.Passive {
-			continue
-		}
-		instances += max(int(group.Count), 1) * max(len(group.GPUs), 1)
-		switch {
-		case group.Kind == KindCPU:
-			devices = append(devices, "cpu")
-		case len(group.GPUs) == 1:
-			devices = append(devices, fmt.Sprintf("cuda:%d", group.GPUs[0]))
-		case group.Kind == KindGPU || len(group.GPUs) > 1:
-			devices = append(devices, "cuda")
-		default:
-			devices = append(devices, "")
-		}
-	}
-	switch devices = slices.Compact(devices); {
-	case len(devices) == 1:
-		device = devices[0]
-	case len(devices) > 1 && !slices.Contains(devices, "cpu"):
-		device = "cuda"
-	}
-	return cmp.Or(m.Parameters["device"].StringValue, device), instances
-}
-
 // Ignored names the settings that are accepted and have no effect.
 func (m *Model) Ignored() []string {
 	group := func(has func(InstanceGroup) bool) bool { return slices.ContainsFunc(m.InstanceGroups, has) }
@@ -199,7 +171,6 @@ func (m *Model) Ignored() []string {
 		"instance_group.profile":                    group(func(g InstanceGroup) bool { return len(g.Profile) > 0 }),
 		"instance_group.host_policy":                group(func(g InstanceGroup) bool { return g.HostPolicy != "" }),
 		"instance_group.secondary_devices":          group(func(g InstanceGroup) bool { return len(g.SecondaryDevices) > 0 }),
-		"instance_group.gpus (more than one)":       group(func(g InstanceGroup) bool { return len(g.GPUs) > 1 }),
 	}
 	for key := range m.Parameters {
 		given[fmt.Sprintf("parameters.%.60s", key)] = key != "device" && key != "precision" && key != "strict"

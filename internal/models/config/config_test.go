@@ -35,7 +35,7 @@ func TestParseText(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	device, instances := m.Placement()
+	device, instances := m.Device(), m.Instances(4)
 	if m.Name != "classifier" || m.MaxBatch() != 8 || device != "cuda:1" || instances != 2 ||
 		m.Inputs[1].DataType.DType() != tensor.Int64 || m.Inputs[1].Reshape == nil || !slices.Equal(m.Outputs[0].Dims, []int{2, 5}) ||
 		m.DynamicBatching.PriorityPolicies[1] != (QueuePolicy{TimeoutAction: Delay, DefaultTimeout: 100}) {
