@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -123,4 +124,25 @@ func FuzzParseText(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestPlacementOnFourGPUs(t *testing.T) {
+	for groups, want := range map[string]string{
+		``:                                       ` [] 4`,
+		`{ count: 2 }`:                           ` [] 8`,
+		`{ kind: KIND_GPU }`:                     `cuda [] 4`,
+		`{ kind: KIND_CPU count: 2 }`:            `cpu [] 2`,
+		`{ gpus: 1 }, { gpus: 3 passive: true }`: `cuda:1 [cuda:1] 1`,
+		`{ gpus: [3, 1] count: 2 }, { gpus: 1 }`: `cuda [cuda:1 cuda:3] 5`,
+		`{ gpus: 1 }, { kind: KIND_GPU }`:        `cuda [] 5`,
+		`{ gpus: 1 }, { kind: KIND_CPU }`:        ` [cuda:1] 2`,
+	} {
+		m, err := ParseText([]byte("instance_group [" + groups + "]"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := fmt.Sprintf("%s %v %d", m.Device(), m.GPUs(), m.Instances(4)); got != want {
+			t.Errorf("%s: got %q, want %q", groups, got, want)
+		}
+	}
 }

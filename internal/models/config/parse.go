@@ -16,8 +16,7 @@ import (
 	"github.com/tensord/tensord/internal/jsonscan"
 )
 
-// MaxBytes bounds a configuration, and with it the nesting that the parsers recurse through.
-const MaxBytes = 1 << 20
+const maxBytes = 1 << 20
 
 // ParseText reads a config.pbtxt, and refuses what contradicts itself or cannot be honoured.
 func ParseText(text []byte) (*Model, error) {
@@ -34,8 +33,8 @@ func ParseJSON(text []byte) (*Model, error) {
 }
 
 func parse(text []byte, unmarshal func(text []byte, into proto.Message, lenient bool) error) (*Model, error) {
-	if len(text) > MaxBytes {
-		return nil, fmt.Errorf("it is larger than %d bytes", MaxBytes)
+	if len(text) > maxBytes {
+		return nil, fmt.Errorf("it is larger than %d bytes", maxBytes)
 	}
 	text, err := jsonscan.UTF8(text, nil)
 	if err != nil {
@@ -53,6 +52,10 @@ func parse(text []byte, unmarshal func(text []byte, into proto.Message, lenient 
 		return m, m.check()
 	}
 	// The schema leaves out the inside of what cannot be honoured, which is the better reason.
+	const longestSkipped = 32 << 10 // skipping what is unknown recurses as deep as the text nests
+	if len(text) > longestSkipped {
+		return nil, err
+	}
 	if m, lenientErr := read(true); lenientErr == nil && m.unsupported() != nil {
 		return nil, m.unsupported()
 	}
