@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
 )
 
@@ -45,7 +46,8 @@ func (t *Target) planRows(e *backend.Expr) rowPlan {
 	if p.columns {
 		p.axis -= e.RowAxes
 	}
-	if e.Space.Elements() >= minVectorPoints {
+	// A product's dense axis holds features and does not grow, so one kernel can serve all its sizes.
+	if e.Space.Elements() >= minVectorPoints || p.splittable && sumsProducts(e) {
 		p.width = vectorWidth(e, p.axis)
 	}
 
@@ -76,6 +78,12 @@ func (t *Target) planRows(e *backend.Expr) rowPlan {
 		p.splits = max(min(enough/(ceilDiv(groups, p.slots)*p.slots*p.lanes), steps/(4*p.lanes)), 1)
 	}
 	return p
+}
+
+func sumsProducts(e *backend.Expr) bool {
+	return slices.ContainsFunc(e.Instrs, func(in backend.Instr) bool {
+		return in.Kind == backend.Reduce && e.Instrs[in.Args[0]].Kind == backend.Apply && e.Instrs[in.Args[0]].Op == ir.Mul
+	})
 }
 
 // isDenseAcrossRows looks at the load that reads the most distinct elements.
