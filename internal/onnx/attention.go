@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"math"
+	"strings"
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
@@ -9,11 +10,9 @@ import (
 
 var attentionLowerings = map[string]lowering{
 	"Attention":       lowerAttention,
+	"LinearAttention": lowerLinearAttention,
 	"RotaryEmbedding": lowerRotaryEmbedding,
 }
-
-// maskedBias is the largest bias that counts as a mask, as BERT's -10000 does.
-const maskedBias = -1e4
 
 // splitHeads turns [batch, sequence, heads*size] into [batch, heads, sequence, size].
 func splitHeads(b *ir.Builder, x *ir.Value, heads int) *ir.Value {
@@ -140,17 +139,48 @@ func maskAttention(b *ir.Builder, n *call, h *heads, past int) {
 	}
 }
 
+// attendInStages caps the scores before it adds the bias. Until ONNX published opset 27 it
+// described the two the other way round, which changes what the fourth output shows.
 func attendInStages(b *ir.Builder, n *call, h *heads) *ir.Value {
-	scores := h.scores(b)
-	biased := addIf(b, scores, h.bias)
-	capped := softCap(b, biased, n.float("softcap", 0))
-	if h.bias != nil { // the cap must not lift a mask
-		capped = b.Where(b.LessEqual(h.bias, like(b, h.bias, maskedBias)), biased, capped)
+	scores, limit := h.scores(b), n.float("softcap", 0)
+	between := softCap(b, scores, limit)
+	final := addIf(b, between, h.bias)
+	if n.opset() < 27 && n.wants(3) {
+		if limit > 0 && h.bias != nil {
+			unsupportedf("qk_matmul_output with both softcap and a mask has no agreed meaning: ONNX's releases differ")
+		}
+		between = addIf(b, scores, h.bias)
 	}
-	y, weights := h.weigh(b, capped)
-	stages := []*ir.Value{scores, biased, capped, weights}
+	y, weights := h.weigh(b, final)
+	stages := []*ir.Value{scores, between, final, weights}
 	n.set(3, b.Cast(stages[ir.Axis(n.int("qk_matmul_output_mode", 0), len(stages))], h.q.DType))
 	return y
+}
+
+// lowerLinearAttention unrolls the recurrence over a state [batch, heads, key size, value size].
+func lowerLinearAttention(b *ir.Builder, n *call) *ir.Value {
+	rule, shared := n.choice("update_rule", "gated_delta", "gated", "delta", "linear"), n.count("kv_num_heads")
+	byHead := func(i, count int) *ir.Value { return splitHeads(b, b.Widen(n.in(i)), count) }
+	h := newHeads(n, byHead(0, n.count("q_num_heads")), byHead(1, shared), byHead(2, shared))
+	batch, length, keySize, valueSize := h.k.Shape[0], h.k.Shape[2], h.k.Shape[3], h.v.Shape[3]
+	initial := n.inOr(3, n.in(0).DType, 0)
+	state := b.Broadcast(b.Cast(initial, h.k.DType), tensor.Shape{batch, shared, keySize, valueSize})
+	n.scope.spend(length * stepsPerTimeStep)
+	outputs := generate(length, func(time int) *ir.Value {
+		now := func(x *ir.Value) *ir.Value { return b.Slice(x, 2, time, 1, 1) }
+		if strings.HasPrefix(rule, "gated") {
+			state = b.Mul(state, swapLast(b, now(b.Apply(ir.Exp, byHead(4, shared)))))
+		}
+		written := now(h.v)
+		if strings.HasSuffix(rule, "delta") {
+			written = b.Mul(now(byHead(5, n.ranked(5, 3).Shape[2])), b.Sub(written, b.MatMul(now(h.k), state)))
+		}
+		state = b.Add(state, b.Mul(swapLast(b, now(h.k)), written))
+		read := b.MatMul(b.Reshape(now(h.q), tensor.Shape{batch, shared, h.q.Shape[1] / shared, keySize}), state)
+		return joinFrom(b, read, 1)
+	})
+	n.set(1, b.Cast(state, initial.DType))
+	return b.Cast(times(b, stack(b, 1, outputs...), h.attr.Scale), n.in(0).DType)
 }
 
 // rotate turns pairs of the first elements of x [batch, heads, sequence, size] by angles [batch, sequence, pairs].

@@ -1,6 +1,7 @@
 package onnx_test
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"os"
@@ -24,13 +25,15 @@ func startEngine(t testing.TB, device string) *engine.Engine {
 	if err != nil {
 		t.Fatal(err)
 	}
-	config := engine.Config{CPU: host, Placement: engine.Placement{Device: device}, Log: slog.New(slog.DiscardHandler)}
+	config := engine.Config{CPU: host, Placement: engine.Placement{Device: device}, TargetFor: gpu.TargetFor, Log: slog.New(slog.DiscardHandler)}
 	if device == "cuda" {
 		if !cuda.Available() && os.Getenv("TENSORD_REQUIRE_GPU") != "1" {
 			t.Skip("needs a GPU:", cuda.UnavailableReason())
 		}
 		config.Strict = true
-		config.OpenGPUs = func() ([]backend.Backend, error) { return gpu.Open(gpu.Options{CacheDir: os.Getenv("TENSORD_CACHE")}) }
+		// Kernels unload with their case, and most serve many cases.
+		options := gpu.Options{CacheDir: cmp.Or(os.Getenv("TENSORD_CACHE"), t.TempDir())}
+		config.OpenGPUs = func() ([]backend.Backend, error) { return gpu.Open(options) }
 	}
 	e, err := engine.New(config)
 	if err != nil {
@@ -43,25 +46,26 @@ func startEngine(t testing.TB, device string) *engine.Engine {
 	return e
 }
 
-// inference returns the request that runs a model on a tensor for each of its Inputs.
-func inference(m *onnx.Model, inputs []*tensor.Tensor) *engine.Inference {
-	served := &engine.Model{Name: "case", Trace: func(_ context.Context, b *ir.Builder, inputs []*ir.Value) []*ir.Value {
+// served returns a model as the engine takes it.
+func served(m *onnx.Model) *engine.Model {
+	model := &engine.Model{Name: "case", Trace: func(_ context.Context, b *ir.Builder, inputs []*ir.Value) []*ir.Value {
 		return onnxtest.Trace(m)(b, inputs)
 	}}
-	request := &engine.Inference{Model: served}
-	for i, port := range m.Inputs {
-		served.Inputs = append(served.Inputs, engine.Port{Name: port.Name, DType: port.DType, AnyRank: true})
-		request.Inputs = append(request.Inputs, engine.Input{Name: port.Name, Operand: engine.Operand{Tensor: inputs[i]}})
+	for _, port := range m.Inputs {
+		model.Inputs = append(model.Inputs, engine.Port{Name: port.Name, DType: port.DType, AnyRank: true})
 	}
 	for _, port := range m.Outputs {
-		served.Outputs = append(served.Outputs, engine.Port{Name: port.Name})
+		model.Outputs = append(model.Outputs, engine.Port{Name: port.Name})
 	}
-	return request
+	return model
 }
 
 func runOn(e *engine.Engine) onnxtest.Run {
 	return func(m *onnx.Model, inputs []*tensor.Tensor) (outputs []*tensor.Tensor, err error) {
-		request := inference(m, inputs)
+		request := &engine.Inference{Model: served(m)}
+		for i, port := range m.Inputs {
+			request.Inputs = append(request.Inputs, engine.Input{Name: port.Name, Operand: engine.Operand{Tensor: inputs[i]}})
+		}
 		defer e.Forget(request.Model)
 		result, err := e.Infer(context.Background(), request)
 		for _, output := range result.Outputs {

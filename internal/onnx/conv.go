@@ -8,10 +8,11 @@ import (
 )
 
 var convolutionLowerings = map[string]lowering{
-	"Col2Im":        lowerCol2Im,
-	"Conv":          lowerConv,
-	"ConvTranspose": lowerConvTranspose,
-	"DeformConv":    lowerDeformConv,
+	"CausalConvWithState": lowerCausalConvWithState,
+	"Col2Im":              lowerCol2Im,
+	"Conv":                lowerConv,
+	"ConvTranspose":       lowerConvTranspose,
+	"DeformConv":          lowerDeformConv,
 }
 
 // kernelOf returns the spatial sizes of the weights, which kernel_shape may only repeat.
@@ -29,15 +30,33 @@ func convolve(b *ir.Builder, n *call, x, weights *ir.Value) *ir.Value {
 
 // withBias adds input i, if there is one, to each channel of y.
 func withBias(b *ir.Builder, n *call, i int, y *ir.Value) *ir.Value {
-	if !n.has(i) {
+	// PyTorch 2.10's exporter spells "no bias" as zeros, and at times gets their number wrong.
+	if !n.has(i) || n.in(i).Elements() != y.Shape[1] && isAllZeros(b, n.in(i)) {
 		return y
 	}
 	bias := b.Broadcast(flat(b, b.Cast(n.in(i), y.DType)), y.Shape[1:2])
 	return channelsFirst(b, b.Add(channelsLast(b, y), bias))
 }
 
+func isAllZeros(b *ir.Builder, x *ir.Value) bool {
+	t, known := b.Known(x)
+	return known && !slices.ContainsFunc(t.Data, func(part byte) bool { return part != 0 })
+}
+
 func lowerConv(b *ir.Builder, n *call) *ir.Value {
 	return withBias(b, n, 2, convolve(b, n, n.image(0), n.image(1)))
+}
+
+func lowerCausalConvWithState(b *ir.Builder, n *call) *ir.Value {
+	x, weights := n.ranked(0, 3), n.ranked(1, 3)
+	remembered := weights.Shape[2] - 1
+	all := b.Concat(2, b.Broadcast(n.inOr(3, x.DType, 0), resized(x.Shape, 2, remembered)), x)
+	n.set(1, b.Slice(all, 2, x.Shape[2], remembered, 1))
+	y := withBias(b, n, 2, b.Conv(all, weights, ir.ConvAttr{Strides: ones(1), Dilations: ones(1), Before: []int{0}, After: []int{0}, Groups: x.Shape[1]}))
+	if n.choice("activation", "none", "silu", "swish") == "none" {
+		return y
+	}
+	return b.Cast(swish(b, b.Widen(y), 1, 0), y.DType)
 }
 
 // transposedWindow returns the window of a ConvTranspose, whose padding is cut off its result, and that result's sizes.

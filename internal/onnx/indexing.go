@@ -162,7 +162,7 @@ func lowerUnique(b *ir.Builder, n *call) *ir.Value {
 	rows := joinFrom(b, b.MoveAxis(x, axis, 0), 1)
 	count := rows.Shape[0]
 	order := b.Iota(count)
-	n.scope.spend(4 * rows.Shape[1])
+	n.scope.spend(32 * rows.Shape[1])
 	for column := rows.Shape[1] - 1; column >= 0; column-- { // stable sorts, the first column last
 		order = b.Gather(order, b.ArgSort(b.Gather(pick(b, rows, 1, column), order, 0), 0, count, false), 0)
 	}

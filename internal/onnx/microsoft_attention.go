@@ -32,7 +32,7 @@ func maskKeys(b *ir.Builder, n *call, h *heads, mask *ir.Value, past int) {
 	default:
 		unsupportedf("a mask of shape %v is not supported", mask.Shape)
 	}
-	h.addBias(b, maskOut(b, allowed, n.float("mask_filter_value", maskedBias)))
+	h.addBias(b, maskOut(b, allowed, n.float("mask_filter_value", -10000)))
 }
 
 func lowerPackedAttention(b *ir.Builder, n *call) *ir.Value {
@@ -100,8 +100,8 @@ func multiHeadOperands(b *ir.Builder, n *call) (q, k, v *ir.Value) {
 
 // lowerGroupQueryAttention keeps caches in which each row of the batch is filled to its own length.
 func lowerGroupQueryAttention(b *ir.Builder, n *call) *ir.Value {
-	n.refuse("qk_output")
-	n.refuseInputs(11)
+	n.refuse("qk_output", "kv_cache_bit_width")
+	n.refuseInputs(11, 12, 13) // sinks, and the scales of quantised caches
 	if n.int("smooth_softmax", 0) == 1 {
 		n.refuse("smooth_softmax")
 	}

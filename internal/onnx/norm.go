@@ -36,13 +36,21 @@ func perChannel(b *ir.Builder, parameter, x *ir.Value) *ir.Value {
 }
 
 func lowerBatchNormalization(b *ir.Builder, n *call) *ir.Value {
-	if n.flag("training_mode") || n.opset() < 14 && len(n.node.outputs) > 1 && n.wants(1) {
-		unsupportedf("it is in training mode; export the model for inference")
-	}
 	x := b.Widen(n.in(0))
 	parameter := func(i int) *ir.Value { return b.Cast(n.in(i), x.DType) }
-	scale := b.Div(parameter(1), b.Apply(ir.Sqrt, plus(b, parameter(4), n.epsilon())))
-	shift := b.Sub(parameter(2), b.Mul(parameter(3), scale))
+	mean, variance := parameter(3), parameter(4)
+	// Networks that standardise their weights use the batch's own statistics, in inference too.
+	if n.flag("training_mode") || n.opset() < 14 && len(n.node.outputs) > 1 {
+		axes, momentum := slices.Delete(ir.AllAxes(x.Rank()), 1, 2), n.float("momentum", 0.9)
+		mean = b.Mean(x, axes, false)
+		deviations := b.Sub(x, perChannel(b, mean, x))
+		variance = b.Mean(b.Mul(deviations, deviations), axes, false)
+		for i, current := range []*ir.Value{mean, variance} {
+			n.set(1+i, b.Cast(b.Add(times(b, parameter(3+i), momentum), times(b, current, 1-momentum)), n.in(3+i).DType))
+		}
+	}
+	scale := b.Div(parameter(1), b.Apply(ir.Sqrt, plus(b, variance, n.epsilon())))
+	shift := b.Sub(parameter(2), b.Mul(mean, scale))
 	return scaled(b, x, perChannel(b, scale, x), perChannel(b, shift, x), n.in(0).DType)
 }
 

@@ -17,7 +17,7 @@ import (
 // The opsets of the standard domain that models may use. Older ones serve for operators that have not changed since.
 const (
 	oldestOpset = 6
-	newestOpset = 26
+	newestOpset = 28
 )
 
 const (
@@ -108,7 +108,10 @@ func (o *operator) inputName(i int) string {
 // mayYieldNothing reports whether an output may be an optional without an element.
 func (o *operator) mayYieldNothing() bool { return o.ModelsOnly || o.Name == "Identity" }
 
-//go:generate sh -c "${PYTHON:-python3} signatures.py > signatures.txt"
+//go:generate go test -run TestManualListsTheOperators . -update
+
+// signatures is what signatures.py prints. That needs a newer ONNX than the tests do, so go generate leaves it alone.
+//
 //go:embed signatures.txt
 var signatures string
 

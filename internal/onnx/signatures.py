@@ -1,6 +1,6 @@
-"""Writes signatures.txt: the inputs, outputs and attributes of each operator that the Go files name.
+"""Prints signatures.txt: the inputs, outputs and attributes of each operator that the Go files name.
 
-They are read from the schemas of ONNX and, for its own operators, of ONNX Runtime.
+They are read from the schemas of ONNX (1.22 or later) and, for its own operators, of ONNX Runtime.
 """
 
 import re
@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
-OLDEST_OPSET = 6
+OLDEST_OPSET, NEWEST_OPSET = 6, 27
 DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 DTYPES = {"float": "float32", "double": "float64"}
 
@@ -53,6 +53,8 @@ def by_name(schemas: list[Any]) -> dict[str, list[Any]]:
 
 
 def main() -> None:
+    if onnx.defs.onnx_opset_version() < NEWEST_OPSET:
+        raise SystemExit(f"ONNX {onnx.__version__} lacks the operators of opset {NEWEST_OPSET}")
     source = "".join(path.read_text() for path in Path(__file__).parent.glob("*.go") if "_test" not in path.name)
     named = set(re.findall(r'"(\w+)":', source))
     named -= {"Affine", "ScaledTanh"}  # only activations of other operators
