@@ -18,6 +18,13 @@ ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("TENSORD_BINARY", ROOT / "bin" / "tensord"))
 
 
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """TENSORD_SHARD=2/16 keeps every sixteenth test, from the third on; see in-parallel.sh."""
+    if shard := os.environ.get("TENSORD_SHARD"):
+        index, count = map(int, shard.split("/"))
+        items[:] = items[index::count]
+
+
 @dataclass
 class Answer:
     status: int

@@ -65,6 +65,15 @@ func binary(onNumbers, onBools ir.Op) func(*call) *ir.Value {
 
 func (c *call) numbers() []*ir.Value { return c.convertAll(c.in, common(c.in...).numeric()) }
 
+// counts is numbers for the operators that NumPy gives bools to as int8.
+func (c *call) counts() []*ir.Value {
+	args := c.promoted()
+	if args[0].DType != tensor.Bool {
+		return args
+	}
+	return ir.Map(args, func(arg *ir.Value) *ir.Value { return c.Cast(arg, tensor.Int8) })
+}
+
 func lowerSub(c *call) *ir.Value { return c.Apply(ir.Sub, c.numbers()...) }
 
 func lowerNeg(c *call) *ir.Value { return c.Apply(ir.Neg, c.numbers()...) }
@@ -74,7 +83,7 @@ func lowerDiv(c *call) *ir.Value {
 }
 
 func lowerPow(c *call) *ir.Value {
-	args := c.numbers()
+	args := c.counts()
 	if exponent := args[1].Splat(); exponent != nil && exponent.DType.IsSigned() && exponent.Int(0) < 0 {
 		ir.Failf("integers cannot be raised to a negative power; cast them to a float dtype first")
 	}
@@ -82,7 +91,7 @@ func lowerPow(c *call) *ir.Value {
 }
 
 func lowerMod(c *call) *ir.Value {
-	args := c.numbers()
+	args := c.counts()
 	return c.Mod(args[0], args[1])
 }
 
