@@ -89,6 +89,63 @@ func (e DType) Valid() bool {
 	}
 }
 
+// Defines values for Datatype.
+const (
+	DatatypeBF16    Datatype = "BF16"
+	DatatypeBOOL    Datatype = "BOOL"
+	DatatypeBYTES   Datatype = "BYTES"
+	DatatypeFP16    Datatype = "FP16"
+	DatatypeFP32    Datatype = "FP32"
+	DatatypeFP64    Datatype = "FP64"
+	DatatypeINT16   Datatype = "INT16"
+	DatatypeINT32   Datatype = "INT32"
+	DatatypeINT64   Datatype = "INT64"
+	DatatypeINT8    Datatype = "INT8"
+	DatatypeINVALID Datatype = "INVALID"
+	DatatypeUINT16  Datatype = "UINT16"
+	DatatypeUINT32  Datatype = "UINT32"
+	DatatypeUINT64  Datatype = "UINT64"
+	DatatypeUINT8   Datatype = "UINT8"
+)
+
+// Valid indicates whether the value is a known member of the Datatype enum.
+func (e Datatype) Valid() bool {
+	switch e {
+	case DatatypeBF16:
+		return true
+	case DatatypeBOOL:
+		return true
+	case DatatypeBYTES:
+		return true
+	case DatatypeFP16:
+		return true
+	case DatatypeFP32:
+		return true
+	case DatatypeFP64:
+		return true
+	case DatatypeINT16:
+		return true
+	case DatatypeINT32:
+		return true
+	case DatatypeINT64:
+		return true
+	case DatatypeINT8:
+		return true
+	case DatatypeINVALID:
+		return true
+	case DatatypeUINT16:
+		return true
+	case DatatypeUINT32:
+		return true
+	case DatatypeUINT64:
+		return true
+	case DatatypeUINT8:
+		return true
+	default:
+		return false
+	}
+}
+
 // Defines values for DecimalMark.
 const (
 	DecimalMarkComma DecimalMark = "comma"
@@ -163,11 +220,14 @@ const (
 	ErrorCodeGpuLost             ErrorCode = "gpu_lost"
 	ErrorCodeIndexOutOfRange     ErrorCode = "index_out_of_range"
 	ErrorCodeInternal            ErrorCode = "internal"
+	ErrorCodeInvalidModel        ErrorCode = "invalid_model"
 	ErrorCodeInvalidRequest      ErrorCode = "invalid_request"
 	ErrorCodeLimitExceeded       ErrorCode = "limit_exceeded"
 	ErrorCodeMethodNotAllowed    ErrorCode = "method_not_allowed"
 	ErrorCodeMissingLibrary      ErrorCode = "missing_library"
 	ErrorCodeModelNotFound       ErrorCode = "model_not_found"
+	ErrorCodeModelNotReady       ErrorCode = "model_not_ready"
+	ErrorCodeModelUnavailable    ErrorCode = "model_unavailable"
 	ErrorCodeNameTaken           ErrorCode = "name_taken"
 	ErrorCodeNoDevice            ErrorCode = "no_device"
 	ErrorCodeNoDriver            ErrorCode = "no_driver"
@@ -219,6 +279,8 @@ func (e ErrorCode) Valid() bool {
 		return true
 	case ErrorCodeInternal:
 		return true
+	case ErrorCodeInvalidModel:
+		return true
 	case ErrorCodeInvalidRequest:
 		return true
 	case ErrorCodeLimitExceeded:
@@ -228,6 +290,10 @@ func (e ErrorCode) Valid() bool {
 	case ErrorCodeMissingLibrary:
 		return true
 	case ErrorCodeModelNotFound:
+		return true
+	case ErrorCodeModelNotReady:
+		return true
+	case ErrorCodeModelUnavailable:
 		return true
 	case ErrorCodeNameTaken:
 		return true
@@ -410,6 +476,27 @@ func (e Health) Valid() bool {
 	case HealthLost:
 		return true
 	case HealthUnhealthy:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for ModelState.
+const (
+	ModelStateLOADING     ModelState = "LOADING"
+	ModelStateREADY       ModelState = "READY"
+	ModelStateUNAVAILABLE ModelState = "UNAVAILABLE"
+)
+
+// Valid indicates whether the value is a known member of the ModelState enum.
+func (e ModelState) Valid() bool {
+	switch e {
+	case ModelStateLOADING:
+		return true
+	case ModelStateREADY:
+		return true
+	case ModelStateUNAVAILABLE:
 		return true
 	default:
 		return false
@@ -618,6 +705,30 @@ type Backend struct {
 	Requested  string      `json:"requested"`
 }
 
+// BatchStatistics defines model for BatchStatistics.
+type BatchStatistics struct {
+	// BatchSize Rows, without the padding.
+	BatchSize     int   `json:"batch_size"`
+	ComputeInfer  Tally `json:"compute_infer"`
+	ComputeInput  Tally `json:"compute_input"`
+	ComputeOutput Tally `json:"compute_output"`
+}
+
+// Batching defines model for Batching.
+type Batching struct {
+	// MaxRows The most rows that requests are joined to, or 0.
+	MaxRows int `json:"max_rows"`
+
+	// Reason Why some or all requests run one by one.
+	Reason *string `json:"reason,omitempty"`
+}
+
+// BinarySize defines model for BinarySize.
+type BinarySize struct {
+	// BinaryDataSize The tensor's bytes after the JSON, in place of data.
+	BinaryDataSize *int64 `json:"binary_data_size,omitempty"`
+}
+
 // Boolean defines model for Boolean.
 type Boolean = bool
 
@@ -635,16 +746,32 @@ type CPUInfo struct {
 
 // CUDAInfo defines model for CUDAInfo.
 type CUDAInfo struct {
-	Available         bool    `json:"available"`
-	DeviceCount       int     `json:"device_count"`
+	Available bool `json:"available"`
+
+	// Cublaslt Empty if the library is missing.
+	Cublaslt    Library   `json:"cublaslt"`
+	DeviceCount int       `json:"device_count"`
+	Devices     []GPUInfo `json:"devices"`
+
+	// DriverVersion The newest CUDA that the driver supports.
+	DriverVersion *string `json:"driver_version,omitempty"`
+
+	// Nvrtc Empty if the library is missing.
+	Nvrtc             Library `json:"nvrtc"`
 	UnavailableReason *string `json:"unavailable_reason"`
 }
+
+// ClassText defines model for ClassText.
+type ClassText = string
 
 // CopyDirection defines model for CopyDirection.
 type CopyDirection string
 
 // DType Input also takes any letter case, and the inference protocol's spellings such as FP32.
 type DType string
+
+// Datatype BYTES is only for classes. INVALID is the output of a saved graph that cannot be traced at present.
+type Datatype string
 
 // DecimalMark defines model for DecimalMark.
 type DecimalMark string
@@ -748,8 +875,126 @@ type EventType string
 // Format defines model for Format.
 type Format string
 
+// GPUInfo defines model for GPUInfo.
+type GPUInfo struct {
+	ComputeCapability string `json:"compute_capability"`
+	ID                string `json:"id"`
+	MemoryBytes       int64  `json:"memory_bytes"`
+	Multiprocessors   int    `json:"multiprocessors"`
+	Name              string `json:"name"`
+	UUID              string `json:"uuid"`
+}
+
+// GraphInput defines model for GraphInput.
+type GraphInput struct {
+	// Dtype Input also takes any letter case, and the inference protocol's spellings such as FP32.
+	Dtype *DType `json:"dtype,omitempty"`
+
+	// Shape -1 takes any size.
+	Shape *[]int64 `json:"shape,omitempty"`
+}
+
 // Health A `degraded` device works and needs attention. An `unhealthy` or `lost` one gets no new work.
 type Health string
+
+// IndexEntry defines model for IndexEntry.
+type IndexEntry struct {
+	Name    string      `json:"name"`
+	Reason  *string     `json:"reason,omitempty"`
+	State   *ModelState `json:"state,omitempty"`
+	Version *string     `json:"version,omitempty"`
+}
+
+// IndexRequest defines model for IndexRequest.
+type IndexRequest struct {
+	// Ready Only the versions that are served.
+	Ready *bool `json:"ready,omitempty"`
+}
+
+// InferDecision defines model for InferDecision.
+type InferDecision struct {
+	BackendExecuted   string      `json:"backend_executed"`
+	BackendReason     *string     `json:"backend_reason,omitempty"`
+	BackendReasonCode *ReasonCode `json:"backend_reason_code"`
+	BackendRequested  string      `json:"backend_requested"`
+}
+
+// InferInput defines model for InferInput.
+type InferInput struct {
+	// Data Values, flat or nested to any rank.
+	Data *NestedValues `json:"data,omitempty"`
+
+	// Datatype BYTES is only for classes. INVALID is the output of a saved graph that cannot be traced at present.
+	Datatype   Datatype    `json:"datatype"`
+	Name       string      `json:"name"`
+	Parameters *BinarySize `json:"parameters,omitempty"`
+	Shape      Shape       `json:"shape"`
+}
+
+// InferOutput defines model for InferOutput.
+type InferOutput struct {
+	Data *[]OutputValue `json:"data,omitempty"`
+
+	// Datatype BYTES is only for classes. INVALID is the output of a saved graph that cannot be traced at present.
+	Datatype   Datatype    `json:"datatype"`
+	Name       string      `json:"name"`
+	Parameters *BinarySize `json:"parameters,omitempty"`
+	Shape      Shape       `json:"shape"`
+}
+
+// InferParameters `"input:NAME": "stored"` feeds an input from a stored tensor. `"store:OUTPUT": "name"` keeps an output
+// on the device, and leaves it out of the answer.
+type InferParameters struct {
+	BinaryDataOutput *bool `json:"binary_data_output,omitempty"`
+
+	// Device `auto`, `cpu`, `cuda` or `cuda:N`. If left out, the server's --device.
+	Device *DeviceChoice `json:"device,omitempty"`
+
+	// Precision `exact` keeps the declared dtypes. `fp16` and `bf16` compute float32 graphs in half precision, with float32 sums.
+	Precision *Precision `json:"precision,omitempty"`
+
+	// Priority 1 is the highest.
+	Priority *int64 `json:"priority,omitempty"`
+	Strict   *bool  `json:"strict,omitempty"`
+
+	// Timeout Microseconds in the queue, where the model's policy allows it.
+	Timeout              *int64         `json:"timeout,omitempty"`
+	AdditionalProperties map[string]any `json:"-"`
+}
+
+// InferRequest defines model for InferRequest.
+type InferRequest struct {
+	ID     *string       `json:"id,omitempty"`
+	Inputs *[]InferInput `json:"inputs,omitempty"`
+
+	// Outputs All if left out.
+	Outputs *[]RequestedOutput `json:"outputs,omitempty"`
+
+	// Parameters `"input:NAME": "stored"` feeds an input from a stored tensor. `"store:OUTPUT": "name"` keeps an output
+	// on the device, and leaves it out of the answer.
+	Parameters *InferParameters `json:"parameters,omitempty"`
+}
+
+// InferResponse defines model for InferResponse.
+type InferResponse struct {
+	ID           *string       `json:"id,omitempty"`
+	ModelName    string        `json:"model_name"`
+	ModelVersion string        `json:"model_version"`
+	Outputs      []InferOutput `json:"outputs"`
+	Parameters   InferDecision `json:"parameters"`
+}
+
+// InferenceStatistics defines model for InferenceStatistics.
+type InferenceStatistics struct {
+	CacheHit      Tally `json:"cache_hit"`
+	CacheMiss     Tally `json:"cache_miss"`
+	ComputeInfer  Tally `json:"compute_infer"`
+	ComputeInput  Tally `json:"compute_input"`
+	ComputeOutput Tally `json:"compute_output"`
+	Fail          Tally `json:"fail"`
+	Queue         Tally `json:"queue"`
+	Success       Tally `json:"success"`
+}
 
 // InputTensor Has `data` or `base64`. `shape` may be left out for nested data. `dtype` is float32 if left out, or bool
 // for true and false. A bare array may stand for the whole object.
@@ -775,9 +1020,117 @@ type LaunchConfig struct {
 	SharedBytes int   `json:"shared_bytes"`
 }
 
+// Library Empty if the library is missing.
+type Library struct {
+	Path    *string `json:"path,omitempty"`
+	Version *string `json:"version,omitempty"`
+}
+
 // Liveness Example: {"live":true}
 type Liveness struct {
 	Live bool `json:"live"`
+}
+
+// LoadRequest defines model for LoadRequest.
+type LoadRequest struct {
+	// Parameters `config` holds JSON that replaces config.pbtxt; `{}` takes everything from the model. Each `file:PATH`,
+	// such as `file:1/model.onnx`, holds base64. Together they replace the model's folder, and need `config`.
+	Parameters *map[string]string `json:"parameters,omitempty"`
+}
+
+// ModelConfig defines model for ModelConfig.
+type ModelConfig struct {
+	MaxBatchSize         int            `json:"max_batch_size"`
+	Name                 string         `json:"name"`
+	Platform             string         `json:"platform"`
+	AdditionalProperties map[string]any `json:"-"`
+}
+
+// ModelInfo defines model for ModelInfo.
+type ModelInfo struct {
+	Batching *Batching `json:"batching,omitempty"`
+
+	// Bytes The size of its files.
+	Bytes *int64 `json:"bytes,omitempty"`
+
+	// Device `auto`, `cpu`, `cuda` or `cuda:N`. If left out, the server's --device.
+	Device    *DeviceChoice `json:"device,omitempty"`
+	Inputs    *[]ModelPort  `json:"inputs,omitempty"`
+	Name      string        `json:"name"`
+	Outputs   *[]ModelPort  `json:"outputs,omitempty"`
+	Persisted bool          `json:"persisted"`
+
+	// Platform `onnxruntime_onnx`, `ensemble`, or `tensord_graph` for a saved graph.
+	Platform *string `json:"platform,omitempty"`
+
+	// Precision `exact` keeps the declared dtypes. `fp16` and `bf16` compute float32 graphs in half precision, with float32 sums.
+	Precision *Precision `json:"precision,omitempty"`
+
+	// Reason Why the model is unavailable, or why its last reload failed.
+	Reason   *string    `json:"reason,omitempty"`
+	State    ModelState `json:"state"`
+	Strict   *bool      `json:"strict,omitempty"`
+	Versions []string   `json:"versions"`
+}
+
+// ModelList defines model for ModelList.
+type ModelList struct {
+	Models []ModelInfo `json:"models"`
+}
+
+// ModelMetadata defines model for ModelMetadata.
+type ModelMetadata struct {
+	Inputs   []TensorMetadata `json:"inputs"`
+	Name     string           `json:"name"`
+	Outputs  []TensorMetadata `json:"outputs"`
+	Platform string           `json:"platform"`
+	Versions []string         `json:"versions"`
+}
+
+// ModelPort defines model for ModelPort.
+type ModelPort struct {
+	// Dtype Input also takes any letter case, and the inference protocol's spellings such as FP32.
+	Dtype    *DType `json:"dtype,omitempty"`
+	Name     string `json:"name"`
+	Optional *bool  `json:"optional,omitempty"`
+
+	// Shape -1 is a variable size. Absent, as is dtype, where it is not known.
+	Shape *[]int64 `json:"shape,omitempty"`
+
+	// Symbols The names that the model gives its variable sizes.
+	Symbols *[]string `json:"symbols,omitempty"`
+}
+
+// ModelReadiness defines model for ModelReadiness.
+type ModelReadiness struct {
+	Name  string `json:"name"`
+	Ready bool   `json:"ready"`
+}
+
+// ModelState defines model for ModelState.
+type ModelState string
+
+// ModelStatistics defines model for ModelStatistics.
+type ModelStatistics struct {
+	BatchStats []BatchStatistics `json:"batch_stats"`
+
+	// ExecutionCount Runs.
+	ExecutionCount int64 `json:"execution_count"`
+
+	// InferenceCount Rows.
+	InferenceCount int64               `json:"inference_count"`
+	InferenceStats InferenceStatistics `json:"inference_stats"`
+
+	// LastInference Unix milliseconds.
+	LastInference int64 `json:"last_inference"`
+
+	// MemoryUsage Always empty.
+	MemoryUsage *[]map[string]any `json:"memory_usage,omitempty"`
+	Name        string            `json:"name"`
+
+	// ResponseStats Always empty.
+	ResponseStats *map[string]any `json:"response_stats,omitempty"`
+	Version       string          `json:"version"`
 }
 
 // ModelStep defines model for ModelStep.
@@ -897,6 +1250,19 @@ type OperatorList struct {
 	Ops []Operator `json:"ops"`
 }
 
+// OutputParameters defines model for OutputParameters.
+type OutputParameters struct {
+	BinaryData *bool `json:"binary_data,omitempty"`
+
+	// Classification Answer with this many of the largest values, as `value:index:label`.
+	Classification *int `json:"classification,omitempty"`
+}
+
+// OutputValue defines model for OutputValue.
+type OutputValue struct {
+	union json.RawMessage
+}
+
 // Plan defines model for Plan.
 type Plan struct {
 	// Backend The device that the plan is for.
@@ -967,6 +1333,15 @@ type Readiness struct {
 // ReasonCode defines model for ReasonCode.
 type ReasonCode string
 
+// RepositoryIndex defines model for RepositoryIndex.
+type RepositoryIndex = []IndexEntry
+
+// RequestedOutput defines model for RequestedOutput.
+type RequestedOutput struct {
+	Name       string            `json:"name"`
+	Parameters *OutputParameters `json:"parameters,omitempty"`
+}
+
 // RunRequest A name means the latest step output of that name, else an input, else a stored tensor.
 type RunRequest struct {
 	// Device `auto`, `cpu`, `cuda` or `cuda:N`. If left out, the server's --device.
@@ -1016,6 +1391,20 @@ type Runtime struct {
 	Version   string   `json:"version"`
 }
 
+// SavedGraph A run's steps as a model. Names that are no input or step output are stored tensors, read at each run.
+type SavedGraph struct {
+	Fetch  *[]string              `json:"fetch,omitempty"`
+	Inputs *map[string]GraphInput `json:"inputs,omitempty"`
+	Steps  []Step                 `json:"steps"`
+}
+
+// ServerMetadata defines model for ServerMetadata.
+type ServerMetadata struct {
+	Extensions []string `json:"extensions"`
+	Name       string   `json:"name"`
+	Version    string   `json:"version"`
+}
+
 // SessionInfo defines model for SessionInfo.
 type SessionInfo struct {
 	Bytes     int64     `json:"bytes"`
@@ -1034,6 +1423,11 @@ type Severity string
 // Shape defines model for Shape.
 type Shape = []int64
 
+// StatisticsList defines model for StatisticsList.
+type StatisticsList struct {
+	ModelStats []ModelStatistics `json:"model_stats"`
+}
+
 // Step defines model for Step.
 type Step struct {
 	union json.RawMessage
@@ -1044,11 +1438,20 @@ type Step struct {
 // Example: 10m
 type TTL = string
 
+// Tally defines model for Tally.
+type Tally struct {
+	Count int64 `json:"count"`
+	Ns    int64 `json:"ns"`
+}
+
 // Telemetry One reading, and the `data` of a `telemetry` event. What a device cannot measure is left out.
 type Telemetry struct {
-	ClockReasons             *[]string  `json:"clock_reasons,omitempty"`
-	EccCorrected             *int64     `json:"ecc_corrected,omitempty"`
-	EccUncorrected           *int64     `json:"ecc_uncorrected,omitempty"`
+	ClockReasons   *[]string `json:"clock_reasons,omitempty"`
+	EccCorrected   *int64    `json:"ecc_corrected,omitempty"`
+	EccUncorrected *int64    `json:"ecc_uncorrected,omitempty"`
+
+	// EnergyJoules Since the driver was loaded.
+	EnergyJoules             *float64   `json:"energy_joules,omitempty"`
 	MemoryClockMhz           *int       `json:"memory_clock_mhz,omitempty"`
 	MemoryFreeBytes          *int64     `json:"memory_free_bytes,omitempty"`
 	MemoryTotalBytes         *int64     `json:"memory_total_bytes,omitempty"`
@@ -1103,6 +1506,22 @@ type TensorList struct {
 	Tensors []TensorInfo `json:"tensors"`
 }
 
+// TensorMetadata defines model for TensorMetadata.
+type TensorMetadata struct {
+	// Datatype BYTES is only for classes. INVALID is the output of a saved graph that cannot be traced at present.
+	Datatype Datatype `json:"datatype"`
+	Name     string   `json:"name"`
+	Shape    Shape    `json:"shape"`
+}
+
+// UnloadRequest defines model for UnloadRequest.
+type UnloadRequest struct {
+	Parameters *struct {
+		// UnloadDependents Also the models that were loaded along with it.
+		UnloadDependents *bool `json:"unload_dependents,omitempty"`
+	} `json:"parameters,omitempty"`
+}
+
 // Value One element. A client whose numbers are doubles keeps all of an int64 by using `base64`.
 type Value struct {
 	union json.RawMessage
@@ -1135,6 +1554,15 @@ type EventTypes = []EventType
 // IfMatch defines model for IfMatch.
 type IfMatch = string
 
+// InferenceHeaderLength defines model for InferenceHeaderLength.
+type InferenceHeaderLength = int64
+
+// ModelName defines model for ModelName.
+type ModelName = Name
+
+// ModelVersion defines model for ModelVersion.
+type ModelVersion = string
+
 // Persist defines model for Persist.
 type Persist = bool
 
@@ -1149,6 +1577,9 @@ type TensorName = Name
 
 // Failure defines model for Failure.
 type Failure = Error
+
+// Inferred defines model for Inferred.
+type Inferred = InferResponse
 
 // Planned defines model for Planned.
 type Planned = Plan
@@ -1190,6 +1621,51 @@ type NextEventParams struct {
 
 	// TimeoutMs How long to wait. 0, the default, does not wait.
 	TimeoutMs *int `form:"timeout_ms,omitempty" json:"timeout_ms,omitempty"`
+}
+
+// ListModelsParams defines parameters for ListModels.
+type ListModelsParams struct {
+	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
+	XSession *Session `json:"X-Session,omitempty"`
+}
+
+// GetModelParams defines parameters for GetModel.
+type GetModelParams struct {
+	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
+	XSession *Session `json:"X-Session,omitempty"`
+}
+
+// PutModelParams defines parameters for PutModel.
+type PutModelParams struct {
+	Device *Device `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+
+	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
+	XSession *Session `json:"X-Session,omitempty"`
+}
+
+// PlanModelParams defines parameters for PlanModel.
+type PlanModelParams struct {
+	// Shape An input's sizes, such as `x:1,128`. A variable size that no shape settles is 1.
+	Shape *[]string `form:"shape,omitempty" json:"shape,omitempty"`
+
+	// Version The highest if left out.
+	Version *string `form:"version,omitempty" json:"version,omitempty"`
+	Device  *Device `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+
+	// Arch Plan for a GPU of this compute capability, such as 90, even where there is none.
+	Arch   *Arch       `form:"arch,omitempty" json:"arch,omitempty"`
+	Format *PlanFormat `form:"format,omitempty" json:"format,omitempty"`
+
+	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
+	XSession *Session `json:"X-Session,omitempty"`
 }
 
 // RunOpParams defines parameters for RunOp.
@@ -1341,6 +1817,59 @@ type GetTensorDataParams struct {
 	IfNoneMatch *string `json:"If-None-Match,omitempty"`
 }
 
+// GetModelMetadataParams defines parameters for GetModelMetadata.
+type GetModelMetadataParams struct {
+	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
+	XSession *Session `json:"X-Session,omitempty"`
+}
+
+// InferModelParams defines parameters for InferModel.
+type InferModelParams struct {
+	Device *Device `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+	TTL       *TTL       `form:"ttl,omitempty" json:"ttl,omitempty"`
+
+	// Persist Keep on disk, under --data. If left out, as the tensor that is replaced.
+	Persist *Persist `form:"persist,omitempty" json:"persist,omitempty"`
+
+	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
+	XSession *Session `json:"X-Session,omitempty"`
+
+	// InferenceHeaderContentLength The bytes of JSON that come before the binary tensors. With 0 the body is the bytes of the model's one input.
+	InferenceHeaderContentLength *InferenceHeaderLength `json:"Inference-Header-Content-Length,omitempty"`
+}
+
+// GetVersionMetadataParams defines parameters for GetVersionMetadata.
+type GetVersionMetadataParams struct {
+	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
+	XSession *Session `json:"X-Session,omitempty"`
+}
+
+// InferVersionParams defines parameters for InferVersion.
+type InferVersionParams struct {
+	Device *Device `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+	TTL       *TTL       `form:"ttl,omitempty" json:"ttl,omitempty"`
+
+	// Persist Keep on disk, under --data. If left out, as the tensor that is replaced.
+	Persist *Persist `form:"persist,omitempty" json:"persist,omitempty"`
+
+	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
+	XSession *Session `json:"X-Session,omitempty"`
+
+	// InferenceHeaderContentLength The bytes of JSON that come before the binary tensors. With 0 the body is the bytes of the model's one input.
+	InferenceHeaderContentLength *InferenceHeaderLength `json:"Inference-Header-Content-Length,omitempty"`
+}
+
+// PutModelJSONRequestBody defines body for PutModel for application/json ContentType.
+type PutModelJSONRequestBody = SavedGraph
+
 // RunOpJSONRequestBody defines body for RunOp for application/json ContentType.
 type RunOpJSONRequestBody = OpRequest
 
@@ -1352,6 +1881,21 @@ type RunJSONRequestBody = RunRequest
 
 // PutTensorJSONRequestBody defines body for PutTensor for application/json ContentType.
 type PutTensorJSONRequestBody = InputTensor
+
+// InferModelJSONRequestBody defines body for InferModel for application/json ContentType.
+type InferModelJSONRequestBody = InferRequest
+
+// InferVersionJSONRequestBody defines body for InferVersion for application/json ContentType.
+type InferVersionJSONRequestBody = InferRequest
+
+// IndexRepositoryJSONRequestBody defines body for IndexRepository for application/json ContentType.
+type IndexRepositoryJSONRequestBody = IndexRequest
+
+// LoadModelJSONRequestBody defines body for LoadModel for application/json ContentType.
+type LoadModelJSONRequestBody = LoadRequest
+
+// UnloadModelJSONRequestBody defines body for UnloadModel for application/json ContentType.
+type UnloadModelJSONRequestBody = UnloadRequest
 
 // Getter for additional properties for Attrs. Returns the specified
 // element and whether it was found
@@ -1620,6 +2164,241 @@ func (a Attrs) MarshalJSON() ([]byte, error) {
 		if err != nil {
 			return nil, fmt.Errorf("error marshaling 'value': %w", err)
 		}
+	}
+
+	for fieldName, field := range a.AdditionalProperties {
+		object[fieldName], err = runtime.JSONMarshal(field)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling '%s': %w", fieldName, err)
+		}
+	}
+	return runtime.JSONMarshal(object)
+}
+
+// Getter for additional properties for InferParameters. Returns the specified
+// element and whether it was found
+func (a InferParameters) Get(fieldName string) (value any, found bool) {
+	if a.AdditionalProperties != nil {
+		value, found = a.AdditionalProperties[fieldName]
+	}
+	return
+}
+
+// Setter for additional properties for InferParameters
+func (a *InferParameters) Set(fieldName string, value any) {
+	if a.AdditionalProperties == nil {
+		a.AdditionalProperties = make(map[string]any)
+	}
+	a.AdditionalProperties[fieldName] = value
+}
+
+// Override default JSON handling for InferParameters to handle AdditionalProperties
+func (a *InferParameters) UnmarshalJSON(b []byte) error {
+	object := make(map[string]json.RawMessage)
+	err := runtime.JSONUnmarshal(b, &object)
+	if err != nil {
+		return err
+	}
+
+	if raw, found := object["binary_data_output"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.BinaryDataOutput)
+		if err != nil {
+			return fmt.Errorf("error reading 'binary_data_output': %w", err)
+		}
+		delete(object, "binary_data_output")
+	}
+
+	if raw, found := object["device"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Device)
+		if err != nil {
+			return fmt.Errorf("error reading 'device': %w", err)
+		}
+		delete(object, "device")
+	}
+
+	if raw, found := object["precision"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Precision)
+		if err != nil {
+			return fmt.Errorf("error reading 'precision': %w", err)
+		}
+		delete(object, "precision")
+	}
+
+	if raw, found := object["priority"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Priority)
+		if err != nil {
+			return fmt.Errorf("error reading 'priority': %w", err)
+		}
+		delete(object, "priority")
+	}
+
+	if raw, found := object["strict"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Strict)
+		if err != nil {
+			return fmt.Errorf("error reading 'strict': %w", err)
+		}
+		delete(object, "strict")
+	}
+
+	if raw, found := object["timeout"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Timeout)
+		if err != nil {
+			return fmt.Errorf("error reading 'timeout': %w", err)
+		}
+		delete(object, "timeout")
+	}
+
+	if len(object) != 0 {
+		a.AdditionalProperties = make(map[string]any)
+		for fieldName, fieldBuf := range object {
+			var fieldVal any
+			err := runtime.JSONUnmarshal(fieldBuf, &fieldVal)
+			if err != nil {
+				return fmt.Errorf("error unmarshaling field %s: %w", fieldName, err)
+			}
+			a.AdditionalProperties[fieldName] = fieldVal
+		}
+	}
+	return nil
+}
+
+// Override default JSON handling for InferParameters to handle AdditionalProperties
+func (a InferParameters) MarshalJSON() ([]byte, error) {
+	var err error
+	object := make(map[string]json.RawMessage)
+
+	if a.BinaryDataOutput != nil {
+		object["binary_data_output"], err = runtime.JSONMarshal(a.BinaryDataOutput)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'binary_data_output': %w", err)
+		}
+	}
+
+	if a.Device != nil {
+		object["device"], err = runtime.JSONMarshal(a.Device)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'device': %w", err)
+		}
+	}
+
+	if a.Precision != nil {
+		object["precision"], err = runtime.JSONMarshal(a.Precision)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'precision': %w", err)
+		}
+	}
+
+	if a.Priority != nil {
+		object["priority"], err = runtime.JSONMarshal(a.Priority)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'priority': %w", err)
+		}
+	}
+
+	if a.Strict != nil {
+		object["strict"], err = runtime.JSONMarshal(a.Strict)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'strict': %w", err)
+		}
+	}
+
+	if a.Timeout != nil {
+		object["timeout"], err = runtime.JSONMarshal(a.Timeout)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'timeout': %w", err)
+		}
+	}
+
+	for fieldName, field := range a.AdditionalProperties {
+		object[fieldName], err = runtime.JSONMarshal(field)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling '%s': %w", fieldName, err)
+		}
+	}
+	return runtime.JSONMarshal(object)
+}
+
+// Getter for additional properties for ModelConfig. Returns the specified
+// element and whether it was found
+func (a ModelConfig) Get(fieldName string) (value any, found bool) {
+	if a.AdditionalProperties != nil {
+		value, found = a.AdditionalProperties[fieldName]
+	}
+	return
+}
+
+// Setter for additional properties for ModelConfig
+func (a *ModelConfig) Set(fieldName string, value any) {
+	if a.AdditionalProperties == nil {
+		a.AdditionalProperties = make(map[string]any)
+	}
+	a.AdditionalProperties[fieldName] = value
+}
+
+// Override default JSON handling for ModelConfig to handle AdditionalProperties
+func (a *ModelConfig) UnmarshalJSON(b []byte) error {
+	object := make(map[string]json.RawMessage)
+	err := runtime.JSONUnmarshal(b, &object)
+	if err != nil {
+		return err
+	}
+
+	if raw, found := object["max_batch_size"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.MaxBatchSize)
+		if err != nil {
+			return fmt.Errorf("error reading 'max_batch_size': %w", err)
+		}
+		delete(object, "max_batch_size")
+	}
+
+	if raw, found := object["name"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Name)
+		if err != nil {
+			return fmt.Errorf("error reading 'name': %w", err)
+		}
+		delete(object, "name")
+	}
+
+	if raw, found := object["platform"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Platform)
+		if err != nil {
+			return fmt.Errorf("error reading 'platform': %w", err)
+		}
+		delete(object, "platform")
+	}
+
+	if len(object) != 0 {
+		a.AdditionalProperties = make(map[string]any)
+		for fieldName, fieldBuf := range object {
+			var fieldVal any
+			err := runtime.JSONUnmarshal(fieldBuf, &fieldVal)
+			if err != nil {
+				return fmt.Errorf("error unmarshaling field %s: %w", fieldName, err)
+			}
+			a.AdditionalProperties[fieldName] = fieldVal
+		}
+	}
+	return nil
+}
+
+// Override default JSON handling for ModelConfig to handle AdditionalProperties
+func (a ModelConfig) MarshalJSON() ([]byte, error) {
+	var err error
+	object := make(map[string]json.RawMessage)
+
+	object["max_batch_size"], err = runtime.JSONMarshal(a.MaxBatchSize)
+	if err != nil {
+		return nil, fmt.Errorf("error marshaling 'max_batch_size': %w", err)
+	}
+
+	object["name"], err = runtime.JSONMarshal(a.Name)
+	if err != nil {
+		return nil, fmt.Errorf("error marshaling 'name': %w", err)
+	}
+
+	object["platform"], err = runtime.JSONMarshal(a.Platform)
+	if err != nil {
+		return nil, fmt.Errorf("error marshaling 'platform': %w", err)
 	}
 
 	for fieldName, field := range a.AdditionalProperties {
@@ -1999,6 +2778,98 @@ func (t *Operand) UnmarshalJSON(b []byte) error {
 	return err
 }
 
+// AsValue returns the union data inside the OutputValue as a Value
+func (t OutputValue) AsValue() (Value, error) {
+	var body Value
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromValue overwrites any union data inside the OutputValue as the provided Value
+func (t *OutputValue) FromValue(v Value) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeValue performs a merge with any union data inside the OutputValue, using the provided Value
+func (t *OutputValue) MergeValue(v Value) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsClassText returns the union data inside the OutputValue as a ClassText
+func (t OutputValue) AsClassText() (ClassText, error) {
+	var body ClassText
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromClassText overwrites any union data inside the OutputValue as the provided ClassText
+func (t *OutputValue) FromClassText(v ClassText) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeClassText performs a merge with any union data inside the OutputValue, using the provided ClassText
+func (t *OutputValue) MergeClassText(v ClassText) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// UnmarshalText sets the union from the text of a path, query, header or cookie
+// parameter, which carries no JSON type.
+// Text that is exactly a JSON boolean or integer or number, with nothing around it, is taken as one; anything else is a string.
+func (t *OutputValue) UnmarshalText(text []byte) error {
+	var value any
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	if len(bytes.TrimSpace(text)) == len(text) && json.Valid(text) && decoder.Decode(&value) == nil {
+		if _, ok := value.(bool); ok {
+			t.union = append(json.RawMessage(nil), text...)
+			return nil
+		}
+		if number, ok := value.(json.Number); ok {
+			t.union = json.RawMessage(number.String())
+			return nil
+		}
+	}
+	b, err := runtime.JSONMarshal(string(text))
+	if err != nil {
+		return err
+	}
+	t.union = b
+	return nil
+}
+
+// Bind implements runtime.Binder, which binds exploded query parameters; see UnmarshalText.
+func (t *OutputValue) Bind(src string) error {
+	return t.UnmarshalText([]byte(src))
+}
+
+func (t OutputValue) MarshalJSON() ([]byte, error) {
+	b, err := t.union.MarshalJSON()
+	return b, err
+}
+
+func (t *OutputValue) UnmarshalJSON(b []byte) error {
+	err := t.union.UnmarshalJSON(b)
+	return err
+}
+
 // AsOpStep returns the union data inside the Step as a OpStep
 func (t Step) AsOpStep() (OpStep, error) {
 	var body OpStep
@@ -2316,6 +3187,46 @@ type ClientInterface interface {
 	// Corresponds with GET /v1/events/next (the `NextEvent` operationId).
 	NextEvent(ctx context.Context, params *NextEventParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// ListModels List the models
+	//
+	// Corresponds with GET /v1/models (the `ListModels` operationId).
+	ListModels(ctx context.Context, params *ListModelsParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DeleteModel Unload a model, and forget an uploaded one
+	//
+	// Corresponds with DELETE /v1/models/{name} (the `DeleteModel` operationId).
+	DeleteModel(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetModel Describe a model
+	//
+	// Corresponds with GET /v1/models/{name} (the `GetModel` operationId).
+	GetModel(ctx context.Context, name ModelName, params *GetModelParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutModelWithBody Upload a model
+	//
+	// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+	// The query gives the defaults of its requests.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PUT /v1/models/{name} (the `PutModel` operationId).
+	PutModelWithBody(ctx context.Context, name ModelName, params *PutModelParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutModel Upload a model
+	//
+	// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+	// The query gives the defaults of its requests.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with PUT /v1/models/{name} (the `PutModel` operationId).
+	PutModel(ctx context.Context, name ModelName, params *PutModelParams, body PutModelJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PlanModel Show a model's plan
+	//
+	// Corresponds with GET /v1/models/{name}/plan (the `PlanModel` operationId).
+	PlanModel(ctx context.Context, name ModelName, params *PlanModelParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ListOps List the operators
 	//
 	// Corresponds with GET /v1/ops (the `ListOps` operationId).
@@ -2434,6 +3345,16 @@ type ClientInterface interface {
 	// Corresponds with GET /v1/tensors/{name}/data (the `GetTensorData` operationId).
 	GetTensorData(ctx context.Context, name TensorName, params *GetTensorDataParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// GetServerMetadata Name the server and its extensions
+	//
+	// Corresponds with GET /v2 (the `GetServerMetadata` operationId).
+	GetServerMetadata(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetServerMetadataWithSlash The same as /v2
+	//
+	// Corresponds with GET /v2/ (the `GetServerMetadataWithSlash` operationId).
+	GetServerMetadataWithSlash(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// GetLive Whether the process should go on
 	//
 	// 503 `not_live` only after a sticky CUDA error or a stuck GPU. The process then exits by itself.
@@ -2447,6 +3368,125 @@ type ClientInterface interface {
 	//
 	// Corresponds with GET /v2/health/ready (the `GetReady` operationId).
 	GetReady(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetAllStatistics Statistics of all models
+	//
+	// Corresponds with GET /v2/models/stats (the `GetAllStatistics` operationId).
+	GetAllStatistics(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetModelMetadata Inputs and outputs
+	//
+	// Corresponds with GET /v2/models/{name} (the `GetModelMetadata` operationId).
+	GetModelMetadata(ctx context.Context, name ModelName, params *GetModelMetadataParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetModelConfig Configuration
+	//
+	// Corresponds with GET /v2/models/{name}/config (the `GetModelConfig` operationId).
+	GetModelConfig(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// InferModelWithBody Inference
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v2/models/{name}/infer (the `InferModel` operationId).
+	InferModelWithBody(ctx context.Context, name ModelName, params *InferModelParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// InferModel Inference
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v2/models/{name}/infer (the `InferModel` operationId).
+	InferModel(ctx context.Context, name ModelName, params *InferModelParams, body InferModelJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetModelReadiness Readiness
+	//
+	// Corresponds with GET /v2/models/{name}/ready (the `GetModelReadiness` operationId).
+	GetModelReadiness(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetModelStatistics Statistics
+	//
+	// Corresponds with GET /v2/models/{name}/stats (the `GetModelStatistics` operationId).
+	GetModelStatistics(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetVersionMetadata Inputs and outputs for one version
+	//
+	// Corresponds with GET /v2/models/{name}/versions/{version} (the `GetVersionMetadata` operationId).
+	GetVersionMetadata(ctx context.Context, name ModelName, version ModelVersion, params *GetVersionMetadataParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetVersionConfig Configuration for one version
+	//
+	// Corresponds with GET /v2/models/{name}/versions/{version}/config (the `GetVersionConfig` operationId).
+	GetVersionConfig(ctx context.Context, name ModelName, version ModelVersion, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// InferVersionWithBody Inference for one version
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v2/models/{name}/versions/{version}/infer (the `InferVersion` operationId).
+	InferVersionWithBody(ctx context.Context, name ModelName, version ModelVersion, params *InferVersionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// InferVersion Inference for one version
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v2/models/{name}/versions/{version}/infer (the `InferVersion` operationId).
+	InferVersion(ctx context.Context, name ModelName, version ModelVersion, params *InferVersionParams, body InferVersionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetVersionReadiness Readiness for one version
+	//
+	// Corresponds with GET /v2/models/{name}/versions/{version}/ready (the `GetVersionReadiness` operationId).
+	GetVersionReadiness(ctx context.Context, name ModelName, version ModelVersion, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetVersionStatistics Statistics for one version
+	//
+	// Corresponds with GET /v2/models/{name}/versions/{version}/stats (the `GetVersionStatistics` operationId).
+	GetVersionStatistics(ctx context.Context, name ModelName, version ModelVersion, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// IndexRepositoryWithBody List the models and their states
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v2/repository/index (the `IndexRepository` operationId).
+	IndexRepositoryWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// IndexRepository List the models and their states
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v2/repository/index (the `IndexRepository` operationId).
+	IndexRepository(ctx context.Context, body IndexRepositoryJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// LoadModelWithBody Load or reload a model
+	//
+	// A reload drops no request, and one that fails keeps what is served.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v2/repository/models/{name}/load (the `LoadModel` operationId).
+	LoadModelWithBody(ctx context.Context, name ModelName, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// LoadModel Load or reload a model
+	//
+	// A reload drops no request, and one that fails keeps what is served.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v2/repository/models/{name}/load (the `LoadModel` operationId).
+	LoadModel(ctx context.Context, name ModelName, body LoadModelJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// UnloadModelWithBody Unload a model
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v2/repository/models/{name}/unload (the `UnloadModel` operationId).
+	UnloadModelWithBody(ctx context.Context, name ModelName, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// UnloadModel Unload a model
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v2/repository/models/{name}/unload (the `UnloadModel` operationId).
+	UnloadModel(ctx context.Context, name ModelName, body UnloadModelJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 }
 
 // GetMetrics Metrics for Prometheus
@@ -2536,6 +3576,106 @@ func (c *Client) ListEvents(ctx context.Context, params *ListEventsParams, reqEd
 // Corresponds with GET /v1/events/next (the `NextEvent` operationId).
 func (c *Client) NextEvent(ctx context.Context, params *NextEventParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewNextEventRequest(c.Server, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ListModels List the models
+//
+// Corresponds with GET /v1/models (the `ListModels` operationId).
+func (c *Client) ListModels(ctx context.Context, params *ListModelsParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListModelsRequest(c.Server, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DeleteModel Unload a model, and forget an uploaded one
+//
+// Corresponds with DELETE /v1/models/{name} (the `DeleteModel` operationId).
+func (c *Client) DeleteModel(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDeleteModelRequest(c.Server, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetModel Describe a model
+//
+// Corresponds with GET /v1/models/{name} (the `GetModel` operationId).
+func (c *Client) GetModel(ctx context.Context, name ModelName, params *GetModelParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetModelRequest(c.Server, name, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutModelWithBody Upload a model
+//
+// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+// The query gives the defaults of its requests.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PUT /v1/models/{name} (the `PutModel` operationId).
+func (c *Client) PutModelWithBody(ctx context.Context, name ModelName, params *PutModelParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutModelRequestWithBody(c.Server, name, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutModel Upload a model
+//
+// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+// The query gives the defaults of its requests.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with PUT /v1/models/{name} (the `PutModel` operationId).
+func (c *Client) PutModel(ctx context.Context, name ModelName, params *PutModelParams, body PutModelJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutModelRequest(c.Server, name, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PlanModel Show a model's plan
+//
+// Corresponds with GET /v1/models/{name}/plan (the `PlanModel` operationId).
+func (c *Client) PlanModel(ctx context.Context, name ModelName, params *PlanModelParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPlanModelRequest(c.Server, name, params)
 	if err != nil {
 		return nil, err
 	}
@@ -2824,6 +3964,36 @@ func (c *Client) GetTensorData(ctx context.Context, name TensorName, params *Get
 	return c.Client.Do(req)
 }
 
+// GetServerMetadata Name the server and its extensions
+//
+// Corresponds with GET /v2 (the `GetServerMetadata` operationId).
+func (c *Client) GetServerMetadata(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetServerMetadataRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetServerMetadataWithSlash The same as /v2
+//
+// Corresponds with GET /v2/ (the `GetServerMetadataWithSlash` operationId).
+func (c *Client) GetServerMetadataWithSlash(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetServerMetadataWithSlashRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // GetLive Whether the process should go on
 //
 // 503 `not_live` only after a sticky CUDA error or a stuck GPU. The process then exits by itself.
@@ -2848,6 +4018,315 @@ func (c *Client) GetLive(ctx context.Context, reqEditors ...RequestEditorFn) (*h
 // Corresponds with GET /v2/health/ready (the `GetReady` operationId).
 func (c *Client) GetReady(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewGetReadyRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetAllStatistics Statistics of all models
+//
+// Corresponds with GET /v2/models/stats (the `GetAllStatistics` operationId).
+func (c *Client) GetAllStatistics(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetAllStatisticsRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetModelMetadata Inputs and outputs
+//
+// Corresponds with GET /v2/models/{name} (the `GetModelMetadata` operationId).
+func (c *Client) GetModelMetadata(ctx context.Context, name ModelName, params *GetModelMetadataParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetModelMetadataRequest(c.Server, name, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetModelConfig Configuration
+//
+// Corresponds with GET /v2/models/{name}/config (the `GetModelConfig` operationId).
+func (c *Client) GetModelConfig(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetModelConfigRequest(c.Server, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// InferModelWithBody Inference
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v2/models/{name}/infer (the `InferModel` operationId).
+func (c *Client) InferModelWithBody(ctx context.Context, name ModelName, params *InferModelParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewInferModelRequestWithBody(c.Server, name, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// InferModel Inference
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v2/models/{name}/infer (the `InferModel` operationId).
+func (c *Client) InferModel(ctx context.Context, name ModelName, params *InferModelParams, body InferModelJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewInferModelRequest(c.Server, name, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetModelReadiness Readiness
+//
+// Corresponds with GET /v2/models/{name}/ready (the `GetModelReadiness` operationId).
+func (c *Client) GetModelReadiness(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetModelReadinessRequest(c.Server, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetModelStatistics Statistics
+//
+// Corresponds with GET /v2/models/{name}/stats (the `GetModelStatistics` operationId).
+func (c *Client) GetModelStatistics(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetModelStatisticsRequest(c.Server, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetVersionMetadata Inputs and outputs for one version
+//
+// Corresponds with GET /v2/models/{name}/versions/{version} (the `GetVersionMetadata` operationId).
+func (c *Client) GetVersionMetadata(ctx context.Context, name ModelName, version ModelVersion, params *GetVersionMetadataParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetVersionMetadataRequest(c.Server, name, version, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetVersionConfig Configuration for one version
+//
+// Corresponds with GET /v2/models/{name}/versions/{version}/config (the `GetVersionConfig` operationId).
+func (c *Client) GetVersionConfig(ctx context.Context, name ModelName, version ModelVersion, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetVersionConfigRequest(c.Server, name, version)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// InferVersionWithBody Inference for one version
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v2/models/{name}/versions/{version}/infer (the `InferVersion` operationId).
+func (c *Client) InferVersionWithBody(ctx context.Context, name ModelName, version ModelVersion, params *InferVersionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewInferVersionRequestWithBody(c.Server, name, version, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// InferVersion Inference for one version
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v2/models/{name}/versions/{version}/infer (the `InferVersion` operationId).
+func (c *Client) InferVersion(ctx context.Context, name ModelName, version ModelVersion, params *InferVersionParams, body InferVersionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewInferVersionRequest(c.Server, name, version, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetVersionReadiness Readiness for one version
+//
+// Corresponds with GET /v2/models/{name}/versions/{version}/ready (the `GetVersionReadiness` operationId).
+func (c *Client) GetVersionReadiness(ctx context.Context, name ModelName, version ModelVersion, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetVersionReadinessRequest(c.Server, name, version)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetVersionStatistics Statistics for one version
+//
+// Corresponds with GET /v2/models/{name}/versions/{version}/stats (the `GetVersionStatistics` operationId).
+func (c *Client) GetVersionStatistics(ctx context.Context, name ModelName, version ModelVersion, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetVersionStatisticsRequest(c.Server, name, version)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// IndexRepositoryWithBody List the models and their states
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v2/repository/index (the `IndexRepository` operationId).
+func (c *Client) IndexRepositoryWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewIndexRepositoryRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// IndexRepository List the models and their states
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v2/repository/index (the `IndexRepository` operationId).
+func (c *Client) IndexRepository(ctx context.Context, body IndexRepositoryJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewIndexRepositoryRequest(c.Server, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// LoadModelWithBody Load or reload a model
+//
+// A reload drops no request, and one that fails keeps what is served.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v2/repository/models/{name}/load (the `LoadModel` operationId).
+func (c *Client) LoadModelWithBody(ctx context.Context, name ModelName, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewLoadModelRequestWithBody(c.Server, name, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// LoadModel Load or reload a model
+//
+// A reload drops no request, and one that fails keeps what is served.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v2/repository/models/{name}/load (the `LoadModel` operationId).
+func (c *Client) LoadModel(ctx context.Context, name ModelName, body LoadModelJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewLoadModelRequest(c.Server, name, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// UnloadModelWithBody Unload a model
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v2/repository/models/{name}/unload (the `UnloadModel` operationId).
+func (c *Client) UnloadModelWithBody(ctx context.Context, name ModelName, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewUnloadModelRequestWithBody(c.Server, name, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// UnloadModel Unload a model
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v2/repository/models/{name}/unload (the `UnloadModel` operationId).
+func (c *Client) UnloadModel(ctx context.Context, name ModelName, body UnloadModelJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewUnloadModelRequest(c.Server, name, body)
 	if err != nil {
 		return nil, err
 	}
@@ -3160,6 +4639,392 @@ func NewNextEventRequest(server string, params *NextEventParams) (*http.Request,
 	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
 	if err != nil {
 		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewListModelsRequest constructs an http.Request for the ListModels method
+func NewListModelsRequest(server string, params *ListModelsParams) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/models"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+
+		if params.XSession != nil {
+			var headerParam0 string
+
+			headerParam0, err = runtime.StyleParamWithOptions("simple", false, "X-Session", *params.XSession, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "string", Format: ""})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("X-Session", headerParam0)
+		}
+
+	}
+
+	return req, nil
+}
+
+// NewDeleteModelRequest constructs an http.Request for the DeleteModel method
+func NewDeleteModelRequest(server string, name ModelName) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/models/" + pathParam0
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetModelRequest constructs an http.Request for the GetModel method
+func NewGetModelRequest(server string, name ModelName, params *GetModelParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/models/" + pathParam0
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+
+		if params.XSession != nil {
+			var headerParam0 string
+
+			headerParam0, err = runtime.StyleParamWithOptions("simple", false, "X-Session", *params.XSession, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "string", Format: ""})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("X-Session", headerParam0)
+		}
+
+	}
+
+	return req, nil
+}
+
+// NewPutModelRequest calls the generic PutModel builder with application/json body
+func NewPutModelRequest(server string, name ModelName, params *PutModelParams, body PutModelJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewPutModelRequestWithBody(server, name, params, "application/json", bodyReader)
+}
+
+// NewPutModelRequestWithBody constructs an http.Request for the PutModel method, with any body, and a specified content type
+func NewPutModelRequestWithBody(server string, name ModelName, params *PutModelParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/models/" + pathParam0
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	if params != nil {
+
+		if params.XSession != nil {
+			var headerParam0 string
+
+			headerParam0, err = runtime.StyleParamWithOptions("simple", false, "X-Session", *params.XSession, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "string", Format: ""})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("X-Session", headerParam0)
+		}
+
+	}
+
+	return req, nil
+}
+
+// NewPlanModelRequest constructs an http.Request for the PlanModel method
+func NewPlanModelRequest(server string, name ModelName, params *PlanModelParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/models/" + pathParam0 + "/plan"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Shape != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "shape", *params.Shape, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "array", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Version != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "version", *params.Version, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Arch != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "arch", *params.Arch, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Format != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "format", *params.Format, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+
+		if params.XSession != nil {
+			var headerParam0 string
+
+			headerParam0, err = runtime.StyleParamWithOptions("simple", false, "X-Session", *params.XSession, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "string", Format: ""})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("X-Session", headerParam0)
+		}
+
 	}
 
 	return req, nil
@@ -4269,6 +6134,60 @@ func NewGetTensorDataRequest(server string, name TensorName, params *GetTensorDa
 	return req, nil
 }
 
+// NewGetServerMetadataRequest constructs an http.Request for the GetServerMetadata method
+func NewGetServerMetadataRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetServerMetadataWithSlashRequest constructs an http.Request for the GetServerMetadataWithSlash method
+func NewGetServerMetadataWithSlashRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewGetLiveRequest constructs an http.Request for the GetLive method
 func NewGetLiveRequest(server string) (*http.Request, error) {
 	var err error
@@ -4319,6 +6238,800 @@ func NewGetReadyRequest(server string) (*http.Request, error) {
 	if err != nil {
 		return nil, err
 	}
+
+	return req, nil
+}
+
+// NewGetAllStatisticsRequest constructs an http.Request for the GetAllStatistics method
+func NewGetAllStatisticsRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/models/stats"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetModelMetadataRequest constructs an http.Request for the GetModelMetadata method
+func NewGetModelMetadataRequest(server string, name ModelName, params *GetModelMetadataParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/models/" + pathParam0
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+
+		if params.XSession != nil {
+			var headerParam0 string
+
+			headerParam0, err = runtime.StyleParamWithOptions("simple", false, "X-Session", *params.XSession, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "string", Format: ""})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("X-Session", headerParam0)
+		}
+
+	}
+
+	return req, nil
+}
+
+// NewGetModelConfigRequest constructs an http.Request for the GetModelConfig method
+func NewGetModelConfigRequest(server string, name ModelName) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/models/" + pathParam0 + "/config"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewInferModelRequest calls the generic InferModel builder with application/json body
+func NewInferModelRequest(server string, name ModelName, params *InferModelParams, body InferModelJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewInferModelRequestWithBody(server, name, params, "application/json", bodyReader)
+}
+
+// NewInferModelRequestWithBody constructs an http.Request for the InferModel method, with any body, and a specified content type
+func NewInferModelRequestWithBody(server string, name ModelName, params *InferModelParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/models/" + pathParam0 + "/infer"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.TTL != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "ttl", *params.TTL, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Persist != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "persist", *params.Persist, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	if params != nil {
+
+		if params.XSession != nil {
+			var headerParam0 string
+
+			headerParam0, err = runtime.StyleParamWithOptions("simple", false, "X-Session", *params.XSession, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "string", Format: ""})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("X-Session", headerParam0)
+		}
+
+		if params.InferenceHeaderContentLength != nil {
+			var headerParam1 string
+
+			headerParam1, err = runtime.StyleParamWithOptions("simple", false, "Inference-Header-Content-Length", *params.InferenceHeaderContentLength, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "integer", Format: "int64"})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("Inference-Header-Content-Length", headerParam1)
+		}
+
+	}
+
+	return req, nil
+}
+
+// NewGetModelReadinessRequest constructs an http.Request for the GetModelReadiness method
+func NewGetModelReadinessRequest(server string, name ModelName) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/models/" + pathParam0 + "/ready"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetModelStatisticsRequest constructs an http.Request for the GetModelStatistics method
+func NewGetModelStatisticsRequest(server string, name ModelName) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/models/" + pathParam0 + "/stats"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetVersionMetadataRequest constructs an http.Request for the GetVersionMetadata method
+func NewGetVersionMetadataRequest(server string, name ModelName, version ModelVersion, params *GetVersionMetadataParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "version", version, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/models/" + pathParam0 + "/versions/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+
+		if params.XSession != nil {
+			var headerParam0 string
+
+			headerParam0, err = runtime.StyleParamWithOptions("simple", false, "X-Session", *params.XSession, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "string", Format: ""})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("X-Session", headerParam0)
+		}
+
+	}
+
+	return req, nil
+}
+
+// NewGetVersionConfigRequest constructs an http.Request for the GetVersionConfig method
+func NewGetVersionConfigRequest(server string, name ModelName, version ModelVersion) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "version", version, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/models/" + pathParam0 + "/versions/" + pathParam1 + "/config"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewInferVersionRequest calls the generic InferVersion builder with application/json body
+func NewInferVersionRequest(server string, name ModelName, version ModelVersion, params *InferVersionParams, body InferVersionJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewInferVersionRequestWithBody(server, name, version, params, "application/json", bodyReader)
+}
+
+// NewInferVersionRequestWithBody constructs an http.Request for the InferVersion method, with any body, and a specified content type
+func NewInferVersionRequestWithBody(server string, name ModelName, version ModelVersion, params *InferVersionParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "version", version, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/models/" + pathParam0 + "/versions/" + pathParam1 + "/infer"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.TTL != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "ttl", *params.TTL, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Persist != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "persist", *params.Persist, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	if params != nil {
+
+		if params.XSession != nil {
+			var headerParam0 string
+
+			headerParam0, err = runtime.StyleParamWithOptions("simple", false, "X-Session", *params.XSession, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "string", Format: ""})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("X-Session", headerParam0)
+		}
+
+		if params.InferenceHeaderContentLength != nil {
+			var headerParam1 string
+
+			headerParam1, err = runtime.StyleParamWithOptions("simple", false, "Inference-Header-Content-Length", *params.InferenceHeaderContentLength, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "integer", Format: "int64"})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("Inference-Header-Content-Length", headerParam1)
+		}
+
+	}
+
+	return req, nil
+}
+
+// NewGetVersionReadinessRequest constructs an http.Request for the GetVersionReadiness method
+func NewGetVersionReadinessRequest(server string, name ModelName, version ModelVersion) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "version", version, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/models/" + pathParam0 + "/versions/" + pathParam1 + "/ready"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetVersionStatisticsRequest constructs an http.Request for the GetVersionStatistics method
+func NewGetVersionStatisticsRequest(server string, name ModelName, version ModelVersion) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "version", version, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/models/" + pathParam0 + "/versions/" + pathParam1 + "/stats"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewIndexRepositoryRequest calls the generic IndexRepository builder with application/json body
+func NewIndexRepositoryRequest(server string, body IndexRepositoryJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewIndexRepositoryRequestWithBody(server, "application/json", bodyReader)
+}
+
+// NewIndexRepositoryRequestWithBody constructs an http.Request for the IndexRepository method, with any body, and a specified content type
+func NewIndexRepositoryRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/repository/index"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewLoadModelRequest calls the generic LoadModel builder with application/json body
+func NewLoadModelRequest(server string, name ModelName, body LoadModelJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewLoadModelRequestWithBody(server, name, "application/json", bodyReader)
+}
+
+// NewLoadModelRequestWithBody constructs an http.Request for the LoadModel method, with any body, and a specified content type
+func NewLoadModelRequestWithBody(server string, name ModelName, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/repository/models/" + pathParam0 + "/load"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewUnloadModelRequest calls the generic UnloadModel builder with application/json body
+func NewUnloadModelRequest(server string, name ModelName, body UnloadModelJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewUnloadModelRequestWithBody(server, name, "application/json", bodyReader)
+}
+
+// NewUnloadModelRequestWithBody constructs an http.Request for the UnloadModel method, with any body, and a specified content type
+func NewUnloadModelRequestWithBody(server string, name ModelName, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/repository/models/" + pathParam0 + "/unload"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
 
 	return req, nil
 }
@@ -4415,6 +7128,54 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with GET /v1/events/next (the `NextEvent` operationId).
 	NextEventWithResponse(ctx context.Context, params *NextEventParams, reqEditors ...RequestEditorFn) (*NextEventReply, error)
+
+	// ListModelsWithResponse List the models
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/models (the `ListModels` operationId).
+	ListModelsWithResponse(ctx context.Context, params *ListModelsParams, reqEditors ...RequestEditorFn) (*ListModelsReply, error)
+
+	// DeleteModelWithResponse Unload a model, and forget an uploaded one
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /v1/models/{name} (the `DeleteModel` operationId).
+	DeleteModelWithResponse(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*DeleteModelReply, error)
+
+	// GetModelWithResponse Describe a model
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/models/{name} (the `GetModel` operationId).
+	GetModelWithResponse(ctx context.Context, name ModelName, params *GetModelParams, reqEditors ...RequestEditorFn) (*GetModelReply, error)
+
+	// PutModelWithBodyWithResponse Upload a model
+	//
+	// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+	// The query gives the defaults of its requests.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/models/{name} (the `PutModel` operationId).
+	PutModelWithBodyWithResponse(ctx context.Context, name ModelName, params *PutModelParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutModelReply, error)
+
+	// PutModelWithResponse Upload a model
+	//
+	// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+	// The query gives the defaults of its requests.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/models/{name} (the `PutModel` operationId).
+	PutModelWithResponse(ctx context.Context, name ModelName, params *PutModelParams, body PutModelJSONRequestBody, reqEditors ...RequestEditorFn) (*PutModelReply, error)
+
+	// PlanModelWithResponse Show a model's plan
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/models/{name}/plan (the `PlanModel` operationId).
+	PlanModelWithResponse(ctx context.Context, name ModelName, params *PlanModelParams, reqEditors ...RequestEditorFn) (*PlanModelReply, error)
 
 	// ListOpsWithResponse List the operators
 	//
@@ -4550,6 +7311,20 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /v1/tensors/{name}/data (the `GetTensorData` operationId).
 	GetTensorDataWithResponse(ctx context.Context, name TensorName, params *GetTensorDataParams, reqEditors ...RequestEditorFn) (*GetTensorDataReply, error)
 
+	// GetServerMetadataWithResponse Name the server and its extensions
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2 (the `GetServerMetadata` operationId).
+	GetServerMetadataWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetServerMetadataReply, error)
+
+	// GetServerMetadataWithSlashWithResponse The same as /v2
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2/ (the `GetServerMetadataWithSlash` operationId).
+	GetServerMetadataWithSlashWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetServerMetadataWithSlashReply, error)
+
 	// GetLiveWithResponse Whether the process should go on
 	//
 	// 503 `not_live` only after a sticky CUDA error or a stuck GPU. The process then exits by itself.
@@ -4567,6 +7342,143 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with GET /v2/health/ready (the `GetReady` operationId).
 	GetReadyWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetReadyReply, error)
+
+	// GetAllStatisticsWithResponse Statistics of all models
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2/models/stats (the `GetAllStatistics` operationId).
+	GetAllStatisticsWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetAllStatisticsReply, error)
+
+	// GetModelMetadataWithResponse Inputs and outputs
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2/models/{name} (the `GetModelMetadata` operationId).
+	GetModelMetadataWithResponse(ctx context.Context, name ModelName, params *GetModelMetadataParams, reqEditors ...RequestEditorFn) (*GetModelMetadataReply, error)
+
+	// GetModelConfigWithResponse Configuration
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2/models/{name}/config (the `GetModelConfig` operationId).
+	GetModelConfigWithResponse(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*GetModelConfigReply, error)
+
+	// InferModelWithBodyWithResponse Inference
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/models/{name}/infer (the `InferModel` operationId).
+	InferModelWithBodyWithResponse(ctx context.Context, name ModelName, params *InferModelParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*InferModelReply, error)
+
+	// InferModelWithResponse Inference
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/models/{name}/infer (the `InferModel` operationId).
+	InferModelWithResponse(ctx context.Context, name ModelName, params *InferModelParams, body InferModelJSONRequestBody, reqEditors ...RequestEditorFn) (*InferModelReply, error)
+
+	// GetModelReadinessWithResponse Readiness
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2/models/{name}/ready (the `GetModelReadiness` operationId).
+	GetModelReadinessWithResponse(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*GetModelReadinessReply, error)
+
+	// GetModelStatisticsWithResponse Statistics
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2/models/{name}/stats (the `GetModelStatistics` operationId).
+	GetModelStatisticsWithResponse(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*GetModelStatisticsReply, error)
+
+	// GetVersionMetadataWithResponse Inputs and outputs for one version
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2/models/{name}/versions/{version} (the `GetVersionMetadata` operationId).
+	GetVersionMetadataWithResponse(ctx context.Context, name ModelName, version ModelVersion, params *GetVersionMetadataParams, reqEditors ...RequestEditorFn) (*GetVersionMetadataReply, error)
+
+	// GetVersionConfigWithResponse Configuration for one version
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2/models/{name}/versions/{version}/config (the `GetVersionConfig` operationId).
+	GetVersionConfigWithResponse(ctx context.Context, name ModelName, version ModelVersion, reqEditors ...RequestEditorFn) (*GetVersionConfigReply, error)
+
+	// InferVersionWithBodyWithResponse Inference for one version
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/models/{name}/versions/{version}/infer (the `InferVersion` operationId).
+	InferVersionWithBodyWithResponse(ctx context.Context, name ModelName, version ModelVersion, params *InferVersionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*InferVersionReply, error)
+
+	// InferVersionWithResponse Inference for one version
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/models/{name}/versions/{version}/infer (the `InferVersion` operationId).
+	InferVersionWithResponse(ctx context.Context, name ModelName, version ModelVersion, params *InferVersionParams, body InferVersionJSONRequestBody, reqEditors ...RequestEditorFn) (*InferVersionReply, error)
+
+	// GetVersionReadinessWithResponse Readiness for one version
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2/models/{name}/versions/{version}/ready (the `GetVersionReadiness` operationId).
+	GetVersionReadinessWithResponse(ctx context.Context, name ModelName, version ModelVersion, reqEditors ...RequestEditorFn) (*GetVersionReadinessReply, error)
+
+	// GetVersionStatisticsWithResponse Statistics for one version
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v2/models/{name}/versions/{version}/stats (the `GetVersionStatistics` operationId).
+	GetVersionStatisticsWithResponse(ctx context.Context, name ModelName, version ModelVersion, reqEditors ...RequestEditorFn) (*GetVersionStatisticsReply, error)
+
+	// IndexRepositoryWithBodyWithResponse List the models and their states
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/repository/index (the `IndexRepository` operationId).
+	IndexRepositoryWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*IndexRepositoryReply, error)
+
+	// IndexRepositoryWithResponse List the models and their states
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/repository/index (the `IndexRepository` operationId).
+	IndexRepositoryWithResponse(ctx context.Context, body IndexRepositoryJSONRequestBody, reqEditors ...RequestEditorFn) (*IndexRepositoryReply, error)
+
+	// LoadModelWithBodyWithResponse Load or reload a model
+	//
+	// A reload drops no request, and one that fails keeps what is served.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/repository/models/{name}/load (the `LoadModel` operationId).
+	LoadModelWithBodyWithResponse(ctx context.Context, name ModelName, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*LoadModelReply, error)
+
+	// LoadModelWithResponse Load or reload a model
+	//
+	// A reload drops no request, and one that fails keeps what is served.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/repository/models/{name}/load (the `LoadModel` operationId).
+	LoadModelWithResponse(ctx context.Context, name ModelName, body LoadModelJSONRequestBody, reqEditors ...RequestEditorFn) (*LoadModelReply, error)
+
+	// UnloadModelWithBodyWithResponse Unload a model
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/repository/models/{name}/unload (the `UnloadModel` operationId).
+	UnloadModelWithBodyWithResponse(ctx context.Context, name ModelName, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*UnloadModelReply, error)
+
+	// UnloadModelWithResponse Unload a model
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/repository/models/{name}/unload (the `UnloadModel` operationId).
+	UnloadModelWithResponse(ctx context.Context, name ModelName, body UnloadModelJSONRequestBody, reqEditors ...RequestEditorFn) (*UnloadModelReply, error)
 }
 
 // GetMetricsReplyDefaultHeaders the declared response headers of an HTTP default response for GetMetrics
@@ -4893,6 +7805,288 @@ func (r NextEventReply) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r NextEventReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ListModelsReplyDefaultHeaders the declared response headers of an HTTP default response for ListModels
+type ListModelsReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type ListModelsReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ModelList
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *ListModelsReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListModelsReply) GetJSON200() *ModelList {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r ListModelsReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r ListModelsReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListModelsReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListModelsReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListModelsReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// DeleteModelReplyDefaultHeaders the declared response headers of an HTTP default response for DeleteModel
+type DeleteModelReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type DeleteModelReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *DeleteModelReplyDefaultHeaders
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r DeleteModelReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r DeleteModelReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DeleteModelReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DeleteModelReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DeleteModelReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetModelReplyDefaultHeaders the declared response headers of an HTTP default response for GetModel
+type GetModelReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetModelReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ModelInfo
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetModelReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetModelReply) GetJSON200() *ModelInfo {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetModelReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetModelReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetModelReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetModelReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetModelReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// PutModelReplyDefaultHeaders the declared response headers of an HTTP default response for PutModel
+type PutModelReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type PutModelReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ModelInfo
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *ModelInfo
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *PutModelReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r PutModelReply) GetJSON200() *ModelInfo {
+	return r.JSON200
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r PutModelReply) GetJSON201() *ModelInfo {
+	return r.JSON201
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r PutModelReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r PutModelReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r PutModelReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r PutModelReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r PutModelReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// PlanModelReply200Headers the declared response headers of an HTTP 200 response for PlanModel
+type PlanModelReply200Headers struct {
+	XPlanPartial *string
+}
+
+// PlanModelReplyDefaultHeaders the declared response headers of an HTTP default response for PlanModel
+type PlanModelReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type PlanModelReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Planned
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *PlanModelReply200Headers
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *PlanModelReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r PlanModelReply) GetJSON200() *Planned {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r PlanModelReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r PlanModelReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r PlanModelReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r PlanModelReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r PlanModelReply) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -5630,6 +8824,116 @@ func (r GetTensorDataReply) ContentType() string {
 	return ""
 }
 
+// GetServerMetadataReplyDefaultHeaders the declared response headers of an HTTP default response for GetServerMetadata
+type GetServerMetadataReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetServerMetadataReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ServerMetadata
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetServerMetadataReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetServerMetadataReply) GetJSON200() *ServerMetadata {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetServerMetadataReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetServerMetadataReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetServerMetadataReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetServerMetadataReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetServerMetadataReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetServerMetadataWithSlashReplyDefaultHeaders the declared response headers of an HTTP default response for GetServerMetadataWithSlash
+type GetServerMetadataWithSlashReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetServerMetadataWithSlashReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ServerMetadata
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetServerMetadataWithSlashReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetServerMetadataWithSlashReply) GetJSON200() *ServerMetadata {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetServerMetadataWithSlashReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetServerMetadataWithSlashReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetServerMetadataWithSlashReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetServerMetadataWithSlashReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetServerMetadataWithSlashReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // GetLiveReplyDefaultHeaders the declared response headers of an HTTP default response for GetLive
 type GetLiveReplyDefaultHeaders struct {
 	RetryAfter *int
@@ -5740,6 +9044,792 @@ func (r GetReadyReply) ContentType() string {
 	return ""
 }
 
+// GetAllStatisticsReplyDefaultHeaders the declared response headers of an HTTP default response for GetAllStatistics
+type GetAllStatisticsReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetAllStatisticsReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *StatisticsList
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetAllStatisticsReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetAllStatisticsReply) GetJSON200() *StatisticsList {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetAllStatisticsReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetAllStatisticsReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetAllStatisticsReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetAllStatisticsReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetAllStatisticsReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetModelMetadataReplyDefaultHeaders the declared response headers of an HTTP default response for GetModelMetadata
+type GetModelMetadataReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetModelMetadataReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ModelMetadata
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetModelMetadataReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetModelMetadataReply) GetJSON200() *ModelMetadata {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetModelMetadataReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetModelMetadataReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetModelMetadataReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetModelMetadataReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetModelMetadataReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetModelConfigReplyDefaultHeaders the declared response headers of an HTTP default response for GetModelConfig
+type GetModelConfigReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetModelConfigReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ModelConfig
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetModelConfigReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetModelConfigReply) GetJSON200() *ModelConfig {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetModelConfigReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetModelConfigReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetModelConfigReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetModelConfigReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetModelConfigReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// InferModelReply200Headers the declared response headers of an HTTP 200 response for InferModel
+type InferModelReply200Headers struct {
+	InferenceHeaderContentLength *int64
+	ServerTiming                 *string
+	XBackendExecuted             *string
+	XBackendReason               *string
+	XBackendReasonCode           *ReasonCode
+	XBackendRequested            *string
+	XPlanCache                   *string
+	XPrecision                   *Precision
+	XTransferBytes               *string
+}
+
+// InferModelReplyDefaultHeaders the declared response headers of an HTTP default response for InferModel
+type InferModelReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type InferModelReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Inferred
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *InferModelReply200Headers
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *InferModelReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r InferModelReply) GetJSON200() *Inferred {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r InferModelReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r InferModelReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r InferModelReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r InferModelReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r InferModelReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetModelReadinessReplyDefaultHeaders the declared response headers of an HTTP default response for GetModelReadiness
+type GetModelReadinessReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetModelReadinessReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ModelReadiness
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetModelReadinessReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetModelReadinessReply) GetJSON200() *ModelReadiness {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetModelReadinessReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetModelReadinessReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetModelReadinessReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetModelReadinessReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetModelReadinessReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetModelStatisticsReplyDefaultHeaders the declared response headers of an HTTP default response for GetModelStatistics
+type GetModelStatisticsReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetModelStatisticsReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *StatisticsList
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetModelStatisticsReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetModelStatisticsReply) GetJSON200() *StatisticsList {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetModelStatisticsReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetModelStatisticsReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetModelStatisticsReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetModelStatisticsReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetModelStatisticsReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetVersionMetadataReplyDefaultHeaders the declared response headers of an HTTP default response for GetVersionMetadata
+type GetVersionMetadataReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetVersionMetadataReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ModelMetadata
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetVersionMetadataReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetVersionMetadataReply) GetJSON200() *ModelMetadata {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetVersionMetadataReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetVersionMetadataReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetVersionMetadataReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetVersionMetadataReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetVersionMetadataReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetVersionConfigReplyDefaultHeaders the declared response headers of an HTTP default response for GetVersionConfig
+type GetVersionConfigReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetVersionConfigReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ModelConfig
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetVersionConfigReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetVersionConfigReply) GetJSON200() *ModelConfig {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetVersionConfigReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetVersionConfigReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetVersionConfigReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetVersionConfigReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetVersionConfigReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// InferVersionReply200Headers the declared response headers of an HTTP 200 response for InferVersion
+type InferVersionReply200Headers struct {
+	InferenceHeaderContentLength *int64
+	ServerTiming                 *string
+	XBackendExecuted             *string
+	XBackendReason               *string
+	XBackendReasonCode           *ReasonCode
+	XBackendRequested            *string
+	XPlanCache                   *string
+	XPrecision                   *Precision
+	XTransferBytes               *string
+}
+
+// InferVersionReplyDefaultHeaders the declared response headers of an HTTP default response for InferVersion
+type InferVersionReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type InferVersionReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Inferred
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *InferVersionReply200Headers
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *InferVersionReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r InferVersionReply) GetJSON200() *Inferred {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r InferVersionReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r InferVersionReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r InferVersionReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r InferVersionReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r InferVersionReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetVersionReadinessReplyDefaultHeaders the declared response headers of an HTTP default response for GetVersionReadiness
+type GetVersionReadinessReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetVersionReadinessReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ModelReadiness
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetVersionReadinessReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetVersionReadinessReply) GetJSON200() *ModelReadiness {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetVersionReadinessReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetVersionReadinessReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetVersionReadinessReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetVersionReadinessReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetVersionReadinessReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetVersionStatisticsReplyDefaultHeaders the declared response headers of an HTTP default response for GetVersionStatistics
+type GetVersionStatisticsReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetVersionStatisticsReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *StatisticsList
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetVersionStatisticsReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetVersionStatisticsReply) GetJSON200() *StatisticsList {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetVersionStatisticsReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetVersionStatisticsReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetVersionStatisticsReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetVersionStatisticsReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetVersionStatisticsReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// IndexRepositoryReplyDefaultHeaders the declared response headers of an HTTP default response for IndexRepository
+type IndexRepositoryReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type IndexRepositoryReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *RepositoryIndex
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *IndexRepositoryReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r IndexRepositoryReply) GetJSON200() *RepositoryIndex {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r IndexRepositoryReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r IndexRepositoryReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r IndexRepositoryReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r IndexRepositoryReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r IndexRepositoryReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// LoadModelReplyDefaultHeaders the declared response headers of an HTTP default response for LoadModel
+type LoadModelReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type LoadModelReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *LoadModelReplyDefaultHeaders
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r LoadModelReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r LoadModelReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r LoadModelReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r LoadModelReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r LoadModelReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// UnloadModelReplyDefaultHeaders the declared response headers of an HTTP default response for UnloadModel
+type UnloadModelReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type UnloadModelReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *UnloadModelReplyDefaultHeaders
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r UnloadModelReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r UnloadModelReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r UnloadModelReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r UnloadModelReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r UnloadModelReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // GetMetricsWithResponse Metrics for Prometheus
 //
 // Returns a wrapper object for the known response body format(s).
@@ -5823,6 +9913,90 @@ func (c *ClientWithResponses) NextEventWithResponse(ctx context.Context, params 
 		return nil, err
 	}
 	return ParseNextEventReply(rsp)
+}
+
+// ListModelsWithResponse List the models
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/models (the `ListModels` operationId).
+func (c *ClientWithResponses) ListModelsWithResponse(ctx context.Context, params *ListModelsParams, reqEditors ...RequestEditorFn) (*ListModelsReply, error) {
+	rsp, err := c.ListModels(ctx, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListModelsReply(rsp)
+}
+
+// DeleteModelWithResponse Unload a model, and forget an uploaded one
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /v1/models/{name} (the `DeleteModel` operationId).
+func (c *ClientWithResponses) DeleteModelWithResponse(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*DeleteModelReply, error) {
+	rsp, err := c.DeleteModel(ctx, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDeleteModelReply(rsp)
+}
+
+// GetModelWithResponse Describe a model
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/models/{name} (the `GetModel` operationId).
+func (c *ClientWithResponses) GetModelWithResponse(ctx context.Context, name ModelName, params *GetModelParams, reqEditors ...RequestEditorFn) (*GetModelReply, error) {
+	rsp, err := c.GetModel(ctx, name, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetModelReply(rsp)
+}
+
+// PutModelWithBodyWithResponse Upload a model
+//
+// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+// The query gives the defaults of its requests.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/models/{name} (the `PutModel` operationId).
+func (c *ClientWithResponses) PutModelWithBodyWithResponse(ctx context.Context, name ModelName, params *PutModelParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutModelReply, error) {
+	rsp, err := c.PutModelWithBody(ctx, name, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutModelReply(rsp)
+}
+
+// PutModelWithResponse Upload a model
+//
+// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+// The query gives the defaults of its requests.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/models/{name} (the `PutModel` operationId).
+func (c *ClientWithResponses) PutModelWithResponse(ctx context.Context, name ModelName, params *PutModelParams, body PutModelJSONRequestBody, reqEditors ...RequestEditorFn) (*PutModelReply, error) {
+	rsp, err := c.PutModel(ctx, name, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutModelReply(rsp)
+}
+
+// PlanModelWithResponse Show a model's plan
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/models/{name}/plan (the `PlanModel` operationId).
+func (c *ClientWithResponses) PlanModelWithResponse(ctx context.Context, name ModelName, params *PlanModelParams, reqEditors ...RequestEditorFn) (*PlanModelReply, error) {
+	rsp, err := c.PlanModel(ctx, name, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePlanModelReply(rsp)
 }
 
 // ListOpsWithResponse List the operators
@@ -6055,6 +10229,32 @@ func (c *ClientWithResponses) GetTensorDataWithResponse(ctx context.Context, nam
 	return ParseGetTensorDataReply(rsp)
 }
 
+// GetServerMetadataWithResponse Name the server and its extensions
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2 (the `GetServerMetadata` operationId).
+func (c *ClientWithResponses) GetServerMetadataWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetServerMetadataReply, error) {
+	rsp, err := c.GetServerMetadata(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetServerMetadataReply(rsp)
+}
+
+// GetServerMetadataWithSlashWithResponse The same as /v2
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2/ (the `GetServerMetadataWithSlash` operationId).
+func (c *ClientWithResponses) GetServerMetadataWithSlashWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetServerMetadataWithSlashReply, error) {
+	rsp, err := c.GetServerMetadataWithSlash(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetServerMetadataWithSlashReply(rsp)
+}
+
 // GetLiveWithResponse Whether the process should go on
 //
 // 503 `not_live` only after a sticky CUDA error or a stuck GPU. The process then exits by itself.
@@ -6083,6 +10283,257 @@ func (c *ClientWithResponses) GetReadyWithResponse(ctx context.Context, reqEdito
 		return nil, err
 	}
 	return ParseGetReadyReply(rsp)
+}
+
+// GetAllStatisticsWithResponse Statistics of all models
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2/models/stats (the `GetAllStatistics` operationId).
+func (c *ClientWithResponses) GetAllStatisticsWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetAllStatisticsReply, error) {
+	rsp, err := c.GetAllStatistics(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetAllStatisticsReply(rsp)
+}
+
+// GetModelMetadataWithResponse Inputs and outputs
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2/models/{name} (the `GetModelMetadata` operationId).
+func (c *ClientWithResponses) GetModelMetadataWithResponse(ctx context.Context, name ModelName, params *GetModelMetadataParams, reqEditors ...RequestEditorFn) (*GetModelMetadataReply, error) {
+	rsp, err := c.GetModelMetadata(ctx, name, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetModelMetadataReply(rsp)
+}
+
+// GetModelConfigWithResponse Configuration
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2/models/{name}/config (the `GetModelConfig` operationId).
+func (c *ClientWithResponses) GetModelConfigWithResponse(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*GetModelConfigReply, error) {
+	rsp, err := c.GetModelConfig(ctx, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetModelConfigReply(rsp)
+}
+
+// InferModelWithBodyWithResponse Inference
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/models/{name}/infer (the `InferModel` operationId).
+func (c *ClientWithResponses) InferModelWithBodyWithResponse(ctx context.Context, name ModelName, params *InferModelParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*InferModelReply, error) {
+	rsp, err := c.InferModelWithBody(ctx, name, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseInferModelReply(rsp)
+}
+
+// InferModelWithResponse Inference
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/models/{name}/infer (the `InferModel` operationId).
+func (c *ClientWithResponses) InferModelWithResponse(ctx context.Context, name ModelName, params *InferModelParams, body InferModelJSONRequestBody, reqEditors ...RequestEditorFn) (*InferModelReply, error) {
+	rsp, err := c.InferModel(ctx, name, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseInferModelReply(rsp)
+}
+
+// GetModelReadinessWithResponse Readiness
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2/models/{name}/ready (the `GetModelReadiness` operationId).
+func (c *ClientWithResponses) GetModelReadinessWithResponse(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*GetModelReadinessReply, error) {
+	rsp, err := c.GetModelReadiness(ctx, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetModelReadinessReply(rsp)
+}
+
+// GetModelStatisticsWithResponse Statistics
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2/models/{name}/stats (the `GetModelStatistics` operationId).
+func (c *ClientWithResponses) GetModelStatisticsWithResponse(ctx context.Context, name ModelName, reqEditors ...RequestEditorFn) (*GetModelStatisticsReply, error) {
+	rsp, err := c.GetModelStatistics(ctx, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetModelStatisticsReply(rsp)
+}
+
+// GetVersionMetadataWithResponse Inputs and outputs for one version
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2/models/{name}/versions/{version} (the `GetVersionMetadata` operationId).
+func (c *ClientWithResponses) GetVersionMetadataWithResponse(ctx context.Context, name ModelName, version ModelVersion, params *GetVersionMetadataParams, reqEditors ...RequestEditorFn) (*GetVersionMetadataReply, error) {
+	rsp, err := c.GetVersionMetadata(ctx, name, version, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetVersionMetadataReply(rsp)
+}
+
+// GetVersionConfigWithResponse Configuration for one version
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2/models/{name}/versions/{version}/config (the `GetVersionConfig` operationId).
+func (c *ClientWithResponses) GetVersionConfigWithResponse(ctx context.Context, name ModelName, version ModelVersion, reqEditors ...RequestEditorFn) (*GetVersionConfigReply, error) {
+	rsp, err := c.GetVersionConfig(ctx, name, version, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetVersionConfigReply(rsp)
+}
+
+// InferVersionWithBodyWithResponse Inference for one version
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/models/{name}/versions/{version}/infer (the `InferVersion` operationId).
+func (c *ClientWithResponses) InferVersionWithBodyWithResponse(ctx context.Context, name ModelName, version ModelVersion, params *InferVersionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*InferVersionReply, error) {
+	rsp, err := c.InferVersionWithBody(ctx, name, version, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseInferVersionReply(rsp)
+}
+
+// InferVersionWithResponse Inference for one version
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/models/{name}/versions/{version}/infer (the `InferVersion` operationId).
+func (c *ClientWithResponses) InferVersionWithResponse(ctx context.Context, name ModelName, version ModelVersion, params *InferVersionParams, body InferVersionJSONRequestBody, reqEditors ...RequestEditorFn) (*InferVersionReply, error) {
+	rsp, err := c.InferVersion(ctx, name, version, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseInferVersionReply(rsp)
+}
+
+// GetVersionReadinessWithResponse Readiness for one version
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2/models/{name}/versions/{version}/ready (the `GetVersionReadiness` operationId).
+func (c *ClientWithResponses) GetVersionReadinessWithResponse(ctx context.Context, name ModelName, version ModelVersion, reqEditors ...RequestEditorFn) (*GetVersionReadinessReply, error) {
+	rsp, err := c.GetVersionReadiness(ctx, name, version, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetVersionReadinessReply(rsp)
+}
+
+// GetVersionStatisticsWithResponse Statistics for one version
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v2/models/{name}/versions/{version}/stats (the `GetVersionStatistics` operationId).
+func (c *ClientWithResponses) GetVersionStatisticsWithResponse(ctx context.Context, name ModelName, version ModelVersion, reqEditors ...RequestEditorFn) (*GetVersionStatisticsReply, error) {
+	rsp, err := c.GetVersionStatistics(ctx, name, version, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetVersionStatisticsReply(rsp)
+}
+
+// IndexRepositoryWithBodyWithResponse List the models and their states
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/repository/index (the `IndexRepository` operationId).
+func (c *ClientWithResponses) IndexRepositoryWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*IndexRepositoryReply, error) {
+	rsp, err := c.IndexRepositoryWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseIndexRepositoryReply(rsp)
+}
+
+// IndexRepositoryWithResponse List the models and their states
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/repository/index (the `IndexRepository` operationId).
+func (c *ClientWithResponses) IndexRepositoryWithResponse(ctx context.Context, body IndexRepositoryJSONRequestBody, reqEditors ...RequestEditorFn) (*IndexRepositoryReply, error) {
+	rsp, err := c.IndexRepository(ctx, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseIndexRepositoryReply(rsp)
+}
+
+// LoadModelWithBodyWithResponse Load or reload a model
+//
+// A reload drops no request, and one that fails keeps what is served.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/repository/models/{name}/load (the `LoadModel` operationId).
+func (c *ClientWithResponses) LoadModelWithBodyWithResponse(ctx context.Context, name ModelName, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*LoadModelReply, error) {
+	rsp, err := c.LoadModelWithBody(ctx, name, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseLoadModelReply(rsp)
+}
+
+// LoadModelWithResponse Load or reload a model
+//
+// A reload drops no request, and one that fails keeps what is served.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/repository/models/{name}/load (the `LoadModel` operationId).
+func (c *ClientWithResponses) LoadModelWithResponse(ctx context.Context, name ModelName, body LoadModelJSONRequestBody, reqEditors ...RequestEditorFn) (*LoadModelReply, error) {
+	rsp, err := c.LoadModel(ctx, name, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseLoadModelReply(rsp)
+}
+
+// UnloadModelWithBodyWithResponse Unload a model
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/repository/models/{name}/unload (the `UnloadModel` operationId).
+func (c *ClientWithResponses) UnloadModelWithBodyWithResponse(ctx context.Context, name ModelName, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*UnloadModelReply, error) {
+	rsp, err := c.UnloadModelWithBody(ctx, name, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseUnloadModelReply(rsp)
+}
+
+// UnloadModelWithResponse Unload a model
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/repository/models/{name}/unload (the `UnloadModel` operationId).
+func (c *ClientWithResponses) UnloadModelWithResponse(ctx context.Context, name ModelName, body UnloadModelJSONRequestBody, reqEditors ...RequestEditorFn) (*UnloadModelReply, error) {
+	rsp, err := c.UnloadModel(ctx, name, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseUnloadModelReply(rsp)
 }
 
 // ParseGetMetricsReply parses an HTTP response from a GetMetricsWithResponse call
@@ -6360,6 +10811,252 @@ func ParseNextEventReply(rsp *http.Response) (*NextEventReply, error) {
 		response.Headers204 = &headers
 	case true:
 		var headers NextEventReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseListModelsReply parses an HTTP response from a ListModelsWithResponse call
+func ParseListModelsReply(rsp *http.Response) (*ListModelsReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListModelsReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ModelList
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers ListModelsReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseDeleteModelReply parses an HTTP response from a DeleteModelWithResponse call
+func ParseDeleteModelReply(rsp *http.Response) (*DeleteModelReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DeleteModelReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers DeleteModelReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetModelReply parses an HTTP response from a GetModelWithResponse call
+func ParseGetModelReply(rsp *http.Response) (*GetModelReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetModelReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ModelInfo
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetModelReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParsePutModelReply parses an HTTP response from a PutModelWithResponse call
+func ParsePutModelReply(rsp *http.Response) (*PutModelReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &PutModelReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ModelInfo
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest ModelInfo
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers PutModelReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParsePlanModelReply parses an HTTP response from a PlanModelWithResponse call
+func ParsePlanModelReply(rsp *http.Response) (*PlanModelReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &PlanModelReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Planned
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	case rsp.StatusCode == 200:
+		// Content-type (text/vnd.graphviz) unsupported
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers PlanModelReply200Headers
+		if values := rsp.Header.Values("X-Plan-Partial"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Plan-Partial", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPlanPartial = &value
+		}
+		response.Headers200 = &headers
+	case true:
+		var headers PlanModelReplyDefaultHeaders
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
@@ -7212,6 +11909,98 @@ func ParseGetTensorDataReply(rsp *http.Response) (*GetTensorDataReply, error) {
 	return response, nil
 }
 
+// ParseGetServerMetadataReply parses an HTTP response from a GetServerMetadataWithResponse call
+func ParseGetServerMetadataReply(rsp *http.Response) (*GetServerMetadataReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetServerMetadataReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ServerMetadata
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetServerMetadataReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetServerMetadataWithSlashReply parses an HTTP response from a GetServerMetadataWithSlashWithResponse call
+func ParseGetServerMetadataWithSlashReply(rsp *http.Response) (*GetServerMetadataWithSlashReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetServerMetadataWithSlashReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ServerMetadata
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetServerMetadataWithSlashReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
 // ParseGetLiveReply parses an HTTP response from a GetLiveWithResponse call
 func ParseGetLiveReply(rsp *http.Response) (*GetLiveReply, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -7291,6 +12080,780 @@ func ParseGetReadyReply(rsp *http.Response) (*GetReadyReply, error) {
 	switch {
 	case true:
 		var headers GetReadyReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetAllStatisticsReply parses an HTTP response from a GetAllStatisticsWithResponse call
+func ParseGetAllStatisticsReply(rsp *http.Response) (*GetAllStatisticsReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetAllStatisticsReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest StatisticsList
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetAllStatisticsReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetModelMetadataReply parses an HTTP response from a GetModelMetadataWithResponse call
+func ParseGetModelMetadataReply(rsp *http.Response) (*GetModelMetadataReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetModelMetadataReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ModelMetadata
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetModelMetadataReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetModelConfigReply parses an HTTP response from a GetModelConfigWithResponse call
+func ParseGetModelConfigReply(rsp *http.Response) (*GetModelConfigReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetModelConfigReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ModelConfig
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetModelConfigReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseInferModelReply parses an HTTP response from a InferModelWithResponse call
+func ParseInferModelReply(rsp *http.Response) (*InferModelReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &InferModelReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Inferred
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	case rsp.StatusCode == 200:
+		// Content-type (application/octet-stream) unsupported
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers InferModelReply200Headers
+		if values := rsp.Header.Values("Inference-Header-Content-Length"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Inference-Header-Content-Length", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.InferenceHeaderContentLength = &value
+		}
+		if values := rsp.Header.Values("Server-Timing"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Server-Timing", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.ServerTiming = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Plan-Cache"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Plan-Cache", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPlanCache = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		if values := rsp.Header.Values("X-Transfer-Bytes"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Transfer-Bytes", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTransferBytes = &value
+		}
+		response.Headers200 = &headers
+	case true:
+		var headers InferModelReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetModelReadinessReply parses an HTTP response from a GetModelReadinessWithResponse call
+func ParseGetModelReadinessReply(rsp *http.Response) (*GetModelReadinessReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetModelReadinessReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ModelReadiness
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetModelReadinessReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetModelStatisticsReply parses an HTTP response from a GetModelStatisticsWithResponse call
+func ParseGetModelStatisticsReply(rsp *http.Response) (*GetModelStatisticsReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetModelStatisticsReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest StatisticsList
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetModelStatisticsReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetVersionMetadataReply parses an HTTP response from a GetVersionMetadataWithResponse call
+func ParseGetVersionMetadataReply(rsp *http.Response) (*GetVersionMetadataReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetVersionMetadataReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ModelMetadata
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetVersionMetadataReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetVersionConfigReply parses an HTTP response from a GetVersionConfigWithResponse call
+func ParseGetVersionConfigReply(rsp *http.Response) (*GetVersionConfigReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetVersionConfigReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ModelConfig
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetVersionConfigReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseInferVersionReply parses an HTTP response from a InferVersionWithResponse call
+func ParseInferVersionReply(rsp *http.Response) (*InferVersionReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &InferVersionReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Inferred
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	case rsp.StatusCode == 200:
+		// Content-type (application/octet-stream) unsupported
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers InferVersionReply200Headers
+		if values := rsp.Header.Values("Inference-Header-Content-Length"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Inference-Header-Content-Length", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.InferenceHeaderContentLength = &value
+		}
+		if values := rsp.Header.Values("Server-Timing"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Server-Timing", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.ServerTiming = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Plan-Cache"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Plan-Cache", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPlanCache = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		if values := rsp.Header.Values("X-Transfer-Bytes"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Transfer-Bytes", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTransferBytes = &value
+		}
+		response.Headers200 = &headers
+	case true:
+		var headers InferVersionReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetVersionReadinessReply parses an HTTP response from a GetVersionReadinessWithResponse call
+func ParseGetVersionReadinessReply(rsp *http.Response) (*GetVersionReadinessReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetVersionReadinessReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ModelReadiness
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetVersionReadinessReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetVersionStatisticsReply parses an HTTP response from a GetVersionStatisticsWithResponse call
+func ParseGetVersionStatisticsReply(rsp *http.Response) (*GetVersionStatisticsReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetVersionStatisticsReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest StatisticsList
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetVersionStatisticsReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseIndexRepositoryReply parses an HTTP response from a IndexRepositoryWithResponse call
+func ParseIndexRepositoryReply(rsp *http.Response) (*IndexRepositoryReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &IndexRepositoryReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest RepositoryIndex
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers IndexRepositoryReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseLoadModelReply parses an HTTP response from a LoadModelWithResponse call
+func ParseLoadModelReply(rsp *http.Response) (*LoadModelReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &LoadModelReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers LoadModelReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseUnloadModelReply parses an HTTP response from a UnloadModelWithResponse call
+func ParseUnloadModelReply(rsp *http.Response) (*UnloadModelReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &UnloadModelReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers UnloadModelReplyDefaultHeaders
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {

@@ -1,5 +1,6 @@
 // Package api holds the types of tensord's HTTP interface and a client for it,
-// generated from openapi.yaml.
+// generated from openapi.yaml. InputTensorOf, Values, InferInputOf and
+// InferValues convert between its tensors and Go slices.
 //
 // Other programs may import it: its exported names keep working in later releases.
 package api
