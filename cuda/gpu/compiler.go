@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"runtime"
+	"sync"
 
 	"github.com/tensord/tensord/cuda/internal/codegen"
 	"github.com/tensord/tensord/cuda/internal/driver"
@@ -18,6 +19,10 @@ type compiler struct {
 	nvrtc *driver.NVRTC
 	cache *diskCache
 	slots chan struct{} // they leave a core to the requests that are running
+
+	// spareSlots bounds the share of slots that kernels take which no one waits for.
+	spareSlots chan struct{}
+	foreseen   sync.Map // the sources whose siblings have been asked for
 }
 
 func newCompiler(nvrtc *driver.NVRTC, options Options) *compiler {
@@ -25,6 +30,8 @@ func newCompiler(nvrtc *driver.NVRTC, options Options) *compiler {
 		nvrtc: nvrtc,
 		cache: &diskCache{folder: options.CacheDir, limit: int64(cmp.Or(options.CacheLimit, 2<<30))},
 		slots: make(chan struct{}, max(runtime.GOMAXPROCS(0)-1, 1)),
+
+		spareSlots: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1)),
 	}
 }
 
@@ -46,6 +53,28 @@ func (c *compiler) image(ctx context.Context, kernel *codegen.Kernel, arch int) 
 	}
 	c.cache.put(key, image)
 	return image, nil
+}
+
+// foresee fills the disk cache, in the background, with the kernels that a program's work takes at other sizes.
+func (c *compiler) foresee(ctx context.Context, kernel *codegen.Kernel, arch int) {
+	if kernel.Siblings == nil || c.cache.folder == "" || codegen.Knob("foresee", 1) == 0 {
+		return
+	}
+	if _, known := c.foreseen.Load(sha256.Sum256([]byte(kernel.Generated))); known {
+		return
+	}
+	for _, sibling := range kernel.Siblings() {
+		if _, known := c.foreseen.LoadOrStore(sha256.Sum256([]byte(sibling.Generated)), true); known {
+			continue
+		}
+		go func() {
+			c.spareSlots <- struct{}{}
+			defer func() { <-c.spareSlots }()
+			if ctx.Err() == nil {
+				_, _ = c.image(ctx, sibling, arch) // a run that needs it will report the failure
+			}
+		}()
+	}
 }
 
 // eachKernel calls f, in parallel, once for each distinct kernel of a program.

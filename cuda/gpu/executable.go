@@ -55,18 +55,22 @@ func (d *device) Load(ctx context.Context, program *backend.Program) (backend.Ex
 	e := &executable{device: d, program: program, modules: map[string]*module{}}
 	e.refs.Store(1)
 	var mu sync.Mutex
+	var kernels []*codegen.Kernel
 	err := eachKernel(program, func(name string, kernel *codegen.Kernel) error {
 		m, err := d.modules.acquire(ctx, name, kernel)
 		if err == nil {
 			mu.Lock()
 			defer mu.Unlock()
-			e.modules[kernel.Generated] = m
+			e.modules[kernel.Generated], kernels = m, append(kernels, kernel)
 		}
 		return err
 	})
 	if err != nil {
 		e.Close()
 		return nil, d.classify(err)
+	}
+	for _, kernel := range kernels {
+		d.modules.compiler.foresee(d.lifetime, kernel, d.context.Arch)
 	}
 	e.findFunctions()
 	e.layOutStaging()
@@ -100,6 +104,8 @@ func (e *executable) findFunctions() {
 		case plan.KernelLaunch:
 			afterKernel[step.Stream()] = true
 		case plan.EventRecord:
+		case plan.EventWait:
+			afterKernel[step.Stream()] = afterKernel[step.Stream()] && codegen.Knob("waitearly", 0) == 1
 		default:
 			afterKernel[step.Stream()] = false
 		}

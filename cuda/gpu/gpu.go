@@ -61,6 +61,9 @@ type device struct {
 	account *backend.Account
 	// startErr says why the GPU could not be opened. The fields below are then not usable.
 	startErr error
+	// lifetime ends the work that goes on in the background.
+	lifetime context.Context
+	end      context.CancelFunc
 
 	context  *driver.Context
 	pool     *driver.Pool
@@ -76,6 +79,7 @@ func openDevice(system *driver.System, ordinal int, kernels *compiler, options O
 	p := system.Devices[ordinal]
 	d := &device{options: options, info: backend.Device{ID: fmt.Sprint("cuda:", ordinal), UUID: p.UUID, Name: p.Name, GPU: true}}
 	d.target = codegen.NewTarget(d.info.ID, p.Arch, p.Multiprocessors, func() bool { return d.openLibrary(system) })
+	d.lifetime, d.end = context.WithCancel(context.Background())
 	limit, err := d.start(system, ordinal, kernels)
 	if err != nil {
 		d.startErr = backend.Errorf(backend.DeviceFailed, "%s could not be started: %w", d.info.ID, err)
@@ -182,7 +186,7 @@ func (d *device) allocate(size int) (uintptr, error) {
 
 // Close waits for the runs in flight, and frees what the device holds. Buffers and executables are released before it.
 func (d *device) Close() error {
-	if d.startErr != nil || d.context.Fault() != nil {
+	if d.end(); d.startErr != nil || d.context.Fault() != nil {
 		return nil // a failed context frees nothing, and a stuck one would never answer
 	}
 	d.lanes.close()

@@ -136,7 +136,12 @@ func (x *execution) launch(i int, task *backend.Task, stream driver.Stream) erro
 	for _, p := range kernel.Pointers {
 		binary.LittleEndian.PutUint64(params[p.At:], uint64(x.resolve(task, p.Ref)))
 	}
-	launch := driver.Launch{Grid: config.Grid, Block: config.Block, SharedBytes: config.SharedBytes, Early: x.early[i]}
+	if m := kernel.Map; m != nil {
+		if err := x.context.EncodeTensorMap(params[m.At:], m.TensorMap, x.resolve(task, m.Ref)); err != nil {
+			return err
+		}
+	}
+	launch := driver.Launch{Grid: config.Grid, Block: config.Block, SharedBytes: config.SharedBytes, Cluster: kernel.Cluster, Early: x.early[i]}
 	return x.context.Launch(x.functions[i], launch, params, stream)
 }
 

@@ -17,16 +17,15 @@ type lane struct {
 	device *device
 	number int
 
-	streams [codegen.Streams]driver.Stream
-	events  []driver.Event
-	// arena starts with the flag.
+	streams    [codegen.Streams]driver.Stream
+	events     []driver.Event
 	arena      uintptr
 	arenaBytes int
-	staging    []byte // pinned
+	staging    []byte // pinned; it starts with the flag
 	params     []byte
 }
 
-// flagBytes keeps the arena behind the flag aligned.
+// flagBytes keeps the staging behind the flag aligned.
 const flagBytes = 256
 
 // lanes hands out the lane that was last in use, whose memory and graphs are warm.
@@ -102,7 +101,7 @@ func (l *lane) fit(streams, events, arenaBytes, stagingBytes int) (err error) {
 		}
 		l.events = append(l.events, event)
 	}
-	if arenaBytes += flagBytes; arenaBytes > l.arenaBytes {
+	if arenaBytes > l.arenaBytes {
 		l.dropArena()
 		if l.arena, err = l.device.allocate(arenaBytes); err != nil {
 			return err

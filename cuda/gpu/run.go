@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"time"
+	"unsafe"
 
 	"github.com/tensord/tensord/cuda/internal/codegen"
 	"github.com/tensord/tensord/cuda/internal/driver"
@@ -107,8 +108,8 @@ func (x *execution) host(r plan.Region) []byte {
 func (x *execution) address(r plan.Region) uintptr {
 	base := x.lane.arena
 	switch r.Space {
-	case plan.Arena:
-		base += flagBytes
+	case plan.HostFlag: // pinned memory has the same address on the device
+		base = uintptr(unsafe.Pointer(&x.lane.staging[0]))
 	case plan.Input:
 		base = x.run.Inputs[r.Index].Buffer.Address
 	case plan.Output:
@@ -121,7 +122,7 @@ func (x *execution) address(r plan.Region) uintptr {
 
 // resolve returns the address of a place in one of a task's buffers.
 func (x *execution) resolve(task *backend.Task, ref codegen.Ref) uintptr {
-	region := plan.Region{Space: plan.Flag}
+	region := plan.Region{Space: plan.HostFlag}
 	if ref.Buffer >= 0 {
 		region = task.Buffers[ref.Buffer]
 	} else if ref.Buffer == codegen.Scratch {

@@ -37,12 +37,12 @@ func newWorkload(ctx context.Context, device backend.Backend, withCallback bool)
 		b.Origin.Op = "cumsum"
 		right := b.Scan(ir.Sum, squares, 1)
 		b.Origin.Op = "add"
-		return []*ir.Value{b.Add(b.Unsqueeze(left, 1, 2), right), left}
+		return []*ir.Value{b.Add(b.Unsqueeze(left, 1, 2), right), left, b.Full(tensor.Int32, tensor.Shape{2}, -1)}
 	})
 	if err != nil {
 		return nil, err
 	}
-	options := compile.Options{HostInputs: []bool{false, true}, HostOutputs: []bool{false, true},
+	options := compile.Options{HostInputs: []bool{false, true}, HostOutputs: []bool{false, true, true},
 		OnHost: func(op string) bool { return withCallback && op == "cumsum" }}
 	program, err := compile.Compile(g, device.Target(), options)
 	if err != nil {
@@ -74,8 +74,9 @@ func (w *workload) run(ctx context.Context, in, out *backend.Buffer, profile []b
 		return err
 	}
 	indices, sums := tensor.Of(tensor.Shape{3}, rows...), tensor.New(tensor.Int32, tensor.Shape{3})
+	filled := tensor.New(tensor.Int32, tensor.Shape{2})
 	err := w.prepared.Run(ctx, &backend.Run{Profile: profile,
-		Inputs: []backend.Arg{{Buffer: in}, {Host: indices.Data}}, Outputs: []backend.Arg{{Buffer: out}, {Host: sums.Data}}})
+		Inputs: []backend.Arg{{Buffer: in}, {Host: indices.Data}}, Outputs: []backend.Arg{{Buffer: out}, {Host: sums.Data}, {Host: filled.Data}}})
 	if err != nil {
 		return err
 	}
@@ -84,7 +85,7 @@ func (w *workload) run(ctx context.Context, in, out *backend.Buffer, profile []b
 		return err
 	}
 	want, err := ir.Eval(w.graph, []*tensor.Tensor{x, indices})
-	if err == nil && (!bytes.Equal(stored.Bytes(), want[0].Data) || !bytes.Equal(sums.Data, want[1].Data)) {
+	if err == nil && (!bytes.Equal(stored.Bytes(), want[0].Data) || !bytes.Equal(sums.Data, want[1].Data) || !bytes.Equal(filled.Data, want[2].Data)) {
 		return errors.New("wrong answer")
 	}
 	return err

@@ -50,7 +50,9 @@ type Traits struct {
 	SharesHostMemory bool
 	// ReducedPrecision says that precisions other than Exact are honoured.
 	ReducedPrecision bool
-	Streams          int
+	// WritesHostFlag says that kernels set HostFlag themselves, and the backend clears it.
+	WritesHostFlag bool
+	Streams        int
 	// MaxRow is the longest row of which one kernel may both reduce and then use the result on each element.
 	MaxRow int
 	// MaxRecompute is the number of primitives that are worth computing again to save a kernel.
@@ -69,10 +71,9 @@ type Launch struct {
 
 // Program is a plan and what stands behind its steps. It never changes.
 //
-// Regions of the arenas start at multiples of 256 bytes. A run's first Memset
-// clears the Flag, if the plan has one, and its last Memcpy copies it to
-// HostFlag: when that is not zero after the final Barrier, the run fails with
-// IndexOutOfRange.
+// Regions of the arenas start at multiples of 256 bytes. When HostFlag is not
+// zero after the final Barrier, the run fails with IndexOutOfRange. If the plan
+// has a Flag, a Memset clears it, and the last Memcpy copies it to HostFlag.
 type Program struct {
 	Plan *plan.Plan
 	// Tasks has an entry for each step, nil but for KernelLaunch and HostCallback.

@@ -35,7 +35,6 @@ type job struct {
 	launches []backend.Launch
 	buffers  []*memory
 	scratch  *memory
-	checks   bool // it may set the flag
 	fill     byte
 
 	stream  int
@@ -187,7 +186,7 @@ func (l *lister) addKernel(g *group) error {
 		j.scratch = newMemory(plan.Arena, 0, scratch)
 		j.writes = append(j.writes, j.scratch)
 	}
-	if j.checks = slices.ContainsFunc(j.nodes, func(v *ir.Value) bool { return v.Op == ir.CheckIndex }); j.checks {
+	if !l.traits.WritesHostFlag && slices.ContainsFunc(j.nodes, func(v *ir.Value) bool { return v.Op == ir.CheckIndex }) {
 		if l.flag == nil {
 			l.flag = newMemory(plan.Flag, 0, 4)
 			l.fill(g.root, l.flag, 0)

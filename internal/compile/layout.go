@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
 )
 
 // sinkViews moves transposes and reshapes past the work that does not care about
@@ -15,19 +16,65 @@ func sinkViews(u *unit) ir.Rule {
 	}
 	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
 		args := ir.Map(old.Args, now)
-		if old.Op == ir.Reduce {
+		switch {
+		case old.Op == ir.Reduce:
 			return reduceInMemoryOrder(b, old, args[0])
-		}
-		if old.Op == ir.Copy || !old.Op.IsElementwise() && old.Op != ir.Pad && old.Op != ir.Concat {
+		case old.Op == ir.MatMul && old.Rank() == 2:
+			return multiplyInMemoryOrder(b, args[0], args[1])
+		case old.Op == ir.Pad, old.Op == ir.Concat:
+			return inMemoryOrder(b, old, args)
+		case old.Op == ir.Copy, !old.Op.IsElementwise():
 			return nil
 		}
 		for _, arg := range args {
-			if order, ok := memoryOrder(arg); ok {
-				return b.Transpose(inOrder(b, old, args, order, arg.Args[0]), inverse(order)...)
+			if !arg.IsReshape() || isPlainView(arg) {
+				continue
+			}
+			// A transposed value whose axes were then joined is worked on with them apart.
+			if apart, ok := reshapeAll(b, args, arg.Args[0].Shape); ok {
+				if result := inMemoryOrder(b, old, apart); result != nil {
+					return b.Reshape(result, old.Shape)
+				}
 			}
 		}
+		return inMemoryOrder(b, old, args)
+	}
+}
+
+// inMemoryOrder returns old over args, computed in the order of the first that is a transpose. Without one it returns nil.
+func inMemoryOrder(b *ir.Builder, old *ir.Value, args []*ir.Value) *ir.Value {
+	for _, arg := range args {
+		if order, ok := memoryOrder(arg); ok {
+			return b.Transpose(inOrder(b, old, args, order, arg.Args[0]), inverse(order)...)
+		}
+	}
+	return nil
+}
+
+// reshapeAll reports whether all values can still be read in place.
+func reshapeAll(b *ir.Builder, values []*ir.Value, shape tensor.Shape) ([]*ir.Value, bool) {
+	reshaped := ir.Map(values, func(v *ir.Value) *ir.Value { return b.Reshape(v, shape) })
+	return reshaped, !slices.ContainsFunc(reshaped, func(v *ir.Value) bool { return !isPlainView(v) })
+}
+
+// multiplyInMemoryOrder takes rows that a transpose has shuffled as memory has them, and shuffles the result's.
+func multiplyInMemoryOrder(b *ir.Builder, x, y *ir.Value) *ir.Value {
+	if !x.IsReshape() {
 		return nil
 	}
+	shuffled := x.Args[0]
+	order, ok := memoryOrder(shuffled)
+	rowAxes := len(order)
+	for rowAxes > 0 && order[rowAxes-1] == rowAxes-1 && shuffled.Shape[rowAxes:].Elements() < x.Shape[1] {
+		rowAxes--
+	}
+	if !ok || shuffled.Shape[rowAxes:].Elements() != x.Shape[1] {
+		return nil
+	}
+	order = append(order[:rowAxes], rowAxes)
+	product := b.MatMul(b.Reshape(shuffled.Args[0], x.Shape), y)
+	apart := b.Reshape(product, append(ir.Permute(shuffled.Shape, order[:rowAxes]), y.Shape[1]))
+	return b.Reshape(b.Transpose(apart, inverse(order)...), product.Shape)
 }
 
 // memoryOrder returns the order of axes in which v is all of a computed value, front to back.
@@ -71,8 +118,7 @@ func inOrder(b *ir.Builder, old *ir.Value, args []*ir.Value, order []int, source
 	}
 	args = ir.Map(args, transposed)
 	shape := args[0].Shape
-	reshaped := ir.Map(args, func(v *ir.Value) *ir.Value { return b.Reshape(v, source.Shape) })
-	if !slices.ContainsFunc(reshaped, func(v *ir.Value) bool { return !isPlainView(v) }) {
+	if reshaped, ok := reshapeAll(b, args, source.Shape); ok {
 		args = reshaped
 	}
 	like := ir.Value{Op: old.Op, DType: old.DType, Shape: args[0].Shape, Attr: old.Attr}

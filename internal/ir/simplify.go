@@ -158,6 +158,14 @@ func (b *Builder) simplifyElementwise(v *Value) *Value {
 	if v.Op == Pow && isSplat(v.Args[1], 2) {
 		return b.Mul(v.Args[0], v.Args[0])
 	}
+	if v.Op == LessEqual && v.Args[0].Splat() != nil { // exporters spell a full mask as "position >= 0"
+		least, isWhole := affine(v.Args[0])
+		if l, ok := affine(v.Args[1]); ok && isWhole {
+			if low, _ := l.Span(v.Shape); least.Offset <= low {
+				return b.Full(v.DType, v.Shape, 1)
+			}
+		}
+	}
 	return b.narrow(v)
 }
 
@@ -186,6 +194,10 @@ func neutral(v *Value) *Value {
 		}
 	case Mul:
 		return besides(v, 1)
+	case And:
+		if v.DType == tensor.Bool {
+			return besides(v, 1)
+		}
 	case Add:
 		if v.DType.IsInteger() { // for floats, adding 0 changes -0
 			return besides(v, 0)

@@ -46,8 +46,14 @@ func vectorWidth(e *backend.Expr, axis int) int {
 	if width := min(16/narrowest, 8); e.Space[axis]%width == 0 {
 		return width
 	}
+	if e.Space[axis] == 4 { // such as the channels of a pixel
+		return 4
+	}
 	return 1
 }
+
+// isPlainLoad reports whether an instruction reads memory without needing another.
+func isPlainLoad(in *backend.Instr) bool { return in.Kind == backend.Load && len(in.Args) == 0 }
 
 // name returns a kernel's name: a prefix and its first few primitives.
 func name(prefix string, e *backend.Expr) string {
@@ -118,6 +124,10 @@ func (w *exprWriter) apply(in *backend.Instr) string {
 	switch in.Op {
 	case ir.Cast, ir.Bitcast:
 		function += "<" + cTypes[in.DType] + ">"
+	case ir.Gelu:
+		if w.kernel.Precision == backend.FP16 || w.kernel.Precision == backend.BF16 {
+			function = "quick_gelu"
+		}
 	case ir.CheckIndex:
 		if w.flag == "" {
 			w.flag = w.pointer("", "u32", Ref{Buffer: Flag})

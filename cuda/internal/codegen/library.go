@@ -21,7 +21,7 @@ type LibraryCall struct {
 // libraryCall describes p, without its epilogue, for cuBLASLt, if that should run it.
 func (t *Target) libraryCall(p product) (*LibraryCall, bool) {
 	dtype := p.Anchor.DType
-	if p.isConv() || !dtype.IsFloat() || p.a.DType != dtype || p.b.DType != dtype || p.Anchor.MatrixOps() < minLibraryOps ||
+	if p.Anchor.Op != ir.MatMul || !dtype.IsFloat() || p.a.DType != dtype || p.b.DType != dtype || p.Anchor.MatrixOps() < minLibraryOps ||
 		p.batch > math.MaxUint16 || max(p.m, p.n, p.k) > math.MaxInt32 {
 		return nil, false
 	}

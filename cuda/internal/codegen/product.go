@@ -1,6 +1,7 @@
 package codegen
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -19,10 +20,13 @@ func newProduct(k *backend.Kernel) product {
 	p := product{Kernel: k, a: k.Operands[0], b: k.Operands[1]}
 	shape := k.Anchor.Shape
 	last := len(shape) - 1
-	if p.isConv() {
+	switch k.Anchor.Op {
+	case ir.Native:
+		p.batch, p.m, p.n = 1, shape[:last].Elements(), shape[last]
+	case ir.Conv:
 		p.batch = p.conv().Groups
 		p.m, p.n, p.k = shape[:last].Elements(), shape[last]/p.batch, p.b.Shape[1:].Elements()
-	} else {
+	default:
 		p.batch, p.m, p.n, p.k = shape[:last-1].Elements(), shape[last-1], shape[last], p.a.Shape[last]
 	}
 	return p
@@ -50,26 +54,77 @@ func (p product) epilogue() (*backend.Expr, int, bool) {
 	}, 1, true
 }
 
-// writeFinish writes V, which is width if the columns divide so and else 1, and
-// the function finish, which takes the sums of V neighbouring columns of a row.
-func (p product) writeFinish(s *source, width int) int {
+// finisher writes a product's epilogue for V neighbouring columns of a row.
+type finisher struct {
+	*source
+	expr           *backend.Expr
+	rowAxes, width int
+	// fetched holds, by instruction, the struct that carries a load which was made ahead.
+	fetched map[int]string
+}
+
+// writeFinish writes V, which is width if the columns divide so and else 1, and the
+// function finish, which takes their sums. If early, it also takes a ByColumn and
+// a ByPoint: what it would load, which the functions fetch have loaded before.
+func (p product) writeFinish(s *source, width int, early bool) {
 	e, columnAxes, _ := p.epilogue()
-	last := len(e.Space) - 1
-	if columnAxes == 0 || e.Space[last]%width != 0 || p.n%width != 0 {
+	if columnAxes == 0 || e.Space[len(e.Space)-1]%width != 0 || p.n%width != 0 {
 		width = 1
 	}
-	w := newExprWriter(s, e, last, width)
-	s.line("constexpr int V = %d;\nDEVICE void finish(const Params &p, idx row, idx column, const Sum *sums) {", width)
-	rowAxes := len(e.Space) - columnAxes
-	w.coordinates = slices.Concat(s.coordinates("r", "row", e.Space[:rowAxes]), s.coordinates("c", "column", e.Space[rowAxes:]))
+	f := finisher{source: s, expr: e, rowAxes: len(e.Space) - columnAxes, width: width, fetched: map[int]string{}}
+	s.line("constexpr int V = %d;", width)
+	parameters := "const Sum *sums"
+	if early {
+		f.writeFetch("ByColumn", false)
+		f.writeFetch("ByPoint", true)
+		parameters += ", const ByColumn &of_ByColumn, const ByPoint &of_ByPoint"
+	}
+	w := f.begin("finish", parameters)
 	for i, in := range e.Instrs {
-		if in.Kind == backend.Anchored && width > 1 {
+		switch carrier, isFetched := f.fetched[i]; {
+		case isFetched:
+			w.define(i, w.moves(in.At), "{}")
+			s.line("  memcpy(&v%d, of_%s.v%[1]d, sizeof(v%[1]d));", i, carrier)
+		case in.Kind == backend.Anchored && width > 1:
 			w.define(i, true, "sums[j]")
-		} else if in.Kind == backend.Anchored {
+		case in.Kind == backend.Anchored:
 			w.define(i, false, "sums[0]")
 		}
 	}
 	w.writeAll("(row * " + s.index("columns", p.columns()) + " + column)")
 	s.line("}")
-	return width
+}
+
+func (f finisher) begin(function, parameters string) *exprWriter {
+	space := f.expr.Space
+	w := newExprWriter(f.source, f.expr, len(space)-1, f.width)
+	f.line("DEVICE void %s(const Params &p, idx row, idx column, %s) {", function, parameters)
+	w.coordinates = slices.Concat(f.coordinates("r", "row", space[:f.rowAxes]), f.coordinates("c", "column", space[f.rowAxes:]))
+	return w
+}
+
+// writeFetch writes the struct for the plain loads that differ between rows, or for those that do not, and its function fetch.
+func (f finisher) writeFetch(carrier string, byRow bool) {
+	const mostLoads = 3 // they wait in registers
+	var loads []int
+	members := ""
+	for i, in := range f.expr.Instrs {
+		if f.width == 1 || !isPlainLoad(&in) || len(loads) == mostLoads ||
+			slices.ContainsFunc(in.At.Strides[:f.rowAxes], func(stride int) bool { return stride != 0 }) != byRow {
+			continue
+		}
+		bytes := in.DType.Size()
+		if in.At.Strides[len(in.At.Strides)-1] != 0 {
+			bytes *= f.width
+		}
+		loads, f.fetched[i] = append(loads, i), carrier
+		members += fmt.Sprintf(" u32 v%d[%d];", i, ceilDiv(bytes, 4))
+	}
+	f.line("struct %s {%s };", carrier, members)
+	w := f.begin("fetch", carrier+" &to")
+	for _, i := range loads {
+		w.need(i)
+		f.line("  memcpy(to.v%d, &v%[1]d, sizeof(v%[1]d));", i)
+	}
+	f.line("}")
 }

@@ -25,6 +25,9 @@ type rowPlan struct {
 	splits     int
 }
 
+// minVectorRow is the shortest row that fills a warp with vectors.
+const minVectorRow = 256
+
 // The phases of a splittable kernel.
 const (
 	wholeRows = iota
@@ -46,8 +49,9 @@ func (t *Target) planRows(e *backend.Expr) rowPlan {
 	if p.columns {
 		p.axis -= e.RowAxes
 	}
-	// A product's dense axis holds features and does not grow, so one kernel can serve all its sizes.
-	if e.Space.Elements() >= minVectorPoints || p.splittable && sumsProducts(e) {
+	// Two kinds keep one kernel however few their rows are: a product, whose dense axis holds features
+	// and does not grow, and rows that are reduced more than once, as in a norm.
+	if e.Space.Elements() >= minVectorPoints || p.splittable && sumsProducts(e) || !p.splittable && p.length >= minVectorRow {
 		p.width = vectorWidth(e, p.axis)
 	}
 
@@ -133,7 +137,7 @@ func (t *Target) lowerRows(k *backend.Kernel) ([]backend.Launch, int) {
 	} else {
 		s.line("KERNEL(1024, 1) {")
 	}
-	s.line("  release_next();\n  await_previous();\n  idx lane = threadIdx.%s, lanes = blockDim.%[1]s;", lane)
+	s.line("  release_next();\n  idx lane = threadIdx.%s, lanes = blockDim.%[1]s;", lane)
 	s.line("  idx row = ((idx)blockIdx.x * blockDim.%s + threadIdx.%[1]s) * %d;", slot, w.rowWidth)
 	s.line("  bool has_row = row < %s;\n  if (!has_row) row = 0;", s.index("rows", p.rows))
 	s.index("length", p.length)
@@ -141,6 +145,11 @@ func (t *Target) lowerRows(k *backend.Kernel) ([]backend.Launch, int) {
 	if p.resident {
 		s.line("  bool has_step = lane * %d < p.length;\n  idx i = has_step ? lane * %[1]d : 0;", w.stepWidth)
 		w.enterRow()
+		w.loadAhead(true)
+	}
+	s.line("  await_previous();")
+	if p.resident {
+		w.loadAhead(false)
 	}
 	for i, in := range e.Instrs {
 		if in.Kind == backend.Reduce {
@@ -160,6 +169,18 @@ func (t *Target) lowerRows(k *backend.Kernel) ([]backend.Launch, int) {
 	config.Grid[1] = 1
 	const largestPartial = 16
 	return []backend.Launch{parts, s.launch(kernelName, config)}, p.rows * p.splits * largestPartial
+}
+
+// loadAhead writes the loads of weights, or the others, so that they do not wait behind a reduction.
+func (w *rowWriter) loadAhead(ofWeights bool) {
+	const mostLoads = 4 // they wait in registers
+	loads := 0
+	for i := range w.expr.Instrs {
+		if in := &w.expr.Instrs[i]; isPlainLoad(in) && w.kernel.Buffers[in.Buffer].Constant == ofWeights && loads < mostLoads {
+			w.need(i)
+			loads++
+		}
+	}
 }
 
 func (w *rowWriter) enterRow() {

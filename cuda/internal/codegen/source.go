@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tensord/tensord/cuda/internal/driver"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
@@ -19,7 +20,7 @@ var kernelFiles embed.FS
 
 // Options are NVRTC's options for every kernel. Without contraction a fused chain
 // rounds as its primitives do; the matrix kernels ask for fused multiply-adds by name.
-var Options = []string{"--std=c++17", "--fmad=false"}
+var Options = []string{"--std=c++17", "--fmad=false", fmt.Sprint("-DLATE=", Knob("late", 0))}
 
 // The buffers of a launch besides its kernel's own.
 const (
@@ -45,6 +46,18 @@ type Kernel struct {
 	Pointers  []Pointer
 	// MaxSharedBytes bounds the dynamic shared memory of any launch of this source.
 	MaxSharedBytes int
+	// Map, if not nil, is another field that a run fills.
+	Map *TensorMap
+	// Cluster is the number of blocks, along the grid's last axis, that run together.
+	Cluster int
+	// Siblings, if not nil, returns the kernels that the same work takes at other sizes.
+	Siblings func() []*Kernel
+}
+
+// TensorMap is a field of a kernel's parameter that describes a tensor to the copy engine.
+type TensorMap struct {
+	driver.TensorMap
+	Pointer
 }
 
 // Source returns the text to compile.
@@ -77,6 +90,7 @@ type source struct {
 	fields, body strings.Builder
 	params       []byte
 	pointers     []Pointer
+	mapped       *TensorMap
 	places       map[string]int // of the fields, in params
 }
 
@@ -135,6 +149,19 @@ func (s *source) indexBytes(n int) []byte {
 func (s *source) index(name string, n int) string {
 	value := s.indexBytes(n)
 	return s.field("idx", name, len(value), value)
+}
+
+func (s *source) flag(name string, on bool) {
+	value := []byte{0}
+	if on {
+		value[0] = 1
+	}
+	s.field("bool", name, 1, value)
+}
+
+func (s *source) tensorMap(name string, m driver.TensorMap, of Ref) {
+	s.field("TensorMap", name, driver.TensorMapBytes, make([]byte, driver.TensorMapBytes))
+	s.mapped = &TensorMap{m, Pointer{of, s.places[name]}}
 }
 
 func (s *source) scalar(name string, dtype tensor.DType, pattern uint64) string {
@@ -219,9 +246,9 @@ func (s *source) launch(name string, config plan.LaunchConfig) backend.Launch {
 	}
 	generated := fmt.Sprintf("#define NAME %s\ntypedef %s idx;\n#include device.cuh\n#include prelude.cuh\nstruct Params {\n%s};\n%s",
 		name, index, &s.fields, &s.body)
-	padded := append(slices.Clone(s.params), make([]byte, 64)...) // the struct's size is rounded up to its alignment
+	padded := append(slices.Clone(s.params), make([]byte, 8)...) // the struct's size is rounded up to its alignment
 	return backend.Launch{Name: name, Config: config, Impl: &Kernel{Generated: generated, Params: padded, Pointers: slices.Clone(s.pointers),
-		MaxSharedBytes: config.SharedBytes}}
+		MaxSharedBytes: config.SharedBytes, Map: s.mapped}}
 }
 
 func grid(blocks, threads int) plan.LaunchConfig {
@@ -232,4 +259,6 @@ func ceilDiv(n, by int) int { return (n + by - 1) / by }
 
 func ceilPowerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
 
-func alignScratch(bytes int) int { return ceilDiv(bytes, 256) * 256 }
+func roundUp(n, unit int) int { return ceilDiv(n, unit) * unit }
+
+func alignScratch(bytes int) int { return roundUp(bytes, 256) }

@@ -18,6 +18,7 @@ type Target struct {
 	arch            int
 	multiprocessors int
 	hasLibrary      func() bool
+	forced          *Schedule
 }
 
 // NewTarget returns the target for a GPU. hasLibrary says whether cuBLASLt is
@@ -32,7 +33,8 @@ func (t *Target) Traits() backend.Traits {
 	return backend.Traits{
 		Device:             t.device,
 		ReducedPrecision:   true,
-		Streams:            Streams,
+		WritesHostFlag:     true,
+		Streams:            Knob("streams", Streams),
 		MaxRow:             1 << 16,
 		MaxRecompute:       12,
 		OpsPerSecond:       float64(t.multiprocessors) * 128 * fastestClock,
@@ -42,16 +44,21 @@ func (t *Target) Traits() backend.Traits {
 
 // Rewrite implements backend.Target.
 func (t *Target) Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, _ backend.Precision) *ir.Value {
-	switch old.Op {
-	case ir.Attention:
-		return b.Decompose(old, args...)
-	case ir.Conv:
-		if isDepthwise(old) {
-			return b.Decompose(old, args[0], filtersLast(b, args[1]))
+	if old.Op == ir.Attention {
+		if fused := t.fuseAttention(b, old, args); fused != nil {
+			return fused
 		}
-		return b.Like(old, args[0], denseWeights(b, args[1]))
-	default:
+		return b.Decompose(old, args...)
+	}
+	switch packed := t.pack(b, old, args[0], args[1]); {
+	case packed != nil:
+		return packed
+	case old.Op == ir.MatMul:
 		return vectorProduct(b, old, args[0], args[1])
+	case isDepthwise(old):
+		return b.Decompose(old, args[0], filtersLast(b, args[1]))
+	default:
+		return b.Like(old, args[0], denseWeights(b, args[1]))
 	}
 }
 
@@ -116,6 +123,10 @@ func (t *Target) lower(k *backend.Kernel) (launches []backend.Launch, scratch in
 		return t.lowerSort(k, k.Operands[0], k.Anchor.Attr.(ir.SortAttr), Ref{Buffer: k.Result}, 0)
 	case k.Anchor.Op == ir.Scatter:
 		return t.lowerScatter(k)
+	case k.Anchor.Op == ir.Attention:
+		launches = append(launches, lowerAttention(k))
+	case k.Anchor.Op == ir.Native:
+		launches = append(launches, t.lowerPacked(newProduct(k)))
 	default:
 		p := newProduct(k)
 		if call, ok := t.libraryCall(p); ok && call.takeEpilogue(p) {

@@ -56,7 +56,7 @@ func (t *Target) lowerTiled(p product) backend.Launch {
 	if bn > 32 { // small products keep one kernel for all sizes
 		width = 4
 	}
-	p.writeFinish(s, width)
+	p.writeFinish(s, width, false)
 	s.include("tiled.cu")
 	return s.launch(name("tiled_"+p.Anchor.Op.String(), p.Expr), grid(p.batch*ceilDiv(p.m, bm)*ceilDiv(p.n, bn), 256))
 }

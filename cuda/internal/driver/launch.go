@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"os"
 	"runtime"
 	"unsafe"
 )
@@ -34,6 +35,9 @@ func (c *Context) Function(m Module, name string, sharedBytes int) (f Function, 
 	err = c.call(c.driver.moduleFunction, uintptr(unsafe.Pointer(&f)), uintptr(m), uintptr(unsafe.Pointer(cString(name))))
 	if err == nil && sharedBytes > 0 {
 		err = c.call(c.driver.functionAttribute, uintptr(f), functionDynamicShared, uintptr(sharedBytes))
+	}
+	if carve := os.Getenv("K_carve"); err == nil && (carve == "2" || carve == "1" && sharedBytes > 0) {
+		err = c.call(c.driver.functionAttribute, uintptr(f), 9, 100)
 	}
 	return f, err
 }

@@ -99,13 +99,28 @@ func (t *table) addFusedMatMuls() {
 	})
 }
 
+type convCase struct {
+	name                            string
+	large                           bool
+	x, weights                      tensor.Shape
+	stride, dilation, before, after int
+}
+
+func (c convCase) all(n int) []int { return slices.Repeat([]int{n}, len(c.x)-2) }
+
+func (c convCase) attr() ir.ConvAttr {
+	return ir.ConvAttr{Strides: c.all(c.stride), Dilations: c.all(c.dilation), Before: c.all(c.before), After: c.all(c.after), Groups: c.x[1] / c.weights[1]}
+}
+
+// layer convolves a channels-last image with weights, and adds a bias and a residual.
+func (c convCase) layer(m *maker, d tensor.DType) *ir.Value {
+	x := m.MoveAxis(m.normal(d, slices.Concat(c.x[:1], c.x[2:], c.x[1:2])...), -1, 1)
+	biased := m.Add(m.Conv(x, m.weight(d, c.weights...), c.attr()), m.weight(d, append([]int{c.weights[0]}, c.all(1)...)...))
+	return m.Add(biased, m.normal(d, biased.Shape...))
+}
+
 func (t *table) addConvs() {
-	for _, c := range []struct {
-		name                            string
-		large                           bool
-		x, weights                      tensor.Shape
-		stride, dilation, before, after int
-	}{
+	for _, c := range []convCase{
 		{"1d", small, tensor.Shape{2, 3, 17}, tensor.Shape{5, 3, 4}, 2, 1, 1, 2},
 		{"3x3", small, tensor.Shape{2, 8, 7, 6}, tensor.Shape{16, 8, 3, 3}, 1, 1, 1, 1},
 		{"pointwise", small, tensor.Shape{2, 16, 5, 3}, tensor.Shape{8, 16, 1, 1}, 1, 1, 0, 0},
@@ -121,23 +136,20 @@ func (t *table) addConvs() {
 		{"wide 3x3", large, tensor.Shape{2, 64, 10, 9}, tensor.Shape{72, 64, 3, 3}, 1, 1, 1, 1},
 		{"wide depthwise", large, tensor.Shape{1, 72, 15, 15}, tensor.Shape{72, 1, 5, 5}, 1, 1, 2, 2},
 	} {
-		all := func(n int) []int { return slices.Repeat([]int{n}, len(c.x)-2) }
-		attr := ir.ConvAttr{Strides: all(c.stride), Dilations: all(c.dilation), Before: all(c.before), After: all(c.after), Groups: c.x[1] / c.weights[1]}
 		t.each("conv/"+c.name, c.large, floatTypes, func(m *maker, d tensor.DType) []*ir.Value {
-			plain := m.Conv(m.normal(d, c.x...), m.normal(d, c.weights...), attr)
-			channelsLast := m.MoveAxis(m.normal(d, slices.Concat(c.x[:1], c.x[2:], c.x[1:2])...), -1, 1)
-			biased := m.Add(m.Conv(channelsLast, m.weight(d, c.weights...), attr), m.weight(d, append([]int{c.weights[0]}, all(1)...)...))
-			return values(plain, m.Relu(m.Add(biased, m.normal(d, biased.Shape...))))
+			return values(m.Conv(m.normal(d, c.x...), m.normal(d, c.weights...), c.attr()), m.Relu(c.layer(m, d)))
 		})
 	}
 }
 
+type attentionCase struct {
+	name                                              string
+	large                                             bool
+	batch, heads, groups, queries, keys, depth, width int
+}
+
 func (t *table) addAttention() {
-	for _, c := range []struct {
-		name                                              string
-		large                                             bool
-		batch, heads, groups, queries, keys, depth, width int
-	}{
+	for _, c := range []attentionCase{
 		{"odd", small, 2, 3, 3, 5, 7, 6, 3},
 		{"shared keys", small, 1, 4, 2, 9, 17, 16, 16},
 		{"one query", small, 2, 2, 1, 1, 33, 32, 32},
@@ -145,27 +157,30 @@ func (t *table) addAttention() {
 		{"ragged tiles", large, 1, 3, 3, 197, 197, 32, 32},
 		{"long keys", large, 1, 2, 1, 3, 700, 128, 128},
 	} {
-		t.each("attention/"+c.name, c.large, floatTypes, func(m *maker, d tensor.DType) []*ir.Value {
-			// The heads are interleaved, as a projection leaves them.
-			heads := func(count, length, depth int) *ir.Value {
-				return m.Transpose(m.normal(d, c.batch, length, count, depth), 0, 2, 1, 3)
-			}
-			q, k, v := heads(c.heads, c.queries, c.depth), m.normal(d, c.batch, c.groups, c.keys, c.depth), heads(c.groups, c.keys, c.width)
-			attr := ir.AttentionAttr{Scale: 1 / math.Sqrt(float64(c.depth))}
-			padding := m.input(m.sprinkle(tensor.New(f32, tensor.Shape{c.batch, 1, 1, c.keys}), c.keys/2, -math.MaxFloat32))
-			// The first query sees no key, and the others only the last few.
-			recent := m.input(filled(f32, tensor.Shape{c.queries, c.keys}, func(i int) float64 {
-				if i%c.keys < c.keys-i/c.keys {
-					return -inf
-				}
-				return m.rng.NormFloat64()
-			}))
-			return values(m.Attention(q, k, v, nil, attr), m.Attention(q, k, v, padding, attr), m.Attention(q, k, v, recent, attr),
-				m.Attention(q, k, v, recent, ir.AttentionAttr{Scale: attr.Scale, ZeroMasked: true}))
-		})
+		t.each("attention/"+c.name, c.large, floatTypes, c.trace)
 	}
 	t.each("attention/spelled out", small, types(f32, tensor.Float64), func(m *maker, d tensor.DType) []*ir.Value {
 		scores := m.Div(m.MatMul(m.normal(d, 2, 3, 9, 16), m.Transpose(m.normal(d, 2, 3, 11, 16), 0, 1, 3, 2)), m.Scalar(d, 4))
 		return values(m.MatMul(m.Softmax(m.Add(scores, m.normal(d, 2, 1, 1, 11)), -1), m.normal(d, 2, 3, 11, 16)))
 	})
+}
+
+// trace attends without a mask and with several.
+func (c attentionCase) trace(m *maker, d tensor.DType) []*ir.Value {
+	// The heads are interleaved, as a projection leaves them.
+	heads := func(count, length, depth int) *ir.Value {
+		return m.Transpose(m.normal(d, c.batch, length, count, depth), 0, 2, 1, 3)
+	}
+	q, k, v := heads(c.heads, c.queries, c.depth), m.normal(d, c.batch, c.groups, c.keys, c.depth), heads(c.groups, c.keys, c.width)
+	attr := ir.AttentionAttr{Scale: 1 / math.Sqrt(float64(c.depth))}
+	padding := m.input(m.sprinkle(tensor.New(f32, tensor.Shape{c.batch, 1, 1, c.keys}), c.keys/2, -math.MaxFloat32))
+	// The first query sees no key, and the others only the last few.
+	recent := m.input(filled(f32, tensor.Shape{c.queries, c.keys}, func(i int) float64 {
+		if i%c.keys < c.keys-i/c.keys {
+			return -inf
+		}
+		return m.rng.NormFloat64()
+	}))
+	return values(m.Attention(q, k, v, nil, attr), m.Attention(q, k, v, padding, attr), m.Attention(q, k, v, recent, attr),
+		m.Attention(q, k, v, recent, ir.AttentionAttr{Scale: attr.Scale, ZeroMasked: true}))
 }

@@ -28,17 +28,41 @@ DEVICE unsigned short to_bf16(float x) {
 #endif
 }
 
+// to_pair rounds two values to half precision, the first into the low bits. It needs sm_80.
+template <bool IS_BF16> DEVICE unsigned to_pair(float low, float high) {
+  unsigned pair;
+  if constexpr (IS_BF16) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// quick_exp2 is right to two units in the last place, and gives 0 for what is subnormal.
+DEVICE float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float max_or_nan(float x, float y) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+#else
+  return x > y || x != x ? x : y;
+#endif
+}
+
 // From sm_90 on a kernel may start while the one before it still runs. It must
 // call await_previous before it touches any memory but weights.
 DEVICE void release_next() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
+  if (!LATE) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 DEVICE void await_previous() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (LATE) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 #endif

@@ -12,6 +12,7 @@ typedef float f32;
 typedef double f64;
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
+struct alignas(128) TensorMap { char opaque[128]; };
 
 #define UNROLL _Pragma("unroll")
 #define EACH(n) UNROLL for (int j = 0; j < (n); j++)
@@ -111,6 +112,15 @@ UNARY(sigmoid) {
 }
 UNARY(gelu) { return x / 2 * op_erfc(x * (T)-0.70710678118654752440); }
 
+// quick_gelu is within 1e-6 of op_gelu, far below half precision's rounding. The
+// polynomial is fitted to the logarithm of the normal distribution's tail.
+DEVICE f64 quick_gelu(f64 x) { return op_gelu(x); }
+DEVICE f32 quick_gelu(f32 x) {
+  f32 t = fminf(fabsf(x), 6), tail = -0.00048762839f;
+  tail = fmaf(fmaf(fmaf(tail, t, 0.007194378f), t, -0.052131646f), t, -0.4596201f);
+  return fmaf(-t, quick_exp2(fmaf(fmaf(tail, t, -1.1509822f), t, -1.0000051f)), max_or_nan(x, 0));
+}
+
 template <class T> DEVICE bool is_minus_one(T x) { return (T)-1 < 0 && x == (T)-1; }
 
 BINARY(div) {
@@ -133,7 +143,10 @@ BINARY(pow) {
     return result;
   }
 }
-BINARY(max) { return x > y || x != x ? x : y; }
+BINARY(max) {
+  if constexpr (same<T, f32>) return max_or_nan(x, y);
+  else return x > y || x != x ? x : y;
+}
 BINARY(min) { return x < y || x != x ? x : y; }
 BINARY(and) { return (T)(x & y); }
 BINARY(or) { return (T)(x | y); }

@@ -38,7 +38,7 @@ static const Machine *machine;
 extern "C" {
 LIBM(exp) LIBM(exp2) LIBM(expm1) LIBM(log) LIBM(log1p) LIBM(sqrt) LIBM(erf) LIBM(erfc) LIBM(sin) LIBM(cos) LIBM(tan) LIBM(asin) LIBM(acos)
 LIBM(atan) LIBM(sinh) LIBM(cosh) LIBM(tanh) LIBM(asinh) LIBM(acosh) LIBM(atanh) LIBM(floor) LIBM(ceil) LIBM(rint) LIBM(fabs)
-float fmodf(float, float), powf(float, float), fmaf(float, float, float), fmaxf(float, float);
+float fmodf(float, float), powf(float, float), fmaf(float, float, float), fmaxf(float, float), fminf(float, float);
 double fmod(double, double), pow(double, double), fma(double, double, double);
 }
 
@@ -78,6 +78,47 @@ DEVICE unsigned short to_bf16(float x) {
   unsigned bits;
   memcpy(&bits, &x, 4);
   return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+template <bool IS_BF16> DEVICE unsigned to_pair(float low, float high) {
+  return IS_BF16 ? to_bf16(low) | to_bf16(high) << 16 : to_f16(low) | to_f16(high) << 16;
+}
+
+DEVICE float quick_exp2(float x) { return exp2f(x); }
+DEVICE float max_or_nan(float x, float y) { return x > y || x != x ? x : y; }
+
+// What warp.cuh has, with the fragments' layouts that the PTX manual gives.
+DEVICE void __syncwarp() { __ballot_sync(~0u, true); }
+DEVICE char *dynamic_shared() { return machine->dynamic_shared; }
+DEVICE void commit_copies() {}
+template <int LEFT> DEVICE void await_copies() {}
+
+DEVICE void start_copy(void *to, const void *from, bool present) {
+  struct alignas(16) Vector { char bytes[16]; };
+  *(Vector *)to = present ? *(const Vector *)from : Vector{};
+}
+
+template <bool TRANSPOSED> DEVICE void load_blocks(unsigned (&to)[4], const void *row) {
+  unsigned rows[32], lane = threadIdx.x % 32;
+  machine->gather_warp((const char *)row - dynamic_shared(), rows);
+  auto at = [&](int row, int column) -> unsigned { return ((unsigned short *)(dynamic_shared() + rows[row]))[column]; };
+  for (int block = 0, first = lane % 4 * 2; block < 4; block++)
+    to[block] = TRANSPOSED ? at(8 * block + first, lane / 4) | at(8 * block + first + 1, lane / 4) << 16
+                           : at(8 * block + lane / 4, first) | at(8 * block + lane / 4, first + 1) << 16;
+  __syncwarp();
+}
+
+template <bool IS_BF16> DEVICE void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  unsigned left[4][32], right[2][32], lane = threadIdx.x % 32;
+  for (int i = 0; i < 4; i++) machine->gather_warp(a[i], left[i]);
+  machine->gather_warp(b0, right[0]), machine->gather_warp(b1, right[1]);
+  auto half = [](unsigned pair, int k) {
+    unsigned bits = pair >> k % 2 * 16 << 16;
+    return IS_BF16 ? *(float *)&bits : from_f16(bits >> 16);
+  };
+  for (int i = 0; i < 4; i++)
+    for (int k = 0; k < 16; k++)
+      sums[i] += half(left[k / 8 * 2 + i / 2][lane / 4 * 4 + k % 8 / 2], k) * half(right[k / 8][(lane % 4 * 2 + i % 2) * 4 + k % 8 / 2], k);
 }
 
 DEVICE void release_next() {}

@@ -1,0 +1,77 @@
+package codegen
+
+import (
+	"math"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+// fuseAttention keeps an Attention whole, if attention.cu can run it.
+func (t *Target) fuseAttention(b *ir.Builder, old *ir.Value, args []*ir.Value) *ir.Value {
+	fits := func(size int) bool { return size%8 == 0 && size <= 128 }
+	scale := old.Attr.(ir.AttentionAttr).Scale
+	if t.arch < 80 || !old.DType.IsHalf() || !fits(args[0].Shape[3]) || !fits(args[2].Shape[3]) || !(scale > 1e-20 && scale < 1e20) {
+		return nil
+	}
+	for i := range 3 {
+		args[i] = inVectors(b, args[i])
+	}
+	return b.Like(old, args...)
+}
+
+// inVectors returns x, of half precision, laid out so that its rows start at multiples of 16 bytes and are dense.
+func inVectors(b *ir.Builder, x *ir.Value) *ir.Value {
+	_, l := x.Source()
+	last := x.Rank() - 1
+	aligned := l.Strides[last] == 1 && l.Offset%8 == 0
+	for axis, stride := range l.Strides[:last] {
+		aligned = aligned && (x.Shape[axis] == 1 || stride > 0 && stride%8 == 0)
+	}
+	if aligned {
+		return x
+	}
+	return b.Copy(x)
+}
+
+func lowerAttention(k *backend.Kernel) backend.Launch {
+	const tile, threads = 64, 128 // as in attention.cu
+	s, attr := newSource(k), k.Anchor.Attr.(ir.AttentionAttr)
+	q, keys, values := k.Operands[0], k.Operands[1], k.Operands[2]
+	mask, maskRows := backend.Operand{Layout: ir.Layout{Strides: make([]int, 4)}}, 0
+	if len(k.Operands) == 4 {
+		if mask, maskRows = k.Operands[3], 1; mask.Strides[2] != 0 {
+			maskRows = 2
+		}
+	}
+	for i, x := range []backend.Operand{q, keys, values, mask} {
+		name, dtype := []string{"q", "k", "v", "mask"}[i], k.Anchor.DType
+		if name == "mask" {
+			dtype = tensor.Float32
+		}
+		s.pointer(name, cTypes[dtype], Ref{x.Buffer, x.Offset * dtype.Size()})
+		for axis, suffix := range []string{"_batch", "_head", "_row"} {
+			s.index(name+suffix, x.Strides[axis])
+		}
+	}
+	s.index("mask_key", mask.Strides[3])
+	s.buffer("out", k.Result, 0)
+	s.index("queries", q.Shape[2])
+	s.index("keys", keys.Shape[2])
+	s.index("depth", q.Shape[3])
+	s.index("width", values.Shape[3])
+	s.divisor("query_tiles", ceilDiv(q.Shape[2], tile))
+	s.divisor("heads", q.Shape[1])
+	s.divisor("heads_per_group", q.Shape[1]/keys.Shape[1])
+	s.scalar("scale", tensor.Float32, uint64(math.Float32bits(float32(attr.Scale))))
+	s.flag("zero_masked", attr.ZeroMasked)
+
+	depth, width := roundUp(q.Shape[3], 16), roundUp(values.Shape[3], 16)
+	s.line("typedef %s T;\nconstexpr int DEPTH = %d, WIDTH = %d, MASK_ROWS = %d;", cTypes[k.Anchor.DType], depth, width, maskRows)
+	s.include("warp.cuh")
+	s.include("attention.cu")
+	config := grid(q.Shape[0]*q.Shape[1]*ceilDiv(q.Shape[2], tile), threads)
+	config.SharedBytes = 2 * tile * (max(depth, width) + 8 + 2*(depth+8+width+8))
+	return s.launch("attention", config)
+}

@@ -1,0 +1,34 @@
+// Products within one warp, and copies to shared memory that pass no register, from sm_80 on.
+// The tests' emulator supplies its own version of this file.
+#ifndef EMULATED
+DEVICE char *dynamic_shared() {
+  extern __shared__ __align__(16) char base[];
+  return base;
+}
+
+// start_copy copies 16 bytes, or writes as many zeros.
+DEVICE void start_copy(void *to, const void *from, bool present) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               ::"r"((unsigned)__cvta_generic_to_shared(to)), "l"(from), "r"(present ? 16 : 0) : "memory");
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int LEFT> DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(LEFT) : "memory"); }
+
+// load_blocks reads four blocks of 8 x 8 halves, each lane naming one row of them.
+template <bool TRANSPOSED> DEVICE void load_blocks(unsigned (&to)[4], const void *row) {
+#define LOAD_BLOCKS(how) asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+    : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"((unsigned)__cvta_generic_to_shared(row)) : "memory")
+  if constexpr (TRANSPOSED) LOAD_BLOCKS(".trans");
+  else LOAD_BLOCKS("");
+}
+
+// multiply_add adds the product of 16 x 16 by 16 x 8 halves.
+template <bool IS_BF16> DEVICE void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#define MULTIPLY_ADD(type) asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 " \
+    "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+    : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (IS_BF16) MULTIPLY_ADD("bf16");
+  else MULTIPLY_ADD("f16");
+}
+#endif

@@ -1,0 +1,141 @@
+package codegen
+
+import (
+	"fmt"
+	"math"
+)
+
+// hopperSharedBytes is the shared memory that one block may have.
+const hopperSharedBytes = 226 << 10
+
+// Tile is one variant of packed.cu.
+type Tile struct {
+	// A team has Groups warpgroups, each with Slabs of 64 rows.
+	Groups, Slabs, Columns, Teams int
+	// Large tiles take a whole multiprocessor. The others leave half of it, for the next kernel to start in.
+	Large bool
+}
+
+// Tiles lists the variants. Each is compiled for each epilogue of a model, so they are few.
+var Tiles = []Tile{
+	{1, 1, 32, 1, false}, {1, 1, 64, 1, false}, {1, 1, 96, 1, false}, {1, 1, 128, 1, false}, {2, 1, 64, 1, false},
+	{1, 2, 64, 2, true}, {1, 2, 96, 2, true}, {1, 2, 128, 2, true}, {1, 2, 192, 2, true}, {1, 1, 256, 2, true}, {1, 1, 128, 2, true},
+	{2, 1, 96, 1, true}, {2, 1, 128, 1, true}, {2, 1, 192, 1, true}, {2, 1, 256, 1, true}, {2, 2, 64, 1, true}, {2, 2, 128, 1, true},
+	{3, 1, 128, 1, true}, {3, 1, 192, 1, true},
+}
+
+// Rows returns the tile's height.
+func (t Tile) Rows() int { return 64 * t.Groups * t.Slabs }
+
+func (t Tile) String() string {
+	if t.Teams > 1 {
+		return fmt.Sprintf("%dx%dx%d", t.Teams, t.Rows(), t.Columns)
+	}
+	return fmt.Sprintf("%dx%d", t.Rows(), t.Columns)
+}
+
+func (t Tile) threads() int {
+	if t.Large {
+		return 128 * (t.Groups*t.Teams + 1)
+	}
+	return 128*t.Groups + 32
+}
+
+// registers returns what each multiplying thread has.
+func (t Tile) registers() int {
+	switch groups := t.Groups * t.Teams; {
+	case t.Large && groups == 2:
+		return 232
+	case t.Large, groups == 1:
+		return 160
+	default:
+		return 96
+	}
+}
+
+// Schedule is a way to run a packed product: with Splits blocks, 1, 2, 4 or 8, to each tile.
+type Schedule struct {
+	Tile   Tile
+	Splits int
+}
+
+func (s Schedule) String() string { return fmt.Sprintf("%v:%d", s.Tile, s.Splits) }
+
+// Schedules lists all the ways.
+func Schedules() (all []Schedule) {
+	for _, tile := range Tiles {
+		for splits := 1; splits == 1 || splits <= 8 && !tile.Large; splits *= 2 {
+			all = append(all, Schedule{tile, splits})
+		}
+	}
+	return all
+}
+
+var schedules = Schedules()
+
+// WithSchedule returns a target that runs packed products in one way, as far as their depth allows. It serves tests and tuning.
+func (t *Target) WithSchedule(s Schedule) *Target {
+	forced := *t
+	forced.forced = &s
+	return &forced
+}
+
+func (s Schedule) stageBytes() int { return 128 * (s.Tile.Rows() + s.Tile.Columns) }
+
+func (s Schedule) sharedBytes(stages int) int {
+	const barrierBytes = 512
+	if s.Splits > 1 {
+		return stages*s.stageBytes() + 4*s.Tile.Rows()*s.Tile.Columns + barrierBytes
+	}
+	return stages*s.stageBytes() + barrierBytes
+}
+
+// occupy returns the blocks that share the tiles, and the stages of each.
+func (t *Target) occupy(s Schedule, tiles, steps int) (blocks, stages int) {
+	blocks, room := min(tiles, t.multiprocessors), hopperSharedBytes
+	if !s.Tile.Large {
+		blocks, room = min(tiles, 2*t.multiprocessors), Knob("room", 113)<<10
+	}
+	if s.Splits > 1 {
+		blocks = tiles
+	}
+	return blocks, min((room-s.sharedBytes(0))/s.stageBytes(), ceilDiv(tiles, blocks)*ceilDiv(steps, s.Splits))
+}
+
+// schedule picks the way that should take the least time.
+func (t *Target) schedule(p product) (best Schedule) {
+	steps := p.b.Shape[0]
+	if t.forced != nil {
+		for best = *t.forced; best.Splits > steps; {
+			best.Splits /= 2
+		}
+		return best
+	}
+	least := math.Inf(1)
+	for _, s := range schedules {
+		if cost := t.cycles(s, p.m, p.n, steps); s.Splits <= steps && cost < least {
+			best, least = s, cost
+		}
+	}
+	return best
+}
+
+// cycles estimates a product's time.
+func (t *Target) cycles(s Schedule, m, n, steps int) float64 {
+	tile := s.Tile
+	area := float64(tile.Rows() * tile.Columns)
+	step := max(area/32/0.9, float64(s.stageBytes())/48)
+	multiplying, finishing := float64(ceilDiv(steps, s.Splits))*step, 400+area/8
+	if s.Splits > 1 {
+		finishing += 800
+	}
+	rounds := float64(ceilDiv(ceilDiv(m, tile.Rows())*ceilDiv(n, tile.Columns)*s.Splits, t.multiprocessors))
+	switch {
+	case !tile.Large:
+		return rounds * (multiplying + finishing)
+	case tile.Teams == 1:
+		return 1500 + rounds*(multiplying+finishing)
+	default:
+		return 1500 + multiplying + (rounds-1)*max(multiplying, (multiplying+1.5*finishing)/2) + 1.5*finishing
+	}
+}

@@ -1,0 +1,50 @@
+package backendtest
+
+import (
+	"fmt"
+
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
+)
+
+var halfTypes = types(f16, tensor.BFloat16)
+
+// LayerCases returns products and convolutions with weights, in half precision, at
+// sizes that end inside a tile in each direction. Few kernels serve them all.
+func LayerCases(dtype tensor.DType) []Case {
+	var t table
+	for _, size := range [][3]int{{2, 64, 32}, {7, 40, 24}, {127, 584, 200}, {513, 136, 520}, {33, 20, 16}, {70, 1100, 72}} {
+		rows, depth, columns := size[0], size[1], size[2]
+		t.each(fmt.Sprint("linear", size), large, types(dtype), func(m *maker, d tensor.DType) []*ir.Value {
+			return values(m.Add(m.Add(m.MatMul(m.normal(d, rows, depth), m.weight(d, depth, columns)), m.weight(d, columns)), m.normal(d, rows, columns)))
+		})
+	}
+	for _, c := range []convCase{
+		{"3x3", large, tensor.Shape{3, 72, 13, 11}, tensor.Shape{40, 72, 3, 3}, 1, 1, 1, 1},
+		{"strided", large, tensor.Shape{5, 24, 17, 20}, tensor.Shape{136, 24, 3, 2}, 2, 1, 2, 1},
+		{"dilated", large, tensor.Shape{2, 21, 15, 19}, tensor.Shape{16, 21, 2, 3}, 1, 3, 0, 4},
+		{"strided pointwise", large, tensor.Shape{2, 200, 14, 14}, tensor.Shape{64, 200, 1, 1}, 2, 1, 0, 0},
+		{"stem", large, tensor.Shape{2, 3, 41, 38}, tensor.Shape{64, 3, 7, 7}, 2, 1, 3, 3},
+	} {
+		t.each("conv/"+c.name, large, types(dtype), func(m *maker, d tensor.DType) []*ir.Value { return values(c.layer(m, d)) })
+	}
+	return t
+}
+
+// HalfCases returns more of what tensor cores run than Cases has, and is too slow for other backends.
+func HalfCases() []Case {
+	t := table(LayerCases(tensor.BFloat16))
+	t.each("linear/odd", large, halfTypes, func(m *maker, d tensor.DType) []*ir.Value {
+		return values(m.MatMul(m.normal(d, 1, 64), m.weight(d, 64, 40)), m.Relu(m.MatMul(m.transposed(d, 130, 72), m.weight(d, 72, 10))),
+			m.Add(m.MatMul(m.Slice(m.normal(d, 9, 200), 1, 8, 64, 1), m.weight(d, 64, 33)), m.weight(d, 33)),
+			m.MatMul(m.spoiled(d, 300, 24), m.weight(d, 24, 48)), m.MatMul(m.normal(d, 40000, 16), m.weight(d, 16, 8)))
+	})
+	for _, length := range []int{1, 7, 127, 513} {
+		for _, size := range []int{32, 64, 80, 128} {
+			c := attentionCase{batch: 1 + 7/length%2, heads: 2, groups: 1 + size/32%2, queries: length, keys: length, depth: size, width: size}
+			t.each(fmt.Sprintf("attention/%d by %d", length, size), large, halfTypes, c.trace)
+		}
+	}
+	t.each("attention/narrow values", large, halfTypes, attentionCase{batch: 2, heads: 6, groups: 2, queries: 70, keys: 90, depth: 72, width: 24}.trace)
+	return t
+}
