@@ -46,8 +46,12 @@ func newLanes(d *device) *lanes {
 func (ls *lanes) acquire(ctx context.Context) (*lane, error) {
 	select {
 	case ls.tickets <- struct{}{}:
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	default: // only now is Done asked for, which sets the timer of the run's deadline
+		select {
+		case ls.tickets <- struct{}{}:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
 	ls.mu.Lock()
 	defer ls.mu.Unlock()

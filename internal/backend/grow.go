@@ -12,15 +12,17 @@ type Grower interface {
 // GrowableFrom is the size from which mapping a buffer costs little beside filling it.
 const GrowableFrom = 32 << 20
 
+// addressBudget is a quarter of the addresses that a device's growable buffers may take together.
+const addressBudget = 8 << 40
+
 // AllocLasting is Alloc for a tensor that is to stay, and may be appended to.
 // It is slower for large buffers, which it makes growable where the device can.
 func AllocLasting(b Backend, size int) (*Buffer, error) {
 	if grower, ok := b.(Grower); ok && size >= GrowableFrom {
-		// Addresses are plentiful but not endless. A buffer that outgrows its own is
-		// a quarter of the limit at most, and so leaves room for its copy.
+		// A buffer that outgrows its addresses is a quarter of the limit at most, and so leaves room for its copy.
 		_, _, reach := b.Memory().Usage()
-		if size < reach/32 {
-			reach = 8 * size
+		if growth := max(8, addressBudget/max(reach, 1)); size < reach/4/growth {
+			reach = growth * size
 		}
 		if buffer, err := grower.AllocGrowable(size, reach); err == nil {
 			return buffer, nil

@@ -3,6 +3,7 @@ package engine
 import (
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ops"
@@ -20,15 +21,52 @@ type binder struct {
 	releases []func()
 	nesting  []*Model
 	steps    int
+
+	// top is the request's own scope, and operands holds the inputs of all instructions.
+	top      scope
+	operands []int
+}
+
+// binders are used again with their slices and maps, so that binding a usual request allocates nothing.
+var binders = sync.Pool{New: func() any { return &binder{script: script{readInto: map[string]int{}}, top: scope{}} }}
+
+func newBinder(e *Engine) *binder {
+	b := binders.Get().(*binder)
+	b.engine = e
+	return b
 }
 
 // scope maps the names of inputs and outputs to registers.
 type scope map[string]int
 
+// release ends the use of the binder and of its script.
 func (b *binder) release() {
 	for _, release := range b.releases {
 		release()
 	}
+	const usual = 256
+	if max(len(b.registers), len(b.operands), len(b.top), len(b.fetches), len(b.stores)) > usual {
+		return
+	}
+	clear(b.readInto)
+	clear(b.top)
+	*b = binder{top: b.top, operands: b.operands[:0], script: script{
+		registers: emptied(b.registers), instructions: emptied(b.instructions), reads: emptied(b.reads), readInto: b.readInto,
+		models: emptied(b.models), fetches: emptied(b.fetches), stores: emptied(b.stores),
+	}}
+	binders.Put(b)
+}
+
+func emptied[T any](s []T) []T {
+	clear(s)
+	return s[:0]
+}
+
+// registerList returns room for some register numbers.
+func (b *binder) registerList(count int) []int {
+	from := len(b.operands)
+	b.operands = append(b.operands, make([]int, count)...)
+	return slices.Clip(b.operands[from:])
 }
 
 func (b *binder) add(r register) int {
@@ -45,9 +83,6 @@ func (b *binder) lookup(names scope, name string) (int, error) {
 	}
 	if store.CheckName("tensor", name) != nil && name != "" {
 		return absent, backend.Errorf(store.NotFound, "no step, input or stored tensor has the name %.100q", name)
-	}
-	if b.readInto == nil {
-		b.readInto = map[string]int{}
 	}
 	b.reads = append(b.reads, name)
 	b.readInto[name] = b.add(register{read: len(b.reads)})
@@ -68,7 +103,7 @@ func (b *binder) operand(names scope, o Operand) (int, error) {
 
 // inputs returns the scope of a request's inputs, whose names mean stored tensors.
 func (b *binder) inputs(inputs []Input) (scope, error) {
-	names := make(scope, len(inputs))
+	names := b.top
 	for _, in := range inputs {
 		if _, twice := names[in.Name]; twice || in.Name == "" {
 			return nil, invalidf("the input name %.100q is empty or given twice", in.Name)
@@ -105,31 +140,30 @@ func (b *binder) request(r *Request) error {
 		}
 		fetch = last
 	}
-	if b.fetches, err = b.results(names, fetch); err != nil {
+	if b.fetches, err = b.appendResults(b.fetches, names, fetch); err != nil {
 		return err
 	}
-	b.stores, err = b.results(names, r.Store)
+	b.stores, err = b.appendResults(b.stores, names, r.Store)
 	return err
 }
 
-func (b *binder) results(names scope, wanted []string) ([]result, error) {
+func (b *binder) appendResults(results []result, names scope, wanted []string) ([]result, error) {
 	if len(wanted) > b.engine.limits.Steps {
 		return nil, invalidf("the run asks for %d outputs, above the limit of %d (--max-steps)", len(wanted), b.engine.limits.Steps)
 	}
-	results := make([]result, len(wanted))
-	for i, name := range wanted {
+	for _, name := range wanted {
 		r, err := b.lookup(names, name)
 		if err != nil {
 			return nil, err
 		}
-		results[i] = result{name, r}
+		results = append(results, result{name, r})
 	}
 	return results, nil
 }
 
 // call binds one operator, of whose outputs the first are stored and the others fetched.
 func (b *binder) call(step *Step) error {
-	names := scope{}
+	names := b.top
 	if _, err := b.operator(names, step, site{step: -1}); err != nil {
 		return err
 	}
@@ -139,7 +173,7 @@ func (b *binder) call(step *Step) error {
 	}
 	b.fetchFrom = len(step.Outputs)
 	var err error
-	b.stores, err = b.results(names, step.Outputs)
+	b.stores, err = b.appendResults(b.stores, names, step.Outputs)
 	return err
 }
 
@@ -154,7 +188,7 @@ func (b *binder) inference(r *Inference) error {
 			return unknownPort(m, "input", in.Name, m.Inputs)
 		}
 	}
-	inputs := make([]int, len(m.Inputs))
+	inputs := b.registerList(len(m.Inputs))
 	for i, port := range m.Inputs {
 		var given bool
 		if inputs[i], given = names[port.Name]; !given {
@@ -222,7 +256,7 @@ func (b *binder) operator(names scope, step *Step, at site) ([]string, error) {
 	if limit := b.engine.limits.Steps; len(step.Inputs) > limit || len(step.Outputs) > limit {
 		return nil, invalidf("the step has more than %d inputs or outputs, which is the limit (--max-steps)", limit)
 	}
-	inputs := make([]int, len(step.Inputs))
+	inputs := b.registerList(len(step.Inputs))
 	for i, o := range step.Inputs {
 		if inputs[i], err = b.operand(names, o); err != nil {
 			return nil, err
@@ -289,7 +323,7 @@ func (b *binder) model(names scope, step *Step, at site) (taken []string, err er
 			return nil, unknownPort(m, "output", name, m.Outputs)
 		}
 	}
-	inputs := make([]int, len(m.Inputs))
+	inputs := b.registerList(len(m.Inputs))
 	for i, port := range m.Inputs {
 		o, fed := step.Feed[port.Name]
 		if _, named := names[port.Name]; !fed && (named || !port.Optional) {
@@ -332,7 +366,7 @@ func (b *binder) apply(m *Model, inputs []int, at site) ([]int, error) {
 	if !slices.Contains(b.models, m) {
 		b.models = append(b.models, m)
 	}
-	outputs := make([]int, len(m.Outputs))
+	outputs := b.registerList(len(m.Outputs))
 	if m.Trace != nil {
 		first := b.emit(instruction{model: m, in: inputs, outs: len(outputs), name: m.Name, site: at})
 		for i := range outputs {
@@ -370,12 +404,12 @@ func (b *binder) apply(m *Model, inputs []int, at site) ([]int, error) {
 // CheckModel binds a saved graph's steps as a run would, so the models that they name must be
 // loaded. It returns the stored tensors that a run reads, which need not exist yet.
 func (e *Engine) CheckModel(m *Model) (reads []string, err error) {
-	b := &binder{engine: e}
+	b := newBinder(e)
 	defer b.release()
-	inputs := make([]int, len(m.Inputs))
+	inputs := b.registerList(len(m.Inputs))
 	for i := range inputs {
 		inputs[i] = b.add(register{})
 	}
 	_, err = b.apply(m, inputs, site{step: -1})
-	return b.reads, err
+	return slices.Clone(b.reads), err
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"crypto/sha256"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,13 +25,13 @@ type planCache struct {
 const primitivesPerPlan = 2048
 
 type pool struct {
-	trees    lru[digest, *tree]
+	trees    lru[string, *tree]
 	programs lru[programKey, *program]
 }
 
 // tree holds the stages that runs of one signature have gone through, by the answers to their cuts.
 type tree struct {
-	signature digest
+	signature string
 	models    []*Model
 	tracing   turn
 	root      atomic.Pointer[stage]
@@ -99,15 +100,22 @@ func (c *planCache) pool(owner *Model) *pool {
 	return p
 }
 
-func (c *planCache) tree(owner *Model, signature digest, size int, models []*Model) *tree {
+// shortSignature is the length up to which a signature is its own key. A longer one gives way to its digest.
+const shortSignature = 512
+
+func (c *planCache) tree(owner *Model, signature []byte, models []*Model) *tree {
+	cost := primitivesPerPlan/8 + len(signature)/128 // attributes may hold tensors, which the graph keeps
+	if len(signature) > shortSignature {
+		sum := sha256.Sum256(signature)
+		signature = sum[:]
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	trees := &c.pool(owner).trees
-	t, ok := trees.get(signature)
+	t, ok := trees.use(trees.entries[string(signature)]) // spelled out, the look-up makes no string
 	if !ok {
-		cost := primitivesPerPlan/8 + size/128 // attributes may hold tensors, which the graph keeps
-		t = &tree{signature: signature, models: models, tracing: make(turn, 1), rootCost: cost, cost: cost}
-		trees.put(signature, t, cost)
+		t = &tree{signature: string(signature), models: slices.Clone(models), tracing: make(turn, 1), rootCost: cost, cost: cost}
+		trees.put(t.signature, t, cost)
 	}
 	return t
 }
@@ -160,7 +168,7 @@ func (c *planCache) program(owner *Model, key programKey, primitives int, models
 	programs := &c.pool(owner).programs
 	p, ok := programs.get(key)
 	if !ok {
-		p = &program{models: models, building: make(turn, 1)}
+		p = &program{models: slices.Clone(models), building: make(turn, 1)}
 		p.refs.Store(1)
 		evicted = programs.put(key, p, 1+primitives/primitivesPerPlan)
 	}
@@ -185,7 +193,7 @@ func (c *planCache) forget(m *Model) {
 	var dropped []*program
 	c.mu.Lock()
 	for _, p := range c.pools {
-		p.trees.drop(func(_ digest, t *tree) bool { return slices.Contains(t.models, m) })
+		p.trees.drop(func(_ string, t *tree) bool { return slices.Contains(t.models, m) })
 		dropped = append(dropped, p.programs.drop(func(_ programKey, p *program) bool { return slices.Contains(p.models, m) })...)
 	}
 	delete(c.pools, m)

@@ -3,9 +3,11 @@ package engine
 import (
 	"context"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/runner"
@@ -47,6 +49,7 @@ type device struct {
 	// bornFaulty marks a GPU that failed before it ever served, which a restart would not cure.
 	bornFaulty bool
 	pressure   pressure
+	alone      []*device // a list of only itself
 }
 
 func newDevice(b backend.Backend, host *runner.Runner) *device {
@@ -55,7 +58,7 @@ func newDevice(b backend.Backend, host *runner.Runner) *device {
 	if !d.gpu { // more than there are cores, so that short runs get past long ones
 		slots = max(8, 4*runtime.GOMAXPROCS(0))
 	}
-	d.slots = make(chan struct{}, slots)
+	d.slots, d.alone = make(chan struct{}, slots), []*device{d}
 	return d
 }
 
@@ -100,7 +103,7 @@ func (e *Engine) Unavailable() error {
 	return err
 }
 
-// usableGPUs returns those that a device's name stands for, or why there is none.
+// usableGPUs returns those that a device's name stands for, or why there is none. The caller must not change the list.
 func (e *Engine) usableGPUs(requested string) ([]*device, error) {
 	if len(e.gpus) == 0 {
 		return nil, e.noGPU
@@ -113,15 +116,13 @@ func (e *Engine) usableGPUs(requested string) ([]*device, error) {
 		if err := e.failure(d); err != nil {
 			return nil, err
 		}
-		return []*device{d}, nil
+		return d.alone, nil
 	}
-	var usable []*device
+	usable := e.gpus
 	var failed error
 	for _, d := range e.gpus {
 		if err := e.failure(d); err != nil {
-			failed = err
-		} else {
-			usable = append(usable, d)
+			usable, failed = slices.DeleteFunc(slices.Clone(usable), func(other *device) bool { return other == d }), err
 		}
 	}
 	if len(usable) == 0 {
@@ -174,17 +175,18 @@ func (e *Engine) checkReadable(t *store.Tensor) error {
 }
 
 // takeSlot waits until a device has room for another run. The caller then receives from d.slots.
-func (e *Engine) takeSlot(ctx context.Context, d *device) error {
+func (j *job) takeSlot(ctx context.Context, d *device) error {
 	select {
 	case d.slots <- struct{}{}:
 		return nil
 	default:
 	}
-	done, err := e.Enqueue()
+	done, err := j.Enqueue()
 	if err != nil {
 		return finalError{err}
 	}
 	defer done()
+	defer func(start time.Time) { j.report.Queue += time.Since(start) }(time.Now())
 	select {
 	case d.slots <- struct{}{}:
 		return nil

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"time"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/store"
@@ -24,7 +23,7 @@ type attempt struct {
 
 func (j *job) execute(ctx context.Context, d *device, result *Result) error {
 	j.restart()
-	a := &attempt{job: j, device: d}
+	a := &attempt{job: j, device: d, buffers: make([]*backend.Buffer, 0, 4)}
 	defer func() {
 		for _, buffer := range a.buffers {
 			buffer.Release()
@@ -168,9 +167,7 @@ func (a *attempt) compute(ctx context.Context, st *stage) ([]backend.Arg, error)
 	}
 	defer p.release()
 
-	start := time.Now()
-	err = a.takeSlot(ctx, d)
-	if a.report.Queue += time.Since(start); err != nil {
+	if err := a.takeSlot(ctx, d); err != nil {
 		return nil, err
 	}
 	defer func() { <-d.slots }()
@@ -182,7 +179,7 @@ func (a *attempt) compute(ctx context.Context, st *stage) ([]backend.Arg, error)
 			return nil, err
 		}
 	}
-	persists := !st.cut && a.options.Persist != nil && *a.options.Persist
+	persists := !st.cut && a.writer != nil && a.writer.Persists()
 	for i, out := range st.graph.Outputs {
 		if !st.hostOutputs[i] {
 			run.Outputs[i].Buffer, err = a.alloc(out.Bytes(), persists)
@@ -279,9 +276,10 @@ func (a *attempt) finish(ctx context.Context, st *stage, result *Result) (err er
 }
 
 func (j *job) describeFetches(st *stage) []Output {
-	fetched := make([]Output, len(st.fetches))
+	fetched, tensors := make([]Output, len(st.fetches)), make([]tensor.Tensor, len(st.fetches))
 	for i, out := range st.fetches {
-		fetched[i].Tensor = &tensor.Tensor{DType: out.dtype, Shape: out.shape}
+		tensors[i] = tensor.Tensor{DType: out.dtype, Shape: out.shape}
+		fetched[i].Tensor = &tensors[i]
 		if named := j.script.fetches; i < len(named) {
 			fetched[i].Name = named[i].name
 		} else {

@@ -92,9 +92,10 @@ func (j *job) do(ctx context.Context, bind func(*binder) error, body func(contex
 	}
 	r.Queue = time.Since(r.Started)
 
-	ctx, cancel := context.WithTimeoutCause(ctx, j.limits.RunTime, errRunTime)
-	defer cancel()
-	b := &binder{engine: j.Engine}
+	limited := &deadline{Context: ctx, at: r.Started.Add(r.Queue + j.limits.RunTime)}
+	defer limited.stop()
+	ctx = limited
+	b := newBinder(j.Engine)
 	j.script = &b.script
 	defer b.release()
 	defer j.release()
@@ -158,8 +159,8 @@ func (j *job) begin(ctx context.Context) (err error) {
 // firstStage traces the job's first graph, unless the cache has it or another request is tracing it.
 func (j *job) firstStage(ctx context.Context) (*stage, error) {
 	if j.tree == nil {
-		signature, size := j.script.signature(j.stored, j.named)
-		j.tree = j.cache.tree(j.owner, signature, size, j.script.models)
+		var room [shortSignature]byte
+		j.tree = j.cache.tree(j.owner, j.script.appendSignature(room[:0], j.stored, j.named), j.script.models)
 	}
 	if root := j.tree.root.Load(); root != nil {
 		return root, nil

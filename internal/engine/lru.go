@@ -15,8 +15,10 @@ type lruEntry[K comparable, V any] struct {
 	cost  int
 }
 
-func (c *lru[K, V]) get(key K) (value V, ok bool) {
-	element := c.entries[key]
+func (c *lru[K, V]) get(key K) (V, bool) { return c.use(c.entries[key]) }
+
+// use returns the value of one of the entries, which may be nil.
+func (c *lru[K, V]) use(element *list.Element) (value V, ok bool) {
 	if element == nil {
 		return value, false
 	}

@@ -84,11 +84,9 @@ func (s *script) storedRegister(name string) int {
 
 type digest = [sha256.Size]byte
 
-// signature digests all that the script's graphs depend on. Names are no part of
+// appendSignature writes out all that the script's graphs depend on. Names are no part of
 // it unless they are to show in a plan, so requests that differ only in them share their plans.
-func (s *script) signature(stored []*store.Tensor, named bool) (sum digest, size int) {
-	var room [512]byte
-	key := room[:0]
+func (s *script) appendSignature(key []byte, stored []*store.Tensor, named bool) []byte {
 	key = appendInts(key, len(s.registers), len(s.instructions), len(s.fetches), len(s.stores), s.fetchFrom, bit(s.resident), bit(named))
 	for _, r := range s.registers {
 		switch {
@@ -120,7 +118,7 @@ func (s *script) signature(stored []*store.Tensor, named bool) (sum digest, size
 	for _, st := range s.stores {
 		key = appendInts(key, st.register, s.storedRegister(st.name))
 	}
-	return sha256.Sum256(key), len(key)
+	return key
 }
 
 func (s *script) appendCall(key []byte, in *instruction) []byte {

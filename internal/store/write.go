@@ -222,6 +222,17 @@ func (w *Writer) Replaces(name string) (Info, bool) {
 	return Info{}, false
 }
 
+// Persists reports whether any of the intent's names is to be on disk.
+func (w *Writer) Persists() bool {
+	if w.intent.Persist != nil {
+		return *w.intent.Persist
+	}
+	return w.store.data != nil && slices.ContainsFunc(w.intent.Names, func(name string) bool {
+		old, _ := w.Replaces(name)
+		return old.Persisted
+	})
+}
+
 // Commit stores a content under each of the intent's Names: all of them, or
 // with an error none. What is persisted is on disk when it returns.
 func (w *Writer) Commit(ctx context.Context, contents []Content) ([]Info, error) {
