@@ -1,6 +1,8 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 GO ?= go
+# go-nvml wraps functions that NVIDIA has deprecated, and would print a warning for each.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 DIST = tensord-$(VERSION)-$(shell $(GO) env GOOS)-$(shell $(GO) env GOARCH)
 
 .PHONY: build run test generate install dist clean
@@ -24,6 +26,11 @@ bench-serve: build
 	$(or $(PYTHON),python3) bench/serve_peer.py bert:32 8102 & large=$$!; \
 	trap 'kill $$small $$large' EXIT; \
 	bin/bench-serve -models '$(or $(ZOO),zoo)' -peers 127.0.0.1:8101,127.0.0.1:8102 -peer-wait 1m $(ARGS)
+
+# Exports the models into ZOO if they are not there. PYTHON needs PyTorch with CUDA.
+.PHONY: bench-gpu
+bench-gpu: build
+	$(or $(PYTHON),python3) bench/gpu.py bin/tensord '$(or $(ZOO),zoo)' $(ARGS)
 
 generate:
 	$(GO) generate ./...

@@ -1,0 +1,115 @@
+package gpu_test
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tensord/tensord/cuda/internal/codegen"
+	"github.com/tensord/tensord/cuda/internal/driver"
+	"github.com/tensord/tensord/internal/backend/backendtest"
+	"github.com/tensord/tensord/internal/compile"
+	"github.com/tensord/tensord/internal/ir"
+)
+
+// oldestArch and newestArch bound the architectures of the kernel files that not all GPUs run.
+var (
+	oldestArch = map[string]int{"attention.cu": 80, "warp.cuh": 80, "packed.cu": 90, "hopper.cuh": 90}
+	newestArch = map[string]int{"packed.cu": 90, "hopper.cuh": 90}
+)
+
+// TestKernelsCompile needs NVRTC and no GPU. For sm_90a it compiles the kernels of all
+// cases, and for other architectures one of each file and a seeded sample of the rest.
+func TestKernelsCompile(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes minutes")
+	}
+	nvrtc, err := driver.OpenNVRTC(nil, 0)
+	if err != nil && os.Getenv(driver.PathVariable) == "" {
+		t.Skipf("needs NVRTC, whose folder %s can name", driver.PathVariable)
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	var graphs []*ir.Graph
+	for _, c := range slices.Concat(backendtest.Cases(), backendtest.HalfCases()) {
+		g, _ := c.Build()
+		graphs = append(graphs, g)
+	}
+	for _, arch := range []int{75, 80, 90, 120} {
+		t.Run(fmt.Sprint("sm_", arch), func(t *testing.T) {
+			kernels := kernelsOf(t, graphs, arch)
+			chosen := oneOfEachFile(t, kernels, arch)
+			if arch == 90 {
+				chosen = kernels
+			} else {
+				for _, i := range rand.New(rand.NewPCG(uint64(arch), 0)).Perm(len(kernels))[:12] {
+					chosen = append(chosen, kernels[i])
+				}
+			}
+			var compiling errgroup.Group
+			compiling.SetLimit(runtime.GOMAXPROCS(0))
+			for _, kernel := range chosen {
+				compiling.Go(func() error {
+					if _, err := nvrtc.Compile(kernel.Source(), arch, codegen.Options...); err != nil {
+						return fmt.Errorf("%w\n%s", err, kernel.Generated)
+					}
+					return nil
+				})
+			}
+			if err := compiling.Wait(); err != nil {
+				t.Fatal(err)
+			}
+			t.Logf("compiled %d of %d kernels", len(chosen), len(kernels))
+		})
+	}
+}
+
+// kernelsOf returns the distinct kernels that the graphs take without cuBLASLt, in a fixed order.
+func kernelsOf(t *testing.T, graphs []*ir.Graph, arch int) (kernels []*codegen.Kernel) {
+	target, bySource := codegen.NewTarget("cuda:0", arch, 132, func() bool { return false }), map[string]*codegen.Kernel{}
+	for _, g := range graphs {
+		program, err := compile.Compile(g, target, compile.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, task := range program.Tasks {
+			if task == nil {
+				continue
+			}
+			if kernel, ok := task.Launch.Impl.(*codegen.Kernel); ok {
+				bySource[kernel.Generated] = kernel
+			}
+		}
+	}
+	for _, source := range slices.Sorted(maps.Keys(bySource)) {
+		kernels = append(kernels, bySource[source])
+	}
+	return kernels
+}
+
+func oneOfEachFile(t *testing.T, kernels []*codegen.Kernel, arch int) (chosen []*codegen.Kernel) {
+	files, err := os.ReadDir("../internal/codegen/kernels")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, file := range files {
+		name := file.Name()
+		if newest, bounded := newestArch[name]; arch < oldestArch[name] || bounded && arch > newest {
+			continue
+		}
+		at := slices.IndexFunc(kernels, func(k *codegen.Kernel) bool { return strings.Contains(k.Generated, "#include "+name+"\n") })
+		if at < 0 {
+			t.Errorf("no case uses %s", name)
+		} else if !slices.Contains(chosen, kernels[at]) {
+			chosen = append(chosen, kernels[at])
+		}
+	}
+	return chosen
+}
