@@ -5,54 +5,60 @@ operators.py DIR
 
 import itertools
 import sys
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime as ort
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
+
+Array = NDArray[Any]
+Case = tuple[str, Sequence[Any], Sequence[bool], int, Mapping[str, Any]]
 
 random = np.random.default_rng(0)
 
 
-def floats(*shape):
+def floats(*shape: int) -> Array:
     return random.standard_normal(shape).astype(np.float32)
 
 
-def uniform(low, high, *shape):
+def uniform(low: float, high: float, *shape: int) -> Array:
     return random.uniform(low, high, shape).astype(np.float32)
 
 
-def integers(low, high, *shape, dtype=np.int64):
+def integers(low: int, high: int, *shape: int, dtype: DTypeLike = np.int64) -> Array:
     return random.integers(low, high, shape).astype(dtype)
 
 
-def u8(*shape):
+def u8(*shape: int) -> Array:
     return integers(0, 256, *shape, dtype=np.uint8)
 
 
-def i8(*shape):
+def i8(*shape: int) -> Array:
     return integers(-64, 64, *shape, dtype=np.int8)  # small, since ONNX Runtime's AVX2 products saturate
 
 
-def f32(values):
+def f32(values: ArrayLike) -> Array:
     return np.array(values, np.float32)
 
 
-def i32(values):
+def i32(values: ArrayLike) -> Array:
     return np.array(values, np.int32)
 
 
-def i64(values):
+def i64(values: ArrayLike) -> Array:
     return np.array(values, np.int64)
 
 
-def case(op, *inputs, outputs=1, version=21, **attributes):
+def case(op: str, *inputs: Any, outputs: Any = 1, version: Any = 21, **attributes: Any) -> Case:
     """Input 0 is fed, and the others are initializers. outputs is a count, or says which are wanted."""
     return op, inputs, [True] * outputs if isinstance(outputs, int) else outputs, version, attributes
 
 
-def convolutions():
+def convolutions() -> Iterator[Case]:
     for pad in ("SAME_UPPER", "SAME_LOWER", "VALID"):
         yield case("Conv", floats(2, 4, 7, 6), floats(6, 2, 2, 3), floats(6), auto_pad=pad, strides=[2, 3], group=2)
         yield case("ConvTranspose", floats(2, 4, 3, 5), floats(4, 3, 3, 4), auto_pad=pad, strides=[2, 3])
@@ -71,10 +77,10 @@ def convolutions():
     yield case("LRN", floats(2, 6, 3, 3), size=5, alpha=0.3, beta=0.6, bias=2.0)
 
 
-def sampling():
+def sampling() -> Iterator[Case]:
     transforms = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric", "align_corners")
     for mode, transform in itertools.product(("nearest", "linear", "cubic"), transforms):
-        how = {"mode": mode, "coordinate_transformation_mode": transform}
+        how: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": transform}
         yield case("Resize", floats(2, 2, 6, 7), None, None, i64([2, 2, 11, 4]), **how)
         yield case("Resize", floats(1, 2, 6, 4), None, f32([1, 1, 0.5, 3]), **how)
     yield case("Resize", floats(1, 2, 20, 17), None, None, i64([1, 2, 6, 5]), mode="cubic", antialias=1, exclude_outside=1)
@@ -83,7 +89,7 @@ def sampling():
     for mode, padding, align in itertools.product(("linear", "nearest", "cubic"), ("zeros", "border", "reflection"), (0, 1)):
         grid = uniform(-2.5, 2.5, 2, 3, 4, 2)
         yield case("GridSample", floats(2, 3, 5, 6), grid, mode=mode, padding_mode=padding, align_corners=align)
-    regions = f32([[0, 0, 9, 7], [2.5, 1, 4, 8.5], [-3, -2, 3, 3], [4, 4, 4, 4], [1, 2, 14, 12]])
+    regions = np.array([[0, 0, 9, 7], [2.5, 1, 4, 8.5], [-3, -2, 3, 3], [4, 4, 4, 4], [1, 2, 14, 12]], np.float32)
     for mode, ratio, version in itertools.product(("avg", "max"), (0, 2), (10, 16)):
         how = {"mode": mode, "sampling_ratio": ratio, "output_height": 2, "output_width": 3, "spatial_scale": 0.9}
         yield case("RoiAlign", floats(2, 3, 8, 10), regions, i64([0, 1, 1, 0, 1]), version=version, **how)
@@ -92,14 +98,14 @@ def sampling():
         yield case("NonMaxSuppression", boxes, uniform(0, 1, 2, 2, count), i64([quota]), f32([0.3]), f32([0.1]), center_point_box=1)
 
 
-def recurrent():
+def recurrent() -> Iterator[Case]:
     lengths = i32([5, 2, 3])
     for (op, gates), way in itertools.product({"RNN": 1, "GRU": 3, "LSTM": 4}.items(), ("forward", "reverse", "bidirectional")):
         ways = 1 + (way == "bidirectional")
         given = [floats(5, 3, 2), floats(ways, gates * 4, 2), floats(ways, gates * 4, 4) / 2, floats(ways, gates * 8), lengths]
         given += [floats(ways, 3, 4)] + ([floats(ways, 3, 4), floats(ways, 12)] if op == "LSTM" else [])
         common = {"outputs": 2 + (op == "LSTM"), "hidden_size": 4, "direction": way}
-        special = {
+        special: dict[str, dict[str, Any]] = {
             "RNN": {"activations": ["LeakyRelu"] * ways, "activation_alpha": [0.2] * ways},
             "GRU": {"linear_before_reset": 1},
             "LSTM": {"input_forget": 1, "clip": 0.8},
@@ -108,7 +114,7 @@ def recurrent():
         yield case(op, *given, **common, **special[op])
 
 
-def others():
+def others() -> Iterator[Case]:
     for length in (7, 1024, 1200):
         yield case("DFT", floats(2, length, 2) / length, version=17, inverse=length % 3 == 0)
     yield case("DFT", floats(2, 5, 3, 1), i64(8), i64(1), onesided=1)
@@ -138,8 +144,8 @@ def others():
         yield case("ai.onnx.ml.Normalizer", floats(3, 4), norm=norm)
 
 
-def fusions():
-    def ms(op, *inputs, **attributes):
+def fusions() -> Iterator[Case]:
+    def ms(op: str, *inputs: Any, **attributes: Any) -> Case:
         return case(f"com.microsoft.{op}", *inputs, **attributes)
 
     x, weights, keys, past = floats(2, 3, 8), floats(8, 24) / 3, floats(2, 5, 8), floats(2, 2, 4, 4)
@@ -194,7 +200,8 @@ def fusions():
         yield ms("MatMulNBits", floats(2, 40), u8(5, 3, 8), scales[:15], zeros, K=40, N=5, bits=4, block_size=16)
 
 
-def write(folder, op, inputs, outputs, version, attributes):
+def write(folder: Path, described: Case) -> None:
+    op, inputs, outputs, version, attributes = described
     domain, _, name = op.rpartition(".")
     names = ["" if value is None else f"x{i}" for i, value in enumerate(inputs)]
     tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in zip(names, inputs, strict=True) if name]
@@ -218,4 +225,4 @@ def write(folder, op, inputs, outputs, version, attributes):
 if __name__ == "__main__":
     ort.set_default_logger_severity(3)
     for number, described in enumerate(itertools.chain(convolutions(), sampling(), recurrent(), others(), fusions())):
-        write(Path(sys.argv[1], f"{number:03}_{described[0]}"), *described)
+        write(Path(sys.argv[1], f"{number:03}_{described[0]}"), described)
