@@ -111,8 +111,7 @@ func (b *Backend) Memory() *backend.Account { return b.account }
 // Alloc implements backend.Backend.
 func (b *Backend) Alloc(size int) (*backend.Buffer, error) {
 	return backend.NewBuffer(b.account, size, func(buffer *backend.Buffer) (func(), error) {
-		b.arenas.makeRoom()
-		memory, err := allocate(size)
+		memory, err := b.arenas.buffer(size)
 		buffer.Host = memory.bytes
 		return memory.free, err
 	})

@@ -10,7 +10,7 @@ import (
 )
 
 // mapFrom is the size from which memory comes straight from the system, and goes
-// back the moment it is freed: the collector would let the process grow to twice its data.
+// back soon after it is freed: the collector would let the process grow to twice its data.
 const mapFrom = 128 << 10
 
 type block struct {
@@ -54,23 +54,40 @@ func (a *arenas) get(size int) (block, error) {
 	if err := a.account.Reserve(size); err != nil {
 		return block{}, err
 	}
-	if b, ok := a.reuse(size); ok {
-		return b, nil
-	}
-	a.makeRoom()
-	b, err := allocate(size)
+	b, err := a.take(size, 2*size)
 	if err != nil {
 		a.account.Release(size)
 	}
 	return b, err
 }
 
-// reuse returns the latest idle arena that is large enough and not much larger.
-func (a *arenas) reuse(size int) (block, bool) {
+// take returns memory that the caller has reserved: an idle block of up to so many bytes, or a new one.
+func (a *arenas) take(size, most int) (block, error) {
+	if b, ok := a.reuse(size, most); ok {
+		return b, nil
+	}
+	a.makeRoom()
+	return allocate(size)
+}
+
+// buffer returns memory for a tensor that the caller has reserved. Results of a
+// middling size come and go with each request, so they take turns in the same pages.
+func (a *arenas) buffer(size int) (block, error) {
+	const maxReused = 32 << 20
+	if size < mapFrom || size > maxReused {
+		a.makeRoom()
+		return allocate(size)
+	}
+	b, err := a.take(size, size)
+	return block{b.bytes, func() { a.keep(b) }}, err
+}
+
+// reuse returns the latest idle block of a size in the range.
+func (a *arenas) reuse(size, most int) (block, bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for i, idle := range slices.Backward(a.idle) {
-		if room := cap(idle.bytes); room >= size && room/2 <= size {
+		if room := cap(idle.bytes); room >= size && room <= most {
 			a.idle = slices.Delete(a.idle, i, i+1)
 			return block{idle.bytes[:size], idle.free}, true
 		}
@@ -79,11 +96,15 @@ func (a *arenas) reuse(size int) (block, bool) {
 }
 
 func (a *arenas) put(b block) {
-	const maxIdle = 64
 	if b.bytes == nil {
 		return
 	}
 	a.account.Release(len(b.bytes))
+	a.keep(b)
+}
+
+func (a *arenas) keep(b block) {
+	const maxIdle = 64
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if len(a.idle) == maxIdle {

@@ -5,20 +5,27 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
 func mapMemory(size int) (block, error) {
 	const hugePage = 2 << 20
-	bytes, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	slack := 0
+	if size >= hugePage { // only aligned stretches become huge pages, and untouched addresses cost nothing
+		slack = hugePage
+	}
+	mapped, err := unix.Mmap(-1, 0, size+slack, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return block{}, err
 	}
-	if size >= hugePage {
+	bytes := mapped
+	if slack > 0 {
+		bytes = mapped[-uintptr(unsafe.Pointer(&mapped[0]))%hugePage:][:size:size]
 		_ = unix.Madvise(bytes, unix.MADV_HUGEPAGE) // a hint, which kernels may refuse
 	}
-	return block{bytes, func() { _ = unix.Munmap(bytes) }}, nil
+	return block{bytes, func() { _ = unix.Munmap(mapped) }}, nil
 }
 
 // hostMemory returns the machine's memory, or the control group's limit if that is lower.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	. "github.com/mmcloughlin/avo/operand"
@@ -36,7 +37,7 @@ func (g *gen) elementwise() {
 	unary("floor", g.rounded(1))
 	unary("ceil", g.rounded(2))
 	unary("exp", g.exp)
-	unary("log", g.log)
+	unary("log", inPairs(g.log))
 	unary("sigmoid", g.sigmoid)
 	unary("tanh", g.tanh)
 	unary("erf", g.erf)
@@ -63,6 +64,16 @@ func (g *gen) elementwise() {
 	g.mapping("to_float16", half, []element{single}, same)
 }
 
+// inPairs takes two vectors at a time through a function that would run out of mask registers with more.
+func inPairs(f func(value) value) func(value) value {
+	return func(x value) (y value) {
+		for pair := range slices.Chunk(x, 2) {
+			y = append(y, f(pair)...)
+		}
+		return y
+	}
+}
+
 // source is an argument of a routine, as it is read along one row.
 type source struct {
 	element
@@ -73,7 +84,6 @@ type source struct {
 // mapping writes a routine over tiles. An argument's elements are neighbours or
 // repeat; those of dst are neighbours. Unless all are float32, cols is a multiple of the lanes.
 func (g *gen) mapping(name string, result element, args []element, f func([]value) value) {
-	const together = 2
 	names := []string{"x", "y", "z"}[:len(args)]
 	g.function(name, fmt.Sprintf("(dst, %s Tile, rows, cols int)", strings.Join(names, ", ")))
 	field := func(tile, name string) Mem { return inMemory(g.Param(tile).Field(name)) }
@@ -108,14 +118,16 @@ func (g *gen) mapping(name string, result element, args []element, f func([]valu
 			g.LEAQ(at(repeated, i*g.bytes), s.cursor)
 			g.mark(walks)
 		}
-		for _, count := range []int{together, 1} {
+		for _, count := range []int{g.together(), 1} {
 			g.while(left, count*g.lanes(), func() {
 				values := make([]value, len(sources))
 				for i, s := range sources {
 					for n := range count {
-						values[i] = append(values[i], g.read(s.element, stepped(s.cursor, s.step, n)))
+						values[i] = append(values[i], g.read(s.element, stepped(s.cursor, s.step, n%2)))
+						if n%2 == 1 || count == 1 {
+							g.LEAQ(stepped(s.cursor, s.step, n%2+1), s.cursor)
+						}
 					}
-					g.LEAQ(stepped(s.cursor, s.step, count), s.cursor)
 				}
 				for n, v := range f(values) {
 					g.write(result, v, at(dst, n*g.lanes()*result.size()))

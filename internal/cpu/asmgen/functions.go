@@ -24,20 +24,32 @@ func (g *gen) exp(x value) value {
 // scaledExp returns e^(x+tail), for a tiny or nil tail, as 2^n * e^r. It overwrites x, which is near float32's range.
 func (g *gen) scaledExp(x, tail value) value {
 	n := g.apply(g.VCVTPS2DQ, g.mul(x, g.number(math.Log2E)))
-	// Zero comes from a factor of zero, since an underflow costs some processors a hundred cycles.
-	vanishes := g.compare(lessEqual, x, g.number(expFloor))
+	// Zero comes from a mask, since an underflow costs some processors a hundred cycles.
+	remains := g.compare(notLessEqual, x, g.number(expFloor))
 	whole := g.apply(g.VCVTDQ2PS, n)
-	r := g.addProduct(g.addProduct(x, whole, g.number(-ln2High)), whole, g.number(-ln2Low))
+	r := g.lessLogs(x, whole)
 	if tail != nil {
 		r = g.add(r, tail)
 	}
-	// e^r for |r| <= ln(2)/2
-	power := g.polynomial(r, 1, 1, 0.499999934, 0.166665206, 0.0416683879, 0.00836871541, 0.00138145999)
+	power := g.expNearZero(r)
+	if g.hasMasks() {
+		return g.apply(func(o ...Op) { g.VSCALEFPS_Z(o[0], o[1], o[2], o[3]) }, remains, power, whole)
+	}
 	// 2^n goes on in two halves, so that the result may be subnormal or infinite.
 	half := g.apply(g.VPSRAD, n, immediate(1))
 	power = g.apply(g.VPADDD, power, g.apply(g.VPSLLD, half, immediate(23)))
 	rest := g.apply(g.VPADDD, g.apply(g.VPSLLD, g.apply(g.VPSUBD, n, half), immediate(23)), g.number(1))
-	return g.mul(power, g.apply(g.VANDNPS, g.lanesOf(vanishes), rest))
+	return g.mul(power, g.and(remains, rest))
+}
+
+// lessLogs changes x to x - n ln 2.
+func (g *gen) lessLogs(x, n value) value {
+	return g.addProduct(g.addProduct(x, n, g.number(-ln2High)), n, g.number(-ln2Low))
+}
+
+// expNearZero returns e^r for |r| <= ln(2)/2.
+func (g *gen) expNearZero(r value) value {
+	return g.polynomial(r, 1, 1, 0.499999934, 0.166665206, 0.0416683879, 0.00836871541, 0.00138145999)
 }
 
 func (g *gen) log(x value) value {

@@ -27,17 +27,20 @@ import (
 type isa struct {
 	name  string
 	bytes int // of a vector
-	// height is the rows of the matrix kernel, whose sums take two vectors each.
-	height int
+	// panelVectors is the width of the matrix kernel.
+	panelVectors int
 }
 
 var (
-	avx2   = isa{"AVX2", 32, 6}
-	avx512 = isa{"AVX512", 64, 12}
+	avx2   = isa{"AVX2", 32, 2}
+	avx512 = isa{"AVX512", 64, 4}
 )
 
 func (i isa) lanes() int     { return i.bytes / 4 }
 func (i isa) hasMasks() bool { return i == avx512 }
+
+// together is the vectors that go through a long function side by side without running out of registers.
+func (i isa) together() int { return i.bytes / 16 }
 
 // gen writes one assembly file.
 type gen struct {
@@ -62,9 +65,10 @@ func main() {
 		g.folds()
 		g.products()
 		g.winograd()
-		if set == avx2 { // these wait for memory, so wider vectors would gain little
+		g.depthwise()
+		g.attention()
+		if set == avx2 { // transposing waits for memory, so wider vectors would gain little
 			g.transpose()
-			g.depthwise()
 			g.processor()
 		}
 		write(strings.ToLower(set.name)+"_amd64.s", g.assembly())
@@ -99,7 +103,8 @@ func (g *gen) assembly() []byte {
 
 // declare writes the routines' declarations, and a table of them by name.
 func (g *gen) declare(stubs, tables *bytes.Buffer) {
-	fmt.Fprintf(tables, "var %s = assembly{lanes: %d, height: %d, routines: map[string]any{\n", strings.ToLower(g.name), g.lanes(), g.height)
+	fmt.Fprintf(tables, "var %s = assembly{lanes: %d, height: %d, panelVectors: %d, routines: map[string]any{\n",
+		strings.ToLower(g.name), g.lanes(), productHeight, g.panelVectors)
 	for _, name := range slices.Sorted(maps.Keys(g.functions)) {
 		fmt.Fprintf(stubs, "//go:noescape\nfunc %s%s%s\n\n", name, g.name, g.functions[name])
 		fmt.Fprintf(tables, "%q: %s%s,\n", name, name, g.name)
@@ -110,8 +115,8 @@ func (g *gen) declare(stubs, tables *bytes.Buffer) {
 // types spells out package vec's structures, which avo cannot see from here.
 var types = strings.NewReplacer(
 	"Tile", "struct{ P uintptr; Row, Col int }",
-	"Panel", "struct{ A, B, C uintptr; ARow, BRow, CRow, Rows, Depth int; Start uintptr; StartRow int; "+
-		"Bias, Residual uintptr; ResidualRow int; Relu bool; Ahead uintptr; AheadStep int }",
+	"Panel", "struct{ A, B, C uintptr; ARow, BRow, CRow, Rows, Cols, Depth int; Shifts uintptr; Runs []struct{ Start, Length int }; "+
+		"Start uintptr; StartRow int; Bias, Residual uintptr; ResidualRow int; Relu bool; Ahead uintptr; AheadStep int }",
 	"Tap", "struct{ X, Weight int }",
 )
 

@@ -1,9 +1,15 @@
 package main
 
 import (
+	"math/bits"
+
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
+
+// productHeight is the rows whose sums the matrix kernel holds at once. More
+// would not fit one set of the first-level cache, where rows 4 KiB apart all fall.
+const productHeight = 6
 
 // precision holds the instructions for one float type.
 type precision struct {
@@ -16,93 +22,161 @@ func (g *gen) products() {
 	g.product("multiply_float64", precision{8, g.VBROADCASTSD, g.VFMADD231PD, g.VADDPD, g.VMAXPD})
 }
 
-// product writes the matrix kernel, which vec.Panel describes. It goes down the
-// panel in blocks whose sums fill the registers: full ones, and then one for the rows left.
-func (g *gen) product(name string, p precision) {
-	g.function(name, "(p Panel)")
-	field := func(name string) Mem { return inMemory(g.Param("p").Field(name)) }
-	rows := g.clone(field("Rows"))
-	k := productKernel{g, p, field, g.clone(field("ARow")), g.clone(field("BRow")), g.clone(field("Ahead"))}
-	g.while(rows, g.height, func() { k.block(g.height) })
-	for height := g.height - 1; height > 0; height-- {
-		other := g.newLabel("other")
-		g.CMPQ(rows, U8(height))
-		g.JNE(other)
-		k.block(height)
-		g.mark(other)
-	}
-	g.end()
-}
-
+// productKernel writes the matrix kernel for rows of so many vectors.
 type productKernel struct {
 	*gen
 	precision
-	field             func(name string) Mem
-	aRow, bRow, ahead reg.Register
+	vectors int
+	// ragged says that the last vector may reach beyond the columns.
+	ragged   bool
+	ahead    reg.Register
+	runsLeft Mem
+}
+
+// product writes the matrix kernel, which vec.Panel describes.
+func (g *gen) product(name string, p precision) {
+	g.function(name, "(p Panel)")
+	k := productKernel{gen: g, precision: p, ragged: true, runsLeft: g.AllocLocal(8)}
+	k.ahead = g.clone(k.field("Ahead"))
+	upTo := func(cols int) {
+		wider := g.newLabel("wider")
+		g.CMPQ(k.field("Cols"), U8(cols))
+		g.JG(wider)
+		k.panel()
+		g.mark(wider)
+	}
+	perVector := g.bytes / p.size
+	for k.vectors = 1; k.vectors < g.panelVectors; k.vectors++ {
+		upTo(k.vectors * perVector)
+	}
+	if !g.hasMasks() { // some processors are slow to store through a mask that is a vector
+		upTo(k.vectors*perVector - 1)
+		k.ragged = false
+	}
+	k.panel()
+}
+
+func (k productKernel) field(name string) Mem { return inMemory(k.Param("p").Field(name)) }
+
+// panel goes down the rows in blocks. A block of one or two rows would wait
+// for B, so the last seven or eight go as four and the rest.
+func (k productKernel) panel() {
+	const nextToLast = 4
+	next, rows := k.newLabel("next"), k.field("Rows")
+	blocks := [productHeight + 1]LabelRef{}
+	for height := range blocks {
+		blocks[height] = k.newLabel("rows")
+	}
+	k.mark(next)
+	k.CMPQ(rows, U8(productHeight+2))
+	k.JG(blocks[productHeight])
+	k.CMPQ(rows, U8(productHeight))
+	k.JG(blocks[nextToLast])
+	for height := 1; height <= productHeight; height++ {
+		k.CMPQ(rows, U8(height))
+		k.JE(blocks[height])
+	}
+	k.end()
+	for height := 1; height <= productHeight; height++ {
+		k.mark(blocks[height])
+		k.block(height)
+		k.SUBQ(U8(height), rows)
+		k.JMP(next)
+	}
 }
 
 // block computes so many rows, and moves the panel's pointers past them.
 func (k productKernel) block(height int) {
-	const rowsPerBase = 3 // what one register reaches with a stride
 	sums := make([]value, height)
 	for i := range sums {
-		sums[i] = value{k.zero(), k.zero()}
+		for range k.vectors {
+			sums[i] = append(sums[i], k.zero())
+		}
 	}
 	k.prefetchRows("C", "CRow", height)
 	k.unlessZero(k.field("Residual"), func() { k.prefetchRows("Residual", "ResidualRow", height) })
-	bases := []reg.Register{k.clone(k.field("A"))}
-	for len(bases)*rowsPerBase < height {
-		next := k.GP64()
-		k.LEAQ(stepped(bases[len(bases)-1], k.aRow, 2), next)
-		k.ADDQ(k.aRow, next)
-		bases = append(bases, next)
+	starts := k.rowStarts(height)
+	runs := k.Param("p").Field("Runs")
+	b, depth, run, offset := k.clone(k.field("B")), k.clone(k.field("Depth")), k.get(runs.Base()), k.GP64()
+	k.MOVQ(k.get(runs.Len()), k.runsLeft)
+	k.XORQ(offset, offset)
+	unrolled := []int{1}
+	if height == productHeight {
+		unrolled = []int{4, 1}
 	}
-	b, depth := k.clone(k.field("B")), k.clone(k.field("Depth"))
-	unrolled := []int{4, 1}
-	if height < k.height {
-		unrolled = []int{1}
-	}
+	nextRun, done := k.newLabel("run"), k.newLabel("summed")
+	k.mark(nextRun)
 	for _, count := range unrolled {
 		k.while(depth, count, func() {
 			for n := range count {
-				row := k.load(value{at(b, 0), at(b, k.bytes)})
-				k.ADDQ(k.bRow, b)
-				if n%2 == 0 {
+				row := k.load(k.vectorsAt(b))
+				k.ADDQ(k.field("BRow"), b)
+				if k.hasMasks() || n == 0 { // AVX2's short rows leave no time for more
 					k.PREFETCHT1(at(k.ahead, 0))
 					k.ADDQ(k.field("AheadStep"), k.ahead)
 				}
-				for i := range sums {
+				for i, start := range starts {
 					a := k.vector()
-					k.broadcast(stepped(bases[i/rowsPerBase], k.aRow, i%rowsPerBase).Offset(n*k.size), a)
+					k.broadcast(stepped(start, offset, 1).Offset(n*k.size), a)
 					update(k.fma, sums[i], value{a}, row)
 				}
 			}
-			for _, base := range bases {
-				k.ADDQ(U8(count*k.size), base)
-			}
+			k.ADDQ(U8(count*k.size), offset)
 		})
 	}
+	k.DECQ(k.runsLeft)
+	k.JL(done)
+	k.MOVQ(at(run, 0), offset)
+	k.MOVQ(at(run, 8), depth)
+	k.ADDQ(U8(16), run)
+	k.JMP(nextRun)
+	k.mark(done)
 	k.finish(sums)
-	skipped := k.GP64()
-	k.IMUL3Q(U8(height), k.aRow, skipped)
-	k.ADDQ(skipped, k.field("A"))
+}
+
+// rowStarts returns the start of each row of A.
+func (k productKernel) rowStarts(height int) []reg.Register {
+	starts := make([]reg.Register, height)
+	a := k.clone(k.field("A"))
+	for i := range starts {
+		starts[i] = k.clone(a)
+		k.ADDQ(k.field("ARow"), a)
+	}
+	k.MOVQ(a, k.field("A"))
+	k.unlessZero(k.field("Shifts"), func() {
+		shifts := k.clone(k.field("Shifts"))
+		for i, start := range starts {
+			k.ADDQ(at(shifts, 8*i), start)
+		}
+		k.ADDQ(U8(8*height), k.field("Shifts"))
+	})
+	return starts
+}
+
+func (k productKernel) vectorsAt(start reg.Register) (row value) {
+	for n := range k.vectors {
+		row = append(row, at(start, n*k.bytes))
+	}
+	return row
 }
 
 func (k productKernel) prefetchRows(pointer, stride string, height int) {
 	cursor := k.clone(k.field(pointer))
 	for range height {
-		for offset := 0; offset < 2*k.bytes; offset += 64 {
+		for offset := 0; offset < k.vectors*k.bytes; offset += 64 {
 			k.PREFETCHT0(at(cursor, offset))
 		}
 		k.ADDQ(k.field(stride), cursor)
 	}
 }
 
-// eachRow calls f with the memory of each row of sums, and moves the pointer past them.
-func (k productKernel) eachRow(pointer, stride string, sums []value, f func(sums, memory value)) {
+// eachVector calls f with each of the sums, its memory, and whether that needs the mask. It moves the pointer past the rows.
+func (k productKernel) eachVector(pointer, stride string, sums []value, f func(sum value, memory Mem, masked bool)) {
 	cursor := k.clone(k.field(pointer))
 	for _, row := range sums {
-		f(row, value{at(cursor, 0), at(cursor, k.bytes)})
+		for n := range row {
+			f(row[n:n+1], at(cursor, n*k.bytes), k.ragged && n == len(row)-1)
+		}
 		if stride != "" {
 			k.ADDQ(k.field(stride), cursor)
 		}
@@ -111,9 +185,22 @@ func (k productKernel) eachRow(pointer, stride string, sums []value, f func(sums
 }
 
 func (k productKernel) finish(sums []value) {
+	var mask Op
+	if k.ragged {
+		lanes := k.clone(k.field("Cols"))
+		k.SHLQ(U8(bits.TrailingZeros(uint(k.size/4))), lanes)
+		k.SUBQ(U8((k.vectors-1)*k.lanes()), lanes)
+		mask = k.firstLanes(lanes)
+	}
 	for _, term := range [][2]string{{"Start", "StartRow"}, {"Bias", ""}, {"Residual", "ResidualRow"}} {
 		k.unlessZero(k.field(term[0]), func() {
-			k.eachRow(term[0], term[1], sums, func(row, memory value) { update(k.precision.add, row, row, memory) })
+			k.eachVector(term[0], term[1], sums, func(sum value, memory Mem, masked bool) {
+				x := value{memory}
+				if masked {
+					x = k.loadMasked(memory, mask)
+				}
+				update(k.precision.add, sum, sum, x)
+			})
 		})
 	}
 	linear := k.newLabel("linear")
@@ -124,5 +211,11 @@ func (k productKernel) finish(sums []value) {
 		update(k.precision.maximum, row, zero, row) // in this order a NaN stays
 	}
 	k.mark(linear)
-	k.eachRow("C", "CRow", sums, func(row, memory value) { update(k.VMOVUPS, memory, row) })
+	k.eachVector("C", "CRow", sums, func(sum value, memory Mem, masked bool) {
+		if masked {
+			k.storeMasked(sum[0], mask, memory)
+		} else {
+			k.VMOVUPS(sum[0], memory)
+		}
+	})
 }

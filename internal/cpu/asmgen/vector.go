@@ -115,14 +115,15 @@ func (g *gen) polynomial(x value, coefficients ...float32) value {
 	return sum
 }
 
-// The predicates of VCMPPS. Those without "un" are false for NaN.
+// The predicates of VCMPPS. Those without "un" or "not" are false for NaN.
 const (
-	equal     = 0x00
-	unordered = 0x03
-	less      = 0x11
-	lessEqual = 0x12
-	greater   = 0x1e
-	unequal   = 0x04
+	equal        = 0x00
+	unordered    = 0x03
+	less         = 0x11
+	lessEqual    = 0x12
+	greater      = 0x1e
+	unequal      = 0x04
+	notLessEqual = 0x16
 )
 
 // compare returns a mask: a mask register, or a vector whose lanes are all ones or all zeros.
@@ -152,6 +153,11 @@ func (g *gen) where(mask, then, otherwise value) value {
 func (g *gen) tailMask(count Op) Op {
 	n := g.clone(count)
 	g.ANDQ(U8(g.lanes()-1), n)
+	return g.firstLanes(n)
+}
+
+// firstLanes returns the mask of n lanes, which may be none or all. It overwrites n.
+func (g *gen) firstLanes(n reg.Register) Op {
 	if g.hasMasks() {
 		bits, mask := g.GP64(), g.K()
 		g.XORQ(bits, bits)

@@ -28,11 +28,12 @@ type attention struct {
 	heads, depth, keys, keyBlock, valueSize int
 	result                                  int
 
-	kernel                    vec.Kernel
-	reader                    reader
-	scale                     float32
-	add, sub, mul             vec.Binary
-	exp, largest, sum, narrow vec.Unary
+	kernel        vec.Kernel
+	reader        reader
+	scale         float32
+	add, sub, mul vec.Binary
+	exp, narrow   vec.Unary
+	softmax       vec.Softmax
 }
 
 func attentionTakes(args []*ir.Value) bool {
@@ -49,14 +50,14 @@ func newAttention(k *backend.Kernel, set *vec.Set, threads int) (*attention, err
 		heads: q.Shape[1], depth: q.Shape[3], keys: v.Shape[2], valueSize: v.Shape[3], result: k.Result,
 		kernel: set.Kernel(single), reader: newReader(set, q.DType, single),
 		add: set.Binary(ir.Add, single), sub: set.Binary(ir.Sub, single), mul: set.Binary(ir.Mul, single),
-		exp: set.Unary(ir.Exp, single), largest: set.Fold(ir.Largest, single), sum: set.Fold(ir.Sum, single),
+		exp: set.Unary(ir.Exp, single), softmax: set.Softmax,
 		narrow: set.Cast(single, q.DType),
 	}
 	if a.masked {
 		a.mask = Operand{k.Operands[3]}
 	}
 	a.scale = float32(a.Scale)
-	a.keyBlock = team.RoundUp(evenDepth(a.keys, maxKeys), a.kernel.Width)
+	a.keyBlock = team.RoundUp(evenDepth(a.keys, maxKeys), a.kernel.Lanes)
 	const maxQueries = 216
 	a.choose(a.kernel.Height, 1, maxQueries, maxQueries, threads, costs{depth: a.keys * (a.depth + a.valueSize), perCol: 6})
 	return a, nil
@@ -85,7 +86,7 @@ func (a *attention) Do(w *team.Worker, item int) {
 	h := head{
 		attention: a, rows: at.rows, highest: floats(), before: floats(), total: floats(),
 		queries: tempTile(w, at.rows, a.depth, floatBytes), scores: tempTile(w, at.rows, a.keyBlock, floatBytes),
-		sums: tempTile(w, at.rows, team.RoundUp(a.valueSize, width), floatBytes),
+		sums: tempTile(w, at.rows, a.valueSize, floatBytes),
 		room: panelRoom{w.Temp(panelBytes), w.Temp(panelBytes)},
 	}
 	for i := range h.highest {
@@ -96,12 +97,12 @@ func (a *attention) Do(w *team.Worker, item int) {
 	shared := at.batch / (a.heads / a.k.Shape[1])
 	for first := 0; first < a.keys && !w.Canceled(); first += a.keyBlock {
 		keys := min(a.keyBlock, a.keys-first)
-		h.score(a.k.Matrix(w.Run, shared).From(first, 0), keys)
 		var mask vec.Tile
 		if a.masked {
 			mask = a.mask.Matrix(w.Run, at.batch).From(at.row, first)
 		}
-		h.weigh(mask, keys, first > 0)
+		h.score(a.k.Matrix(w.Run, shared).From(first, 0), mask, keys)
+		h.weigh(keys, first > 0)
 		h.gather(a.v.Matrix(w.Run, shared).From(first, 0), keys, first > 0)
 	}
 	size, batch := a.reader.fromSize, at.batch/a.heads
@@ -109,39 +110,43 @@ func (a *attention) Do(w *team.Worker, item int) {
 	h.finish(vec.Tile{P: unsafe.Add(w.Buffers[a.result], start*size), Row: a.heads * a.valueSize * size, Col: size})
 }
 
-func (h *head) score(keys vec.Tile, count int) {
-	if h.rows == 1 && h.reader.inPlace(keys, h.depth) { // a step of decoding: not worth transposing the keys
+// score sets the scores, with the mask.
+func (h *head) score(keys, mask vec.Tile, count int) {
+	decoding := h.rows == 1 && h.reader.inPlace(keys, h.depth) // not worth transposing the keys
+	maskInKernel := h.masked && !decoding && mask.Col == floatBytes
+	if decoding {
 		zero(h.scores, 1)
 		h.kernel.Dot(h.scores.Transposed(), keys, vec.Tile{P: h.queries.P, Col: floatBytes}, count, h.depth)
-		return
 	}
-	width := h.kernel.Width
-	for j := 0; j < count; j += width {
-		b := h.reader.panel(h.room, keys.From(j, 0).Transposed(), h.depth, min(width, count-j), width)
-		h.kernel.Multiply(vec.Panel{
+	for j := 0; !decoding && j < count; j += h.kernel.Width {
+		cols := min(h.kernel.Width, count-j)
+		b := h.reader.panel(h.room, keys.From(j, 0).Transposed(), h.depth, cols, team.RoundUp(cols, h.kernel.Lanes))
+		panel := vec.Panel{
 			A: h.queries.P, ARow: h.queries.Row, B: b.P, BRow: b.Row, C: h.scores.From(0, j).P, CRow: h.scores.Row,
-			Rows: h.rows, Depth: h.depth, Ahead: uintptr(b.P),
-		})
+			Rows: h.rows, Cols: cols, Depth: h.depth, Ahead: uintptr(b.P),
+		}
+		if maskInKernel {
+			panel.Start, panel.StartRow = mask.From(0, j).P, mask.Row
+		}
+		h.kernel.Multiply(panel)
+	}
+	if h.masked && !maskInKernel {
+		h.add(h.scores, h.scores, mask, h.rows, count)
 	}
 }
 
 // weigh turns the scores into their powers, relative to the highest so far.
-func (h *head) weigh(mask vec.Tile, keys int, resumed bool) {
-	const bandElements = 2048
+func (h *head) weigh(keys int, resumed bool) {
+	const bandElements = 4096
 	copy(h.before, h.highest)
 	band := max(bandElements/keys, 1)
 	for i := 0; i < h.rows; i += band {
 		rows, scores, highest := min(band, h.rows-i), h.scores.From(i, 0), perRow(h.highest[i:])
-		if h.masked {
-			h.add(scores, scores, mask.From(i, 0), rows, keys)
-		}
-		h.largest(highest, scores, rows, keys)
-		h.sub(scores, scores, highest, rows, keys)
-		h.exp(scores, scores, rows, keys)
+		h.softmax.Highest(highest, scores, rows, keys)
 		if resumed {
 			h.rescale(i, rows)
 		}
-		h.sum(perRow(h.total[i:]), scores, rows, keys)
+		h.softmax.Powers(perRow(h.total[i:]), scores, highest, rows, keys)
 	}
 }
 
@@ -159,12 +164,12 @@ func (h *head) gather(values vec.Tile, keys int, resumed bool) {
 	width := h.kernel.Width
 	for j := 0; j < h.valueSize; j += width {
 		b, cols := values.From(0, j), min(width, h.valueSize-j)
-		if h.rows > h.kernel.Height || cols < width || !h.reader.inPlace(b, cols) {
-			b = h.reader.panel(h.room, b, keys, cols, width)
+		if whole := team.RoundUp(cols, h.kernel.Lanes); h.rows > h.kernel.Height || cols < whole || !h.reader.inPlace(b, cols) {
+			b = h.reader.panel(h.room, b, keys, cols, whole)
 		}
 		panel := vec.Panel{
 			A: h.scores.P, ARow: h.scores.Row, B: b.P, BRow: b.Row, C: h.sums.From(0, j).P, CRow: h.sums.Row,
-			Rows: h.rows, Depth: keys, Ahead: uintptr(b.P),
+			Rows: h.rows, Cols: cols, Depth: keys, Ahead: uintptr(b.P),
 		}
 		if resumed {
 			panel.Start, panel.StartRow = panel.C, panel.CRow

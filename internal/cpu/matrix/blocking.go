@@ -4,15 +4,21 @@ import (
 	"math"
 
 	"github.com/tensord/tensord/internal/cpu/team"
+	"github.com/tensord/tensord/internal/cpu/vec"
 )
 
+// These keep a block of A, one of the result and two panels of B in the second-level cache.
 const (
-	// depthBytes is the length of the rows of A in one call of the kernel. B's panel then fits the first-level cache.
-	depthBytes = 1024
-	// maxHeight and maxBlock keep a block of A and one of the result in the second-level cache.
-	maxHeight = 144
-	maxBlock  = 144 * 256
+	// depthBytes is the length of the rows of A in one call of the kernel.
+	depthBytes = 1536
+	maxHeight  = 144
+	maxBlock   = 144 * 256
 )
+
+// panelWidth returns the width of the fewest equal panels that hold n columns.
+func panelWidth(kernel vec.Kernel, n int) int {
+	return team.RoundUp(team.Blocks(n, team.Blocks(n, kernel.Width)), kernel.Lanes)
+}
 
 // blocking cuts a stack of results into the blocks that are a job's items. How
 // it does has no effect on the order of any sum.

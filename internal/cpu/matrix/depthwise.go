@@ -19,6 +19,7 @@ type depthwise struct {
 	shape           [4]int // of the result
 	lines, pixels   int    // of a box
 	channels, boxes int
+	lanes           int
 	out             output
 }
 
@@ -57,8 +58,9 @@ func newDepthwise(k *backend.Kernel, set *vec.Set) (*depthwise, error) {
 		x: newImage(k.Operands[0], set), weights: Operand{k.Operands[1]}, routine: set.Depthwise,
 		window: windowOf(k.Anchor.Attr.(ir.NativeAttr).Params.(convParams)),
 		shape:  [4]int{shape[0], space[0], space[1], shape[last]},
-		lines:  1, pixels: team.Blocks(space[1], team.Blocks(space[1], maxPixels)), channels: min(shape[last], boxChannels),
+		lines:  1, pixels: team.Blocks(space[1], team.Blocks(space[1], maxPixels)), lanes: set.Kernel(tensor.Float32).Lanes,
 	}
+	d.channels = min(team.RoundUp(shape[last], d.lanes), boxChannels)
 	line := d.window.reach(1, d.pixels) * d.channels
 	for d.lines < space[0] && (d.lines < d.window.kernel[0] || d.window.reach(0, d.lines+1)*line <= boxInput) {
 		d.lines++
@@ -88,15 +90,19 @@ func (d *depthwise) Do(w *team.Worker, item int) {
 	left, pixels := next(2, d.pixels)
 	top, lines := next(1, d.lines)
 	input := newRegion(w, d.window.reach(0, d.lines), d.window.reach(1, d.pixels), d.channels)
+	whole := team.RoundUp(channels, d.lanes)
+	if whole > channels { // what is left there might be subnormal, and so slow
+		zero(input.Tile, d.window.reach(0, d.lines)*d.window.reach(1, d.pixels))
+	}
 	d.x.copy(w.Run, input, area{
 		n: item, top: top*d.window.strides[0] - d.window.before[0], left: left*d.window.strides[1] - d.window.before[1], channel: channel,
 		height: d.window.reach(0, lines), width: d.window.reach(1, pixels), channels: channels,
 	})
-	sums, weights, out := newRegion(w, 1, pixels, channels).Tile, d.weights.Matrix(w.Run, 0).From(0, channel), d.out.open(w)
+	sums, weights, out := newRegion(w, 1, pixels, whole).Tile, d.weights.Matrix(w.Run, 0).From(0, channel), d.out.open(w)
 	for y := range lines {
 		windows := input.at(y*d.window.strides[0], 0)
 		windows.Row *= d.window.strides[1]
-		d.routine(sums, windows, weights, d.taps, pixels, channels)
+		d.routine(sums, windows, weights, d.taps, pixels, whole)
 		out.put(sums, (item*d.shape[1]+top+y)*d.shape[2]+left, channel, pixels, channels)
 	}
 }

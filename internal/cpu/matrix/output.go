@@ -62,9 +62,20 @@ func (o *output) open(w *team.Worker) sink {
 	return s
 }
 
-// ends sets what the kernel adds to the panel at a row and a column, before it writes to the buffer.
+// target returns where the matrix kernel writes a block: to the buffer itself, or to memory for put.
+func (s *sink) target(row, col, height, width, size int) vec.Tile {
+	if s.direct != nil {
+		return s.at(row, col)
+	}
+	return tempTile(s.worker, height, width, size)
+}
+
+// ends sets what the kernel adds to the panel at a row and a column, if it writes to the buffer.
 func (s *sink) ends(p *vec.Panel, row, col int) {
 	e, buffers := s.direct, s.worker.Buffers
+	if e == nil {
+		return
+	}
 	if e.bias != nil {
 		p.Bias = unsafe.Add(buffers[e.bias.Buffer], (e.bias.At.Offset+col)*s.size)
 	}

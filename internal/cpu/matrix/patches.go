@@ -1,112 +1,71 @@
 package matrix
 
 import (
-	"unsafe"
+	"slices"
 
 	"github.com/tensord/tensord/internal/backend"
-	"github.com/tensord/tensord/internal/cpu/fused"
 	"github.com/tensord/tensord/internal/cpu/team"
 	"github.com/tensord/tensord/internal/cpu/vec"
 	"github.com/tensord/tensord/tensor"
 )
 
 // patches is the left operand of a convolution: a row for each pixel of the
-// result, holding its window's channels tap by tap. It exists a block at a time.
+// result, holding its window's channels tap by tap. It is never built: the
+// image has its padding already, so the kernel reads each window where it is.
 type patches struct {
-	x backend.Operand
-	convParams
-	space    tensor.Shape // of the result
-	channels int          // of a group
-	reader   reader
-	// joined says that a window's taps along the last axis follow each other in memory.
-	joined bool
+	buffer int
+	// start is the image's, and group the distance between groups, in bytes.
+	start, group int
+	// steps are the bytes between the windows of neighbours in the result, along each axis of space.
+	space tensor.Shape
+	steps []int
+	// runs holds the stretches of a window for each slice of the depth.
+	runs [][]vec.Run
 }
 
-func newPatches(x backend.Operand, params convParams, result tensor.Shape, r reader) *patches {
-	last := len(result) - 1
-	p := &patches{x: x, convParams: params, space: result[1:last], channels: x.Shape[last] / params.Groups, reader: r}
-	if x.Shape[last] == 1 { // any stride will do for a single channel
-		p.x.Strides = append(x.Strides[:last:last], x.Strides[last-1]*params.Dilations[last-2])
+func newPatches(x backend.Operand, params convParams, result tensor.Shape, depth int) *patches {
+	last, size := len(result)-1, x.DType.Size()
+	channels := x.Shape[last] / params.Groups
+	p := &patches{buffer: x.Buffer, start: x.Offset * size, group: channels * size, space: result[:last]}
+	for axis, stride := range slices.Concat([]int{1}, params.Strides) {
+		p.steps = append(p.steps, stride*x.Strides[axis]*size)
 	}
-	p.joined = x.Strides[last-1]*params.Dilations[last-2] == p.channels*p.x.Strides[last]
+	for k := 0; k < params.Kernel.Elements()*channels; {
+		start, tap := k%channels, k/channels
+		for axis, taps := range slices.Backward(params.Kernel) {
+			start, tap = start+tap%taps*params.Dilations[axis]*x.Strides[axis+1], tap/taps
+		}
+		if k%depth == 0 {
+			p.runs = append(p.runs, nil)
+		}
+		run := vec.Run{Start: start * size, Length: min(channels-k%channels, depth-k%depth)}
+		p.runs[k/depth] = joined(p.runs[k/depth], run, size)
+		k += run.Length
+	}
 	return p
 }
 
-// gather fills dst with the elements [k, k+depth) of a block's rows.
-func (p *patches) gather(r *team.Run, dst vec.Tile, at block, k, depth int) {
-	axis := len(p.space) - 1
-	lineLength, stripLength := p.space[axis], p.Kernel[axis]*p.channels
+// joined adds a run, as part of the last one if it follows that in memory.
+func joined(runs []vec.Run, next vec.Run, size int) []vec.Run {
+	if n := len(runs) - 1; n >= 0 && runs[n].Start+runs[n].Length*size == next.Start {
+		runs[n].Length += next.Length
+		return runs
+	}
+	return append(runs, next)
+}
+
+// windows returns where each row of a block has its window, in bytes from the start of the buffer.
+func (p *patches) windows(w *team.Worker, at block) []int {
+	starts, last := w.Ints(at.rows), len(p.space)-1
 	for i := 0; i < at.rows; {
-		line, first := (at.row+i)/lineLength, (at.row+i)%lineLength
-		pixels := min(at.rows-i, lineLength-first)
-		for strip := k / stripLength; strip*stripLength < k+depth; strip++ {
-			from, to := max(k-strip*stripLength, 0), min(k+depth-strip*stripLength, stripLength)
-			part := dst.From(i, strip*stripLength+from-k)
-			if start, inside := p.stripStart(line, strip); inside {
-				start += at.batch * p.channels * p.x.Strides[axis+2]
-				p.gatherStrips(r, part, start, first, pixels, from, to)
-			} else {
-				p.blank(part, pixels, to-from)
-			}
+		start, pixel := p.start+at.batch*p.group, at.row+i
+		left := p.space[last] - pixel%p.space[last]
+		for axis, size := range slices.Backward(p.space) {
+			start, pixel = start+pixel%size*p.steps[axis], pixel/size
 		}
-		i += pixels
-	}
-}
-
-// stripStart returns the position of the image's line that a line of the result
-// reads with one strip of its window, which is the taps along the last axis.
-func (p *patches) stripStart(line, strip int) (start int, inside bool) {
-	for axis := len(p.space) - 2; axis >= 0; axis-- {
-		index := line%p.space[axis]*p.Strides[axis] + strip%p.Kernel[axis]*p.Dilations[axis] - p.Before[axis]
-		if index < 0 || index >= p.x.Shape[axis+1] {
-			return 0, false
-		}
-		start += index * p.x.Strides[axis+1]
-		line, strip = line/p.space[axis], strip/p.Kernel[axis]
-	}
-	return p.x.Offset + start + line*p.x.Strides[0], true
-}
-
-// gatherStrips fills dst with the elements [from, to) of one strip, for some pixels of a line.
-func (p *patches) gatherStrips(r *team.Run, dst vec.Tile, start, first, pixels, from, to int) {
-	axis := len(p.space) - 1
-	stride, dilation, size := p.Strides[axis], p.Dilations[axis], p.reader.fromSize
-	pixelStep, channelStep := p.x.Strides[axis+1], p.x.Strides[axis+2]
-	// column is where in the image's line the first pixel has the tap of an element.
-	column := func(element int) int { return first*stride + element/p.channels*dilation - p.Before[axis] }
-	inside := func(element, top, bottom int) (int, int) {
-		return fused.Within(column(element), stride, p.x.Shape[axis+1], top, bottom)
-	}
-	take := func(top, bottom, from, to, col int) {
-		position := start + (column(from)+top*stride)*pixelStep + from%p.channels*channelStep
-		src := vec.Tile{P: unsafe.Add(r.Buffers[p.x.Buffer], position*size), Row: stride * pixelStep * size, Col: channelStep * size}
-		p.reader.read(dst.From(top, col), src, bottom-top, to-from)
-	}
-	tapByTap := func(top, bottom int) {
-		for element := from; element < to && top < bottom; {
-			end := min((element/p.channels+1)*p.channels, to)
-			upper, lower := inside(element, top, bottom)
-			if upper > top || lower < bottom {
-				p.blank(dst.From(top, element-from), bottom-top, end-element)
-			}
-			if upper < lower {
-				take(upper, lower, element, end, element-from)
-			}
-			element = end
+		for end := min(i+left, at.rows); i < end; i++ {
+			starts[i], start = start, start+p.steps[last]
 		}
 	}
-	top, bottom := inside(from, 0, pixels)
-	if top, bottom = inside(to-1, top, bottom); !p.joined || top >= bottom {
-		tapByTap(0, pixels)
-		return
-	}
-	tapByTap(0, top)
-	take(top, bottom, from, to, 0)
-	tapByTap(bottom, pixels)
-}
-
-func (p *patches) blank(dst vec.Tile, rows, cols int) {
-	for i := range rows {
-		clear(unsafe.Slice((*byte)(dst.From(i, 0).P), cols*dst.Col))
-	}
+	return starts
 }

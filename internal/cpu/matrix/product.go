@@ -16,6 +16,8 @@ type product struct {
 	kernel   vec.Kernel
 	size     int
 	k, depth int // all of it, and one slice
+	// panel is the width of the panels of B.
+	panel int
 
 	a Operand
 	// patches, if not nil, stands for A. The batch then counts groups, whose results lie side by side.
@@ -54,10 +56,11 @@ func newProduct(k *backend.Kernel, set *vec.Set, threads int) (*product, error) 
 	c := costs{depth: p.k, perRow: 0.5, perCol: 1.5}
 	native, _ := k.Anchor.Attr.(ir.NativeAttr)
 	if params, ok := native.Params.(convParams); ok {
-		p.patches = newPatches(k.Operands[0], params, shape, p.readA)
+		p.patches = newPatches(k.Operands[0], params, shape, p.depth)
 		p.batch, p.m, p.n = params.Groups, shape[:last].Elements(), shape[last]/params.Groups
 	}
-	if p.patches != nil || !p.readA.native || p.a.Strides[last] != 1 {
+	p.panel = panelWidth(p.kernel, p.n)
+	if p.patches == nil && (!p.readA.native || p.a.Strides[last] != 1) {
 		c.perRow = 6
 	}
 	if k.Anchor.Op == ir.MatMul {
@@ -67,7 +70,7 @@ func newProduct(k *backend.Kernel, set *vec.Set, threads int) (*product, error) 
 		c.perCol = 12
 	}
 	const maxWidth = 2048
-	p.choose(p.kernel.Height, p.kernel.Width, maxHeight, min(maxBlock*4/p.size, p.m*maxWidth), threads, c)
+	p.choose(p.kernel.Height, p.panel, maxHeight, min(maxBlock*4/p.size, p.m*maxWidth), threads, c)
 	var err error
 	p.out, err = newOutput(k, p.width, set)
 	return p, err
@@ -95,7 +98,7 @@ func (p *product) place() {
 	}
 }
 
-func (p *product) packedBytes() int { return team.RoundUp(p.n, p.kernel.Width) * p.k * p.size }
+func (p *product) packedBytes() int { return team.RoundUp(p.n, p.panel) * p.k * p.size }
 
 func (p *product) Scratch() int {
 	if p.placement == packedFirst {
@@ -106,100 +109,98 @@ func (p *product) Scratch() int {
 
 func (p *product) Launch(r *team.Run) {
 	if p.placement == packedFirst {
-		r.Each((*packing)(p), team.Blocks(p.k, packSide)*team.Blocks(p.n, packSide))
+		r.Each((*packing)(p), team.Blocks(p.k, packSide)*team.Blocks(p.n, p.packWidth()))
 	}
 	r.Each(p, p.items())
 }
 
 func (p *product) Do(w *team.Worker, item int) {
-	at, width := p.block(item), p.kernel.Width
+	at := p.block(item)
 	row, col := at.batch*p.m+at.row, at.col
+	var windows []int
 	if p.patches != nil {
-		row, col = at.row, at.batch*p.n+at.col
+		row, col, windows = at.row, at.batch*p.n+at.col, p.patches.windows(w, at)
 	}
 	out := p.out.open(w)
-	direct := out.direct != nil && at.cols%width == 0
-	var c vec.Tile
-	if direct {
-		c = out.at(row, col)
-	} else {
-		c = tempTile(w, p.height, p.width, p.size)
-	}
+	c := out.target(row, col, p.height, p.width, p.size)
 	roomA := tempTile(w, p.height, p.depth, p.size)
-	room := panelRoom{w.Temp(p.depth * width * p.size), w.Temp(p.depth * width * p.size)}
+	room := panelRoom{w.Temp(p.depth * p.panel * p.size), w.Temp(p.depth * p.panel * p.size)}
 	for k := 0; k < p.k && !w.Canceled(); k += p.depth {
 		depth := min(p.depth, p.k-k)
-		a := p.left(w, roomA, at, k, depth)
-		step := aheadStep(p.kernel, at.rows, width*p.readB.fromSize)
-		for j := 0; j < at.cols; j += width {
-			b, ahead := p.right(w, room, at, k, j, depth)
-			panel := vec.Panel{
-				A: a.P, ARow: a.Row, B: b.P, BRow: b.Row, C: c.From(0, j).P, CRow: c.Row,
-				Rows: at.rows, Depth: depth, Ahead: uintptr(b.P),
-			}
-			if ahead != 0 {
-				panel.Ahead, panel.AheadStep = ahead, step
+		left := vec.Panel{Rows: at.rows, CRow: c.Row}
+		if p.patches != nil {
+			left.A, left.Shifts, left.Runs = w.Buffers[p.patches.buffer], &windows[0], p.patches.runs[k/p.depth]
+		} else {
+			a := p.readA.rows(roomA, p.a.Matrix(w.Run, at.batch).From(at.row, k), at.rows, depth)
+			left.A, left.ARow, left.Depth = a.P, a.Row, depth
+		}
+		for j := 0; j < at.cols; j += p.panel {
+			panel := left
+			panel.C, panel.Cols = c.From(0, j).P, min(p.panel, at.cols-j)
+			b := p.right(w, room, at.batch, k, at.col+j, depth, panel.Cols)
+			panel.B, panel.BRow, panel.Ahead = b.P, b.Row, uintptr(b.P)
+			if next, ok := p.following(w, item, at, k, j); ok {
+				p.kernel.Prefetch(&panel, depth, next.P, depth*next.Row)
 			}
 			if k > 0 {
 				panel.Start, panel.StartRow = panel.C, c.Row
 			}
-			if direct && k+depth == p.k {
+			if k+depth == p.k {
 				out.ends(&panel, row, col+j)
 			}
 			p.kernel.Multiply(panel)
 		}
 	}
-	if !direct && !w.Canceled() {
+	if p.out.direct == nil && !w.Canceled() {
 		out.put(c, row, col, at.rows, at.cols)
 	}
 }
 
-// aheadStep spreads the prefetches of a panel, whose rows have so many bytes, over the kernel's work on the one before.
-func aheadStep(kernel vec.Kernel, rows, rowBytes int) int {
-	return min(team.Blocks(2*rowBytes, max(rows/kernel.Height, 1)), team.CacheLine)
-}
-
-// left returns a slice of an item's rows of A.
-func (p *product) left(w *team.Worker, room vec.Tile, at block, k, depth int) vec.Tile {
-	if p.patches != nil {
-		p.patches.gather(w.Run, room, at, k, depth)
-		return room
+// right returns a slice of the panel of B at a column, as the kernel reads it.
+func (p *product) right(w *team.Worker, room panelRoom, batch, k, col, depth, cols int) vec.Tile {
+	b, whole := p.stored(w, batch, k, col), team.RoundUp(cols, p.kernel.Lanes)
+	switch {
+	case p.placement == packedAhead && !p.readB.inPlace(b, whole):
+		return p.readB.panel(room, b, depth, whole, whole)
+	case p.placement == packedByItem, p.placement == unpacked && cols < whole:
+		return p.readB.panel(room, b, depth, cols, whole)
+	default:
+		return b
 	}
-	return p.readA.rows(room, p.a.Matrix(w.Run, at.batch).From(at.row, k), at.rows, depth)
 }
 
-// right returns a slice of the panel at an item's column j, and the address of the next, or 0.
-func (p *product) right(w *team.Worker, room panelRoom, at block, k, j, depth int) (panel vec.Tile, ahead uintptr) {
-	width := p.kernel.Width
-	col, cols := at.col+j, min(width, at.cols-j)
+// stored returns B as it lies in memory, from row k of the panel at a column.
+func (p *product) stored(w *team.Worker, batch, k, col int) vec.Tile {
 	switch p.placement {
 	case packedAhead:
-		panel = p.b.Matrix(w.Run, at.batch*team.Blocks(p.n, width)+col/width).From(k, 0)
+		return p.b.Matrix(w.Run, batch*p.b.Shape[len(p.b.Shape)-3]+col/p.panel).From(k, 0)
 	case packedFirst:
-		panel = p.packed(w, k, col)
+		return p.packed(w, k, col)
 	default:
-		panel = p.b.Matrix(w.Run, at.batch).From(k, col)
-		if p.placement == packedByItem || cols < width {
-			panel = p.readB.panel(room, panel, depth, cols, width)
-		}
-		return panel, 0
+		return p.b.Matrix(w.Run, batch).From(k, col)
 	}
-	switch next := p.k * panel.Row; {
-	case j+width < at.cols:
-		ahead = uintptr(panel.P) + uintptr(next)
-	case k+depth < p.k:
-		ahead = uintptr(panel.P) + uintptr(depth*panel.Row-j/width*next)
+}
+
+// following returns the packed slice of B that the thread will most likely read after the one at an item's row k and column j.
+func (p *product) following(w *team.Worker, item int, at block, k, j int) (next vec.Tile, ok bool) {
+	switch {
+	case p.placement != packedAhead && p.placement != packedFirst:
+		return next, false
+	case j+p.panel < at.cols:
+		j += p.panel
+	case k+p.depth < p.k:
+		k, j = k+p.depth, 0
+	case item+1 < p.items():
+		at, k, j = p.block(item+1), 0, 0
+	default:
+		return next, false
 	}
-	if p.placement == packedAhead && !p.readB.inPlace(panel, width) {
-		panel = p.readB.panel(room, panel, depth, width, width)
-	}
-	return panel, ahead
+	return p.stored(w, at.batch, k, at.col+j), true
 }
 
 // packed returns the copy of B from row k of the panel at a column.
 func (p *product) packed(w *team.Worker, k, col int) vec.Tile {
-	width := p.kernel.Width
-	return vec.Tile{P: unsafe.Add(w.Scratch, (col*p.k+k*width)*p.size), Row: width * p.size, Col: p.size}
+	return vec.Tile{P: unsafe.Add(w.Scratch, (col*p.k+k*p.panel)*p.size), Row: p.panel * p.size, Col: p.size}
 }
 
 // packing is the job that copies B to panels, a square at a time.
@@ -207,18 +208,20 @@ type packing product
 
 const packSide = 128
 
+func (p *product) packWidth() int { return team.RoundUp(packSide, p.panel) }
+
 func (job *packing) Do(w *team.Worker, item int) {
 	const band = 16 // rows that are read side by side
-	p, width := (*product)(job), job.kernel.Width
-	across := team.Blocks(p.n, packSide)
-	top, left := item/across*packSide, item%across*packSide
+	p, width := (*product)(job), job.panel
+	across := team.Blocks(p.n, p.packWidth())
+	top, left := item/across*packSide, item%across*p.packWidth()
 	b, spare := p.b.Matrix(w.Run, 0), w.Temp(packSide*width*p.size)
 	rows := packSide
 	if b.Col == p.readB.fromSize {
 		rows = band
 	}
 	for k := top; k < min(top+packSide, p.k); k += rows {
-		for col := left; col < min(left+packSide, p.n); col += width {
+		for col := left; col < min(left+p.packWidth(), p.n); col += width {
 			p.readB.panel(panelRoom{p.packed(w, k, col).P, spare}, b.From(k, col), min(rows, p.k-k), min(width, p.n-col), width)
 		}
 	}

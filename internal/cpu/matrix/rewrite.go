@@ -14,11 +14,11 @@ import (
 const (
 	// packedProduct takes [m, k] and weights in panels.
 	packedProduct = "packed_matmul"
-	// patchProduct takes an image and, for each group, weights in panels.
+	// patchProduct takes a padded image in the dtype that is computed in and, for each group, weights in panels.
 	patchProduct = "conv"
 	// winogradConv takes an image and, for each of the 36 points, weights in panels.
 	winogradConv = "winograd_conv"
-	// depthwiseConv takes an image and float32 weights [taps, channels].
+	// depthwiseConv takes an image and float32 weights [taps, channels], padded to whole vectors.
 	depthwiseConv = "depthwise_conv"
 )
 
@@ -63,11 +63,17 @@ func New(k *backend.Kernel, set *vec.Set, threads int) (team.Kernel, error) {
 
 // inPanels lays out [..., k, n] as [..., panels, k, width], with zeros in the columns beyond n.
 func inPanels(b *ir.Builder, x *ir.Value, set *vec.Set) *ir.Value {
-	last, width := x.Rank()-1, set.Kernel(computedIn(x.DType)).Width
-	after := make([]int, x.Rank())
-	after[last] = team.RoundUp(x.Shape[last], width) - x.Shape[last]
-	x = b.Pad(x, make([]int, x.Rank()), after, b.Scalar(x.DType, 0))
+	last := x.Rank() - 1
+	width := panelWidth(set.Kernel(computedIn(x.DType)), x.Shape[last])
+	x = padColumns(b, x, width)
 	return b.Copy(b.MoveAxis(b.Reshape(x, slices.Concat(x.Shape[:last], tensor.Shape{-1, width})), last, last-1))
+}
+
+// padColumns adds zeros along the last axis, up to a multiple of unit.
+func padColumns(b *ir.Builder, x *ir.Value, unit int) *ir.Value {
+	last, after := x.Rank()-1, make([]int, x.Rank())
+	after[last] = team.RoundUp(x.Shape[last], unit) - x.Shape[last]
+	return b.Pad(x, make([]int, x.Rank()), after, b.Scalar(x.DType, 0))
 }
 
 func rewriteProduct(b *ir.Builder, x, y *ir.Value, set *vec.Set) *ir.Value {
@@ -92,7 +98,8 @@ func rewriteConv(b *ir.Builder, old, x, weights *ir.Value, set *vec.Set) *ir.Val
 	columns := b.Transpose(b.Reshape(weights, tensor.Shape{params.Groups, weights.Shape[0] / params.Groups, -1}), 0, 2, 1)
 	switch {
 	case params.Groups > 1 && weights.Shape[last] == 1 && depthwiseTakes(old, params):
-		return native(depthwiseConv, b.Copy(b.Widen(b.Transpose(b.Squeeze(columns, 2), 1, 0))))
+		taps := b.Widen(b.Transpose(b.Squeeze(columns, 2), 1, 0))
+		return native(depthwiseConv, b.Copy(padColumns(b, taps, set.Kernel(tensor.Float32).Lanes)))
 	case params.Groups > 1 && weights.Shape[last] == 1:
 		return b.Decompose(old, x, weights)
 	case params.isPointwise():
@@ -101,6 +108,9 @@ func rewriteConv(b *ir.Builder, old, x, weights *ir.Value, set *vec.Set) *ir.Val
 	case set.WinogradIn != nil && weights.IsConstant() && winogradPays(old, params):
 		return native(winogradConv, winogradWeights(b, weights, set))
 	default:
+		edges := func(space []int) []int { return slices.Concat([]int{0}, space, []int{0}) }
+		x = b.Widen(x)
+		x = b.Pad(x, edges(params.Before), edges(params.After), b.Scalar(x.DType, 0))
 		return native(patchProduct, inPanels(b, columns, set))
 	}
 }

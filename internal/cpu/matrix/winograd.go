@@ -81,7 +81,7 @@ func newWinograd(k *backend.Kernel, set *vec.Set, threads int) (*winograd, error
 		lines:  shape[1], pixels: shape[2], down: team.Blocks(shape[1], tileSide), across: team.Blocks(shape[2], tileSide),
 	}
 	c.blocking = blocking{batch: 1, m: shape[0] * c.down * c.across, n: shape[3]}
-	c.choose(c.kernel.Height, c.kernel.Width, maxTiles, maxSums, threads, costs{depth: points * c.x.Shape[3], perRow: 10, perCol: 1.5})
+	c.choose(c.kernel.Height, c.weights.Shape[3], maxTiles, maxSums, threads, costs{depth: points * c.x.Shape[3], perRow: 10, perCol: 1.5})
 	var err error
 	c.out, err = newOutput(k, c.width, set)
 	return c, err
@@ -102,14 +102,14 @@ func (r region) downwards(y, x, every int) vec.Tile {
 }
 
 func (c *winograd) Do(w *team.Worker, item int) {
-	at, channels, width := c.block(item), c.x.Shape[3], c.kernel.Width
-	cols := team.RoundUp(at.cols, width)
+	at, channels, width := c.block(item), c.x.Shape[3], c.weights.Shape[3]
+	cols := team.RoundUp(at.cols, c.kernel.Lanes)
 	inputs, sums := newPlanes(w, at.rows, channels), newPlanes(w, at.rows, cols)
 	c.transformIn(w, inputs, at)
 	weights := func(point, j int) vec.Tile {
 		return c.weights.Matrix(w.Run, point*c.weights.Shape[1]+(at.col+j)/width)
 	}
-	b, step := weights(0, 0), aheadStep(c.kernel, at.rows, width*floatBytes)
+	b := weights(0, 0)
 	for point := range points {
 		for j := 0; j < cols; j += width {
 			next := b
@@ -118,10 +118,12 @@ func (c *winograd) Do(w *team.Worker, item int) {
 			} else if point+1 < points {
 				next = weights(point+1, 0)
 			}
-			c.kernel.Multiply(vec.Panel{
+			panel := vec.Panel{
 				A: inputs.at(point, 0).P, ARow: inputs.Row, B: b.P, BRow: b.Row, C: sums.at(point, 0).From(0, j).P, CRow: sums.Row,
-				Rows: at.rows, Depth: channels, Ahead: uintptr(next.P), AheadStep: step,
-			})
+				Rows: at.rows, Cols: min(width, cols-j), Depth: channels,
+			}
+			c.kernel.Prefetch(&panel, channels, next.P, channels*next.Row)
+			c.kernel.Multiply(panel)
 			b = next
 		}
 	}

@@ -32,22 +32,29 @@ type Run struct {
 	done  <-chan struct{}
 	owner Worker
 
-	// A helper counts itself a visitor before it looks at open, and job and items change only without either.
+	// A helper counts itself a visitor before it looks at open, and job and shares change only without either.
 	job      Job
-	items    int64
+	shares   []share
 	open     atomic.Bool
 	visitors atomic.Int32
-	next     atomic.Int64
 	waiting  atomic.Bool
 	left     chan struct{}
 	panicked atomic.Pointer[string]
+}
+
+// share is the items that one thread starts on. Neighbouring items share operands, and
+// a thread that has the same part of one job after another finds its results in its own cache.
+type share struct {
+	next atomic.Int64
+	end  int64
+	_    [2*CacheLine - 16]byte // processors fetch lines in pairs
 }
 
 // Begin returns a run, whose jobs are cut short once done is closed.
 func (t *Team) Begin(done <-chan struct{}) *Run {
 	r, _ := t.spare.Get().(*Run)
 	if r == nil {
-		r = &Run{team: t, left: make(chan struct{}, 1)}
+		r = &Run{team: t, shares: make([]share, t.threads), left: make(chan struct{}, 1)}
 	}
 	r.done = done
 	t.running.Add(1)
@@ -76,25 +83,32 @@ func (r *Run) Canceled() bool {
 // Each does the items of a job, and returns when no thread is at work on it.
 // A panic on a helper is raised again here.
 func (r *Run) Each(job Job, items int) {
-	r.job, r.items = job, int64(items)
-	r.next.Store(0)
+	parts := max(min(items, r.team.wanted()+1), 1)
+	r.job, r.shares = job, r.shares[:parts]
+	for i := range r.shares {
+		r.shares[i].next.Store(int64(i * items / parts))
+		r.shares[i].end = int64((i + 1) * items / parts)
+	}
 	if items > 1 {
 		r.open.Store(true)
 		defer r.withdraw(r.team.offer(r, items))
 	}
-	r.work(&r.owner)
+	r.work(&r.owner, 0)
 }
 
-func (r *Run) work(w *Worker) (worked bool) {
-	for {
-		item := r.next.Add(1) - 1
-		if item >= r.items || r.Canceled() {
-			r.open.Store(false)
-			return worked
+// work does a thread's own share, and then what is left of the others.
+func (r *Run) work(w *Worker, own int) (worked bool) {
+	for i := range r.shares {
+		s := &r.shares[(own+i)%len(r.shares)]
+		for s.next.Load() < s.end && !r.Canceled() {
+			if item := s.next.Add(1) - 1; item < s.end {
+				w.Run, w.used, worked = r, 0, true
+				r.job.Do(w, int(item))
+			}
 		}
-		w.Run, w.used, worked = r, 0, true
-		r.job.Do(w, int(item))
 	}
+	r.open.Store(false)
+	return worked
 }
 
 func (r *Run) withdraw(offer *atomic.Pointer[Run]) {
@@ -103,7 +117,7 @@ func (r *Run) withdraw(offer *atomic.Pointer[Run]) {
 		offer.Store(nil)
 	}
 	alone := func() bool { return r.visitors.Load() == 0 }
-	if !spin(alone) {
+	if !r.team.spin(alone) {
 		r.waiting.Store(true)
 		for !alone() {
 			<-r.left
@@ -116,13 +130,13 @@ func (r *Run) withdraw(offer *atomic.Pointer[Run]) {
 }
 
 // assist takes items of the current job, and reports whether it got any.
-func (r *Run) assist(w *Worker) bool {
+func (r *Run) assist(w *Worker, rank int) bool {
 	if !r.open.Load() {
 		return false
 	}
 	r.visitors.Add(1)
 	defer r.leave()
-	return r.open.Load() && r.work(w)
+	return r.open.Load() && r.work(w, rank+1)
 }
 
 func (r *Run) leave() {

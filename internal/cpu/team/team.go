@@ -14,8 +14,12 @@ import (
 	"github.com/tensord/tensord/internal/cpu/vec"
 )
 
-// patience is how long a thread spins for work, or for others to finish theirs, before it sleeps.
-const patience = 200 * time.Microsecond
+// These are how long a thread spins for work, or for others to finish theirs,
+// before it sleeps: while a run is in progress, and when none is.
+const (
+	busyPatience = 2 * time.Millisecond
+	idlePatience = 200 * time.Microsecond
+)
 
 // Team is a set of helpers. It is safe for concurrent use.
 type Team struct {
@@ -62,7 +66,7 @@ func (t *Team) help(rank int) {
 	self := &t.sleepers[rank]
 	for {
 		found := func() bool { return t.visit(&w, rank) }
-		for rank < t.wanted() && spin(func() bool { return found() || rank >= t.wanted() }) {
+		for rank < t.wanted() && t.spin(func() bool { return found() || rank >= t.wanted() }) {
 		}
 		w.forget()
 		self.asleep.Store(true)
@@ -81,7 +85,7 @@ func (t *Team) help(rank int) {
 // visit works on one offered job, and reports whether there was any.
 func (t *Team) visit(w *Worker, rank int) bool {
 	for i := range t.offers {
-		if r := t.offers[(rank+i)%len(t.offers)].Load(); r != nil && rank < t.wanted() && r.assist(w) {
+		if r := t.offers[(rank+i)%len(t.offers)].Load(); r != nil && rank < t.wanted() && r.assist(w, rank) {
 			return true
 		}
 	}
@@ -115,7 +119,7 @@ func signal(c chan struct{}) {
 }
 
 // spin waits for done to hold, and reports whether it did before patience ran out.
-func spin(done func() bool) bool {
+func (t *Team) spin(done func() bool) bool {
 	const pausesPerYield = 256
 	var start time.Time
 	for {
@@ -127,7 +131,7 @@ func spin(done func() bool) bool {
 		}
 		if start.IsZero() {
 			start = time.Now()
-		} else if time.Since(start) > patience {
+		} else if waited := time.Since(start); waited > busyPatience || waited > idlePatience && t.running.Load() == 0 {
 			return false
 		}
 		runtime.Gosched()

@@ -12,8 +12,8 @@ import (
 // assembly is the generated code for one instruction set. Its routines take
 // only some tiles, so each is wrapped to leave the others to the plain one.
 type assembly struct {
-	lanes, height int
-	routines      map[string]any
+	lanes, height, panelVectors int
+	routines                    map[string]any
 }
 
 type (
@@ -61,14 +61,22 @@ func (s *Set) addAssembly() {
 	}
 	s.byDType[tensor.Bool].cast[tensor.Float32] = s.byDType[tensor.Uint8].cast[tensor.Float32]
 	single.cast[tensor.Float16] = a.unary("to_float16", single.cast[tensor.Float16], 2, 4)
-	s.copy32, s.where32, s.Depthwise = a.copy(), a.where(), depthwiseByVectors
+	s.copy32, s.where32, s.Depthwise = a.copy(), a.where(), a.routines["depthwise"].(func(Tile, Tile, Tile, []Tap, int, int))
+	s.Softmax = Softmax{a.routines["highest"].(unaryFunc), a.routines["powers"].(binaryFunc)}
 	s.WinogradIn, s.WinogradOut = a.routines["winograd_in"].(func(Tile, Tile, int)), a.routines["winograd_out"].(func(Tile, Tile, int))
 	for _, dtype := range []tensor.DType{tensor.Float32, tensor.Float64} {
 		k := &s.byDType[dtype].kernel
-		k.Height, k.Width, k.Multiply = a.height, 2*a.lanes*4/dtype.Size(), a.routines["multiply_"+dtype.String()].(func(Panel))
+		k.Height, k.Lanes, k.Multiply = a.height, a.lanes*4/dtype.Size(), a.routines["multiply_"+dtype.String()].(func(Panel))
+		k.Width = a.panelVectors * k.Lanes
+		if a == &avx2 {
+			k.rowsPerPrefetch = 4
+		}
 	}
 	single.kernel.Dot = a.routines["dot"].(binaryFunc)
 }
+
+// fewLanes is the length of row under which plain Go beats a masked vector.
+const fewLanes = 3
 
 // fits reports whether the elements of a row are neighbours or repeat.
 func (t Tile) fits(size int) bool { return t.Col == size || t.Col == 0 }
@@ -98,7 +106,7 @@ func (a *assembly) binary(op ir.Op, plain Binary) Binary {
 	}
 	return func(dst, x, y Tile, rows, cols int) {
 		switch whole := a.whole(cols); {
-		case whole == 0 || dst.Col != dstSize || !x.fits(4) || !y.fits(4):
+		case cols < fewLanes || dst.Col != dstSize || !x.fits(4) || !y.fits(4):
 			plain(dst, x, y, rows, cols)
 		case dstSize == 4 || whole == cols:
 			fast(dst, x, y, rows, cols)
@@ -142,7 +150,7 @@ func (a *assembly) copy() Unary {
 			dst, x, rows, cols = dst.Transposed(), x.Transposed(), cols, rows
 		}
 		switch {
-		case dst.Col == 4 && (x.Col == 0 && cols >= a.lanes || x.Col == 4 && cols == a.whole(cols)):
+		case dst.Col == 4 && x.fits(4) && cols >= fewLanes:
 			fast(dst, x, rows, cols)
 		case dst.Col == 4 && x.Col != 4 && x.Row == 4 && rows >= side && cols >= side:
 			down, across := rows&^(side-1), cols&^(side-1)
@@ -156,13 +164,5 @@ func (a *assembly) copy() Unary {
 		default:
 			move[uint32](dst, x, rows, cols)
 		}
-	}
-}
-
-func depthwiseByVectors(dst, x, weights Tile, taps []Tap, rows, cols int) {
-	whole := avx2.whole(cols)
-	depthwiseAVX2(dst, x, weights, taps, rows, whole)
-	if whole < cols {
-		depthwise(dst.From(0, whole), x.From(0, whole), weights.From(0, whole), taps, rows, cols-whole)
 	}
 }

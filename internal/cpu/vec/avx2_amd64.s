@@ -534,8 +534,8 @@ loop4:
 	VMULPS      all3fb8aa3b<>+0(SB), Y2, Y4
 	VCVTPS2DQ   Y3, Y3
 	VCVTPS2DQ   Y4, Y4
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y1, Y5
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y2, Y6
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y1, Y5
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y2, Y6
 	VCVTDQ2PS   Y3, Y7
 	VCVTDQ2PS   Y4, Y8
 	VFMADD231PS allbf318000<>+0(SB), Y7, Y1
@@ -568,8 +568,8 @@ loop4:
 	VPSLLD      $0x17, Y2, Y2
 	VPADDD      all3f800000<>+0(SB), Y1, Y1
 	VPADDD      all3f800000<>+0(SB), Y2, Y2
-	VANDNPS     Y1, Y5, Y1
-	VANDNPS     Y2, Y6, Y2
+	VANDPS      Y1, Y5, Y1
+	VANDPS      Y2, Y6, Y2
 	VMULPS      Y1, Y7, Y1
 	VMULPS      Y2, Y8, Y2
 	VMOVUPS     Y1, (SI)
@@ -592,7 +592,7 @@ loop6:
 	VMINPS      Y1, Y2, Y1
 	VMULPS      all3fb8aa3b<>+0(SB), Y1, Y2
 	VCVTPS2DQ   Y2, Y2
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y1, Y3
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y1, Y3
 	VCVTDQ2PS   Y2, Y4
 	VFMADD231PS allbf318000<>+0(SB), Y4, Y1
 	VFMADD231PS all395e8083<>+0(SB), Y4, Y1
@@ -609,7 +609,7 @@ loop6:
 	VPSUBD      Y1, Y2, Y1
 	VPSLLD      $0x17, Y1, Y1
 	VPADDD      all3f800000<>+0(SB), Y1, Y1
-	VANDNPS     Y1, Y3, Y1
+	VANDPS      Y1, Y3, Y1
 	VMULPS      Y1, Y4, Y1
 	VMOVUPS     Y1, (SI)
 	ADDQ        $0x00000020, SI
@@ -627,7 +627,7 @@ done7:
 	VMINPS      Y1, Y2, Y1
 	VMULPS      all3fb8aa3b<>+0(SB), Y1, Y2
 	VCVTPS2DQ   Y2, Y2
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y1, Y3
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y1, Y3
 	VCVTDQ2PS   Y2, Y4
 	VFMADD231PS allbf318000<>+0(SB), Y4, Y1
 	VFMADD231PS all395e8083<>+0(SB), Y4, Y1
@@ -644,7 +644,7 @@ done7:
 	VPSUBD      Y1, Y2, Y1
 	VPSLLD      $0x17, Y1, Y1
 	VPADDD      all3f800000<>+0(SB), Y1, Y1
-	VANDNPS     Y1, Y3, Y1
+	VANDPS      Y1, Y3, Y1
 	VMULPS      Y1, Y4, Y1
 	VMASKMOVPS  Y1, Y0, (SI)
 
@@ -1075,8 +1075,8 @@ loop4:
 	VMULPS      all3fb8aa3b<>+0(SB), Y4, Y6
 	VCVTPS2DQ   Y5, Y5
 	VCVTPS2DQ   Y6, Y6
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y3, Y7
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y4, Y8
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y3, Y7
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y4, Y8
 	VCVTDQ2PS   Y5, Y9
 	VCVTDQ2PS   Y6, Y10
 	VFMADD231PS allbf318000<>+0(SB), Y9, Y3
@@ -1109,8 +1109,8 @@ loop4:
 	VPSLLD      $0x17, Y4, Y4
 	VPADDD      all3f800000<>+0(SB), Y3, Y3
 	VPADDD      all3f800000<>+0(SB), Y4, Y4
-	VANDNPS     Y3, Y7, Y3
-	VANDNPS     Y4, Y8, Y4
+	VANDPS      Y3, Y7, Y3
+	VANDPS      Y4, Y8, Y4
 	VMULPS      Y3, Y9, Y3
 	VMULPS      Y4, Y10, Y4
 	VCMPPS      $0x11, all00000000<>+0(SB), Y1, Y1
@@ -1141,7 +1141,7 @@ loop6:
 	VMAXPS      Y2, Y3, Y2
 	VMULPS      all3fb8aa3b<>+0(SB), Y2, Y3
 	VCVTPS2DQ   Y3, Y3
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y2, Y4
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y2, Y4
 	VCVTDQ2PS   Y3, Y5
 	VFMADD231PS allbf318000<>+0(SB), Y5, Y2
 	VFMADD231PS all395e8083<>+0(SB), Y5, Y2
@@ -1158,7 +1158,7 @@ loop6:
 	VPSUBD      Y2, Y3, Y2
 	VPSLLD      $0x17, Y2, Y2
 	VPADDD      all3f800000<>+0(SB), Y2, Y2
-	VANDNPS     Y2, Y4, Y2
+	VANDPS      Y2, Y4, Y2
 	VMULPS      Y2, Y5, Y2
 	VCMPPS      $0x11, all00000000<>+0(SB), Y1, Y1
 	VMOVUPS     all3f800000<>+0(SB), Y3
@@ -1180,7 +1180,7 @@ done7:
 	VMAXPS      Y2, Y3, Y2
 	VMULPS      all3fb8aa3b<>+0(SB), Y2, Y3
 	VCVTPS2DQ   Y3, Y3
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y2, Y4
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y2, Y4
 	VCVTDQ2PS   Y3, Y5
 	VFMADD231PS allbf318000<>+0(SB), Y5, Y2
 	VFMADD231PS all395e8083<>+0(SB), Y5, Y2
@@ -1197,7 +1197,7 @@ done7:
 	VPSUBD      Y2, Y3, Y2
 	VPSLLD      $0x17, Y2, Y2
 	VPADDD      all3f800000<>+0(SB), Y2, Y2
-	VANDNPS     Y2, Y4, Y2
+	VANDPS      Y2, Y4, Y2
 	VMULPS      Y2, Y5, Y2
 	VCMPPS      $0x11, all00000000<>+0(SB), Y1, Y1
 	VMOVUPS     all3f800000<>+0(SB), Y3
@@ -1265,8 +1265,8 @@ loop4:
 	VMULPS      all3fb8aa3b<>+0(SB), Y7, Y9
 	VCVTPS2DQ   Y8, Y8
 	VCVTPS2DQ   Y9, Y9
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y6, Y10
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y7, Y11
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y6, Y10
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y7, Y11
 	VCVTDQ2PS   Y8, Y12
 	VCVTDQ2PS   Y9, Y13
 	VFMADD231PS allbf318000<>+0(SB), Y12, Y6
@@ -1299,8 +1299,8 @@ loop4:
 	VPSLLD      $0x17, Y7, Y7
 	VPADDD      all3f800000<>+0(SB), Y6, Y6
 	VPADDD      all3f800000<>+0(SB), Y7, Y7
-	VANDNPS     Y6, Y10, Y6
-	VANDNPS     Y7, Y11, Y7
+	VANDPS      Y6, Y10, Y6
+	VANDPS      Y7, Y11, Y7
 	VMULPS      Y6, Y12, Y6
 	VMULPS      Y7, Y13, Y7
 	VADDPS      all3f800000<>+0(SB), Y6, Y6
@@ -1354,7 +1354,7 @@ loop6:
 	VADDPS      Y2, Y2, Y4
 	VMULPS      all3fb8aa3b<>+0(SB), Y4, Y5
 	VCVTPS2DQ   Y5, Y5
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y4, Y6
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y4, Y6
 	VCVTDQ2PS   Y5, Y7
 	VFMADD231PS allbf318000<>+0(SB), Y7, Y4
 	VFMADD231PS all395e8083<>+0(SB), Y7, Y4
@@ -1371,7 +1371,7 @@ loop6:
 	VPSUBD      Y4, Y5, Y4
 	VPSLLD      $0x17, Y4, Y4
 	VPADDD      all3f800000<>+0(SB), Y4, Y4
-	VANDNPS     Y4, Y6, Y4
+	VANDPS      Y4, Y6, Y4
 	VMULPS      Y4, Y7, Y4
 	VADDPS      all3f800000<>+0(SB), Y4, Y4
 	VDIVPS      Y4, Y3, Y3
@@ -1405,7 +1405,7 @@ done7:
 	VADDPS      Y2, Y2, Y4
 	VMULPS      all3fb8aa3b<>+0(SB), Y4, Y5
 	VCVTPS2DQ   Y5, Y5
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y4, Y6
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y4, Y6
 	VCVTDQ2PS   Y5, Y7
 	VFMADD231PS allbf318000<>+0(SB), Y7, Y4
 	VFMADD231PS all395e8083<>+0(SB), Y7, Y4
@@ -1422,7 +1422,7 @@ done7:
 	VPSUBD      Y4, Y5, Y4
 	VPSLLD      $0x17, Y4, Y4
 	VPADDD      all3f800000<>+0(SB), Y4, Y4
-	VANDNPS     Y4, Y6, Y4
+	VANDPS      Y4, Y6, Y4
 	VMULPS      Y4, Y7, Y4
 	VADDPS      all3f800000<>+0(SB), Y4, Y4
 	VDIVPS      Y4, Y3, Y3
@@ -1562,8 +1562,8 @@ loop4:
 	VMULPS      all3fb8aa3b<>+0(SB), Y9, Y7
 	VCVTPS2DQ   Y6, Y6
 	VCVTPS2DQ   Y7, Y7
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y8, Y10
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y9, Y11
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y8, Y10
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y9, Y11
 	VCVTDQ2PS   Y6, Y12
 	VCVTDQ2PS   Y7, Y13
 	VFMADD231PS allbf318000<>+0(SB), Y12, Y8
@@ -1596,8 +1596,8 @@ loop4:
 	VPSLLD      $0x17, Y7, Y7
 	VPADDD      all3f800000<>+0(SB), Y6, Y6
 	VPADDD      all3f800000<>+0(SB), Y7, Y7
-	VANDNPS     Y6, Y10, Y6
-	VANDNPS     Y7, Y11, Y7
+	VANDPS      Y6, Y10, Y6
+	VANDPS      Y7, Y11, Y7
 	VMULPS      Y6, Y12, Y6
 	VMULPS      Y7, Y13, Y7
 	VSUBPS      Y6, Y5, Y6
@@ -1656,7 +1656,7 @@ loop6:
 	VFMADD213PS allbfecbfe0<>+0(SB), Y4, Y5
 	VMULPS      all3fb8aa3b<>+0(SB), Y5, Y4
 	VCVTPS2DQ   Y4, Y4
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y5, Y6
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y5, Y6
 	VCVTDQ2PS   Y4, Y7
 	VFMADD231PS allbf318000<>+0(SB), Y7, Y5
 	VFMADD231PS all395e8083<>+0(SB), Y7, Y5
@@ -1673,7 +1673,7 @@ loop6:
 	VPSUBD      Y5, Y4, Y4
 	VPSLLD      $0x17, Y4, Y4
 	VPADDD      all3f800000<>+0(SB), Y4, Y4
-	VANDNPS     Y4, Y6, Y4
+	VANDPS      Y4, Y6, Y4
 	VMULPS      Y4, Y7, Y4
 	VSUBPS      Y4, Y3, Y3
 	VMULPS      Y2, Y2, Y4
@@ -1713,7 +1713,7 @@ done7:
 	VFMADD213PS allbfecbfe0<>+0(SB), Y4, Y5
 	VMULPS      all3fb8aa3b<>+0(SB), Y5, Y4
 	VCVTPS2DQ   Y4, Y4
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y5, Y6
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y5, Y6
 	VCVTDQ2PS   Y4, Y7
 	VFMADD231PS allbf318000<>+0(SB), Y7, Y5
 	VFMADD231PS all395e8083<>+0(SB), Y7, Y5
@@ -1730,7 +1730,7 @@ done7:
 	VPSUBD      Y5, Y4, Y4
 	VPSLLD      $0x17, Y4, Y4
 	VPADDD      all3f800000<>+0(SB), Y4, Y4
-	VANDNPS     Y4, Y6, Y4
+	VANDPS      Y4, Y6, Y4
 	VMULPS      Y4, Y7, Y4
 	VSUBPS      Y4, Y3, Y3
 	VMULPS      Y2, Y2, Y4
@@ -1929,8 +1929,8 @@ loop4:
 	VMULPS      all3fb8aa3b<>+0(SB), Y10, Y4
 	VCVTPS2DQ   Y3, Y3
 	VCVTPS2DQ   Y4, Y4
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y9, Y11
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y10, Y12
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y9, Y11
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y10, Y12
 	VCVTDQ2PS   Y3, Y13
 	VCVTDQ2PS   Y4, Y14
 	VFMADD231PS allbf318000<>+0(SB), Y13, Y9
@@ -1965,8 +1965,8 @@ loop4:
 	VPSLLD      $0x17, Y4, Y4
 	VPADDD      all3f800000<>+0(SB), Y3, Y3
 	VPADDD      all3f800000<>+0(SB), Y4, Y4
-	VANDNPS     Y3, Y11, Y3
-	VANDNPS     Y4, Y12, Y4
+	VANDPS      Y3, Y11, Y3
+	VANDPS      Y4, Y12, Y4
 	VMULPS      Y3, Y9, Y3
 	VMULPS      Y4, Y10, Y4
 	VMULPS      Y3, Y5, Y3
@@ -2014,7 +2014,7 @@ loop6:
 	VFMSUB213PS Y5, Y2, Y4
 	VMULPS      all3fb8aa3b<>+0(SB), Y5, Y2
 	VCVTPS2DQ   Y2, Y2
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y5, Y6
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y5, Y6
 	VCVTDQ2PS   Y2, Y7
 	VFMADD231PS allbf318000<>+0(SB), Y7, Y5
 	VFMADD231PS all395e8083<>+0(SB), Y7, Y5
@@ -2032,7 +2032,7 @@ loop6:
 	VPSUBD      Y4, Y2, Y2
 	VPSLLD      $0x17, Y2, Y2
 	VPADDD      all3f800000<>+0(SB), Y2, Y2
-	VANDNPS     Y2, Y6, Y2
+	VANDPS      Y2, Y6, Y2
 	VMULPS      Y2, Y5, Y2
 	VMULPS      Y2, Y3, Y2
 	VCMPPS      $0x1e, all00000000<>+0(SB), Y1, Y3
@@ -2071,7 +2071,7 @@ done7:
 	VFMSUB213PS Y5, Y2, Y4
 	VMULPS      all3fb8aa3b<>+0(SB), Y5, Y2
 	VCVTPS2DQ   Y2, Y2
-	VCMPPS      $0x12, allc2d00000<>+0(SB), Y5, Y6
+	VCMPPS      $0x16, allc2d00000<>+0(SB), Y5, Y6
 	VCVTDQ2PS   Y2, Y7
 	VFMADD231PS allbf318000<>+0(SB), Y7, Y5
 	VFMADD231PS all395e8083<>+0(SB), Y7, Y5
@@ -2089,7 +2089,7 @@ done7:
 	VPSUBD      Y4, Y2, Y2
 	VPSLLD      $0x17, Y2, Y2
 	VPADDD      all3f800000<>+0(SB), Y2, Y2
-	VANDNPS     Y2, Y6, Y2
+	VANDPS      Y2, Y6, Y2
 	VMULPS      Y2, Y5, Y2
 	VMULPS      Y2, Y3, Y2
 	VCMPPS      $0x1e, all00000000<>+0(SB), Y1, Y3
@@ -3908,17 +3908,1861 @@ done2:
 	VZEROUPPER
 	RET
 
-// func multiply_float32AVX2(p struct{A uintptr; B uintptr; C uintptr; ARow int; BRow int; CRow int; Rows int; Depth int; Start uintptr; StartRow int; Bias uintptr; Residual uintptr; ResidualRow int; Relu bool; Ahead uintptr; AheadStep int})
+// func multiply_float32AVX2(p struct{A uintptr; B uintptr; C uintptr; ARow int; BRow int; CRow int; Rows int; Cols int; Depth int; Shifts uintptr; Runs []struct{Start int; Length int}; Start uintptr; StartRow int; Bias uintptr; Residual uintptr; ResidualRow int; Relu bool; Ahead uintptr; AheadStep int})
 // Requires: AVX, FMA3, MMX+
-TEXT ·multiply_float32AVX2(SB), NOSPLIT, $0-128
-	MOVQ p_Rows+48(FP), AX
-	MOVQ p_ARow+24(FP), CX
-	MOVQ p_BRow+32(FP), DX
-	MOVQ p_Ahead+112(FP), BX
-	CMPQ AX, $0x06
-	JL   done2
+TEXT ·multiply_float32AVX2(SB), NOSPLIT, $8-168
+	MOVQ p_Ahead+152(FP), AX
+	CMPQ p_Cols+56(FP), $0x08
+	JG   wider1
 
-loop1:
+next2:
+	CMPQ p_Rows+48(FP), $0x08
+	JG   rows9
+	CMPQ p_Rows+48(FP), $0x06
+	JG   rows7
+	CMPQ p_Rows+48(FP), $0x01
+	JE   rows4
+	CMPQ p_Rows+48(FP), $0x02
+	JE   rows5
+	CMPQ p_Rows+48(FP), $0x03
+	JE   rows6
+	CMPQ p_Rows+48(FP), $0x04
+	JE   rows7
+	CMPQ p_Rows+48(FP), $0x05
+	JE   rows8
+	CMPQ p_Rows+48(FP), $0x06
+	JE   rows9
+	VZEROUPPER
+	RET
+
+rows4:
+	VXORPS     Y0, Y0, Y0
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip10
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip10:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip11
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ $0x08, p_Shifts+72(FP)
+
+skip11:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), BX
+	MOVQ p_Runs_base+80(FP), SI
+	MOVQ p_Runs_len+88(FP), DI
+	MOVQ DI, (SP)
+	XORQ DI, DI
+
+run12:
+	CMPQ BX, $0x01
+	JL   done15
+
+loop14:
+	VMOVUPS      (CX), Y1
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(DI*1), Y2
+	VFMADD231PS  Y1, Y2, Y0
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          loop14
+
+done15:
+	DECQ (SP)
+	JL   summed13
+	MOVQ (SI), DI
+	MOVQ 8(SI), BX
+	ADDQ $0x10, SI
+	JMP  run12
+
+summed13:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x00, CX
+	SUBQ       $0x00, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y1
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip16
+	MOVQ       p_Start+104(FP), CX
+	VMASKMOVPS (CX), Y1, Y2
+	VADDPS     Y2, Y0, Y0
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip16:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip17
+	MOVQ       p_Bias+120(FP), CX
+	VMASKMOVPS (CX), Y1, Y2
+	VADDPS     Y2, Y0, Y0
+	MOVQ       CX, p_Bias+120(FP)
+
+skip17:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip18
+	MOVQ       p_Residual+128(FP), CX
+	VMASKMOVPS (CX), Y1, Y2
+	VADDPS     Y2, Y0, Y0
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip18:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear19
+	VXORPS Y2, Y2, Y2
+	VMAXPS Y0, Y2, Y0
+
+linear19:
+	MOVQ       p_C+16(FP), CX
+	VMASKMOVPS Y0, Y1, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x01, p_Rows+48(FP)
+	JMP        next2
+
+rows5:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip20
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip20:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip21
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ $0x10, p_Shifts+72(FP)
+
+skip21:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), SI
+	MOVQ p_Runs_base+80(FP), DI
+	MOVQ p_Runs_len+88(FP), R8
+	MOVQ R8, (SP)
+	XORQ R8, R8
+
+run22:
+	CMPQ SI, $0x01
+	JL   done25
+
+loop24:
+	VMOVUPS      (CX), Y2
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R8*1), Y3
+	VFMADD231PS  Y2, Y3, Y0
+	VBROADCASTSS (BX)(R8*1), Y3
+	VFMADD231PS  Y2, Y3, Y1
+	ADDQ         $0x04, R8
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          loop24
+
+done25:
+	DECQ (SP)
+	JL   summed23
+	MOVQ (DI), R8
+	MOVQ 8(DI), SI
+	ADDQ $0x10, DI
+	JMP  run22
+
+summed23:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x00, CX
+	SUBQ       $0x00, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y2
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip26
+	MOVQ       p_Start+104(FP), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y0, Y0
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip26:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip27
+	MOVQ       p_Bias+120(FP), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y0, Y0
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+	MOVQ       CX, p_Bias+120(FP)
+
+skip27:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip28
+	MOVQ       p_Residual+128(FP), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y0, Y0
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip28:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear29
+	VXORPS Y3, Y3, Y3
+	VMAXPS Y0, Y3, Y0
+	VMAXPS Y1, Y3, Y1
+
+linear29:
+	MOVQ       p_C+16(FP), CX
+	VMASKMOVPS Y0, Y2, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y1, Y2, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x02, p_Rows+48(FP)
+	JMP        next2
+
+rows6:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip30
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip30:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip31
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ $0x18, p_Shifts+72(FP)
+
+skip31:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), DI
+	MOVQ p_Runs_base+80(FP), R8
+	MOVQ p_Runs_len+88(FP), R9
+	MOVQ R9, (SP)
+	XORQ R9, R9
+
+run32:
+	CMPQ DI, $0x01
+	JL   done35
+
+loop34:
+	VMOVUPS      (CX), Y3
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R9*1), Y4
+	VFMADD231PS  Y3, Y4, Y0
+	VBROADCASTSS (BX)(R9*1), Y4
+	VFMADD231PS  Y3, Y4, Y1
+	VBROADCASTSS (SI)(R9*1), Y4
+	VFMADD231PS  Y3, Y4, Y2
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, DI
+	CMPQ         DI, $0x01
+	JGE          loop34
+
+done35:
+	DECQ (SP)
+	JL   summed33
+	MOVQ (R8), R9
+	MOVQ 8(R8), DI
+	ADDQ $0x10, R8
+	JMP  run32
+
+summed33:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x00, CX
+	SUBQ       $0x00, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y3
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip36
+	MOVQ       p_Start+104(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y0, Y0
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y2, Y2
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip36:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip37
+	MOVQ       p_Bias+120(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y0, Y0
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y1, Y1
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y2, Y2
+	MOVQ       CX, p_Bias+120(FP)
+
+skip37:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip38
+	MOVQ       p_Residual+128(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y0, Y0
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y2, Y2
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip38:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear39
+	VXORPS Y4, Y4, Y4
+	VMAXPS Y0, Y4, Y0
+	VMAXPS Y1, Y4, Y1
+	VMAXPS Y2, Y4, Y2
+
+linear39:
+	MOVQ       p_C+16(FP), CX
+	VMASKMOVPS Y0, Y3, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y1, Y3, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y2, Y3, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x03, p_Rows+48(FP)
+	JMP        next2
+
+rows7:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip40
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip40:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip41
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ $0x20, p_Shifts+72(FP)
+
+skip41:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R8
+	MOVQ p_Runs_base+80(FP), R9
+	MOVQ p_Runs_len+88(FP), R10
+	MOVQ R10, (SP)
+	XORQ R10, R10
+
+run42:
+	CMPQ R8, $0x01
+	JL   done45
+
+loop44:
+	VMOVUPS      (CX), Y4
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R10*1), Y5
+	VFMADD231PS  Y4, Y5, Y0
+	VBROADCASTSS (BX)(R10*1), Y5
+	VFMADD231PS  Y4, Y5, Y1
+	VBROADCASTSS (SI)(R10*1), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	VBROADCASTSS (DI)(R10*1), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	ADDQ         $0x04, R10
+	SUBQ         $0x01, R8
+	CMPQ         R8, $0x01
+	JGE          loop44
+
+done45:
+	DECQ (SP)
+	JL   summed43
+	MOVQ (R9), R10
+	MOVQ 8(R9), R8
+	ADDQ $0x10, R9
+	JMP  run42
+
+summed43:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x00, CX
+	SUBQ       $0x00, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y4
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip46
+	MOVQ       p_Start+104(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y0, Y0
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y2, Y2
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip46:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip47
+	MOVQ       p_Bias+120(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y0, Y0
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y2, Y2
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+	MOVQ       CX, p_Bias+120(FP)
+
+skip47:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip48
+	MOVQ       p_Residual+128(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y0, Y0
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y2, Y2
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip48:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear49
+	VXORPS Y5, Y5, Y5
+	VMAXPS Y0, Y5, Y0
+	VMAXPS Y1, Y5, Y1
+	VMAXPS Y2, Y5, Y2
+	VMAXPS Y3, Y5, Y3
+
+linear49:
+	MOVQ       p_C+16(FP), CX
+	VMASKMOVPS Y0, Y4, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y1, Y4, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y2, Y4, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y3, Y4, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x04, p_Rows+48(FP)
+	JMP        next2
+
+rows8:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip50
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip50:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R8
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip51
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ 32(CX), R8
+	ADDQ $0x28, p_Shifts+72(FP)
+
+skip51:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R9
+	MOVQ p_Runs_base+80(FP), R10
+	MOVQ p_Runs_len+88(FP), R11
+	MOVQ R11, (SP)
+	XORQ R11, R11
+
+run52:
+	CMPQ R9, $0x01
+	JL   done55
+
+loop54:
+	VMOVUPS      (CX), Y5
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R11*1), Y6
+	VFMADD231PS  Y5, Y6, Y0
+	VBROADCASTSS (BX)(R11*1), Y6
+	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (SI)(R11*1), Y6
+	VFMADD231PS  Y5, Y6, Y2
+	VBROADCASTSS (DI)(R11*1), Y6
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS (R8)(R11*1), Y6
+	VFMADD231PS  Y5, Y6, Y4
+	ADDQ         $0x04, R11
+	SUBQ         $0x01, R9
+	CMPQ         R9, $0x01
+	JGE          loop54
+
+done55:
+	DECQ (SP)
+	JL   summed53
+	MOVQ (R10), R11
+	MOVQ 8(R10), R9
+	ADDQ $0x10, R10
+	JMP  run52
+
+summed53:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x00, CX
+	SUBQ       $0x00, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y5
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip56
+	MOVQ       p_Start+104(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y0, Y0
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y2, Y2
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y4, Y4
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip56:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip57
+	MOVQ       p_Bias+120(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y0, Y0
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y1, Y1
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y2, Y2
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y3, Y3
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y4, Y4
+	MOVQ       CX, p_Bias+120(FP)
+
+skip57:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip58
+	MOVQ       p_Residual+128(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y0, Y0
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y2, Y2
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y4, Y4
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip58:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear59
+	VXORPS Y6, Y6, Y6
+	VMAXPS Y0, Y6, Y0
+	VMAXPS Y1, Y6, Y1
+	VMAXPS Y2, Y6, Y2
+	VMAXPS Y3, Y6, Y3
+	VMAXPS Y4, Y6, Y4
+
+linear59:
+	MOVQ       p_C+16(FP), CX
+	VMASKMOVPS Y0, Y5, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y1, Y5, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y2, Y5, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y3, Y5, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y4, Y5, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x05, p_Rows+48(FP)
+	JMP        next2
+
+rows9:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip60
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip60:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R8
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R9
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip61
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ 32(CX), R8
+	ADDQ 40(CX), R9
+	ADDQ $0x30, p_Shifts+72(FP)
+
+skip61:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R10
+	MOVQ p_Runs_base+80(FP), R11
+	MOVQ p_Runs_len+88(FP), R12
+	MOVQ R12, (SP)
+	XORQ R12, R12
+
+run62:
+	CMPQ R10, $0x04
+	JL   done65
+
+loop64:
+	VMOVUPS      (CX), Y6
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (BX)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (SI)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS (DI)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (R8)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (R9)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	VMOVUPS      (CX), Y6
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSS 4(DX)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS 4(BX)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS 4(SI)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS 4(DI)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS 4(R8)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS 4(R9)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	VMOVUPS      (CX), Y6
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSS 8(DX)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS 8(BX)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS 8(SI)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS 8(DI)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS 8(R8)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS 8(R9)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	VMOVUPS      (CX), Y6
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSS 12(DX)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS 12(BX)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS 12(SI)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS 12(DI)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS 12(R8)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS 12(R9)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         $0x10, R12
+	SUBQ         $0x04, R10
+	CMPQ         R10, $0x04
+	JGE          loop64
+
+done65:
+	CMPQ R10, $0x01
+	JL   done67
+
+loop66:
+	VMOVUPS      (CX), Y6
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (BX)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (SI)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS (DI)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (R8)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (R9)(R12*1), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         $0x04, R12
+	SUBQ         $0x01, R10
+	CMPQ         R10, $0x01
+	JGE          loop66
+
+done67:
+	DECQ (SP)
+	JL   summed63
+	MOVQ (R11), R12
+	MOVQ 8(R11), R10
+	ADDQ $0x10, R11
+	JMP  run62
+
+summed63:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x00, CX
+	SUBQ       $0x00, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y6
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip68
+	MOVQ       p_Start+104(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y0, Y0
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y2, Y2
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y4, Y4
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y5, Y5
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip68:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip69
+	MOVQ       p_Bias+120(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y0, Y0
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y1, Y1
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y2, Y2
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y3, Y3
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y4, Y4
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y5, Y5
+	MOVQ       CX, p_Bias+120(FP)
+
+skip69:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip70
+	MOVQ       p_Residual+128(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y0, Y0
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y2, Y2
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y4, Y4
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y5, Y5
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip70:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear71
+	VXORPS Y7, Y7, Y7
+	VMAXPS Y0, Y7, Y0
+	VMAXPS Y1, Y7, Y1
+	VMAXPS Y2, Y7, Y2
+	VMAXPS Y3, Y7, Y3
+	VMAXPS Y4, Y7, Y4
+	VMAXPS Y5, Y7, Y5
+
+linear71:
+	MOVQ       p_C+16(FP), CX
+	VMASKMOVPS Y0, Y6, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y1, Y6, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y2, Y6, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y3, Y6, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y4, Y6, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y5, Y6, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x06, p_Rows+48(FP)
+	JMP        next2
+
+wider1:
+	CMPQ p_Cols+56(FP), $0x0f
+	JG   wider72
+
+next73:
+	CMPQ p_Rows+48(FP), $0x08
+	JG   rows80
+	CMPQ p_Rows+48(FP), $0x06
+	JG   rows78
+	CMPQ p_Rows+48(FP), $0x01
+	JE   rows75
+	CMPQ p_Rows+48(FP), $0x02
+	JE   rows76
+	CMPQ p_Rows+48(FP), $0x03
+	JE   rows77
+	CMPQ p_Rows+48(FP), $0x04
+	JE   rows78
+	CMPQ p_Rows+48(FP), $0x05
+	JE   rows79
+	CMPQ p_Rows+48(FP), $0x06
+	JE   rows80
+	VZEROUPPER
+	RET
+
+rows75:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip81
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip81:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip82
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ $0x08, p_Shifts+72(FP)
+
+skip82:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), BX
+	MOVQ p_Runs_base+80(FP), SI
+	MOVQ p_Runs_len+88(FP), DI
+	MOVQ DI, (SP)
+	XORQ DI, DI
+
+run83:
+	CMPQ BX, $0x01
+	JL   done86
+
+loop85:
+	VMOVUPS      (CX), Y2
+	VMOVUPS      32(CX), Y3
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(DI*1), Y4
+	VFMADD231PS  Y2, Y4, Y0
+	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          loop85
+
+done86:
+	DECQ (SP)
+	JL   summed84
+	MOVQ (SI), DI
+	MOVQ 8(SI), BX
+	ADDQ $0x10, SI
+	JMP  run83
+
+summed84:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x00, CX
+	SUBQ       $0x08, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y2
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip87
+	MOVQ       p_Start+104(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip87:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip88
+	MOVQ       p_Bias+120(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+	MOVQ       CX, p_Bias+120(FP)
+
+skip88:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip89
+	MOVQ       p_Residual+128(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip89:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear90
+	VXORPS Y3, Y3, Y3
+	VMAXPS Y0, Y3, Y0
+	VMAXPS Y1, Y3, Y1
+
+linear90:
+	MOVQ       p_C+16(FP), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y2, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x01, p_Rows+48(FP)
+	JMP        next73
+
+rows76:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip91
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip91:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip92
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ $0x10, p_Shifts+72(FP)
+
+skip92:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), SI
+	MOVQ p_Runs_base+80(FP), DI
+	MOVQ p_Runs_len+88(FP), R8
+	MOVQ R8, (SP)
+	XORQ R8, R8
+
+run93:
+	CMPQ SI, $0x01
+	JL   done96
+
+loop95:
+	VMOVUPS      (CX), Y4
+	VMOVUPS      32(CX), Y5
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R8*1), Y6
+	VFMADD231PS  Y4, Y6, Y0
+	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (BX)(R8*1), Y6
+	VFMADD231PS  Y4, Y6, Y2
+	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         $0x04, R8
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          loop95
+
+done96:
+	DECQ (SP)
+	JL   summed94
+	MOVQ (DI), R8
+	MOVQ 8(DI), SI
+	ADDQ $0x10, DI
+	JMP  run93
+
+summed94:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x00, CX
+	SUBQ       $0x08, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y4
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip97
+	MOVQ       p_Start+104(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip97:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip98
+	MOVQ       p_Bias+120(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+	MOVQ       CX, p_Bias+120(FP)
+
+skip98:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip99
+	MOVQ       p_Residual+128(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip99:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear100
+	VXORPS Y5, Y5, Y5
+	VMAXPS Y0, Y5, Y0
+	VMAXPS Y1, Y5, Y1
+	VMAXPS Y2, Y5, Y2
+	VMAXPS Y3, Y5, Y3
+
+linear100:
+	MOVQ       p_C+16(FP), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y4, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y4, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x02, p_Rows+48(FP)
+	JMP        next73
+
+rows77:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip101
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip101:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip102
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ $0x18, p_Shifts+72(FP)
+
+skip102:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), DI
+	MOVQ p_Runs_base+80(FP), R8
+	MOVQ p_Runs_len+88(FP), R9
+	MOVQ R9, (SP)
+	XORQ R9, R9
+
+run103:
+	CMPQ DI, $0x01
+	JL   done106
+
+loop105:
+	VMOVUPS      (CX), Y6
+	VMOVUPS      32(CX), Y7
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R9*1), Y8
+	VFMADD231PS  Y6, Y8, Y0
+	VFMADD231PS  Y7, Y8, Y1
+	VBROADCASTSS (BX)(R9*1), Y8
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	VBROADCASTSS (SI)(R9*1), Y8
+	VFMADD231PS  Y6, Y8, Y4
+	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, DI
+	CMPQ         DI, $0x01
+	JGE          loop105
+
+done106:
+	DECQ (SP)
+	JL   summed104
+	MOVQ (R8), R9
+	MOVQ 8(R8), DI
+	ADDQ $0x10, R8
+	JMP  run103
+
+summed104:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x00, CX
+	SUBQ       $0x08, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y6
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip107
+	MOVQ       p_Start+104(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y5, Y5
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip107:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip108
+	MOVQ       p_Bias+120(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y1, Y1
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y3, Y3
+	VADDPS     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y5, Y5
+	MOVQ       CX, p_Bias+120(FP)
+
+skip108:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip109
+	MOVQ       p_Residual+128(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y5, Y5
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip109:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear110
+	VXORPS Y7, Y7, Y7
+	VMAXPS Y0, Y7, Y0
+	VMAXPS Y1, Y7, Y1
+	VMAXPS Y2, Y7, Y2
+	VMAXPS Y3, Y7, Y3
+	VMAXPS Y4, Y7, Y4
+	VMAXPS Y5, Y7, Y5
+
+linear110:
+	MOVQ       p_C+16(FP), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y6, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y6, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y6, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x03, p_Rows+48(FP)
+	JMP        next73
+
+rows78:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip111
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip111:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip112
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ $0x20, p_Shifts+72(FP)
+
+skip112:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R8
+	MOVQ p_Runs_base+80(FP), R9
+	MOVQ p_Runs_len+88(FP), R10
+	MOVQ R10, (SP)
+	XORQ R10, R10
+
+run113:
+	CMPQ R8, $0x01
+	JL   done116
+
+loop115:
+	VMOVUPS      (CX), Y8
+	VMOVUPS      32(CX), Y9
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R10*1), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (BX)(R10*1), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (SI)(R10*1), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (DI)(R10*1), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         $0x04, R10
+	SUBQ         $0x01, R8
+	CMPQ         R8, $0x01
+	JGE          loop115
+
+done116:
+	DECQ (SP)
+	JL   summed114
+	MOVQ (R9), R10
+	MOVQ 8(R9), R8
+	ADDQ $0x10, R9
+	JMP  run113
+
+summed114:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x00, CX
+	SUBQ       $0x08, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y8
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip117
+	MOVQ       p_Start+104(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y5, Y5
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y7, Y7
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip117:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip118
+	MOVQ       p_Bias+120(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y1, Y1
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y3, Y3
+	VADDPS     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y5, Y5
+	VADDPS     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y7, Y7
+	MOVQ       CX, p_Bias+120(FP)
+
+skip118:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip119
+	MOVQ       p_Residual+128(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y5, Y5
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y7, Y7
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip119:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear120
+	VXORPS Y9, Y9, Y9
+	VMAXPS Y0, Y9, Y0
+	VMAXPS Y1, Y9, Y1
+	VMAXPS Y2, Y9, Y2
+	VMAXPS Y3, Y9, Y3
+	VMAXPS Y4, Y9, Y4
+	VMAXPS Y5, Y9, Y5
+	VMAXPS Y6, Y9, Y6
+	VMAXPS Y7, Y9, Y7
+
+linear120:
+	MOVQ       p_C+16(FP), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y8, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y8, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y8, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y8, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x04, p_Rows+48(FP)
+	JMP        next73
+
+rows79:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip121
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip121:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R8
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip122
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ 32(CX), R8
+	ADDQ $0x28, p_Shifts+72(FP)
+
+skip122:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R9
+	MOVQ p_Runs_base+80(FP), R10
+	MOVQ p_Runs_len+88(FP), R11
+	MOVQ R11, (SP)
+	XORQ R11, R11
+
+run123:
+	CMPQ R9, $0x01
+	JL   done126
+
+loop125:
+	VMOVUPS      (CX), Y10
+	VMOVUPS      32(CX), Y11
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R11*1), Y12
+	VFMADD231PS  Y10, Y12, Y0
+	VFMADD231PS  Y11, Y12, Y1
+	VBROADCASTSS (BX)(R11*1), Y12
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (SI)(R11*1), Y12
+	VFMADD231PS  Y10, Y12, Y4
+	VFMADD231PS  Y11, Y12, Y5
+	VBROADCASTSS (DI)(R11*1), Y12
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	VBROADCASTSS (R8)(R11*1), Y12
+	VFMADD231PS  Y10, Y12, Y8
+	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         $0x04, R11
+	SUBQ         $0x01, R9
+	CMPQ         R9, $0x01
+	JGE          loop125
+
+done126:
+	DECQ (SP)
+	JL   summed124
+	MOVQ (R10), R11
+	MOVQ 8(R10), R9
+	ADDQ $0x10, R10
+	JMP  run123
+
+summed124:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x00, CX
+	SUBQ       $0x08, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y10
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip127
+	MOVQ       p_Start+104(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y5, Y5
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y7, Y7
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y8, Y8
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y9, Y9
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip127:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip128
+	MOVQ       p_Bias+120(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y1, Y1
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y3, Y3
+	VADDPS     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y5, Y5
+	VADDPS     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y7, Y7
+	VADDPS     (CX), Y8, Y8
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y9, Y9
+	MOVQ       CX, p_Bias+120(FP)
+
+skip128:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip129
+	MOVQ       p_Residual+128(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y5, Y5
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y7, Y7
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y8, Y8
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y9, Y9
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip129:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear130
+	VXORPS Y11, Y11, Y11
+	VMAXPS Y0, Y11, Y0
+	VMAXPS Y1, Y11, Y1
+	VMAXPS Y2, Y11, Y2
+	VMAXPS Y3, Y11, Y3
+	VMAXPS Y4, Y11, Y4
+	VMAXPS Y5, Y11, Y5
+	VMAXPS Y6, Y11, Y6
+	VMAXPS Y7, Y11, Y7
+	VMAXPS Y8, Y11, Y8
+	VMAXPS Y9, Y11, Y9
+
+linear130:
+	MOVQ       p_C+16(FP), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y10, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y10, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y10, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y10, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y8, (CX)
+	VMASKMOVPS Y9, Y10, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x05, p_Rows+48(FP)
+	JMP        next73
+
+rows80:
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
@@ -3931,242 +5775,1385 @@ loop1:
 	VXORPS     Y9, Y9, Y9
 	VXORPS     Y10, Y10, Y10
 	VXORPS     Y11, Y11, Y11
-	MOVQ       p_C+16(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	CMPQ       p_Residual+88(FP), $0x00
-	JE         skip3
-	MOVQ       p_Residual+88(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip131
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
 
-skip3:
-	MOVQ p_A+0(FP), SI
-	LEAQ (SI)(CX*2), DI
-	ADDQ CX, DI
-	MOVQ p_B+8(FP), R8
-	MOVQ p_Depth+56(FP), R9
-	CMPQ R9, $0x04
-	JL   done5
+skip131:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R8
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R9
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip132
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ 32(CX), R8
+	ADDQ 40(CX), R9
+	ADDQ $0x30, p_Shifts+72(FP)
 
-loop4:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         DX, R8
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSS (SI), Y14
-	VFMADD231PS  Y12, Y14, Y0
-	VFMADD231PS  Y13, Y14, Y1
-	VBROADCASTSS (SI)(CX*1), Y14
-	VFMADD231PS  Y12, Y14, Y2
-	VFMADD231PS  Y13, Y14, Y3
-	VBROADCASTSS (SI)(CX*2), Y14
-	VFMADD231PS  Y12, Y14, Y4
-	VFMADD231PS  Y13, Y14, Y5
-	VBROADCASTSS (DI), Y14
-	VFMADD231PS  Y12, Y14, Y6
-	VFMADD231PS  Y13, Y14, Y7
-	VBROADCASTSS (DI)(CX*1), Y14
-	VFMADD231PS  Y12, Y14, Y8
-	VFMADD231PS  Y13, Y14, Y9
-	VBROADCASTSS (DI)(CX*2), Y14
-	VFMADD231PS  Y12, Y14, Y10
-	VFMADD231PS  Y13, Y14, Y11
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         DX, R8
-	VBROADCASTSS 4(SI), Y14
-	VFMADD231PS  Y12, Y14, Y0
-	VFMADD231PS  Y13, Y14, Y1
-	VBROADCASTSS 4(SI)(CX*1), Y14
-	VFMADD231PS  Y12, Y14, Y2
-	VFMADD231PS  Y13, Y14, Y3
-	VBROADCASTSS 4(SI)(CX*2), Y14
-	VFMADD231PS  Y12, Y14, Y4
-	VFMADD231PS  Y13, Y14, Y5
-	VBROADCASTSS 4(DI), Y14
-	VFMADD231PS  Y12, Y14, Y6
-	VFMADD231PS  Y13, Y14, Y7
-	VBROADCASTSS 4(DI)(CX*1), Y14
-	VFMADD231PS  Y12, Y14, Y8
-	VFMADD231PS  Y13, Y14, Y9
-	VBROADCASTSS 4(DI)(CX*2), Y14
-	VFMADD231PS  Y12, Y14, Y10
-	VFMADD231PS  Y13, Y14, Y11
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         DX, R8
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSS 8(SI), Y14
-	VFMADD231PS  Y12, Y14, Y0
-	VFMADD231PS  Y13, Y14, Y1
-	VBROADCASTSS 8(SI)(CX*1), Y14
-	VFMADD231PS  Y12, Y14, Y2
-	VFMADD231PS  Y13, Y14, Y3
-	VBROADCASTSS 8(SI)(CX*2), Y14
-	VFMADD231PS  Y12, Y14, Y4
-	VFMADD231PS  Y13, Y14, Y5
-	VBROADCASTSS 8(DI), Y14
-	VFMADD231PS  Y12, Y14, Y6
-	VFMADD231PS  Y13, Y14, Y7
-	VBROADCASTSS 8(DI)(CX*1), Y14
-	VFMADD231PS  Y12, Y14, Y8
-	VFMADD231PS  Y13, Y14, Y9
-	VBROADCASTSS 8(DI)(CX*2), Y14
-	VFMADD231PS  Y12, Y14, Y10
-	VFMADD231PS  Y13, Y14, Y11
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         DX, R8
-	VBROADCASTSS 12(SI), Y14
-	VFMADD231PS  Y12, Y14, Y0
-	VFMADD231PS  Y13, Y14, Y1
-	VBROADCASTSS 12(SI)(CX*1), Y14
-	VFMADD231PS  Y12, Y14, Y2
-	VFMADD231PS  Y13, Y14, Y3
-	VBROADCASTSS 12(SI)(CX*2), Y14
-	VFMADD231PS  Y12, Y14, Y4
-	VFMADD231PS  Y13, Y14, Y5
-	VBROADCASTSS 12(DI), Y14
-	VFMADD231PS  Y12, Y14, Y6
-	VFMADD231PS  Y13, Y14, Y7
-	VBROADCASTSS 12(DI)(CX*1), Y14
-	VFMADD231PS  Y12, Y14, Y8
-	VFMADD231PS  Y13, Y14, Y9
-	VBROADCASTSS 12(DI)(CX*2), Y14
-	VFMADD231PS  Y12, Y14, Y10
-	VFMADD231PS  Y13, Y14, Y11
-	ADDQ         $0x10, SI
-	ADDQ         $0x10, DI
-	SUBQ         $0x04, R9
-	CMPQ         R9, $0x04
-	JGE          loop4
+skip132:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R10
+	MOVQ p_Runs_base+80(FP), R11
+	MOVQ p_Runs_len+88(FP), R12
+	MOVQ R12, (SP)
+	XORQ R12, R12
 
-done5:
-	CMPQ R9, $0x01
-	JL   done7
+run133:
+	CMPQ R10, $0x04
+	JL   done136
 
-loop6:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         DX, R8
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSS (SI), Y14
+loop135:
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R12*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	VFMADD231PS  Y13, Y14, Y1
-	VBROADCASTSS (SI)(CX*1), Y14
+	VBROADCASTSS (BX)(R12*1), Y14
 	VFMADD231PS  Y12, Y14, Y2
 	VFMADD231PS  Y13, Y14, Y3
-	VBROADCASTSS (SI)(CX*2), Y14
+	VBROADCASTSS (SI)(R12*1), Y14
 	VFMADD231PS  Y12, Y14, Y4
 	VFMADD231PS  Y13, Y14, Y5
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS (DI)(R12*1), Y14
 	VFMADD231PS  Y12, Y14, Y6
 	VFMADD231PS  Y13, Y14, Y7
-	VBROADCASTSS (DI)(CX*1), Y14
+	VBROADCASTSS (R8)(R12*1), Y14
 	VFMADD231PS  Y12, Y14, Y8
 	VFMADD231PS  Y13, Y14, Y9
-	VBROADCASTSS (DI)(CX*2), Y14
+	VBROADCASTSS (R9)(R12*1), Y14
 	VFMADD231PS  Y12, Y14, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	ADDQ         $0x04, SI
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSS 4(DX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 4(BX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 4(SI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 4(DI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 4(R8)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 4(R9)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSS 8(DX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 8(BX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 8(SI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 8(DI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 8(R8)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 8(R9)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSS 12(DX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 12(BX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 12(SI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 12(DI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 12(R8)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 12(R9)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         $0x10, R12
+	SUBQ         $0x04, R10
+	CMPQ         R10, $0x04
+	JGE          loop135
+
+done136:
+	CMPQ R10, $0x01
+	JL   done138
+
+loop137:
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (BX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (SI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (DI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R8)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R9)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         $0x04, R12
+	SUBQ         $0x01, R10
+	CMPQ         R10, $0x01
+	JGE          loop137
+
+done138:
+	DECQ (SP)
+	JL   summed134
+	MOVQ (R11), R12
+	MOVQ 8(R11), R10
+	ADDQ $0x10, R11
+	JMP  run133
+
+summed134:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x00, CX
+	SUBQ       $0x08, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y12
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip139
+	MOVQ       p_Start+104(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y5, Y5
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y7, Y7
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y8, Y8
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y9, Y9
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPS     (CX), Y10, Y10
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y11, Y11
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip139:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip140
+	MOVQ       p_Bias+120(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y1, Y1
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y3, Y3
+	VADDPS     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y5, Y5
+	VADDPS     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y7, Y7
+	VADDPS     (CX), Y8, Y8
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y9, Y9
+	VADDPS     (CX), Y10, Y10
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y11, Y11
+	MOVQ       CX, p_Bias+120(FP)
+
+skip140:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip141
+	MOVQ       p_Residual+128(FP), CX
+	VADDPS     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y5, Y5
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y7, Y7
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y8, Y8
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y9, Y9
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPS     (CX), Y10, Y10
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y11, Y11
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip141:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear142
+	VXORPS Y13, Y13, Y13
+	VMAXPS Y0, Y13, Y0
+	VMAXPS Y1, Y13, Y1
+	VMAXPS Y2, Y13, Y2
+	VMAXPS Y3, Y13, Y3
+	VMAXPS Y4, Y13, Y4
+	VMAXPS Y5, Y13, Y5
+	VMAXPS Y6, Y13, Y6
+	VMAXPS Y7, Y13, Y7
+	VMAXPS Y8, Y13, Y8
+	VMAXPS Y9, Y13, Y9
+	VMAXPS Y10, Y13, Y10
+	VMAXPS Y11, Y13, Y11
+
+linear142:
+	MOVQ       p_C+16(FP), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y12, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y12, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y12, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y12, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y8, (CX)
+	VMASKMOVPS Y9, Y12, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y10, (CX)
+	VMASKMOVPS Y11, Y12, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x06, p_Rows+48(FP)
+	JMP        next73
+
+wider72:
+next143:
+	CMPQ p_Rows+48(FP), $0x08
+	JG   rows150
+	CMPQ p_Rows+48(FP), $0x06
+	JG   rows148
+	CMPQ p_Rows+48(FP), $0x01
+	JE   rows145
+	CMPQ p_Rows+48(FP), $0x02
+	JE   rows146
+	CMPQ p_Rows+48(FP), $0x03
+	JE   rows147
+	CMPQ p_Rows+48(FP), $0x04
+	JE   rows148
+	CMPQ p_Rows+48(FP), $0x05
+	JE   rows149
+	CMPQ p_Rows+48(FP), $0x06
+	JE   rows150
+	VZEROUPPER
+	RET
+
+rows145:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip151
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip151:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip152
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ $0x08, p_Shifts+72(FP)
+
+skip152:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), BX
+	MOVQ p_Runs_base+80(FP), SI
+	MOVQ p_Runs_len+88(FP), DI
+	MOVQ DI, (SP)
+	XORQ DI, DI
+
+run153:
+	CMPQ BX, $0x01
+	JL   done156
+
+loop155:
+	VMOVUPS      (CX), Y2
+	VMOVUPS      32(CX), Y3
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(DI*1), Y4
+	VFMADD231PS  Y2, Y4, Y0
+	VFMADD231PS  Y3, Y4, Y1
 	ADDQ         $0x04, DI
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          loop155
+
+done156:
+	DECQ (SP)
+	JL   summed154
+	MOVQ (SI), DI
+	MOVQ 8(SI), BX
+	ADDQ $0x10, SI
+	JMP  run153
+
+summed154:
+	CMPQ   p_Start+104(FP), $0x00
+	JE     skip157
+	MOVQ   p_Start+104(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	ADDQ   p_StartRow+112(FP), CX
+	MOVQ   CX, p_Start+104(FP)
+
+skip157:
+	CMPQ   p_Bias+120(FP), $0x00
+	JE     skip158
+	MOVQ   p_Bias+120(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	MOVQ   CX, p_Bias+120(FP)
+
+skip158:
+	CMPQ   p_Residual+128(FP), $0x00
+	JE     skip159
+	MOVQ   p_Residual+128(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	ADDQ   p_ResidualRow+136(FP), CX
+	MOVQ   CX, p_Residual+128(FP)
+
+skip159:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear160
+	VXORPS Y2, Y2, Y2
+	VMAXPS Y0, Y2, Y0
+	VMAXPS Y1, Y2, Y1
+
+linear160:
+	MOVQ    p_C+16(FP), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	MOVQ    CX, p_C+16(FP)
+	SUBQ    $0x01, p_Rows+48(FP)
+	JMP     next143
+
+rows146:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip161
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip161:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip162
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ $0x10, p_Shifts+72(FP)
+
+skip162:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), SI
+	MOVQ p_Runs_base+80(FP), DI
+	MOVQ p_Runs_len+88(FP), R8
+	MOVQ R8, (SP)
+	XORQ R8, R8
+
+run163:
+	CMPQ SI, $0x01
+	JL   done166
+
+loop165:
+	VMOVUPS      (CX), Y4
+	VMOVUPS      32(CX), Y5
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R8*1), Y6
+	VFMADD231PS  Y4, Y6, Y0
+	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (BX)(R8*1), Y6
+	VFMADD231PS  Y4, Y6, Y2
+	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         $0x04, R8
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          loop165
+
+done166:
+	DECQ (SP)
+	JL   summed164
+	MOVQ (DI), R8
+	MOVQ 8(DI), SI
+	ADDQ $0x10, DI
+	JMP  run163
+
+summed164:
+	CMPQ   p_Start+104(FP), $0x00
+	JE     skip167
+	MOVQ   p_Start+104(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	ADDQ   p_StartRow+112(FP), CX
+	MOVQ   CX, p_Start+104(FP)
+
+skip167:
+	CMPQ   p_Bias+120(FP), $0x00
+	JE     skip168
+	MOVQ   p_Bias+120(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	MOVQ   CX, p_Bias+120(FP)
+
+skip168:
+	CMPQ   p_Residual+128(FP), $0x00
+	JE     skip169
+	MOVQ   p_Residual+128(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	ADDQ   p_ResidualRow+136(FP), CX
+	MOVQ   CX, p_Residual+128(FP)
+
+skip169:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear170
+	VXORPS Y4, Y4, Y4
+	VMAXPS Y0, Y4, Y0
+	VMAXPS Y1, Y4, Y1
+	VMAXPS Y2, Y4, Y2
+	VMAXPS Y3, Y4, Y3
+
+linear170:
+	MOVQ    p_C+16(FP), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	MOVQ    CX, p_C+16(FP)
+	SUBQ    $0x02, p_Rows+48(FP)
+	JMP     next143
+
+rows147:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip171
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip171:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip172
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ $0x18, p_Shifts+72(FP)
+
+skip172:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), DI
+	MOVQ p_Runs_base+80(FP), R8
+	MOVQ p_Runs_len+88(FP), R9
+	MOVQ R9, (SP)
+	XORQ R9, R9
+
+run173:
+	CMPQ DI, $0x01
+	JL   done176
+
+loop175:
+	VMOVUPS      (CX), Y6
+	VMOVUPS      32(CX), Y7
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R9*1), Y8
+	VFMADD231PS  Y6, Y8, Y0
+	VFMADD231PS  Y7, Y8, Y1
+	VBROADCASTSS (BX)(R9*1), Y8
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	VBROADCASTSS (SI)(R9*1), Y8
+	VFMADD231PS  Y6, Y8, Y4
+	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, DI
+	CMPQ         DI, $0x01
+	JGE          loop175
+
+done176:
+	DECQ (SP)
+	JL   summed174
+	MOVQ (R8), R9
+	MOVQ 8(R8), DI
+	ADDQ $0x10, R8
+	JMP  run173
+
+summed174:
+	CMPQ   p_Start+104(FP), $0x00
+	JE     skip177
+	MOVQ   p_Start+104(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y4, Y4
+	VADDPS 32(CX), Y5, Y5
+	ADDQ   p_StartRow+112(FP), CX
+	MOVQ   CX, p_Start+104(FP)
+
+skip177:
+	CMPQ   p_Bias+120(FP), $0x00
+	JE     skip178
+	MOVQ   p_Bias+120(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	VADDPS (CX), Y4, Y4
+	VADDPS 32(CX), Y5, Y5
+	MOVQ   CX, p_Bias+120(FP)
+
+skip178:
+	CMPQ   p_Residual+128(FP), $0x00
+	JE     skip179
+	MOVQ   p_Residual+128(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y4, Y4
+	VADDPS 32(CX), Y5, Y5
+	ADDQ   p_ResidualRow+136(FP), CX
+	MOVQ   CX, p_Residual+128(FP)
+
+skip179:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear180
+	VXORPS Y6, Y6, Y6
+	VMAXPS Y0, Y6, Y0
+	VMAXPS Y1, Y6, Y1
+	VMAXPS Y2, Y6, Y2
+	VMAXPS Y3, Y6, Y3
+	VMAXPS Y4, Y6, Y4
+	VMAXPS Y5, Y6, Y5
+
+linear180:
+	MOVQ    p_C+16(FP), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	MOVQ    CX, p_C+16(FP)
+	SUBQ    $0x03, p_Rows+48(FP)
+	JMP     next143
+
+rows148:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip181
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip181:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip182
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ $0x20, p_Shifts+72(FP)
+
+skip182:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R8
+	MOVQ p_Runs_base+80(FP), R9
+	MOVQ p_Runs_len+88(FP), R10
+	MOVQ R10, (SP)
+	XORQ R10, R10
+
+run183:
+	CMPQ R8, $0x01
+	JL   done186
+
+loop185:
+	VMOVUPS      (CX), Y8
+	VMOVUPS      32(CX), Y9
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R10*1), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (BX)(R10*1), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (SI)(R10*1), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (DI)(R10*1), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         $0x04, R10
+	SUBQ         $0x01, R8
+	CMPQ         R8, $0x01
+	JGE          loop185
+
+done186:
+	DECQ (SP)
+	JL   summed184
+	MOVQ (R9), R10
+	MOVQ 8(R9), R8
+	ADDQ $0x10, R9
+	JMP  run183
+
+summed184:
+	CMPQ   p_Start+104(FP), $0x00
+	JE     skip187
+	MOVQ   p_Start+104(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y4, Y4
+	VADDPS 32(CX), Y5, Y5
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y6, Y6
+	VADDPS 32(CX), Y7, Y7
+	ADDQ   p_StartRow+112(FP), CX
+	MOVQ   CX, p_Start+104(FP)
+
+skip187:
+	CMPQ   p_Bias+120(FP), $0x00
+	JE     skip188
+	MOVQ   p_Bias+120(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	VADDPS (CX), Y4, Y4
+	VADDPS 32(CX), Y5, Y5
+	VADDPS (CX), Y6, Y6
+	VADDPS 32(CX), Y7, Y7
+	MOVQ   CX, p_Bias+120(FP)
+
+skip188:
+	CMPQ   p_Residual+128(FP), $0x00
+	JE     skip189
+	MOVQ   p_Residual+128(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y4, Y4
+	VADDPS 32(CX), Y5, Y5
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y6, Y6
+	VADDPS 32(CX), Y7, Y7
+	ADDQ   p_ResidualRow+136(FP), CX
+	MOVQ   CX, p_Residual+128(FP)
+
+skip189:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear190
+	VXORPS Y8, Y8, Y8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+linear190:
+	MOVQ    p_C+16(FP), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	MOVQ    CX, p_C+16(FP)
+	SUBQ    $0x04, p_Rows+48(FP)
+	JMP     next143
+
+rows149:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip191
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip191:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R8
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip192
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ 32(CX), R8
+	ADDQ $0x28, p_Shifts+72(FP)
+
+skip192:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R9
+	MOVQ p_Runs_base+80(FP), R10
+	MOVQ p_Runs_len+88(FP), R11
+	MOVQ R11, (SP)
+	XORQ R11, R11
+
+run193:
+	CMPQ R9, $0x01
+	JL   done196
+
+loop195:
+	VMOVUPS      (CX), Y10
+	VMOVUPS      32(CX), Y11
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R11*1), Y12
+	VFMADD231PS  Y10, Y12, Y0
+	VFMADD231PS  Y11, Y12, Y1
+	VBROADCASTSS (BX)(R11*1), Y12
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (SI)(R11*1), Y12
+	VFMADD231PS  Y10, Y12, Y4
+	VFMADD231PS  Y11, Y12, Y5
+	VBROADCASTSS (DI)(R11*1), Y12
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	VBROADCASTSS (R8)(R11*1), Y12
+	VFMADD231PS  Y10, Y12, Y8
+	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         $0x04, R11
 	SUBQ         $0x01, R9
 	CMPQ         R9, $0x01
-	JGE          loop6
+	JGE          loop195
 
-done7:
-	CMPQ   p_Start+64(FP), $0x00
-	JE     skip8
-	MOVQ   p_Start+64(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y4, Y4
-	VADDPS 32(SI), Y5, Y5
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y6, Y6
-	VADDPS 32(SI), Y7, Y7
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y8, Y8
-	VADDPS 32(SI), Y9, Y9
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y10, Y10
-	VADDPS 32(SI), Y11, Y11
-	ADDQ   p_StartRow+72(FP), SI
-	MOVQ   SI, p_Start+64(FP)
+done196:
+	DECQ (SP)
+	JL   summed194
+	MOVQ (R10), R11
+	MOVQ 8(R10), R9
+	ADDQ $0x10, R10
+	JMP  run193
 
-skip8:
-	CMPQ   p_Bias+80(FP), $0x00
-	JE     skip9
-	MOVQ   p_Bias+80(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	VADDPS (SI), Y4, Y4
-	VADDPS 32(SI), Y5, Y5
-	VADDPS (SI), Y6, Y6
-	VADDPS 32(SI), Y7, Y7
-	VADDPS (SI), Y8, Y8
-	VADDPS 32(SI), Y9, Y9
-	VADDPS (SI), Y10, Y10
-	VADDPS 32(SI), Y11, Y11
-	MOVQ   SI, p_Bias+80(FP)
+summed194:
+	CMPQ   p_Start+104(FP), $0x00
+	JE     skip197
+	MOVQ   p_Start+104(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y4, Y4
+	VADDPS 32(CX), Y5, Y5
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y6, Y6
+	VADDPS 32(CX), Y7, Y7
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y8, Y8
+	VADDPS 32(CX), Y9, Y9
+	ADDQ   p_StartRow+112(FP), CX
+	MOVQ   CX, p_Start+104(FP)
 
-skip9:
-	CMPQ   p_Residual+88(FP), $0x00
-	JE     skip10
-	MOVQ   p_Residual+88(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y4, Y4
-	VADDPS 32(SI), Y5, Y5
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y6, Y6
-	VADDPS 32(SI), Y7, Y7
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y8, Y8
-	VADDPS 32(SI), Y9, Y9
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y10, Y10
-	VADDPS 32(SI), Y11, Y11
-	ADDQ   p_ResidualRow+96(FP), SI
-	MOVQ   SI, p_Residual+88(FP)
+skip197:
+	CMPQ   p_Bias+120(FP), $0x00
+	JE     skip198
+	MOVQ   p_Bias+120(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	VADDPS (CX), Y4, Y4
+	VADDPS 32(CX), Y5, Y5
+	VADDPS (CX), Y6, Y6
+	VADDPS 32(CX), Y7, Y7
+	VADDPS (CX), Y8, Y8
+	VADDPS 32(CX), Y9, Y9
+	MOVQ   CX, p_Bias+120(FP)
 
-skip10:
-	CMPB   p_Relu+104(FP), $0x00
-	JE     linear11
+skip198:
+	CMPQ   p_Residual+128(FP), $0x00
+	JE     skip199
+	MOVQ   p_Residual+128(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y4, Y4
+	VADDPS 32(CX), Y5, Y5
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y6, Y6
+	VADDPS 32(CX), Y7, Y7
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y8, Y8
+	VADDPS 32(CX), Y9, Y9
+	ADDQ   p_ResidualRow+136(FP), CX
+	MOVQ   CX, p_Residual+128(FP)
+
+skip199:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear200
+	VXORPS Y10, Y10, Y10
+	VMAXPS Y0, Y10, Y0
+	VMAXPS Y1, Y10, Y1
+	VMAXPS Y2, Y10, Y2
+	VMAXPS Y3, Y10, Y3
+	VMAXPS Y4, Y10, Y4
+	VMAXPS Y5, Y10, Y5
+	VMAXPS Y6, Y10, Y6
+	VMAXPS Y7, Y10, Y7
+	VMAXPS Y8, Y10, Y8
+	VMAXPS Y9, Y10, Y9
+
+linear200:
+	MOVQ    p_C+16(FP), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	MOVQ    CX, p_C+16(FP)
+	SUBQ    $0x05, p_Rows+48(FP)
+	JMP     next143
+
+rows150:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	VXORPS     Y10, Y10, Y10
+	VXORPS     Y11, Y11, Y11
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip201
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip201:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R8
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R9
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip202
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ 32(CX), R8
+	ADDQ 40(CX), R9
+	ADDQ $0x30, p_Shifts+72(FP)
+
+skip202:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R10
+	MOVQ p_Runs_base+80(FP), R11
+	MOVQ p_Runs_len+88(FP), R12
+	MOVQ R12, (SP)
+	XORQ R12, R12
+
+run203:
+	CMPQ R10, $0x04
+	JL   done206
+
+loop205:
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (BX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (SI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (DI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R8)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R9)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSS 4(DX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 4(BX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 4(SI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 4(DI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 4(R8)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 4(R9)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSS 8(DX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 8(BX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 8(SI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 8(DI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 8(R8)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 8(R9)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSS 12(DX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 12(BX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 12(SI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 12(DI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 12(R8)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 12(R9)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         $0x10, R12
+	SUBQ         $0x04, R10
+	CMPQ         R10, $0x04
+	JGE          loop205
+
+done206:
+	CMPQ R10, $0x01
+	JL   done208
+
+loop207:
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSS (DX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (BX)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (SI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (DI)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R8)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R9)(R12*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         $0x04, R12
+	SUBQ         $0x01, R10
+	CMPQ         R10, $0x01
+	JGE          loop207
+
+done208:
+	DECQ (SP)
+	JL   summed204
+	MOVQ (R11), R12
+	MOVQ 8(R11), R10
+	ADDQ $0x10, R11
+	JMP  run203
+
+summed204:
+	CMPQ   p_Start+104(FP), $0x00
+	JE     skip209
+	MOVQ   p_Start+104(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y4, Y4
+	VADDPS 32(CX), Y5, Y5
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y6, Y6
+	VADDPS 32(CX), Y7, Y7
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y8, Y8
+	VADDPS 32(CX), Y9, Y9
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPS (CX), Y10, Y10
+	VADDPS 32(CX), Y11, Y11
+	ADDQ   p_StartRow+112(FP), CX
+	MOVQ   CX, p_Start+104(FP)
+
+skip209:
+	CMPQ   p_Bias+120(FP), $0x00
+	JE     skip210
+	MOVQ   p_Bias+120(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	VADDPS (CX), Y4, Y4
+	VADDPS 32(CX), Y5, Y5
+	VADDPS (CX), Y6, Y6
+	VADDPS 32(CX), Y7, Y7
+	VADDPS (CX), Y8, Y8
+	VADDPS 32(CX), Y9, Y9
+	VADDPS (CX), Y10, Y10
+	VADDPS 32(CX), Y11, Y11
+	MOVQ   CX, p_Bias+120(FP)
+
+skip210:
+	CMPQ   p_Residual+128(FP), $0x00
+	JE     skip211
+	MOVQ   p_Residual+128(FP), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y2, Y2
+	VADDPS 32(CX), Y3, Y3
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y4, Y4
+	VADDPS 32(CX), Y5, Y5
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y6, Y6
+	VADDPS 32(CX), Y7, Y7
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y8, Y8
+	VADDPS 32(CX), Y9, Y9
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPS (CX), Y10, Y10
+	VADDPS 32(CX), Y11, Y11
+	ADDQ   p_ResidualRow+136(FP), CX
+	MOVQ   CX, p_Residual+128(FP)
+
+skip211:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear212
 	VXORPS Y12, Y12, Y12
 	VMAXPS Y0, Y12, Y0
 	VMAXPS Y1, Y12, Y1
@@ -4181,36 +7168,1665 @@ skip10:
 	VMAXPS Y10, Y12, Y10
 	VMAXPS Y11, Y12, Y11
 
-linear11:
-	MOVQ    p_C+16(FP), SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y3, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y4, (SI)
-	VMOVUPS Y5, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y6, (SI)
-	VMOVUPS Y7, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y8, (SI)
-	VMOVUPS Y9, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y10, (SI)
-	VMOVUPS Y11, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	MOVQ    SI, p_C+16(FP)
-	IMUL3Q  $0x06, CX, SI
-	ADDQ    SI, p_A+0(FP)
-	SUBQ    $0x06, AX
-	CMPQ    AX, $0x06
-	JGE     loop1
+linear212:
+	MOVQ    p_C+16(FP), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y10, (CX)
+	VMOVUPS Y11, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	MOVQ    CX, p_C+16(FP)
+	SUBQ    $0x06, p_Rows+48(FP)
+	JMP     next143
 
-done2:
-	CMPQ       AX, $0x05
-	JNE        other12
+// func multiply_float64AVX2(p struct{A uintptr; B uintptr; C uintptr; ARow int; BRow int; CRow int; Rows int; Cols int; Depth int; Shifts uintptr; Runs []struct{Start int; Length int}; Start uintptr; StartRow int; Bias uintptr; Residual uintptr; ResidualRow int; Relu bool; Ahead uintptr; AheadStep int})
+// Requires: AVX, FMA3, MMX+
+TEXT ·multiply_float64AVX2(SB), NOSPLIT, $8-168
+	MOVQ p_Ahead+152(FP), AX
+	CMPQ p_Cols+56(FP), $0x04
+	JG   wider1
+
+next2:
+	CMPQ p_Rows+48(FP), $0x08
+	JG   rows9
+	CMPQ p_Rows+48(FP), $0x06
+	JG   rows7
+	CMPQ p_Rows+48(FP), $0x01
+	JE   rows4
+	CMPQ p_Rows+48(FP), $0x02
+	JE   rows5
+	CMPQ p_Rows+48(FP), $0x03
+	JE   rows6
+	CMPQ p_Rows+48(FP), $0x04
+	JE   rows7
+	CMPQ p_Rows+48(FP), $0x05
+	JE   rows8
+	CMPQ p_Rows+48(FP), $0x06
+	JE   rows9
+	VZEROUPPER
+	RET
+
+rows4:
+	VXORPS     Y0, Y0, Y0
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip10
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip10:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip11
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ $0x08, p_Shifts+72(FP)
+
+skip11:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), BX
+	MOVQ p_Runs_base+80(FP), SI
+	MOVQ p_Runs_len+88(FP), DI
+	MOVQ DI, (SP)
+	XORQ DI, DI
+
+run12:
+	CMPQ BX, $0x01
+	JL   done15
+
+loop14:
+	VMOVUPS      (CX), Y1
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(DI*1), Y2
+	VFMADD231PD  Y1, Y2, Y0
+	ADDQ         $0x08, DI
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          loop14
+
+done15:
+	DECQ (SP)
+	JL   summed13
+	MOVQ (SI), DI
+	MOVQ 8(SI), BX
+	ADDQ $0x10, SI
+	JMP  run12
+
+summed13:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x01, CX
+	SUBQ       $0x00, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y1
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip16
+	MOVQ       p_Start+104(FP), CX
+	VMASKMOVPS (CX), Y1, Y2
+	VADDPD     Y2, Y0, Y0
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip16:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip17
+	MOVQ       p_Bias+120(FP), CX
+	VMASKMOVPS (CX), Y1, Y2
+	VADDPD     Y2, Y0, Y0
+	MOVQ       CX, p_Bias+120(FP)
+
+skip17:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip18
+	MOVQ       p_Residual+128(FP), CX
+	VMASKMOVPS (CX), Y1, Y2
+	VADDPD     Y2, Y0, Y0
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip18:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear19
+	VXORPS Y2, Y2, Y2
+	VMAXPD Y0, Y2, Y0
+
+linear19:
+	MOVQ       p_C+16(FP), CX
+	VMASKMOVPS Y0, Y1, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x01, p_Rows+48(FP)
+	JMP        next2
+
+rows5:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip20
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip20:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip21
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ $0x10, p_Shifts+72(FP)
+
+skip21:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), SI
+	MOVQ p_Runs_base+80(FP), DI
+	MOVQ p_Runs_len+88(FP), R8
+	MOVQ R8, (SP)
+	XORQ R8, R8
+
+run22:
+	CMPQ SI, $0x01
+	JL   done25
+
+loop24:
+	VMOVUPS      (CX), Y2
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R8*1), Y3
+	VFMADD231PD  Y2, Y3, Y0
+	VBROADCASTSD (BX)(R8*1), Y3
+	VFMADD231PD  Y2, Y3, Y1
+	ADDQ         $0x08, R8
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          loop24
+
+done25:
+	DECQ (SP)
+	JL   summed23
+	MOVQ (DI), R8
+	MOVQ 8(DI), SI
+	ADDQ $0x10, DI
+	JMP  run22
+
+summed23:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x01, CX
+	SUBQ       $0x00, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y2
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip26
+	MOVQ       p_Start+104(FP), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPD     Y3, Y0, Y0
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPD     Y3, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip26:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip27
+	MOVQ       p_Bias+120(FP), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPD     Y3, Y0, Y0
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPD     Y3, Y1, Y1
+	MOVQ       CX, p_Bias+120(FP)
+
+skip27:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip28
+	MOVQ       p_Residual+128(FP), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPD     Y3, Y0, Y0
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPD     Y3, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip28:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear29
+	VXORPS Y3, Y3, Y3
+	VMAXPD Y0, Y3, Y0
+	VMAXPD Y1, Y3, Y1
+
+linear29:
+	MOVQ       p_C+16(FP), CX
+	VMASKMOVPS Y0, Y2, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y1, Y2, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x02, p_Rows+48(FP)
+	JMP        next2
+
+rows6:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip30
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip30:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip31
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ $0x18, p_Shifts+72(FP)
+
+skip31:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), DI
+	MOVQ p_Runs_base+80(FP), R8
+	MOVQ p_Runs_len+88(FP), R9
+	MOVQ R9, (SP)
+	XORQ R9, R9
+
+run32:
+	CMPQ DI, $0x01
+	JL   done35
+
+loop34:
+	VMOVUPS      (CX), Y3
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R9*1), Y4
+	VFMADD231PD  Y3, Y4, Y0
+	VBROADCASTSD (BX)(R9*1), Y4
+	VFMADD231PD  Y3, Y4, Y1
+	VBROADCASTSD (SI)(R9*1), Y4
+	VFMADD231PD  Y3, Y4, Y2
+	ADDQ         $0x08, R9
+	SUBQ         $0x01, DI
+	CMPQ         DI, $0x01
+	JGE          loop34
+
+done35:
+	DECQ (SP)
+	JL   summed33
+	MOVQ (R8), R9
+	MOVQ 8(R8), DI
+	ADDQ $0x10, R8
+	JMP  run32
+
+summed33:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x01, CX
+	SUBQ       $0x00, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y3
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip36
+	MOVQ       p_Start+104(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPD     Y4, Y0, Y0
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPD     Y4, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPD     Y4, Y2, Y2
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip36:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip37
+	MOVQ       p_Bias+120(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPD     Y4, Y0, Y0
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPD     Y4, Y1, Y1
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPD     Y4, Y2, Y2
+	MOVQ       CX, p_Bias+120(FP)
+
+skip37:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip38
+	MOVQ       p_Residual+128(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPD     Y4, Y0, Y0
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPD     Y4, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPD     Y4, Y2, Y2
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip38:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear39
+	VXORPS Y4, Y4, Y4
+	VMAXPD Y0, Y4, Y0
+	VMAXPD Y1, Y4, Y1
+	VMAXPD Y2, Y4, Y2
+
+linear39:
+	MOVQ       p_C+16(FP), CX
+	VMASKMOVPS Y0, Y3, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y1, Y3, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y2, Y3, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x03, p_Rows+48(FP)
+	JMP        next2
+
+rows7:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip40
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip40:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip41
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ $0x20, p_Shifts+72(FP)
+
+skip41:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R8
+	MOVQ p_Runs_base+80(FP), R9
+	MOVQ p_Runs_len+88(FP), R10
+	MOVQ R10, (SP)
+	XORQ R10, R10
+
+run42:
+	CMPQ R8, $0x01
+	JL   done45
+
+loop44:
+	VMOVUPS      (CX), Y4
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R10*1), Y5
+	VFMADD231PD  Y4, Y5, Y0
+	VBROADCASTSD (BX)(R10*1), Y5
+	VFMADD231PD  Y4, Y5, Y1
+	VBROADCASTSD (SI)(R10*1), Y5
+	VFMADD231PD  Y4, Y5, Y2
+	VBROADCASTSD (DI)(R10*1), Y5
+	VFMADD231PD  Y4, Y5, Y3
+	ADDQ         $0x08, R10
+	SUBQ         $0x01, R8
+	CMPQ         R8, $0x01
+	JGE          loop44
+
+done45:
+	DECQ (SP)
+	JL   summed43
+	MOVQ (R9), R10
+	MOVQ 8(R9), R8
+	ADDQ $0x10, R9
+	JMP  run42
+
+summed43:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x01, CX
+	SUBQ       $0x00, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y4
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip46
+	MOVQ       p_Start+104(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPD     Y5, Y0, Y0
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPD     Y5, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPD     Y5, Y2, Y2
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPD     Y5, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip46:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip47
+	MOVQ       p_Bias+120(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPD     Y5, Y0, Y0
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPD     Y5, Y1, Y1
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPD     Y5, Y2, Y2
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPD     Y5, Y3, Y3
+	MOVQ       CX, p_Bias+120(FP)
+
+skip47:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip48
+	MOVQ       p_Residual+128(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPD     Y5, Y0, Y0
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPD     Y5, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPD     Y5, Y2, Y2
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPD     Y5, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip48:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear49
+	VXORPS Y5, Y5, Y5
+	VMAXPD Y0, Y5, Y0
+	VMAXPD Y1, Y5, Y1
+	VMAXPD Y2, Y5, Y2
+	VMAXPD Y3, Y5, Y3
+
+linear49:
+	MOVQ       p_C+16(FP), CX
+	VMASKMOVPS Y0, Y4, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y1, Y4, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y2, Y4, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y3, Y4, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x04, p_Rows+48(FP)
+	JMP        next2
+
+rows8:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip50
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip50:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R8
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip51
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ 32(CX), R8
+	ADDQ $0x28, p_Shifts+72(FP)
+
+skip51:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R9
+	MOVQ p_Runs_base+80(FP), R10
+	MOVQ p_Runs_len+88(FP), R11
+	MOVQ R11, (SP)
+	XORQ R11, R11
+
+run52:
+	CMPQ R9, $0x01
+	JL   done55
+
+loop54:
+	VMOVUPS      (CX), Y5
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R11*1), Y6
+	VFMADD231PD  Y5, Y6, Y0
+	VBROADCASTSD (BX)(R11*1), Y6
+	VFMADD231PD  Y5, Y6, Y1
+	VBROADCASTSD (SI)(R11*1), Y6
+	VFMADD231PD  Y5, Y6, Y2
+	VBROADCASTSD (DI)(R11*1), Y6
+	VFMADD231PD  Y5, Y6, Y3
+	VBROADCASTSD (R8)(R11*1), Y6
+	VFMADD231PD  Y5, Y6, Y4
+	ADDQ         $0x08, R11
+	SUBQ         $0x01, R9
+	CMPQ         R9, $0x01
+	JGE          loop54
+
+done55:
+	DECQ (SP)
+	JL   summed53
+	MOVQ (R10), R11
+	MOVQ 8(R10), R9
+	ADDQ $0x10, R10
+	JMP  run52
+
+summed53:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x01, CX
+	SUBQ       $0x00, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y5
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip56
+	MOVQ       p_Start+104(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y0, Y0
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y2, Y2
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y4, Y4
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip56:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip57
+	MOVQ       p_Bias+120(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y0, Y0
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y1, Y1
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y2, Y2
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y3, Y3
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y4, Y4
+	MOVQ       CX, p_Bias+120(FP)
+
+skip57:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip58
+	MOVQ       p_Residual+128(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y0, Y0
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y2, Y2
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPD     Y6, Y4, Y4
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip58:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear59
+	VXORPS Y6, Y6, Y6
+	VMAXPD Y0, Y6, Y0
+	VMAXPD Y1, Y6, Y1
+	VMAXPD Y2, Y6, Y2
+	VMAXPD Y3, Y6, Y3
+	VMAXPD Y4, Y6, Y4
+
+linear59:
+	MOVQ       p_C+16(FP), CX
+	VMASKMOVPS Y0, Y5, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y1, Y5, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y2, Y5, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y3, Y5, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y4, Y5, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x05, p_Rows+48(FP)
+	JMP        next2
+
+rows9:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip60
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip60:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R8
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R9
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip61
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ 32(CX), R8
+	ADDQ 40(CX), R9
+	ADDQ $0x30, p_Shifts+72(FP)
+
+skip61:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R10
+	MOVQ p_Runs_base+80(FP), R11
+	MOVQ p_Runs_len+88(FP), R12
+	MOVQ R12, (SP)
+	XORQ R12, R12
+
+run62:
+	CMPQ R10, $0x04
+	JL   done65
+
+loop64:
+	VMOVUPS      (CX), Y6
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y0
+	VBROADCASTSD (BX)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y1
+	VBROADCASTSD (SI)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y2
+	VBROADCASTSD (DI)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y3
+	VBROADCASTSD (R8)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y4
+	VBROADCASTSD (R9)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y5
+	VMOVUPS      (CX), Y6
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSD 8(DX)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y0
+	VBROADCASTSD 8(BX)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y1
+	VBROADCASTSD 8(SI)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y2
+	VBROADCASTSD 8(DI)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y3
+	VBROADCASTSD 8(R8)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y4
+	VBROADCASTSD 8(R9)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y5
+	VMOVUPS      (CX), Y6
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSD 16(DX)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y0
+	VBROADCASTSD 16(BX)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y1
+	VBROADCASTSD 16(SI)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y2
+	VBROADCASTSD 16(DI)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y3
+	VBROADCASTSD 16(R8)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y4
+	VBROADCASTSD 16(R9)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y5
+	VMOVUPS      (CX), Y6
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSD 24(DX)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y0
+	VBROADCASTSD 24(BX)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y1
+	VBROADCASTSD 24(SI)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y2
+	VBROADCASTSD 24(DI)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y3
+	VBROADCASTSD 24(R8)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y4
+	VBROADCASTSD 24(R9)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y5
+	ADDQ         $0x20, R12
+	SUBQ         $0x04, R10
+	CMPQ         R10, $0x04
+	JGE          loop64
+
+done65:
+	CMPQ R10, $0x01
+	JL   done67
+
+loop66:
+	VMOVUPS      (CX), Y6
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y0
+	VBROADCASTSD (BX)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y1
+	VBROADCASTSD (SI)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y2
+	VBROADCASTSD (DI)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y3
+	VBROADCASTSD (R8)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y4
+	VBROADCASTSD (R9)(R12*1), Y7
+	VFMADD231PD  Y6, Y7, Y5
+	ADDQ         $0x08, R12
+	SUBQ         $0x01, R10
+	CMPQ         R10, $0x01
+	JGE          loop66
+
+done67:
+	DECQ (SP)
+	JL   summed63
+	MOVQ (R11), R12
+	MOVQ 8(R11), R10
+	ADDQ $0x10, R11
+	JMP  run62
+
+summed63:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x01, CX
+	SUBQ       $0x00, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y6
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip68
+	MOVQ       p_Start+104(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y0, Y0
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y2, Y2
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y4, Y4
+	ADDQ       p_StartRow+112(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y5, Y5
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip68:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip69
+	MOVQ       p_Bias+120(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y0, Y0
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y1, Y1
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y2, Y2
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y3, Y3
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y4, Y4
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y5, Y5
+	MOVQ       CX, p_Bias+120(FP)
+
+skip69:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip70
+	MOVQ       p_Residual+128(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y0, Y0
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y2, Y2
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y4, Y4
+	ADDQ       p_ResidualRow+136(FP), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPD     Y7, Y5, Y5
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip70:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear71
+	VXORPS Y7, Y7, Y7
+	VMAXPD Y0, Y7, Y0
+	VMAXPD Y1, Y7, Y1
+	VMAXPD Y2, Y7, Y2
+	VMAXPD Y3, Y7, Y3
+	VMAXPD Y4, Y7, Y4
+	VMAXPD Y5, Y7, Y5
+
+linear71:
+	MOVQ       p_C+16(FP), CX
+	VMASKMOVPS Y0, Y6, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y1, Y6, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y2, Y6, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y3, Y6, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y4, Y6, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMASKMOVPS Y5, Y6, (CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x06, p_Rows+48(FP)
+	JMP        next2
+
+wider1:
+	CMPQ p_Cols+56(FP), $0x07
+	JG   wider72
+
+next73:
+	CMPQ p_Rows+48(FP), $0x08
+	JG   rows80
+	CMPQ p_Rows+48(FP), $0x06
+	JG   rows78
+	CMPQ p_Rows+48(FP), $0x01
+	JE   rows75
+	CMPQ p_Rows+48(FP), $0x02
+	JE   rows76
+	CMPQ p_Rows+48(FP), $0x03
+	JE   rows77
+	CMPQ p_Rows+48(FP), $0x04
+	JE   rows78
+	CMPQ p_Rows+48(FP), $0x05
+	JE   rows79
+	CMPQ p_Rows+48(FP), $0x06
+	JE   rows80
+	VZEROUPPER
+	RET
+
+rows75:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip81
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip81:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip82
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ $0x08, p_Shifts+72(FP)
+
+skip82:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), BX
+	MOVQ p_Runs_base+80(FP), SI
+	MOVQ p_Runs_len+88(FP), DI
+	MOVQ DI, (SP)
+	XORQ DI, DI
+
+run83:
+	CMPQ BX, $0x01
+	JL   done86
+
+loop85:
+	VMOVUPS      (CX), Y2
+	VMOVUPS      32(CX), Y3
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(DI*1), Y4
+	VFMADD231PD  Y2, Y4, Y0
+	VFMADD231PD  Y3, Y4, Y1
+	ADDQ         $0x08, DI
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          loop85
+
+done86:
+	DECQ (SP)
+	JL   summed84
+	MOVQ (SI), DI
+	MOVQ 8(SI), BX
+	ADDQ $0x10, SI
+	JMP  run83
+
+summed84:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x01, CX
+	SUBQ       $0x08, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y2
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip87
+	MOVQ       p_Start+104(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VADDPD     Y3, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip87:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip88
+	MOVQ       p_Bias+120(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VADDPD     Y3, Y1, Y1
+	MOVQ       CX, p_Bias+120(FP)
+
+skip88:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip89
+	MOVQ       p_Residual+128(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VADDPD     Y3, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip89:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear90
+	VXORPS Y3, Y3, Y3
+	VMAXPD Y0, Y3, Y0
+	VMAXPD Y1, Y3, Y1
+
+linear90:
+	MOVQ       p_C+16(FP), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y2, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x01, p_Rows+48(FP)
+	JMP        next73
+
+rows76:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip91
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip91:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip92
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ $0x10, p_Shifts+72(FP)
+
+skip92:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), SI
+	MOVQ p_Runs_base+80(FP), DI
+	MOVQ p_Runs_len+88(FP), R8
+	MOVQ R8, (SP)
+	XORQ R8, R8
+
+run93:
+	CMPQ SI, $0x01
+	JL   done96
+
+loop95:
+	VMOVUPS      (CX), Y4
+	VMOVUPS      32(CX), Y5
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R8*1), Y6
+	VFMADD231PD  Y4, Y6, Y0
+	VFMADD231PD  Y5, Y6, Y1
+	VBROADCASTSD (BX)(R8*1), Y6
+	VFMADD231PD  Y4, Y6, Y2
+	VFMADD231PD  Y5, Y6, Y3
+	ADDQ         $0x08, R8
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          loop95
+
+done96:
+	DECQ (SP)
+	JL   summed94
+	MOVQ (DI), R8
+	MOVQ 8(DI), SI
+	ADDQ $0x10, DI
+	JMP  run93
+
+summed94:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x01, CX
+	SUBQ       $0x08, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y4
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip97
+	MOVQ       p_Start+104(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPD     Y5, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPD     Y5, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip97:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip98
+	MOVQ       p_Bias+120(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPD     Y5, Y1, Y1
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPD     Y5, Y3, Y3
+	MOVQ       CX, p_Bias+120(FP)
+
+skip98:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip99
+	MOVQ       p_Residual+128(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPD     Y5, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPD     Y5, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip99:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear100
+	VXORPS Y5, Y5, Y5
+	VMAXPD Y0, Y5, Y0
+	VMAXPD Y1, Y5, Y1
+	VMAXPD Y2, Y5, Y2
+	VMAXPD Y3, Y5, Y3
+
+linear100:
+	MOVQ       p_C+16(FP), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y4, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y4, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x02, p_Rows+48(FP)
+	JMP        next73
+
+rows77:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip101
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip101:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip102
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ $0x18, p_Shifts+72(FP)
+
+skip102:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), DI
+	MOVQ p_Runs_base+80(FP), R8
+	MOVQ p_Runs_len+88(FP), R9
+	MOVQ R9, (SP)
+	XORQ R9, R9
+
+run103:
+	CMPQ DI, $0x01
+	JL   done106
+
+loop105:
+	VMOVUPS      (CX), Y6
+	VMOVUPS      32(CX), Y7
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R9*1), Y8
+	VFMADD231PD  Y6, Y8, Y0
+	VFMADD231PD  Y7, Y8, Y1
+	VBROADCASTSD (BX)(R9*1), Y8
+	VFMADD231PD  Y6, Y8, Y2
+	VFMADD231PD  Y7, Y8, Y3
+	VBROADCASTSD (SI)(R9*1), Y8
+	VFMADD231PD  Y6, Y8, Y4
+	VFMADD231PD  Y7, Y8, Y5
+	ADDQ         $0x08, R9
+	SUBQ         $0x01, DI
+	CMPQ         DI, $0x01
+	JGE          loop105
+
+done106:
+	DECQ (SP)
+	JL   summed104
+	MOVQ (R8), R9
+	MOVQ 8(R8), DI
+	ADDQ $0x10, R8
+	JMP  run103
+
+summed104:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x01, CX
+	SUBQ       $0x08, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y6
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip107
+	MOVQ       p_Start+104(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPD     Y7, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPD     Y7, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPD     Y7, Y5, Y5
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip107:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip108
+	MOVQ       p_Bias+120(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPD     Y7, Y1, Y1
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPD     Y7, Y3, Y3
+	VADDPD     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPD     Y7, Y5, Y5
+	MOVQ       CX, p_Bias+120(FP)
+
+skip108:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip109
+	MOVQ       p_Residual+128(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPD     Y7, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPD     Y7, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPD     Y7, Y5, Y5
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip109:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear110
+	VXORPS Y7, Y7, Y7
+	VMAXPD Y0, Y7, Y0
+	VMAXPD Y1, Y7, Y1
+	VMAXPD Y2, Y7, Y2
+	VMAXPD Y3, Y7, Y3
+	VMAXPD Y4, Y7, Y4
+	VMAXPD Y5, Y7, Y5
+
+linear110:
+	MOVQ       p_C+16(FP), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y6, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y6, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y6, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x03, p_Rows+48(FP)
+	JMP        next73
+
+rows78:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip111
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip111:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip112
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ $0x20, p_Shifts+72(FP)
+
+skip112:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R8
+	MOVQ p_Runs_base+80(FP), R9
+	MOVQ p_Runs_len+88(FP), R10
+	MOVQ R10, (SP)
+	XORQ R10, R10
+
+run113:
+	CMPQ R8, $0x01
+	JL   done116
+
+loop115:
+	VMOVUPS      (CX), Y8
+	VMOVUPS      32(CX), Y9
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R10*1), Y10
+	VFMADD231PD  Y8, Y10, Y0
+	VFMADD231PD  Y9, Y10, Y1
+	VBROADCASTSD (BX)(R10*1), Y10
+	VFMADD231PD  Y8, Y10, Y2
+	VFMADD231PD  Y9, Y10, Y3
+	VBROADCASTSD (SI)(R10*1), Y10
+	VFMADD231PD  Y8, Y10, Y4
+	VFMADD231PD  Y9, Y10, Y5
+	VBROADCASTSD (DI)(R10*1), Y10
+	VFMADD231PD  Y8, Y10, Y6
+	VFMADD231PD  Y9, Y10, Y7
+	ADDQ         $0x08, R10
+	SUBQ         $0x01, R8
+	CMPQ         R8, $0x01
+	JGE          loop115
+
+done116:
+	DECQ (SP)
+	JL   summed114
+	MOVQ (R9), R10
+	MOVQ 8(R9), R8
+	ADDQ $0x10, R9
+	JMP  run113
+
+summed114:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x01, CX
+	SUBQ       $0x08, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y8
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip117
+	MOVQ       p_Start+104(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPD     Y9, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPD     Y9, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPD     Y9, Y5, Y5
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPD     Y9, Y7, Y7
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip117:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip118
+	MOVQ       p_Bias+120(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPD     Y9, Y1, Y1
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPD     Y9, Y3, Y3
+	VADDPD     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPD     Y9, Y5, Y5
+	VADDPD     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPD     Y9, Y7, Y7
+	MOVQ       CX, p_Bias+120(FP)
+
+skip118:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip119
+	MOVQ       p_Residual+128(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPD     Y9, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPD     Y9, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPD     Y9, Y5, Y5
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPD     Y9, Y7, Y7
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip119:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear120
+	VXORPS Y9, Y9, Y9
+	VMAXPD Y0, Y9, Y0
+	VMAXPD Y1, Y9, Y1
+	VMAXPD Y2, Y9, Y2
+	VMAXPD Y3, Y9, Y3
+	VMAXPD Y4, Y9, Y4
+	VMAXPD Y5, Y9, Y5
+	VMAXPD Y6, Y9, Y6
+	VMAXPD Y7, Y9, Y7
+
+linear120:
+	MOVQ       p_C+16(FP), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y8, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y8, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y8, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y8, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x04, p_Rows+48(FP)
+	JMP        next73
+
+rows79:
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
@@ -4221,619 +8837,216 @@ done2:
 	VXORPS     Y7, Y7, Y7
 	VXORPS     Y8, Y8, Y8
 	VXORPS     Y9, Y9, Y9
-	MOVQ       p_C+16(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	CMPQ       p_Residual+88(FP), $0x00
-	JE         skip13
-	MOVQ       p_Residual+88(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip121
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
 
-skip13:
-	MOVQ p_A+0(FP), SI
-	LEAQ (SI)(CX*2), DI
-	ADDQ CX, DI
-	MOVQ p_B+8(FP), R8
-	MOVQ p_Depth+56(FP), R9
+skip121:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R8
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip122
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ 32(CX), R8
+	ADDQ $0x28, p_Shifts+72(FP)
+
+skip122:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R9
+	MOVQ p_Runs_base+80(FP), R10
+	MOVQ p_Runs_len+88(FP), R11
+	MOVQ R11, (SP)
+	XORQ R11, R11
+
+run123:
 	CMPQ R9, $0x01
-	JL   done15
+	JL   done126
 
-loop14:
-	VMOVUPS      (R8), Y10
-	VMOVUPS      32(R8), Y11
-	ADDQ         DX, R8
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSS (SI), Y12
-	VFMADD231PS  Y10, Y12, Y0
-	VFMADD231PS  Y11, Y12, Y1
-	VBROADCASTSS (SI)(CX*1), Y12
-	VFMADD231PS  Y10, Y12, Y2
-	VFMADD231PS  Y11, Y12, Y3
-	VBROADCASTSS (SI)(CX*2), Y12
-	VFMADD231PS  Y10, Y12, Y4
-	VFMADD231PS  Y11, Y12, Y5
-	VBROADCASTSS (DI), Y12
-	VFMADD231PS  Y10, Y12, Y6
-	VFMADD231PS  Y11, Y12, Y7
-	VBROADCASTSS (DI)(CX*1), Y12
-	VFMADD231PS  Y10, Y12, Y8
-	VFMADD231PS  Y11, Y12, Y9
-	ADDQ         $0x04, SI
-	ADDQ         $0x04, DI
+loop125:
+	VMOVUPS      (CX), Y10
+	VMOVUPS      32(CX), Y11
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R11*1), Y12
+	VFMADD231PD  Y10, Y12, Y0
+	VFMADD231PD  Y11, Y12, Y1
+	VBROADCASTSD (BX)(R11*1), Y12
+	VFMADD231PD  Y10, Y12, Y2
+	VFMADD231PD  Y11, Y12, Y3
+	VBROADCASTSD (SI)(R11*1), Y12
+	VFMADD231PD  Y10, Y12, Y4
+	VFMADD231PD  Y11, Y12, Y5
+	VBROADCASTSD (DI)(R11*1), Y12
+	VFMADD231PD  Y10, Y12, Y6
+	VFMADD231PD  Y11, Y12, Y7
+	VBROADCASTSD (R8)(R11*1), Y12
+	VFMADD231PD  Y10, Y12, Y8
+	VFMADD231PD  Y11, Y12, Y9
+	ADDQ         $0x08, R11
 	SUBQ         $0x01, R9
 	CMPQ         R9, $0x01
-	JGE          loop14
+	JGE          loop125
 
-done15:
-	CMPQ   p_Start+64(FP), $0x00
-	JE     skip16
-	MOVQ   p_Start+64(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y4, Y4
-	VADDPS 32(SI), Y5, Y5
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y6, Y6
-	VADDPS 32(SI), Y7, Y7
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y8, Y8
-	VADDPS 32(SI), Y9, Y9
-	ADDQ   p_StartRow+72(FP), SI
-	MOVQ   SI, p_Start+64(FP)
+done126:
+	DECQ (SP)
+	JL   summed124
+	MOVQ (R10), R11
+	MOVQ 8(R10), R9
+	ADDQ $0x10, R10
+	JMP  run123
 
-skip16:
-	CMPQ   p_Bias+80(FP), $0x00
-	JE     skip17
-	MOVQ   p_Bias+80(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	VADDPS (SI), Y4, Y4
-	VADDPS 32(SI), Y5, Y5
-	VADDPS (SI), Y6, Y6
-	VADDPS 32(SI), Y7, Y7
-	VADDPS (SI), Y8, Y8
-	VADDPS 32(SI), Y9, Y9
-	MOVQ   SI, p_Bias+80(FP)
+summed124:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x01, CX
+	SUBQ       $0x08, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y10
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip127
+	MOVQ       p_Start+104(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y5, Y5
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y7, Y7
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y8, Y8
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y9, Y9
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
 
-skip17:
-	CMPQ   p_Residual+88(FP), $0x00
-	JE     skip18
-	MOVQ   p_Residual+88(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y4, Y4
-	VADDPS 32(SI), Y5, Y5
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y6, Y6
-	VADDPS 32(SI), Y7, Y7
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y8, Y8
-	VADDPS 32(SI), Y9, Y9
-	ADDQ   p_ResidualRow+96(FP), SI
-	MOVQ   SI, p_Residual+88(FP)
+skip127:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip128
+	MOVQ       p_Bias+120(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y1, Y1
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y3, Y3
+	VADDPD     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y5, Y5
+	VADDPD     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y7, Y7
+	VADDPD     (CX), Y8, Y8
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y9, Y9
+	MOVQ       CX, p_Bias+120(FP)
 
-skip18:
-	CMPB   p_Relu+104(FP), $0x00
-	JE     linear19
-	VXORPS Y10, Y10, Y10
-	VMAXPS Y0, Y10, Y0
-	VMAXPS Y1, Y10, Y1
-	VMAXPS Y2, Y10, Y2
-	VMAXPS Y3, Y10, Y3
-	VMAXPS Y4, Y10, Y4
-	VMAXPS Y5, Y10, Y5
-	VMAXPS Y6, Y10, Y6
-	VMAXPS Y7, Y10, Y7
-	VMAXPS Y8, Y10, Y8
-	VMAXPS Y9, Y10, Y9
+skip128:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip129
+	MOVQ       p_Residual+128(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y5, Y5
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y7, Y7
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y8, Y8
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPD     Y11, Y9, Y9
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
 
-linear19:
-	MOVQ    p_C+16(FP), SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y3, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y4, (SI)
-	VMOVUPS Y5, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y6, (SI)
-	VMOVUPS Y7, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y8, (SI)
-	VMOVUPS Y9, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	MOVQ    SI, p_C+16(FP)
-	IMUL3Q  $0x05, CX, SI
-	ADDQ    SI, p_A+0(FP)
+skip129:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear130
+	VXORPS Y11, Y11, Y11
+	VMAXPD Y0, Y11, Y0
+	VMAXPD Y1, Y11, Y1
+	VMAXPD Y2, Y11, Y2
+	VMAXPD Y3, Y11, Y3
+	VMAXPD Y4, Y11, Y4
+	VMAXPD Y5, Y11, Y5
+	VMAXPD Y6, Y11, Y6
+	VMAXPD Y7, Y11, Y7
+	VMAXPD Y8, Y11, Y8
+	VMAXPD Y9, Y11, Y9
 
-other12:
-	CMPQ       AX, $0x04
-	JNE        other20
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	VXORPS     Y6, Y6, Y6
-	VXORPS     Y7, Y7, Y7
-	MOVQ       p_C+16(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	CMPQ       p_Residual+88(FP), $0x00
-	JE         skip21
-	MOVQ       p_Residual+88(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
+linear130:
+	MOVQ       p_C+16(FP), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y10, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y10, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y10, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y10, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y8, (CX)
+	VMASKMOVPS Y9, Y10, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x05, p_Rows+48(FP)
+	JMP        next73
 
-skip21:
-	MOVQ p_A+0(FP), SI
-	LEAQ (SI)(CX*2), DI
-	ADDQ CX, DI
-	MOVQ p_B+8(FP), R8
-	MOVQ p_Depth+56(FP), R9
-	CMPQ R9, $0x01
-	JL   done23
-
-loop22:
-	VMOVUPS      (R8), Y8
-	VMOVUPS      32(R8), Y9
-	ADDQ         DX, R8
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSS (SI), Y10
-	VFMADD231PS  Y8, Y10, Y0
-	VFMADD231PS  Y9, Y10, Y1
-	VBROADCASTSS (SI)(CX*1), Y10
-	VFMADD231PS  Y8, Y10, Y2
-	VFMADD231PS  Y9, Y10, Y3
-	VBROADCASTSS (SI)(CX*2), Y10
-	VFMADD231PS  Y8, Y10, Y4
-	VFMADD231PS  Y9, Y10, Y5
-	VBROADCASTSS (DI), Y10
-	VFMADD231PS  Y8, Y10, Y6
-	VFMADD231PS  Y9, Y10, Y7
-	ADDQ         $0x04, SI
-	ADDQ         $0x04, DI
-	SUBQ         $0x01, R9
-	CMPQ         R9, $0x01
-	JGE          loop22
-
-done23:
-	CMPQ   p_Start+64(FP), $0x00
-	JE     skip24
-	MOVQ   p_Start+64(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y4, Y4
-	VADDPS 32(SI), Y5, Y5
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y6, Y6
-	VADDPS 32(SI), Y7, Y7
-	ADDQ   p_StartRow+72(FP), SI
-	MOVQ   SI, p_Start+64(FP)
-
-skip24:
-	CMPQ   p_Bias+80(FP), $0x00
-	JE     skip25
-	MOVQ   p_Bias+80(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	VADDPS (SI), Y4, Y4
-	VADDPS 32(SI), Y5, Y5
-	VADDPS (SI), Y6, Y6
-	VADDPS 32(SI), Y7, Y7
-	MOVQ   SI, p_Bias+80(FP)
-
-skip25:
-	CMPQ   p_Residual+88(FP), $0x00
-	JE     skip26
-	MOVQ   p_Residual+88(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y4, Y4
-	VADDPS 32(SI), Y5, Y5
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y6, Y6
-	VADDPS 32(SI), Y7, Y7
-	ADDQ   p_ResidualRow+96(FP), SI
-	MOVQ   SI, p_Residual+88(FP)
-
-skip26:
-	CMPB   p_Relu+104(FP), $0x00
-	JE     linear27
-	VXORPS Y8, Y8, Y8
-	VMAXPS Y0, Y8, Y0
-	VMAXPS Y1, Y8, Y1
-	VMAXPS Y2, Y8, Y2
-	VMAXPS Y3, Y8, Y3
-	VMAXPS Y4, Y8, Y4
-	VMAXPS Y5, Y8, Y5
-	VMAXPS Y6, Y8, Y6
-	VMAXPS Y7, Y8, Y7
-
-linear27:
-	MOVQ    p_C+16(FP), SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y3, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y4, (SI)
-	VMOVUPS Y5, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y6, (SI)
-	VMOVUPS Y7, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	MOVQ    SI, p_C+16(FP)
-	IMUL3Q  $0x04, CX, SI
-	ADDQ    SI, p_A+0(FP)
-
-other20:
-	CMPQ       AX, $0x03
-	JNE        other28
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	MOVQ       p_C+16(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	CMPQ       p_Residual+88(FP), $0x00
-	JE         skip29
-	MOVQ       p_Residual+88(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-
-skip29:
-	MOVQ p_A+0(FP), SI
-	MOVQ p_B+8(FP), DI
-	MOVQ p_Depth+56(FP), R8
-	CMPQ R8, $0x01
-	JL   done31
-
-loop30:
-	VMOVUPS      (DI), Y6
-	VMOVUPS      32(DI), Y7
-	ADDQ         DX, DI
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSS (SI), Y8
-	VFMADD231PS  Y6, Y8, Y0
-	VFMADD231PS  Y7, Y8, Y1
-	VBROADCASTSS (SI)(CX*1), Y8
-	VFMADD231PS  Y6, Y8, Y2
-	VFMADD231PS  Y7, Y8, Y3
-	VBROADCASTSS (SI)(CX*2), Y8
-	VFMADD231PS  Y6, Y8, Y4
-	VFMADD231PS  Y7, Y8, Y5
-	ADDQ         $0x04, SI
-	SUBQ         $0x01, R8
-	CMPQ         R8, $0x01
-	JGE          loop30
-
-done31:
-	CMPQ   p_Start+64(FP), $0x00
-	JE     skip32
-	MOVQ   p_Start+64(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y4, Y4
-	VADDPS 32(SI), Y5, Y5
-	ADDQ   p_StartRow+72(FP), SI
-	MOVQ   SI, p_Start+64(FP)
-
-skip32:
-	CMPQ   p_Bias+80(FP), $0x00
-	JE     skip33
-	MOVQ   p_Bias+80(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	VADDPS (SI), Y4, Y4
-	VADDPS 32(SI), Y5, Y5
-	MOVQ   SI, p_Bias+80(FP)
-
-skip33:
-	CMPQ   p_Residual+88(FP), $0x00
-	JE     skip34
-	MOVQ   p_Residual+88(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y4, Y4
-	VADDPS 32(SI), Y5, Y5
-	ADDQ   p_ResidualRow+96(FP), SI
-	MOVQ   SI, p_Residual+88(FP)
-
-skip34:
-	CMPB   p_Relu+104(FP), $0x00
-	JE     linear35
-	VXORPS Y6, Y6, Y6
-	VMAXPS Y0, Y6, Y0
-	VMAXPS Y1, Y6, Y1
-	VMAXPS Y2, Y6, Y2
-	VMAXPS Y3, Y6, Y3
-	VMAXPS Y4, Y6, Y4
-	VMAXPS Y5, Y6, Y5
-
-linear35:
-	MOVQ    p_C+16(FP), SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y3, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y4, (SI)
-	VMOVUPS Y5, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	MOVQ    SI, p_C+16(FP)
-	IMUL3Q  $0x03, CX, SI
-	ADDQ    SI, p_A+0(FP)
-
-other28:
-	CMPQ       AX, $0x02
-	JNE        other36
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	MOVQ       p_C+16(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	CMPQ       p_Residual+88(FP), $0x00
-	JE         skip37
-	MOVQ       p_Residual+88(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-
-skip37:
-	MOVQ p_A+0(FP), SI
-	MOVQ p_B+8(FP), DI
-	MOVQ p_Depth+56(FP), R8
-	CMPQ R8, $0x01
-	JL   done39
-
-loop38:
-	VMOVUPS      (DI), Y4
-	VMOVUPS      32(DI), Y5
-	ADDQ         DX, DI
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSS (SI), Y6
-	VFMADD231PS  Y4, Y6, Y0
-	VFMADD231PS  Y5, Y6, Y1
-	VBROADCASTSS (SI)(CX*1), Y6
-	VFMADD231PS  Y4, Y6, Y2
-	VFMADD231PS  Y5, Y6, Y3
-	ADDQ         $0x04, SI
-	SUBQ         $0x01, R8
-	CMPQ         R8, $0x01
-	JGE          loop38
-
-done39:
-	CMPQ   p_Start+64(FP), $0x00
-	JE     skip40
-	MOVQ   p_Start+64(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	ADDQ   p_StartRow+72(FP), SI
-	MOVQ   SI, p_Start+64(FP)
-
-skip40:
-	CMPQ   p_Bias+80(FP), $0x00
-	JE     skip41
-	MOVQ   p_Bias+80(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	MOVQ   SI, p_Bias+80(FP)
-
-skip41:
-	CMPQ   p_Residual+88(FP), $0x00
-	JE     skip42
-	MOVQ   p_Residual+88(FP), SI
-	VADDPS (SI), Y0, Y0
-	VADDPS 32(SI), Y1, Y1
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPS (SI), Y2, Y2
-	VADDPS 32(SI), Y3, Y3
-	ADDQ   p_ResidualRow+96(FP), SI
-	MOVQ   SI, p_Residual+88(FP)
-
-skip42:
-	CMPB   p_Relu+104(FP), $0x00
-	JE     linear43
-	VXORPS Y4, Y4, Y4
-	VMAXPS Y0, Y4, Y0
-	VMAXPS Y1, Y4, Y1
-	VMAXPS Y2, Y4, Y2
-	VMAXPS Y3, Y4, Y3
-
-linear43:
-	MOVQ    p_C+16(FP), SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y3, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	MOVQ    SI, p_C+16(FP)
-	IMUL3Q  $0x02, CX, SI
-	ADDQ    SI, p_A+0(FP)
-
-other36:
-	CMPQ       AX, $0x01
-	JNE        other44
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	MOVQ       p_C+16(FP), AX
-	PREFETCHT0 (AX)
-	ADDQ       p_CRow+40(FP), AX
-	CMPQ       p_Residual+88(FP), $0x00
-	JE         skip45
-	MOVQ       p_Residual+88(FP), AX
-	PREFETCHT0 (AX)
-	ADDQ       p_ResidualRow+96(FP), AX
-
-skip45:
-	MOVQ p_A+0(FP), AX
-	MOVQ p_B+8(FP), SI
-	MOVQ p_Depth+56(FP), DI
-	CMPQ DI, $0x01
-	JL   done47
-
-loop46:
-	VMOVUPS      (SI), Y2
-	VMOVUPS      32(SI), Y3
-	ADDQ         DX, SI
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSS (AX), Y4
-	VFMADD231PS  Y2, Y4, Y0
-	VFMADD231PS  Y3, Y4, Y1
-	ADDQ         $0x04, AX
-	SUBQ         $0x01, DI
-	CMPQ         DI, $0x01
-	JGE          loop46
-
-done47:
-	CMPQ   p_Start+64(FP), $0x00
-	JE     skip48
-	MOVQ   p_Start+64(FP), AX
-	VADDPS (AX), Y0, Y0
-	VADDPS 32(AX), Y1, Y1
-	ADDQ   p_StartRow+72(FP), AX
-	MOVQ   AX, p_Start+64(FP)
-
-skip48:
-	CMPQ   p_Bias+80(FP), $0x00
-	JE     skip49
-	MOVQ   p_Bias+80(FP), AX
-	VADDPS (AX), Y0, Y0
-	VADDPS 32(AX), Y1, Y1
-	MOVQ   AX, p_Bias+80(FP)
-
-skip49:
-	CMPQ   p_Residual+88(FP), $0x00
-	JE     skip50
-	MOVQ   p_Residual+88(FP), AX
-	VADDPS (AX), Y0, Y0
-	VADDPS 32(AX), Y1, Y1
-	ADDQ   p_ResidualRow+96(FP), AX
-	MOVQ   AX, p_Residual+88(FP)
-
-skip50:
-	CMPB   p_Relu+104(FP), $0x00
-	JE     linear51
-	VXORPS Y2, Y2, Y2
-	VMAXPS Y0, Y2, Y0
-	VMAXPS Y1, Y2, Y1
-
-linear51:
-	MOVQ    p_C+16(FP), AX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ    p_CRow+40(FP), AX
-	MOVQ    AX, p_C+16(FP)
-	IMUL3Q  $0x01, CX, AX
-	ADDQ    AX, p_A+0(FP)
-
-other44:
-	VZEROUPPER
-	RET
-
-// func multiply_float64AVX2(p struct{A uintptr; B uintptr; C uintptr; ARow int; BRow int; CRow int; Rows int; Depth int; Start uintptr; StartRow int; Bias uintptr; Residual uintptr; ResidualRow int; Relu bool; Ahead uintptr; AheadStep int})
-// Requires: AVX, FMA3, MMX+
-TEXT ·multiply_float64AVX2(SB), NOSPLIT, $0-128
-	MOVQ p_Rows+48(FP), AX
-	MOVQ p_ARow+24(FP), CX
-	MOVQ p_BRow+32(FP), DX
-	MOVQ p_Ahead+112(FP), BX
-	CMPQ AX, $0x06
-	JL   done2
-
-loop1:
+rows80:
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
@@ -4846,242 +9059,1385 @@ loop1:
 	VXORPS     Y9, Y9, Y9
 	VXORPS     Y10, Y10, Y10
 	VXORPS     Y11, Y11, Y11
-	MOVQ       p_C+16(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	CMPQ       p_Residual+88(FP), $0x00
-	JE         skip3
-	MOVQ       p_Residual+88(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip131
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
 
-skip3:
-	MOVQ p_A+0(FP), SI
-	LEAQ (SI)(CX*2), DI
-	ADDQ CX, DI
-	MOVQ p_B+8(FP), R8
-	MOVQ p_Depth+56(FP), R9
-	CMPQ R9, $0x04
-	JL   done5
+skip131:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R8
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R9
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip132
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ 32(CX), R8
+	ADDQ 40(CX), R9
+	ADDQ $0x30, p_Shifts+72(FP)
 
-loop4:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         DX, R8
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSD (SI), Y14
-	VFMADD231PD  Y12, Y14, Y0
-	VFMADD231PD  Y13, Y14, Y1
-	VBROADCASTSD (SI)(CX*1), Y14
-	VFMADD231PD  Y12, Y14, Y2
-	VFMADD231PD  Y13, Y14, Y3
-	VBROADCASTSD (SI)(CX*2), Y14
-	VFMADD231PD  Y12, Y14, Y4
-	VFMADD231PD  Y13, Y14, Y5
-	VBROADCASTSD (DI), Y14
-	VFMADD231PD  Y12, Y14, Y6
-	VFMADD231PD  Y13, Y14, Y7
-	VBROADCASTSD (DI)(CX*1), Y14
-	VFMADD231PD  Y12, Y14, Y8
-	VFMADD231PD  Y13, Y14, Y9
-	VBROADCASTSD (DI)(CX*2), Y14
-	VFMADD231PD  Y12, Y14, Y10
-	VFMADD231PD  Y13, Y14, Y11
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         DX, R8
-	VBROADCASTSD 8(SI), Y14
-	VFMADD231PD  Y12, Y14, Y0
-	VFMADD231PD  Y13, Y14, Y1
-	VBROADCASTSD 8(SI)(CX*1), Y14
-	VFMADD231PD  Y12, Y14, Y2
-	VFMADD231PD  Y13, Y14, Y3
-	VBROADCASTSD 8(SI)(CX*2), Y14
-	VFMADD231PD  Y12, Y14, Y4
-	VFMADD231PD  Y13, Y14, Y5
-	VBROADCASTSD 8(DI), Y14
-	VFMADD231PD  Y12, Y14, Y6
-	VFMADD231PD  Y13, Y14, Y7
-	VBROADCASTSD 8(DI)(CX*1), Y14
-	VFMADD231PD  Y12, Y14, Y8
-	VFMADD231PD  Y13, Y14, Y9
-	VBROADCASTSD 8(DI)(CX*2), Y14
-	VFMADD231PD  Y12, Y14, Y10
-	VFMADD231PD  Y13, Y14, Y11
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         DX, R8
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSD 16(SI), Y14
-	VFMADD231PD  Y12, Y14, Y0
-	VFMADD231PD  Y13, Y14, Y1
-	VBROADCASTSD 16(SI)(CX*1), Y14
-	VFMADD231PD  Y12, Y14, Y2
-	VFMADD231PD  Y13, Y14, Y3
-	VBROADCASTSD 16(SI)(CX*2), Y14
-	VFMADD231PD  Y12, Y14, Y4
-	VFMADD231PD  Y13, Y14, Y5
-	VBROADCASTSD 16(DI), Y14
-	VFMADD231PD  Y12, Y14, Y6
-	VFMADD231PD  Y13, Y14, Y7
-	VBROADCASTSD 16(DI)(CX*1), Y14
-	VFMADD231PD  Y12, Y14, Y8
-	VFMADD231PD  Y13, Y14, Y9
-	VBROADCASTSD 16(DI)(CX*2), Y14
-	VFMADD231PD  Y12, Y14, Y10
-	VFMADD231PD  Y13, Y14, Y11
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         DX, R8
-	VBROADCASTSD 24(SI), Y14
-	VFMADD231PD  Y12, Y14, Y0
-	VFMADD231PD  Y13, Y14, Y1
-	VBROADCASTSD 24(SI)(CX*1), Y14
-	VFMADD231PD  Y12, Y14, Y2
-	VFMADD231PD  Y13, Y14, Y3
-	VBROADCASTSD 24(SI)(CX*2), Y14
-	VFMADD231PD  Y12, Y14, Y4
-	VFMADD231PD  Y13, Y14, Y5
-	VBROADCASTSD 24(DI), Y14
-	VFMADD231PD  Y12, Y14, Y6
-	VFMADD231PD  Y13, Y14, Y7
-	VBROADCASTSD 24(DI)(CX*1), Y14
-	VFMADD231PD  Y12, Y14, Y8
-	VFMADD231PD  Y13, Y14, Y9
-	VBROADCASTSD 24(DI)(CX*2), Y14
-	VFMADD231PD  Y12, Y14, Y10
-	VFMADD231PD  Y13, Y14, Y11
-	ADDQ         $0x20, SI
-	ADDQ         $0x20, DI
-	SUBQ         $0x04, R9
-	CMPQ         R9, $0x04
-	JGE          loop4
+skip132:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R10
+	MOVQ p_Runs_base+80(FP), R11
+	MOVQ p_Runs_len+88(FP), R12
+	MOVQ R12, (SP)
+	XORQ R12, R12
 
-done5:
-	CMPQ R9, $0x01
-	JL   done7
+run133:
+	CMPQ R10, $0x04
+	JL   done136
 
-loop6:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         DX, R8
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSD (SI), Y14
+loop135:
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R12*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
 	VFMADD231PD  Y13, Y14, Y1
-	VBROADCASTSD (SI)(CX*1), Y14
+	VBROADCASTSD (BX)(R12*1), Y14
 	VFMADD231PD  Y12, Y14, Y2
 	VFMADD231PD  Y13, Y14, Y3
-	VBROADCASTSD (SI)(CX*2), Y14
+	VBROADCASTSD (SI)(R12*1), Y14
 	VFMADD231PD  Y12, Y14, Y4
 	VFMADD231PD  Y13, Y14, Y5
-	VBROADCASTSD (DI), Y14
+	VBROADCASTSD (DI)(R12*1), Y14
 	VFMADD231PD  Y12, Y14, Y6
 	VFMADD231PD  Y13, Y14, Y7
-	VBROADCASTSD (DI)(CX*1), Y14
+	VBROADCASTSD (R8)(R12*1), Y14
 	VFMADD231PD  Y12, Y14, Y8
 	VFMADD231PD  Y13, Y14, Y9
-	VBROADCASTSD (DI)(CX*2), Y14
+	VBROADCASTSD (R9)(R12*1), Y14
 	VFMADD231PD  Y12, Y14, Y10
 	VFMADD231PD  Y13, Y14, Y11
-	ADDQ         $0x08, SI
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSD 8(DX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 8(BX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 8(SI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 8(DI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 8(R8)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 8(R9)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSD 16(DX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 16(BX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 16(SI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 16(DI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 16(R8)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 16(R9)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSD 24(DX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 24(BX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 24(SI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 24(DI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 24(R8)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 24(R9)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         $0x20, R12
+	SUBQ         $0x04, R10
+	CMPQ         R10, $0x04
+	JGE          loop135
+
+done136:
+	CMPQ R10, $0x01
+	JL   done138
+
+loop137:
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (SI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (R8)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (R9)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         $0x08, R12
+	SUBQ         $0x01, R10
+	CMPQ         R10, $0x01
+	JGE          loop137
+
+done138:
+	DECQ (SP)
+	JL   summed134
+	MOVQ (R11), R12
+	MOVQ 8(R11), R10
+	ADDQ $0x10, R11
+	JMP  run133
+
+summed134:
+	MOVQ       p_Cols+56(FP), CX
+	SHLQ       $0x01, CX
+	SUBQ       $0x08, CX
+	LEAQ       tailMasks<>+0(SB), DX
+	NEGQ       CX
+	VMOVUPS    32(DX)(CX*4), Y12
+	CMPQ       p_Start+104(FP), $0x00
+	JE         skip139
+	MOVQ       p_Start+104(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y1, Y1
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y3, Y3
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y5, Y5
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y7, Y7
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y8, Y8
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y9, Y9
+	ADDQ       p_StartRow+112(FP), CX
+	VADDPD     (CX), Y10, Y10
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y11, Y11
+	ADDQ       p_StartRow+112(FP), CX
+	MOVQ       CX, p_Start+104(FP)
+
+skip139:
+	CMPQ       p_Bias+120(FP), $0x00
+	JE         skip140
+	MOVQ       p_Bias+120(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y1, Y1
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y3, Y3
+	VADDPD     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y5, Y5
+	VADDPD     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y7, Y7
+	VADDPD     (CX), Y8, Y8
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y9, Y9
+	VADDPD     (CX), Y10, Y10
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y11, Y11
+	MOVQ       CX, p_Bias+120(FP)
+
+skip140:
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip141
+	MOVQ       p_Residual+128(FP), CX
+	VADDPD     (CX), Y0, Y0
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y1, Y1
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y2, Y2
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y3, Y3
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y4, Y4
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y5, Y5
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y6, Y6
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y7, Y7
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y8, Y8
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y9, Y9
+	ADDQ       p_ResidualRow+136(FP), CX
+	VADDPD     (CX), Y10, Y10
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPD     Y13, Y11, Y11
+	ADDQ       p_ResidualRow+136(FP), CX
+	MOVQ       CX, p_Residual+128(FP)
+
+skip141:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear142
+	VXORPS Y13, Y13, Y13
+	VMAXPD Y0, Y13, Y0
+	VMAXPD Y1, Y13, Y1
+	VMAXPD Y2, Y13, Y2
+	VMAXPD Y3, Y13, Y3
+	VMAXPD Y4, Y13, Y4
+	VMAXPD Y5, Y13, Y5
+	VMAXPD Y6, Y13, Y6
+	VMAXPD Y7, Y13, Y7
+	VMAXPD Y8, Y13, Y8
+	VMAXPD Y9, Y13, Y9
+	VMAXPD Y10, Y13, Y10
+	VMAXPD Y11, Y13, Y11
+
+linear142:
+	MOVQ       p_C+16(FP), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y12, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y12, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y12, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y12, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y8, (CX)
+	VMASKMOVPS Y9, Y12, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	VMOVUPS    Y10, (CX)
+	VMASKMOVPS Y11, Y12, 32(CX)
+	ADDQ       p_CRow+40(FP), CX
+	MOVQ       CX, p_C+16(FP)
+	SUBQ       $0x06, p_Rows+48(FP)
+	JMP        next73
+
+wider72:
+next143:
+	CMPQ p_Rows+48(FP), $0x08
+	JG   rows150
+	CMPQ p_Rows+48(FP), $0x06
+	JG   rows148
+	CMPQ p_Rows+48(FP), $0x01
+	JE   rows145
+	CMPQ p_Rows+48(FP), $0x02
+	JE   rows146
+	CMPQ p_Rows+48(FP), $0x03
+	JE   rows147
+	CMPQ p_Rows+48(FP), $0x04
+	JE   rows148
+	CMPQ p_Rows+48(FP), $0x05
+	JE   rows149
+	CMPQ p_Rows+48(FP), $0x06
+	JE   rows150
+	VZEROUPPER
+	RET
+
+rows145:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip151
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip151:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip152
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ $0x08, p_Shifts+72(FP)
+
+skip152:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), BX
+	MOVQ p_Runs_base+80(FP), SI
+	MOVQ p_Runs_len+88(FP), DI
+	MOVQ DI, (SP)
+	XORQ DI, DI
+
+run153:
+	CMPQ BX, $0x01
+	JL   done156
+
+loop155:
+	VMOVUPS      (CX), Y2
+	VMOVUPS      32(CX), Y3
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(DI*1), Y4
+	VFMADD231PD  Y2, Y4, Y0
+	VFMADD231PD  Y3, Y4, Y1
 	ADDQ         $0x08, DI
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          loop155
+
+done156:
+	DECQ (SP)
+	JL   summed154
+	MOVQ (SI), DI
+	MOVQ 8(SI), BX
+	ADDQ $0x10, SI
+	JMP  run153
+
+summed154:
+	CMPQ   p_Start+104(FP), $0x00
+	JE     skip157
+	MOVQ   p_Start+104(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	ADDQ   p_StartRow+112(FP), CX
+	MOVQ   CX, p_Start+104(FP)
+
+skip157:
+	CMPQ   p_Bias+120(FP), $0x00
+	JE     skip158
+	MOVQ   p_Bias+120(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	MOVQ   CX, p_Bias+120(FP)
+
+skip158:
+	CMPQ   p_Residual+128(FP), $0x00
+	JE     skip159
+	MOVQ   p_Residual+128(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	ADDQ   p_ResidualRow+136(FP), CX
+	MOVQ   CX, p_Residual+128(FP)
+
+skip159:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear160
+	VXORPS Y2, Y2, Y2
+	VMAXPD Y0, Y2, Y0
+	VMAXPD Y1, Y2, Y1
+
+linear160:
+	MOVQ    p_C+16(FP), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	MOVQ    CX, p_C+16(FP)
+	SUBQ    $0x01, p_Rows+48(FP)
+	JMP     next143
+
+rows146:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip161
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip161:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip162
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ $0x10, p_Shifts+72(FP)
+
+skip162:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), SI
+	MOVQ p_Runs_base+80(FP), DI
+	MOVQ p_Runs_len+88(FP), R8
+	MOVQ R8, (SP)
+	XORQ R8, R8
+
+run163:
+	CMPQ SI, $0x01
+	JL   done166
+
+loop165:
+	VMOVUPS      (CX), Y4
+	VMOVUPS      32(CX), Y5
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R8*1), Y6
+	VFMADD231PD  Y4, Y6, Y0
+	VFMADD231PD  Y5, Y6, Y1
+	VBROADCASTSD (BX)(R8*1), Y6
+	VFMADD231PD  Y4, Y6, Y2
+	VFMADD231PD  Y5, Y6, Y3
+	ADDQ         $0x08, R8
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          loop165
+
+done166:
+	DECQ (SP)
+	JL   summed164
+	MOVQ (DI), R8
+	MOVQ 8(DI), SI
+	ADDQ $0x10, DI
+	JMP  run163
+
+summed164:
+	CMPQ   p_Start+104(FP), $0x00
+	JE     skip167
+	MOVQ   p_Start+104(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	ADDQ   p_StartRow+112(FP), CX
+	MOVQ   CX, p_Start+104(FP)
+
+skip167:
+	CMPQ   p_Bias+120(FP), $0x00
+	JE     skip168
+	MOVQ   p_Bias+120(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	MOVQ   CX, p_Bias+120(FP)
+
+skip168:
+	CMPQ   p_Residual+128(FP), $0x00
+	JE     skip169
+	MOVQ   p_Residual+128(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	ADDQ   p_ResidualRow+136(FP), CX
+	MOVQ   CX, p_Residual+128(FP)
+
+skip169:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear170
+	VXORPS Y4, Y4, Y4
+	VMAXPD Y0, Y4, Y0
+	VMAXPD Y1, Y4, Y1
+	VMAXPD Y2, Y4, Y2
+	VMAXPD Y3, Y4, Y3
+
+linear170:
+	MOVQ    p_C+16(FP), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	MOVQ    CX, p_C+16(FP)
+	SUBQ    $0x02, p_Rows+48(FP)
+	JMP     next143
+
+rows147:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip171
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip171:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip172
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ $0x18, p_Shifts+72(FP)
+
+skip172:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), DI
+	MOVQ p_Runs_base+80(FP), R8
+	MOVQ p_Runs_len+88(FP), R9
+	MOVQ R9, (SP)
+	XORQ R9, R9
+
+run173:
+	CMPQ DI, $0x01
+	JL   done176
+
+loop175:
+	VMOVUPS      (CX), Y6
+	VMOVUPS      32(CX), Y7
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R9*1), Y8
+	VFMADD231PD  Y6, Y8, Y0
+	VFMADD231PD  Y7, Y8, Y1
+	VBROADCASTSD (BX)(R9*1), Y8
+	VFMADD231PD  Y6, Y8, Y2
+	VFMADD231PD  Y7, Y8, Y3
+	VBROADCASTSD (SI)(R9*1), Y8
+	VFMADD231PD  Y6, Y8, Y4
+	VFMADD231PD  Y7, Y8, Y5
+	ADDQ         $0x08, R9
+	SUBQ         $0x01, DI
+	CMPQ         DI, $0x01
+	JGE          loop175
+
+done176:
+	DECQ (SP)
+	JL   summed174
+	MOVQ (R8), R9
+	MOVQ 8(R8), DI
+	ADDQ $0x10, R8
+	JMP  run173
+
+summed174:
+	CMPQ   p_Start+104(FP), $0x00
+	JE     skip177
+	MOVQ   p_Start+104(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y4, Y4
+	VADDPD 32(CX), Y5, Y5
+	ADDQ   p_StartRow+112(FP), CX
+	MOVQ   CX, p_Start+104(FP)
+
+skip177:
+	CMPQ   p_Bias+120(FP), $0x00
+	JE     skip178
+	MOVQ   p_Bias+120(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	VADDPD (CX), Y4, Y4
+	VADDPD 32(CX), Y5, Y5
+	MOVQ   CX, p_Bias+120(FP)
+
+skip178:
+	CMPQ   p_Residual+128(FP), $0x00
+	JE     skip179
+	MOVQ   p_Residual+128(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y4, Y4
+	VADDPD 32(CX), Y5, Y5
+	ADDQ   p_ResidualRow+136(FP), CX
+	MOVQ   CX, p_Residual+128(FP)
+
+skip179:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear180
+	VXORPS Y6, Y6, Y6
+	VMAXPD Y0, Y6, Y0
+	VMAXPD Y1, Y6, Y1
+	VMAXPD Y2, Y6, Y2
+	VMAXPD Y3, Y6, Y3
+	VMAXPD Y4, Y6, Y4
+	VMAXPD Y5, Y6, Y5
+
+linear180:
+	MOVQ    p_C+16(FP), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	MOVQ    CX, p_C+16(FP)
+	SUBQ    $0x03, p_Rows+48(FP)
+	JMP     next143
+
+rows148:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip181
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip181:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip182
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ $0x20, p_Shifts+72(FP)
+
+skip182:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R8
+	MOVQ p_Runs_base+80(FP), R9
+	MOVQ p_Runs_len+88(FP), R10
+	MOVQ R10, (SP)
+	XORQ R10, R10
+
+run183:
+	CMPQ R8, $0x01
+	JL   done186
+
+loop185:
+	VMOVUPS      (CX), Y8
+	VMOVUPS      32(CX), Y9
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R10*1), Y10
+	VFMADD231PD  Y8, Y10, Y0
+	VFMADD231PD  Y9, Y10, Y1
+	VBROADCASTSD (BX)(R10*1), Y10
+	VFMADD231PD  Y8, Y10, Y2
+	VFMADD231PD  Y9, Y10, Y3
+	VBROADCASTSD (SI)(R10*1), Y10
+	VFMADD231PD  Y8, Y10, Y4
+	VFMADD231PD  Y9, Y10, Y5
+	VBROADCASTSD (DI)(R10*1), Y10
+	VFMADD231PD  Y8, Y10, Y6
+	VFMADD231PD  Y9, Y10, Y7
+	ADDQ         $0x08, R10
+	SUBQ         $0x01, R8
+	CMPQ         R8, $0x01
+	JGE          loop185
+
+done186:
+	DECQ (SP)
+	JL   summed184
+	MOVQ (R9), R10
+	MOVQ 8(R9), R8
+	ADDQ $0x10, R9
+	JMP  run183
+
+summed184:
+	CMPQ   p_Start+104(FP), $0x00
+	JE     skip187
+	MOVQ   p_Start+104(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y4, Y4
+	VADDPD 32(CX), Y5, Y5
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y6, Y6
+	VADDPD 32(CX), Y7, Y7
+	ADDQ   p_StartRow+112(FP), CX
+	MOVQ   CX, p_Start+104(FP)
+
+skip187:
+	CMPQ   p_Bias+120(FP), $0x00
+	JE     skip188
+	MOVQ   p_Bias+120(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	VADDPD (CX), Y4, Y4
+	VADDPD 32(CX), Y5, Y5
+	VADDPD (CX), Y6, Y6
+	VADDPD 32(CX), Y7, Y7
+	MOVQ   CX, p_Bias+120(FP)
+
+skip188:
+	CMPQ   p_Residual+128(FP), $0x00
+	JE     skip189
+	MOVQ   p_Residual+128(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y4, Y4
+	VADDPD 32(CX), Y5, Y5
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y6, Y6
+	VADDPD 32(CX), Y7, Y7
+	ADDQ   p_ResidualRow+136(FP), CX
+	MOVQ   CX, p_Residual+128(FP)
+
+skip189:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear190
+	VXORPS Y8, Y8, Y8
+	VMAXPD Y0, Y8, Y0
+	VMAXPD Y1, Y8, Y1
+	VMAXPD Y2, Y8, Y2
+	VMAXPD Y3, Y8, Y3
+	VMAXPD Y4, Y8, Y4
+	VMAXPD Y5, Y8, Y5
+	VMAXPD Y6, Y8, Y6
+	VMAXPD Y7, Y8, Y7
+
+linear190:
+	MOVQ    p_C+16(FP), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	MOVQ    CX, p_C+16(FP)
+	SUBQ    $0x04, p_Rows+48(FP)
+	JMP     next143
+
+rows149:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip191
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip191:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R8
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip192
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ 32(CX), R8
+	ADDQ $0x28, p_Shifts+72(FP)
+
+skip192:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R9
+	MOVQ p_Runs_base+80(FP), R10
+	MOVQ p_Runs_len+88(FP), R11
+	MOVQ R11, (SP)
+	XORQ R11, R11
+
+run193:
+	CMPQ R9, $0x01
+	JL   done196
+
+loop195:
+	VMOVUPS      (CX), Y10
+	VMOVUPS      32(CX), Y11
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R11*1), Y12
+	VFMADD231PD  Y10, Y12, Y0
+	VFMADD231PD  Y11, Y12, Y1
+	VBROADCASTSD (BX)(R11*1), Y12
+	VFMADD231PD  Y10, Y12, Y2
+	VFMADD231PD  Y11, Y12, Y3
+	VBROADCASTSD (SI)(R11*1), Y12
+	VFMADD231PD  Y10, Y12, Y4
+	VFMADD231PD  Y11, Y12, Y5
+	VBROADCASTSD (DI)(R11*1), Y12
+	VFMADD231PD  Y10, Y12, Y6
+	VFMADD231PD  Y11, Y12, Y7
+	VBROADCASTSD (R8)(R11*1), Y12
+	VFMADD231PD  Y10, Y12, Y8
+	VFMADD231PD  Y11, Y12, Y9
+	ADDQ         $0x08, R11
 	SUBQ         $0x01, R9
 	CMPQ         R9, $0x01
-	JGE          loop6
+	JGE          loop195
 
-done7:
-	CMPQ   p_Start+64(FP), $0x00
-	JE     skip8
-	MOVQ   p_Start+64(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y4, Y4
-	VADDPD 32(SI), Y5, Y5
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y6, Y6
-	VADDPD 32(SI), Y7, Y7
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y8, Y8
-	VADDPD 32(SI), Y9, Y9
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y10, Y10
-	VADDPD 32(SI), Y11, Y11
-	ADDQ   p_StartRow+72(FP), SI
-	MOVQ   SI, p_Start+64(FP)
+done196:
+	DECQ (SP)
+	JL   summed194
+	MOVQ (R10), R11
+	MOVQ 8(R10), R9
+	ADDQ $0x10, R10
+	JMP  run193
 
-skip8:
-	CMPQ   p_Bias+80(FP), $0x00
-	JE     skip9
-	MOVQ   p_Bias+80(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	VADDPD (SI), Y4, Y4
-	VADDPD 32(SI), Y5, Y5
-	VADDPD (SI), Y6, Y6
-	VADDPD 32(SI), Y7, Y7
-	VADDPD (SI), Y8, Y8
-	VADDPD 32(SI), Y9, Y9
-	VADDPD (SI), Y10, Y10
-	VADDPD 32(SI), Y11, Y11
-	MOVQ   SI, p_Bias+80(FP)
+summed194:
+	CMPQ   p_Start+104(FP), $0x00
+	JE     skip197
+	MOVQ   p_Start+104(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y4, Y4
+	VADDPD 32(CX), Y5, Y5
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y6, Y6
+	VADDPD 32(CX), Y7, Y7
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y8, Y8
+	VADDPD 32(CX), Y9, Y9
+	ADDQ   p_StartRow+112(FP), CX
+	MOVQ   CX, p_Start+104(FP)
 
-skip9:
-	CMPQ   p_Residual+88(FP), $0x00
-	JE     skip10
-	MOVQ   p_Residual+88(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y4, Y4
-	VADDPD 32(SI), Y5, Y5
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y6, Y6
-	VADDPD 32(SI), Y7, Y7
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y8, Y8
-	VADDPD 32(SI), Y9, Y9
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y10, Y10
-	VADDPD 32(SI), Y11, Y11
-	ADDQ   p_ResidualRow+96(FP), SI
-	MOVQ   SI, p_Residual+88(FP)
+skip197:
+	CMPQ   p_Bias+120(FP), $0x00
+	JE     skip198
+	MOVQ   p_Bias+120(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	VADDPD (CX), Y4, Y4
+	VADDPD 32(CX), Y5, Y5
+	VADDPD (CX), Y6, Y6
+	VADDPD 32(CX), Y7, Y7
+	VADDPD (CX), Y8, Y8
+	VADDPD 32(CX), Y9, Y9
+	MOVQ   CX, p_Bias+120(FP)
 
-skip10:
-	CMPB   p_Relu+104(FP), $0x00
-	JE     linear11
+skip198:
+	CMPQ   p_Residual+128(FP), $0x00
+	JE     skip199
+	MOVQ   p_Residual+128(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y4, Y4
+	VADDPD 32(CX), Y5, Y5
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y6, Y6
+	VADDPD 32(CX), Y7, Y7
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y8, Y8
+	VADDPD 32(CX), Y9, Y9
+	ADDQ   p_ResidualRow+136(FP), CX
+	MOVQ   CX, p_Residual+128(FP)
+
+skip199:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear200
+	VXORPS Y10, Y10, Y10
+	VMAXPD Y0, Y10, Y0
+	VMAXPD Y1, Y10, Y1
+	VMAXPD Y2, Y10, Y2
+	VMAXPD Y3, Y10, Y3
+	VMAXPD Y4, Y10, Y4
+	VMAXPD Y5, Y10, Y5
+	VMAXPD Y6, Y10, Y6
+	VMAXPD Y7, Y10, Y7
+	VMAXPD Y8, Y10, Y8
+	VMAXPD Y9, Y10, Y9
+
+linear200:
+	MOVQ    p_C+16(FP), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	MOVQ    CX, p_C+16(FP)
+	SUBQ    $0x05, p_Rows+48(FP)
+	JMP     next143
+
+rows150:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	VXORPS     Y10, Y10, Y10
+	VXORPS     Y11, Y11, Y11
+	MOVQ       p_C+16(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_CRow+40(FP), CX
+	CMPQ       p_Residual+128(FP), $0x00
+	JE         skip201
+	MOVQ       p_Residual+128(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+	PREFETCHT0 (CX)
+	ADDQ       p_ResidualRow+136(FP), CX
+
+skip201:
+	MOVQ p_A+0(FP), CX
+	MOVQ CX, DX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, BX
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, SI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, DI
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R8
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, R9
+	ADDQ p_ARow+24(FP), CX
+	MOVQ CX, p_A+0(FP)
+	CMPQ p_Shifts+72(FP), $0x00
+	JE   skip202
+	MOVQ p_Shifts+72(FP), CX
+	ADDQ (CX), DX
+	ADDQ 8(CX), BX
+	ADDQ 16(CX), SI
+	ADDQ 24(CX), DI
+	ADDQ 32(CX), R8
+	ADDQ 40(CX), R9
+	ADDQ $0x30, p_Shifts+72(FP)
+
+skip202:
+	MOVQ p_B+8(FP), CX
+	MOVQ p_Depth+64(FP), R10
+	MOVQ p_Runs_base+80(FP), R11
+	MOVQ p_Runs_len+88(FP), R12
+	MOVQ R12, (SP)
+	XORQ R12, R12
+
+run203:
+	CMPQ R10, $0x04
+	JL   done206
+
+loop205:
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (SI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (R8)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (R9)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSD 8(DX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 8(BX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 8(SI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 8(DI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 8(R8)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 8(R9)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSD 16(DX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 16(BX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 16(SI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 16(DI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 16(R8)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 16(R9)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	VBROADCASTSD 24(DX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 24(BX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 24(SI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 24(DI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 24(R8)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 24(R9)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         $0x20, R12
+	SUBQ         $0x04, R10
+	CMPQ         R10, $0x04
+	JGE          loop205
+
+done206:
+	CMPQ R10, $0x01
+	JL   done208
+
+loop207:
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	ADDQ         p_BRow+32(FP), CX
+	PREFETCHT1   (AX)
+	ADDQ         p_AheadStep+160(FP), AX
+	VBROADCASTSD (DX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (SI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DI)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (R8)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (R9)(R12*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         $0x08, R12
+	SUBQ         $0x01, R10
+	CMPQ         R10, $0x01
+	JGE          loop207
+
+done208:
+	DECQ (SP)
+	JL   summed204
+	MOVQ (R11), R12
+	MOVQ 8(R11), R10
+	ADDQ $0x10, R11
+	JMP  run203
+
+summed204:
+	CMPQ   p_Start+104(FP), $0x00
+	JE     skip209
+	MOVQ   p_Start+104(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y4, Y4
+	VADDPD 32(CX), Y5, Y5
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y6, Y6
+	VADDPD 32(CX), Y7, Y7
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y8, Y8
+	VADDPD 32(CX), Y9, Y9
+	ADDQ   p_StartRow+112(FP), CX
+	VADDPD (CX), Y10, Y10
+	VADDPD 32(CX), Y11, Y11
+	ADDQ   p_StartRow+112(FP), CX
+	MOVQ   CX, p_Start+104(FP)
+
+skip209:
+	CMPQ   p_Bias+120(FP), $0x00
+	JE     skip210
+	MOVQ   p_Bias+120(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	VADDPD (CX), Y4, Y4
+	VADDPD 32(CX), Y5, Y5
+	VADDPD (CX), Y6, Y6
+	VADDPD 32(CX), Y7, Y7
+	VADDPD (CX), Y8, Y8
+	VADDPD 32(CX), Y9, Y9
+	VADDPD (CX), Y10, Y10
+	VADDPD 32(CX), Y11, Y11
+	MOVQ   CX, p_Bias+120(FP)
+
+skip210:
+	CMPQ   p_Residual+128(FP), $0x00
+	JE     skip211
+	MOVQ   p_Residual+128(FP), CX
+	VADDPD (CX), Y0, Y0
+	VADDPD 32(CX), Y1, Y1
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y2, Y2
+	VADDPD 32(CX), Y3, Y3
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y4, Y4
+	VADDPD 32(CX), Y5, Y5
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y6, Y6
+	VADDPD 32(CX), Y7, Y7
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y8, Y8
+	VADDPD 32(CX), Y9, Y9
+	ADDQ   p_ResidualRow+136(FP), CX
+	VADDPD (CX), Y10, Y10
+	VADDPD 32(CX), Y11, Y11
+	ADDQ   p_ResidualRow+136(FP), CX
+	MOVQ   CX, p_Residual+128(FP)
+
+skip211:
+	CMPB   p_Relu+144(FP), $0x00
+	JE     linear212
 	VXORPS Y12, Y12, Y12
 	VMAXPD Y0, Y12, Y0
 	VMAXPD Y1, Y12, Y1
@@ -5096,647 +10452,29 @@ skip10:
 	VMAXPD Y10, Y12, Y10
 	VMAXPD Y11, Y12, Y11
 
-linear11:
-	MOVQ    p_C+16(FP), SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y3, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y4, (SI)
-	VMOVUPS Y5, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y6, (SI)
-	VMOVUPS Y7, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y8, (SI)
-	VMOVUPS Y9, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y10, (SI)
-	VMOVUPS Y11, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	MOVQ    SI, p_C+16(FP)
-	IMUL3Q  $0x06, CX, SI
-	ADDQ    SI, p_A+0(FP)
-	SUBQ    $0x06, AX
-	CMPQ    AX, $0x06
-	JGE     loop1
-
-done2:
-	CMPQ       AX, $0x05
-	JNE        other12
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	VXORPS     Y6, Y6, Y6
-	VXORPS     Y7, Y7, Y7
-	VXORPS     Y8, Y8, Y8
-	VXORPS     Y9, Y9, Y9
-	MOVQ       p_C+16(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	CMPQ       p_Residual+88(FP), $0x00
-	JE         skip13
-	MOVQ       p_Residual+88(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-
-skip13:
-	MOVQ p_A+0(FP), SI
-	LEAQ (SI)(CX*2), DI
-	ADDQ CX, DI
-	MOVQ p_B+8(FP), R8
-	MOVQ p_Depth+56(FP), R9
-	CMPQ R9, $0x01
-	JL   done15
-
-loop14:
-	VMOVUPS      (R8), Y10
-	VMOVUPS      32(R8), Y11
-	ADDQ         DX, R8
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSD (SI), Y12
-	VFMADD231PD  Y10, Y12, Y0
-	VFMADD231PD  Y11, Y12, Y1
-	VBROADCASTSD (SI)(CX*1), Y12
-	VFMADD231PD  Y10, Y12, Y2
-	VFMADD231PD  Y11, Y12, Y3
-	VBROADCASTSD (SI)(CX*2), Y12
-	VFMADD231PD  Y10, Y12, Y4
-	VFMADD231PD  Y11, Y12, Y5
-	VBROADCASTSD (DI), Y12
-	VFMADD231PD  Y10, Y12, Y6
-	VFMADD231PD  Y11, Y12, Y7
-	VBROADCASTSD (DI)(CX*1), Y12
-	VFMADD231PD  Y10, Y12, Y8
-	VFMADD231PD  Y11, Y12, Y9
-	ADDQ         $0x08, SI
-	ADDQ         $0x08, DI
-	SUBQ         $0x01, R9
-	CMPQ         R9, $0x01
-	JGE          loop14
-
-done15:
-	CMPQ   p_Start+64(FP), $0x00
-	JE     skip16
-	MOVQ   p_Start+64(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y4, Y4
-	VADDPD 32(SI), Y5, Y5
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y6, Y6
-	VADDPD 32(SI), Y7, Y7
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y8, Y8
-	VADDPD 32(SI), Y9, Y9
-	ADDQ   p_StartRow+72(FP), SI
-	MOVQ   SI, p_Start+64(FP)
-
-skip16:
-	CMPQ   p_Bias+80(FP), $0x00
-	JE     skip17
-	MOVQ   p_Bias+80(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	VADDPD (SI), Y4, Y4
-	VADDPD 32(SI), Y5, Y5
-	VADDPD (SI), Y6, Y6
-	VADDPD 32(SI), Y7, Y7
-	VADDPD (SI), Y8, Y8
-	VADDPD 32(SI), Y9, Y9
-	MOVQ   SI, p_Bias+80(FP)
-
-skip17:
-	CMPQ   p_Residual+88(FP), $0x00
-	JE     skip18
-	MOVQ   p_Residual+88(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y4, Y4
-	VADDPD 32(SI), Y5, Y5
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y6, Y6
-	VADDPD 32(SI), Y7, Y7
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y8, Y8
-	VADDPD 32(SI), Y9, Y9
-	ADDQ   p_ResidualRow+96(FP), SI
-	MOVQ   SI, p_Residual+88(FP)
-
-skip18:
-	CMPB   p_Relu+104(FP), $0x00
-	JE     linear19
-	VXORPS Y10, Y10, Y10
-	VMAXPD Y0, Y10, Y0
-	VMAXPD Y1, Y10, Y1
-	VMAXPD Y2, Y10, Y2
-	VMAXPD Y3, Y10, Y3
-	VMAXPD Y4, Y10, Y4
-	VMAXPD Y5, Y10, Y5
-	VMAXPD Y6, Y10, Y6
-	VMAXPD Y7, Y10, Y7
-	VMAXPD Y8, Y10, Y8
-	VMAXPD Y9, Y10, Y9
-
-linear19:
-	MOVQ    p_C+16(FP), SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y3, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y4, (SI)
-	VMOVUPS Y5, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y6, (SI)
-	VMOVUPS Y7, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y8, (SI)
-	VMOVUPS Y9, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	MOVQ    SI, p_C+16(FP)
-	IMUL3Q  $0x05, CX, SI
-	ADDQ    SI, p_A+0(FP)
-
-other12:
-	CMPQ       AX, $0x04
-	JNE        other20
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	VXORPS     Y6, Y6, Y6
-	VXORPS     Y7, Y7, Y7
-	MOVQ       p_C+16(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	CMPQ       p_Residual+88(FP), $0x00
-	JE         skip21
-	MOVQ       p_Residual+88(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-
-skip21:
-	MOVQ p_A+0(FP), SI
-	LEAQ (SI)(CX*2), DI
-	ADDQ CX, DI
-	MOVQ p_B+8(FP), R8
-	MOVQ p_Depth+56(FP), R9
-	CMPQ R9, $0x01
-	JL   done23
-
-loop22:
-	VMOVUPS      (R8), Y8
-	VMOVUPS      32(R8), Y9
-	ADDQ         DX, R8
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSD (SI), Y10
-	VFMADD231PD  Y8, Y10, Y0
-	VFMADD231PD  Y9, Y10, Y1
-	VBROADCASTSD (SI)(CX*1), Y10
-	VFMADD231PD  Y8, Y10, Y2
-	VFMADD231PD  Y9, Y10, Y3
-	VBROADCASTSD (SI)(CX*2), Y10
-	VFMADD231PD  Y8, Y10, Y4
-	VFMADD231PD  Y9, Y10, Y5
-	VBROADCASTSD (DI), Y10
-	VFMADD231PD  Y8, Y10, Y6
-	VFMADD231PD  Y9, Y10, Y7
-	ADDQ         $0x08, SI
-	ADDQ         $0x08, DI
-	SUBQ         $0x01, R9
-	CMPQ         R9, $0x01
-	JGE          loop22
-
-done23:
-	CMPQ   p_Start+64(FP), $0x00
-	JE     skip24
-	MOVQ   p_Start+64(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y4, Y4
-	VADDPD 32(SI), Y5, Y5
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y6, Y6
-	VADDPD 32(SI), Y7, Y7
-	ADDQ   p_StartRow+72(FP), SI
-	MOVQ   SI, p_Start+64(FP)
-
-skip24:
-	CMPQ   p_Bias+80(FP), $0x00
-	JE     skip25
-	MOVQ   p_Bias+80(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	VADDPD (SI), Y4, Y4
-	VADDPD 32(SI), Y5, Y5
-	VADDPD (SI), Y6, Y6
-	VADDPD 32(SI), Y7, Y7
-	MOVQ   SI, p_Bias+80(FP)
-
-skip25:
-	CMPQ   p_Residual+88(FP), $0x00
-	JE     skip26
-	MOVQ   p_Residual+88(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y4, Y4
-	VADDPD 32(SI), Y5, Y5
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y6, Y6
-	VADDPD 32(SI), Y7, Y7
-	ADDQ   p_ResidualRow+96(FP), SI
-	MOVQ   SI, p_Residual+88(FP)
-
-skip26:
-	CMPB   p_Relu+104(FP), $0x00
-	JE     linear27
-	VXORPS Y8, Y8, Y8
-	VMAXPD Y0, Y8, Y0
-	VMAXPD Y1, Y8, Y1
-	VMAXPD Y2, Y8, Y2
-	VMAXPD Y3, Y8, Y3
-	VMAXPD Y4, Y8, Y4
-	VMAXPD Y5, Y8, Y5
-	VMAXPD Y6, Y8, Y6
-	VMAXPD Y7, Y8, Y7
-
-linear27:
-	MOVQ    p_C+16(FP), SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y3, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y4, (SI)
-	VMOVUPS Y5, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y6, (SI)
-	VMOVUPS Y7, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	MOVQ    SI, p_C+16(FP)
-	IMUL3Q  $0x04, CX, SI
-	ADDQ    SI, p_A+0(FP)
-
-other20:
-	CMPQ       AX, $0x03
-	JNE        other28
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	MOVQ       p_C+16(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	CMPQ       p_Residual+88(FP), $0x00
-	JE         skip29
-	MOVQ       p_Residual+88(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-
-skip29:
-	MOVQ p_A+0(FP), SI
-	MOVQ p_B+8(FP), DI
-	MOVQ p_Depth+56(FP), R8
-	CMPQ R8, $0x01
-	JL   done31
-
-loop30:
-	VMOVUPS      (DI), Y6
-	VMOVUPS      32(DI), Y7
-	ADDQ         DX, DI
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSD (SI), Y8
-	VFMADD231PD  Y6, Y8, Y0
-	VFMADD231PD  Y7, Y8, Y1
-	VBROADCASTSD (SI)(CX*1), Y8
-	VFMADD231PD  Y6, Y8, Y2
-	VFMADD231PD  Y7, Y8, Y3
-	VBROADCASTSD (SI)(CX*2), Y8
-	VFMADD231PD  Y6, Y8, Y4
-	VFMADD231PD  Y7, Y8, Y5
-	ADDQ         $0x08, SI
-	SUBQ         $0x01, R8
-	CMPQ         R8, $0x01
-	JGE          loop30
-
-done31:
-	CMPQ   p_Start+64(FP), $0x00
-	JE     skip32
-	MOVQ   p_Start+64(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y4, Y4
-	VADDPD 32(SI), Y5, Y5
-	ADDQ   p_StartRow+72(FP), SI
-	MOVQ   SI, p_Start+64(FP)
-
-skip32:
-	CMPQ   p_Bias+80(FP), $0x00
-	JE     skip33
-	MOVQ   p_Bias+80(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	VADDPD (SI), Y4, Y4
-	VADDPD 32(SI), Y5, Y5
-	MOVQ   SI, p_Bias+80(FP)
-
-skip33:
-	CMPQ   p_Residual+88(FP), $0x00
-	JE     skip34
-	MOVQ   p_Residual+88(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y4, Y4
-	VADDPD 32(SI), Y5, Y5
-	ADDQ   p_ResidualRow+96(FP), SI
-	MOVQ   SI, p_Residual+88(FP)
-
-skip34:
-	CMPB   p_Relu+104(FP), $0x00
-	JE     linear35
-	VXORPS Y6, Y6, Y6
-	VMAXPD Y0, Y6, Y0
-	VMAXPD Y1, Y6, Y1
-	VMAXPD Y2, Y6, Y2
-	VMAXPD Y3, Y6, Y3
-	VMAXPD Y4, Y6, Y4
-	VMAXPD Y5, Y6, Y5
-
-linear35:
-	MOVQ    p_C+16(FP), SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y3, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y4, (SI)
-	VMOVUPS Y5, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	MOVQ    SI, p_C+16(FP)
-	IMUL3Q  $0x03, CX, SI
-	ADDQ    SI, p_A+0(FP)
-
-other28:
-	CMPQ       AX, $0x02
-	JNE        other36
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	MOVQ       p_C+16(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_CRow+40(FP), SI
-	CMPQ       p_Residual+88(FP), $0x00
-	JE         skip37
-	MOVQ       p_Residual+88(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-	PREFETCHT0 (SI)
-	ADDQ       p_ResidualRow+96(FP), SI
-
-skip37:
-	MOVQ p_A+0(FP), SI
-	MOVQ p_B+8(FP), DI
-	MOVQ p_Depth+56(FP), R8
-	CMPQ R8, $0x01
-	JL   done39
-
-loop38:
-	VMOVUPS      (DI), Y4
-	VMOVUPS      32(DI), Y5
-	ADDQ         DX, DI
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSD (SI), Y6
-	VFMADD231PD  Y4, Y6, Y0
-	VFMADD231PD  Y5, Y6, Y1
-	VBROADCASTSD (SI)(CX*1), Y6
-	VFMADD231PD  Y4, Y6, Y2
-	VFMADD231PD  Y5, Y6, Y3
-	ADDQ         $0x08, SI
-	SUBQ         $0x01, R8
-	CMPQ         R8, $0x01
-	JGE          loop38
-
-done39:
-	CMPQ   p_Start+64(FP), $0x00
-	JE     skip40
-	MOVQ   p_Start+64(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	ADDQ   p_StartRow+72(FP), SI
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	ADDQ   p_StartRow+72(FP), SI
-	MOVQ   SI, p_Start+64(FP)
-
-skip40:
-	CMPQ   p_Bias+80(FP), $0x00
-	JE     skip41
-	MOVQ   p_Bias+80(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	MOVQ   SI, p_Bias+80(FP)
-
-skip41:
-	CMPQ   p_Residual+88(FP), $0x00
-	JE     skip42
-	MOVQ   p_Residual+88(FP), SI
-	VADDPD (SI), Y0, Y0
-	VADDPD 32(SI), Y1, Y1
-	ADDQ   p_ResidualRow+96(FP), SI
-	VADDPD (SI), Y2, Y2
-	VADDPD 32(SI), Y3, Y3
-	ADDQ   p_ResidualRow+96(FP), SI
-	MOVQ   SI, p_Residual+88(FP)
-
-skip42:
-	CMPB   p_Relu+104(FP), $0x00
-	JE     linear43
-	VXORPS Y4, Y4, Y4
-	VMAXPD Y0, Y4, Y0
-	VMAXPD Y1, Y4, Y1
-	VMAXPD Y2, Y4, Y2
-	VMAXPD Y3, Y4, Y3
-
-linear43:
-	MOVQ    p_C+16(FP), SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y3, 32(SI)
-	ADDQ    p_CRow+40(FP), SI
-	MOVQ    SI, p_C+16(FP)
-	IMUL3Q  $0x02, CX, SI
-	ADDQ    SI, p_A+0(FP)
-
-other36:
-	CMPQ       AX, $0x01
-	JNE        other44
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	MOVQ       p_C+16(FP), AX
-	PREFETCHT0 (AX)
-	ADDQ       p_CRow+40(FP), AX
-	CMPQ       p_Residual+88(FP), $0x00
-	JE         skip45
-	MOVQ       p_Residual+88(FP), AX
-	PREFETCHT0 (AX)
-	ADDQ       p_ResidualRow+96(FP), AX
-
-skip45:
-	MOVQ p_A+0(FP), AX
-	MOVQ p_B+8(FP), SI
-	MOVQ p_Depth+56(FP), DI
-	CMPQ DI, $0x01
-	JL   done47
-
-loop46:
-	VMOVUPS      (SI), Y2
-	VMOVUPS      32(SI), Y3
-	ADDQ         DX, SI
-	PREFETCHT1   (BX)
-	ADDQ         p_AheadStep+120(FP), BX
-	VBROADCASTSD (AX), Y4
-	VFMADD231PD  Y2, Y4, Y0
-	VFMADD231PD  Y3, Y4, Y1
-	ADDQ         $0x08, AX
-	SUBQ         $0x01, DI
-	CMPQ         DI, $0x01
-	JGE          loop46
-
-done47:
-	CMPQ   p_Start+64(FP), $0x00
-	JE     skip48
-	MOVQ   p_Start+64(FP), AX
-	VADDPD (AX), Y0, Y0
-	VADDPD 32(AX), Y1, Y1
-	ADDQ   p_StartRow+72(FP), AX
-	MOVQ   AX, p_Start+64(FP)
-
-skip48:
-	CMPQ   p_Bias+80(FP), $0x00
-	JE     skip49
-	MOVQ   p_Bias+80(FP), AX
-	VADDPD (AX), Y0, Y0
-	VADDPD 32(AX), Y1, Y1
-	MOVQ   AX, p_Bias+80(FP)
-
-skip49:
-	CMPQ   p_Residual+88(FP), $0x00
-	JE     skip50
-	MOVQ   p_Residual+88(FP), AX
-	VADDPD (AX), Y0, Y0
-	VADDPD 32(AX), Y1, Y1
-	ADDQ   p_ResidualRow+96(FP), AX
-	MOVQ   AX, p_Residual+88(FP)
-
-skip50:
-	CMPB   p_Relu+104(FP), $0x00
-	JE     linear51
-	VXORPS Y2, Y2, Y2
-	VMAXPD Y0, Y2, Y0
-	VMAXPD Y1, Y2, Y1
-
-linear51:
-	MOVQ    p_C+16(FP), AX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ    p_CRow+40(FP), AX
-	MOVQ    AX, p_C+16(FP)
-	IMUL3Q  $0x01, CX, AX
-	ADDQ    AX, p_A+0(FP)
-
-other44:
-	VZEROUPPER
-	RET
+linear212:
+	MOVQ    p_C+16(FP), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	VMOVUPS Y10, (CX)
+	VMOVUPS Y11, 32(CX)
+	ADDQ    p_CRow+40(FP), CX
+	MOVQ    CX, p_C+16(FP)
+	SUBQ    $0x06, p_Rows+48(FP)
+	JMP     next143
 
 // func winograd_inAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, cols int)
 // Requires: AVX, FMA3
@@ -5927,74 +10665,6 @@ DATA all40580000<>+16(SB)/8, $0x4058000040580000
 DATA all40580000<>+24(SB)/8, $0x4058000040580000
 GLOBL all40580000<>(SB), RODATA|NOPTR, $32
 
-// func transposeAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
-// Requires: AVX
-TEXT ·transposeAVX2(SB), NOSPLIT, $0-64
-	MOVQ dst_Row+8(FP), AX
-	MOVQ x_Col+40(FP), CX
-	MOVQ dst_P+0(FP), DX
-	MOVQ x_P+24(FP), BX
-	MOVQ cols+56(FP), SI
-	CMPQ SI, $0x08
-	JL   done2
-
-loop1:
-	MOVQ DX, DI
-	MOVQ BX, R8
-	MOVQ rows+48(FP), R9
-	CMPQ R9, $0x04
-	JL   done4
-
-loop3:
-	MOVQ        R8, R10
-	VMOVUPS     (R10), X0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), X1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), X2
-	ADDQ        CX, R10
-	VMOVUPS     (R10), X3
-	ADDQ        CX, R10
-	VINSERTF128 $0x01, (R10), Y0, Y0
-	ADDQ        CX, R10
-	VINSERTF128 $0x01, (R10), Y1, Y1
-	ADDQ        CX, R10
-	VINSERTF128 $0x01, (R10), Y2, Y2
-	ADDQ        CX, R10
-	VINSERTF128 $0x01, (R10), Y3, Y3
-	ADDQ        CX, R10
-	VUNPCKLPS   Y1, Y0, Y4
-	VUNPCKLPS   Y3, Y2, Y5
-	VUNPCKHPS   Y1, Y0, Y6
-	VUNPCKHPS   Y3, Y2, Y7
-	VUNPCKLPD   Y5, Y4, Y8
-	VMOVUPS     Y8, (DI)
-	ADDQ        AX, DI
-	VUNPCKHPD   Y5, Y4, Y4
-	VMOVUPS     Y4, (DI)
-	ADDQ        AX, DI
-	VUNPCKLPD   Y7, Y6, Y4
-	VMOVUPS     Y4, (DI)
-	ADDQ        AX, DI
-	VUNPCKHPD   Y7, Y6, Y4
-	VMOVUPS     Y4, (DI)
-	ADDQ        AX, DI
-	ADDQ        $0x10, R8
-	SUBQ        $0x04, R9
-	CMPQ        R9, $0x04
-	JGE         loop3
-
-done4:
-	ADDQ $0x20, DX
-	LEAQ (BX)(CX*8), BX
-	SUBQ $0x08, SI
-	CMPQ SI, $0x08
-	JGE  loop1
-
-done2:
-	VZEROUPPER
-	RET
-
 // func depthwiseAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, weights struct{P uintptr; Row int; Col int}, taps []struct{X int; Weight int}, rows int, cols int)
 // Requires: AVX, FMA3
 TEXT ·depthwiseAVX2(SB), NOSPLIT, $0-112
@@ -6159,6 +10829,320 @@ done12:
 	ADDQ $0x20, weights_P+48(FP)
 	SUBQ $0x08, cols+104(FP)
 	CMPQ cols+104(FP), $0x08
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// func highestAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX
+TEXT ·highestAVX2(SB), NOSPLIT, $0-64
+	MOVQ    cols+56(FP), AX
+	ANDQ    $0x07, AX
+	LEAQ    tailMasks<>+0(SB), CX
+	NEGQ    AX
+	VMOVUPS 32(CX)(AX*4), Y0
+	VMOVUPS allff800000<>+0(SB), Y1
+	MOVQ    dst_P+0(FP), AX
+	MOVQ    x_P+24(FP), CX
+	MOVQ    rows+48(FP), DX
+	CMPQ    DX, $0x01
+	JL      done2
+
+loop1:
+	MOVQ    CX, BX
+	MOVQ    cols+56(FP), SI
+	VMOVUPS Y1, Y2
+	VMOVUPS Y1, Y3
+	VMOVUPS Y1, Y4
+	VMOVUPS Y1, Y5
+	CMPQ    SI, $0x20
+	JL      done4
+
+loop3:
+	VMOVUPS (BX), Y6
+	VMOVUPS 32(BX), Y7
+	VMOVUPS 64(BX), Y8
+	VMOVUPS 96(BX), Y9
+	ADDQ    $0x00000080, BX
+	VMAXPS  Y6, Y2, Y2
+	VMAXPS  Y7, Y3, Y3
+	VMAXPS  Y8, Y4, Y4
+	VMAXPS  Y9, Y5, Y5
+	VMOVUPS Y2, Y2
+	VMOVUPS Y3, Y3
+	VMOVUPS Y4, Y4
+	VMOVUPS Y5, Y5
+	SUBQ    $0x20, SI
+	CMPQ    SI, $0x20
+	JGE     loop3
+
+done4:
+	CMPQ SI, $0x08
+	JL   done6
+
+loop5:
+	VMOVUPS (BX), Y6
+	ADDQ    $0x00000020, BX
+	VMAXPS  Y6, Y2, Y2
+	VMOVUPS Y2, Y2
+	SUBQ    $0x08, SI
+	CMPQ    SI, $0x08
+	JGE     loop5
+
+done6:
+	CMPQ       SI, $0x00
+	JE         skip7
+	VMASKMOVPS (BX), Y0, Y6
+	VBLENDVPS  Y0, Y6, Y1, Y6
+	VMAXPS     Y6, Y2, Y2
+	VMOVUPS    Y2, Y2
+
+skip7:
+	VMAXPS       Y4, Y2, Y2
+	VMAXPS       Y5, Y3, Y3
+	VMAXPS       Y3, Y2, Y2
+	VEXTRACTF128 $0x01, Y2, X10
+	VMAXPS       Y10, Y2, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VMAXPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VMAXPS       Y3, Y2, Y2
+	VBROADCASTSS (AX), Y3
+	VMAXPS       Y3, Y2, Y2
+	VMOVSS       X2, (AX)
+	ADDQ         dst_Row+8(FP), AX
+	ADDQ         x_Row+32(FP), CX
+	SUBQ         $0x01, DX
+	CMPQ         DX, $0x01
+	JGE          loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// func powersAVX2(totals struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, highest struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·powersAVX2(SB), NOSPLIT, $0-88
+	MOVQ    cols+80(FP), AX
+	ANDQ    $0x07, AX
+	LEAQ    tailMasks<>+0(SB), CX
+	NEGQ    AX
+	VMOVUPS 32(CX)(AX*4), Y0
+	MOVQ    totals_P+0(FP), AX
+	MOVQ    x_P+24(FP), CX
+	MOVQ    highest_P+48(FP), DX
+	MOVQ    rows+72(FP), BX
+	CMPQ    BX, $0x01
+	JL      done2
+
+loop1:
+	MOVQ         CX, SI
+	MOVQ         cols+80(FP), DI
+	VXORPS       Y1, Y1, Y1
+	VBROADCASTSS (DX), Y2
+	CMPQ         DI, $0x10
+	JL           done4
+
+loop3:
+	VMOVUPS     (SI), Y3
+	VMOVUPS     32(SI), Y4
+	VSUBPS      Y2, Y3, Y3
+	VSUBPS      Y2, Y4, Y4
+	VMOVUPS     allc2b00000<>+0(SB), Y6
+	VMAXPS      Y3, Y6, Y3
+	VMAXPS      Y4, Y6, Y4
+	VMOVUPS     Y3, Y6
+	VMOVUPS     Y4, Y7
+	VMOVUPS     all4b40007f<>+0(SB), Y8
+	VFMADD132PS all3fb8aa3b<>+0(SB), Y8, Y6
+	VFMADD132PS all3fb8aa3b<>+0(SB), Y8, Y7
+	VSUBPS      all4b40007f<>+0(SB), Y6, Y8
+	VSUBPS      all4b40007f<>+0(SB), Y7, Y9
+	VFMADD231PS allbf318000<>+0(SB), Y8, Y3
+	VFMADD231PS allbf318000<>+0(SB), Y9, Y4
+	VFMADD231PS all395e8083<>+0(SB), Y8, Y3
+	VFMADD231PS all395e8083<>+0(SB), Y9, Y4
+	VMOVUPS     all3ab5121b<>+0(SB), Y8
+	VMOVUPS     all3ab5121b<>+0(SB), Y9
+	VFMADD213PS all3c091cf0<>+0(SB), Y3, Y8
+	VFMADD213PS all3c091cf0<>+0(SB), Y4, Y9
+	VFMADD213PS all3d2aac79<>+0(SB), Y3, Y8
+	VFMADD213PS all3d2aac79<>+0(SB), Y4, Y9
+	VFMADD213PS all3e2aaa49<>+0(SB), Y3, Y8
+	VFMADD213PS all3e2aaa49<>+0(SB), Y4, Y9
+	VFMADD213PS all3efffffe<>+0(SB), Y3, Y8
+	VFMADD213PS all3efffffe<>+0(SB), Y4, Y9
+	VFMADD213PS all3f800000<>+0(SB), Y3, Y8
+	VFMADD213PS all3f800000<>+0(SB), Y4, Y9
+	VFMADD213PS all3f800000<>+0(SB), Y3, Y8
+	VFMADD213PS all3f800000<>+0(SB), Y4, Y9
+	VPSLLD      $0x17, Y6, Y3
+	VPSLLD      $0x17, Y7, Y4
+	VMULPS      Y3, Y8, Y3
+	VMULPS      Y4, Y9, Y4
+	VMOVUPS     Y3, (SI)
+	VADDPS      Y3, Y1, Y1
+	VMOVUPS     Y4, 32(SI)
+	VADDPS      Y4, Y1, Y1
+	ADDQ        $0x00000040, SI
+	SUBQ        $0x10, DI
+	CMPQ        DI, $0x10
+	JGE         loop3
+
+done4:
+	CMPQ DI, $0x08
+	JL   done6
+
+loop5:
+	VMOVUPS     (SI), Y3
+	VSUBPS      Y2, Y3, Y3
+	VMOVUPS     allc2b00000<>+0(SB), Y4
+	VMAXPS      Y3, Y4, Y3
+	VMOVUPS     Y3, Y4
+	VMOVUPS     all4b40007f<>+0(SB), Y6
+	VFMADD132PS all3fb8aa3b<>+0(SB), Y6, Y4
+	VSUBPS      all4b40007f<>+0(SB), Y4, Y6
+	VFMADD231PS allbf318000<>+0(SB), Y6, Y3
+	VFMADD231PS all395e8083<>+0(SB), Y6, Y3
+	VMOVUPS     all3ab5121b<>+0(SB), Y6
+	VFMADD213PS all3c091cf0<>+0(SB), Y3, Y6
+	VFMADD213PS all3d2aac79<>+0(SB), Y3, Y6
+	VFMADD213PS all3e2aaa49<>+0(SB), Y3, Y6
+	VFMADD213PS all3efffffe<>+0(SB), Y3, Y6
+	VFMADD213PS all3f800000<>+0(SB), Y3, Y6
+	VFMADD213PS all3f800000<>+0(SB), Y3, Y6
+	VPSLLD      $0x17, Y4, Y3
+	VMULPS      Y3, Y6, Y3
+	VMOVUPS     Y3, (SI)
+	VADDPS      Y3, Y1, Y1
+	ADDQ        $0x00000020, SI
+	SUBQ        $0x08, DI
+	CMPQ        DI, $0x08
+	JGE         loop5
+
+done6:
+	CMPQ        DI, $0x00
+	JE          skip7
+	VMASKMOVPS  (SI), Y0, Y3
+	VSUBPS      Y2, Y3, Y2
+	VMOVUPS     allc2b00000<>+0(SB), Y3
+	VMAXPS      Y2, Y3, Y2
+	VMOVUPS     Y2, Y3
+	VMOVUPS     all4b40007f<>+0(SB), Y4
+	VFMADD132PS all3fb8aa3b<>+0(SB), Y4, Y3
+	VSUBPS      all4b40007f<>+0(SB), Y3, Y4
+	VFMADD231PS allbf318000<>+0(SB), Y4, Y2
+	VFMADD231PS all395e8083<>+0(SB), Y4, Y2
+	VMOVUPS     all3ab5121b<>+0(SB), Y4
+	VFMADD213PS all3c091cf0<>+0(SB), Y2, Y4
+	VFMADD213PS all3d2aac79<>+0(SB), Y2, Y4
+	VFMADD213PS all3e2aaa49<>+0(SB), Y2, Y4
+	VFMADD213PS all3efffffe<>+0(SB), Y2, Y4
+	VFMADD213PS all3f800000<>+0(SB), Y2, Y4
+	VFMADD213PS all3f800000<>+0(SB), Y2, Y4
+	VPSLLD      $0x17, Y3, Y2
+	VMULPS      Y2, Y4, Y2
+	VANDPS      Y0, Y2, Y2
+	VMASKMOVPS  Y2, Y0, (SI)
+	VADDPS      Y2, Y1, Y1
+
+skip7:
+	VEXTRACTF128 $0x01, Y1, X5
+	VADDPS       Y5, Y1, Y1
+	VPERMILPS    $0x4e, Y1, Y2
+	VADDPS       Y2, Y1, Y1
+	VPERMILPS    $0xb1, Y1, Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS (AX), Y2
+	VADDPS       Y2, Y1, Y1
+	VMOVSS       X1, (AX)
+	ADDQ         totals_Row+8(FP), AX
+	ADDQ         x_Row+32(FP), CX
+	ADDQ         highest_Row+56(FP), DX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+DATA allc2b00000<>+0(SB)/8, $0xc2b00000c2b00000
+DATA allc2b00000<>+8(SB)/8, $0xc2b00000c2b00000
+DATA allc2b00000<>+16(SB)/8, $0xc2b00000c2b00000
+DATA allc2b00000<>+24(SB)/8, $0xc2b00000c2b00000
+GLOBL allc2b00000<>(SB), RODATA|NOPTR, $32
+
+DATA all4b40007f<>+0(SB)/8, $0x4b40007f4b40007f
+DATA all4b40007f<>+8(SB)/8, $0x4b40007f4b40007f
+DATA all4b40007f<>+16(SB)/8, $0x4b40007f4b40007f
+DATA all4b40007f<>+24(SB)/8, $0x4b40007f4b40007f
+GLOBL all4b40007f<>(SB), RODATA|NOPTR, $32
+
+// func transposeAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX
+TEXT ·transposeAVX2(SB), NOSPLIT, $0-64
+	MOVQ dst_Row+8(FP), AX
+	MOVQ x_Col+40(FP), CX
+	MOVQ dst_P+0(FP), DX
+	MOVQ x_P+24(FP), BX
+	MOVQ cols+56(FP), SI
+	CMPQ SI, $0x08
+	JL   done2
+
+loop1:
+	MOVQ DX, DI
+	MOVQ BX, R8
+	MOVQ rows+48(FP), R9
+	CMPQ R9, $0x04
+	JL   done4
+
+loop3:
+	MOVQ        R8, R10
+	VMOVUPS     (R10), X0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), X1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), X2
+	ADDQ        CX, R10
+	VMOVUPS     (R10), X3
+	ADDQ        CX, R10
+	VINSERTF128 $0x01, (R10), Y0, Y0
+	ADDQ        CX, R10
+	VINSERTF128 $0x01, (R10), Y1, Y1
+	ADDQ        CX, R10
+	VINSERTF128 $0x01, (R10), Y2, Y2
+	ADDQ        CX, R10
+	VINSERTF128 $0x01, (R10), Y3, Y3
+	ADDQ        CX, R10
+	VUNPCKLPS   Y1, Y0, Y4
+	VUNPCKLPS   Y3, Y2, Y5
+	VUNPCKHPS   Y1, Y0, Y6
+	VUNPCKHPS   Y3, Y2, Y7
+	VUNPCKLPD   Y5, Y4, Y8
+	VMOVUPS     Y8, (DI)
+	ADDQ        AX, DI
+	VUNPCKHPD   Y5, Y4, Y4
+	VMOVUPS     Y4, (DI)
+	ADDQ        AX, DI
+	VUNPCKLPD   Y7, Y6, Y4
+	VMOVUPS     Y4, (DI)
+	ADDQ        AX, DI
+	VUNPCKHPD   Y7, Y6, Y4
+	VMOVUPS     Y4, (DI)
+	ADDQ        AX, DI
+	ADDQ        $0x10, R8
+	SUBQ        $0x04, R9
+	CMPQ        R9, $0x04
+	JGE         loop3
+
+done4:
+	ADDQ $0x20, DX
+	LEAQ (BX)(CX*8), BX
+	SUBQ $0x08, SI
+	CMPQ SI, $0x08
 	JGE  loop1
 
 done2:

@@ -6,7 +6,8 @@ import "unsafe"
 type Tap struct{ X, Weight int }
 
 // Depthwise sets each row of dst, which is a pixel's channels, to the sum over
-// the taps of that row of x times the first of weights. Channels are neighbours.
+// the taps of that row of x times the first of weights. Channels are neighbours,
+// and their number is a multiple of the matrix kernel's Lanes.
 type Depthwise func(dst, x, weights Tile, taps []Tap, rows, cols int)
 
 func depthwise(dst, x, weights Tile, taps []Tap, rows, cols int) {

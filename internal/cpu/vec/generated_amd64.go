@@ -2,7 +2,7 @@
 
 package vec
 
-var avx2 = assembly{lanes: 8, height: 6, routines: map[string]any{
+var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]any{
 	"abs":              absAVX2,
 	"add":              addAVX2,
 	"ceil":             ceilAVX2,
@@ -19,6 +19,7 @@ var avx2 = assembly{lanes: 8, height: 6, routines: map[string]any{
 	"from_float16":     from_float16AVX2,
 	"from_uint8":       from_uint8AVX2,
 	"gelu":             geluAVX2,
+	"highest":          highestAVX2,
 	"largest":          largestAVX2,
 	"less":             lessAVX2,
 	"less_equal":       less_equalAVX2,
@@ -30,6 +31,7 @@ var avx2 = assembly{lanes: 8, height: 6, routines: map[string]any{
 	"multiply_float64": multiply_float64AVX2,
 	"neg":              negAVX2,
 	"pause":            pauseAVX2,
+	"powers":           powersAVX2,
 	"round":            roundAVX2,
 	"sigmoid":          sigmoidAVX2,
 	"smallest":         smallestAVX2,
@@ -44,11 +46,12 @@ var avx2 = assembly{lanes: 8, height: 6, routines: map[string]any{
 	"winograd_out":     winograd_outAVX2,
 }}
 
-var avx512 = assembly{lanes: 16, height: 12, routines: map[string]any{
+var avx512 = assembly{lanes: 16, height: 6, panelVectors: 4, routines: map[string]any{
 	"abs":              absAVX512,
 	"add":              addAVX512,
 	"ceil":             ceilAVX512,
 	"copy":             copyAVX512,
+	"depthwise":        depthwiseAVX512,
 	"div":              divAVX512,
 	"dot":              dotAVX512,
 	"equal":            equalAVX512,
@@ -59,6 +62,7 @@ var avx512 = assembly{lanes: 16, height: 12, routines: map[string]any{
 	"from_float16":     from_float16AVX512,
 	"from_uint8":       from_uint8AVX512,
 	"gelu":             geluAVX512,
+	"highest":          highestAVX512,
 	"largest":          largestAVX512,
 	"less":             lessAVX512,
 	"less_equal":       less_equalAVX512,
@@ -69,6 +73,7 @@ var avx512 = assembly{lanes: 16, height: 12, routines: map[string]any{
 	"multiply_float32": multiply_float32AVX512,
 	"multiply_float64": multiply_float64AVX512,
 	"neg":              negAVX512,
+	"powers":           powersAVX512,
 	"round":            roundAVX512,
 	"sigmoid":          sigmoidAVX512,
 	"smallest":         smallestAVX512,
@@ -131,6 +136,9 @@ func from_uint8AVX2(dst, x Tile, rows, cols int)
 func geluAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
+func highestAVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
 func largestAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
@@ -162,6 +170,9 @@ func negAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
 func pauseAVX2()
+
+//go:noescape
+func powersAVX2(totals, x, highest Tile, rows, cols int)
 
 //go:noescape
 func roundAVX2(dst, x Tile, rows, cols int)
@@ -212,6 +223,9 @@ func ceilAVX512(dst, x Tile, rows, cols int)
 func copyAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
+func depthwiseAVX512(dst, x, weights Tile, taps []Tap, rows, cols int)
+
+//go:noescape
 func divAVX512(dst, x, y Tile, rows, cols int)
 
 //go:noescape
@@ -242,6 +256,9 @@ func from_uint8AVX512(dst, x Tile, rows, cols int)
 func geluAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
+func highestAVX512(dst, x Tile, rows, cols int)
+
+//go:noescape
 func largestAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
@@ -270,6 +287,9 @@ func multiply_float64AVX512(p Panel)
 
 //go:noescape
 func negAVX512(dst, x Tile, rows, cols int)
+
+//go:noescape
+func powersAVX512(totals, x, highest Tile, rows, cols int)
 
 //go:noescape
 func roundAVX512(dst, x Tile, rows, cols int)

@@ -13,13 +13,21 @@ const shortRun = 8
 
 func move[T unsigned](dst, x Tile, rows, cols int) {
 	size := int(unsafe.Sizeof(T(0)))
-	dense := dst.Col == size && x.Col == size && cols >= shortRun
+	switch {
+	case dst.Col == size && x.Col == size && cols >= shortRun:
+		for i := range rows {
+			copy(unsafe.Slice(lineOf[T](dst, i).at(0), cols), unsafe.Slice(lineOf[T](x, i).at(0), cols))
+		}
+	case cols < shortRun && rows > cols:
+		moveEach[T](dst.Transposed(), x.Transposed(), cols, rows)
+	default:
+		moveEach[T](dst, x, rows, cols)
+	}
+}
+
+func moveEach[T unsigned](dst, x Tile, rows, cols int) {
 	for i := range rows {
 		to, from := lineOf[T](dst, i), lineOf[T](x, i)
-		if dense {
-			copy(unsafe.Slice(to.at(0), cols), unsafe.Slice(from.at(0), cols))
-			continue
-		}
 		for j := range cols {
 			*to.at(j) = *from.at(j)
 		}

@@ -17,6 +17,7 @@ type Set struct {
 	Name string
 	// Depthwise is for float32.
 	Depthwise Depthwise
+	Softmax   Softmax
 	// WinogradIn and WinogradOut are nil where the set has none.
 	WinogradIn, WinogradOut Transform
 
@@ -53,7 +54,8 @@ func numberRoutines[T number]() *routines {
 const Portable = "go"
 
 func portable() *Set {
-	return &Set{Name: Portable, Depthwise: depthwise, copy32: move[uint32], where32: where[uint32], byDType: [...]*routines{
+	softmax := Softmax{unaryOf(foldLargest[float32]), binaryOf(powers)}
+	return &Set{Name: Portable, Depthwise: depthwise, Softmax: softmax, copy32: move[uint32], where32: where[uint32], byDType: [...]*routines{
 		tensor.Bool: boolRoutines(),
 		tensor.Int8: integerRoutines[int8](), tensor.Int16: integerRoutines[int16](),
 		tensor.Int32: integerRoutines[int32](), tensor.Int64: integerRoutines[int64](),
@@ -132,7 +134,7 @@ func (s *Set) Check() error {
 		b[j], b[kernel.Width+j] = float32(j), 1
 	}
 	kernel.Multiply(Panel{
-		A: unsafe.Pointer(&a[0]), B: unsafe.Pointer(&b[0]), C: unsafe.Pointer(&c[0]), BRow: 4 * kernel.Width, Rows: 1, Depth: 2,
+		A: unsafe.Pointer(&a[0]), B: unsafe.Pointer(&b[0]), C: unsafe.Pointer(&c[0]), BRow: 4 * kernel.Width, Rows: 1, Cols: kernel.Width, Depth: 2,
 	})
 	for j, got := range c {
 		if want := float32(2*j + 3); got != want {
