@@ -17,6 +17,10 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("TENSORD_BINARY", ROOT / "bin" / "tensord"))
 
+# A developer's own collector must not get the tests' spans.
+for variable in [name for name in os.environ if name.startswith("OTEL_")]:
+    del os.environ[variable]
+
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """TENSORD_SHARD=2/16 keeps every sixteenth test, from the third on; see in-parallel.sh."""

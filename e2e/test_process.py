@@ -37,7 +37,7 @@ def test_flags_win_over_the_environment(start_server):
 
 def test_strict_without_a_gpu_exits_with_the_reason(binary):
     ended = run(binary, "serve", "--addr", "127.0.0.1:0", "--strict", CUDA_VISIBLE_DEVICES="")
-    assert ended.returncode == 1
+    assert ended.returncode == 3
     assert "--strict needs a GPU: " in ended.stderr
 
 
@@ -45,7 +45,7 @@ def test_doctor(binary):
     ended = run(binary, "doctor", "--json", CUDA_VISIBLE_DEVICES="")
     assert ended.returncode == 0, ended.stderr
     assert json.loads(ended.stdout)["cuda"]["available"] is False
-    assert run(binary, "doctor", "--strict", CUDA_VISIBLE_DEVICES="").returncode == 1
+    assert run(binary, "doctor", "--strict", CUDA_VISIBLE_DEVICES="").returncode == 3
 
 
 def test_keys_are_read_again_on_sighup(start_server, tmp_path):

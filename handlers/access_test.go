@@ -1,9 +1,7 @@
 package handlers
 
 import (
-	"bytes"
 	"encoding/base64"
-	"log/slog"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -55,10 +53,7 @@ func requiredRole(method, pattern string) role {
 }
 
 func TestEveryRouteChecksItsKey(t *testing.T) {
-	var log bytes.Buffer
-	h := newHarness(t, withKeys(t), func(s *setup) {
-		s.Log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	})
+	h, recorded := newRecordedHarness(t, withKeys(t))
 	walked := 0
 	err := chi.Walk(h.router, func(method, pattern string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
 		walked++
@@ -84,8 +79,19 @@ func TestEveryRouteChecksItsKey(t *testing.T) {
 	if err != nil || walked < len(h.routes()) {
 		t.Errorf("walked %d routes: %v", walked, err)
 	}
-	if got := h.do("GET /v1/tensors?api_key=secret-admin", "").expect(401); strings.Contains(got.body+log.String(), "secret") {
-		t.Errorf("a key in the answer or the log: %s\n%s", got.body, &log)
+	const admin = "Authorization: Bearer secret-admin"
+	shown := h.do("GET /v1/tensors?api_key=secret-admin", "").expect(401).body +
+		h.do("GET /v1/tensors?api_key=secret-admin", "", admin).expect(400).body +
+		h.do("PUT /v1/tensors/a", "[1]", admin, "X-Session: secret-session").body +
+		h.do("DELETE /v1/sessions/secret-session", "", admin).expect(204).body
+	h.do("GET /secret-admin", "").expect(404)
+	h.settle()
+	shown += h.do("GET /metrics", "", admin).expect(200).body + recorded.everything(t)
+	if at := strings.Index(shown, "secret"); at >= 0 {
+		t.Errorf("a key or a session's id is in an answer, the metrics, the log or a span: %.400s", shown[max(at-200, 0):])
+	}
+	if len(recorded.Ended()) < walked || strings.Count(shown, `"msg":"request"`) < walked {
+		t.Errorf("%d routes left only %d spans, or too short a log", walked, len(recorded.Ended()))
 	}
 }
 

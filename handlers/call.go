@@ -10,7 +10,9 @@ import (
 
 	"github.com/go-chi/chi/v5"
 	"github.com/goccy/go-json"
+	"go.opentelemetry.io/otel/trace"
 
+	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
 )
 
@@ -19,6 +21,7 @@ type call struct {
 	server *Server
 	w      http.ResponseWriter
 	r      *http.Request
+	route  *route
 	start  time.Time
 	// query holds the parameters; it is nil if there are none.
 	query url.Values
@@ -26,15 +29,22 @@ type call struct {
 	status int
 	// held is the host memory that the request has reserved.
 	held int
-	// decision says where the work ran; Executed is empty until that is known.
-	decision engine.Decision
+	// ran says where the work ran and how it went; Executed is empty until that is known.
+	ran engine.Report
+	// failure is the code of the error that was answered, and ended the time when it was.
+	failure backend.Code
+	ended   time.Time
+	// id holds the request's id, in the form of a header's values.
+	id [1]string
+	// span is nil without an exporter.
+	span trace.Span
 
 	body   pacedBody
 	answer pacedWriter
 }
 
-func (s *Server) newCall(w http.ResponseWriter, r *http.Request) *call {
-	c := &call{server: s, w: w, r: r, start: time.Now()}
+func (s *Server) newCall(w http.ResponseWriter, r *http.Request, rt *route) *call {
+	c := &call{server: s, w: w, r: r, route: rt, start: time.Now()}
 	c.body.init(c)
 	w.Header()["X-Content-Type-Options"] = noSniff
 	if s.draining.Load() {

@@ -6,8 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
-
-	"github.com/go-chi/chi/v5"
+	"time"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
@@ -138,12 +137,13 @@ func statusOf(err error) int {
 // fail answers with an error.
 func (c *call) fail(err error) {
 	if c.status != 0 {
+		c.failure = cmp.Or(backend.CodeOf(err), codeCanceled) // a write fails without a code
 		// Part of an answer is out. Only a broken connection tells the client that it is not whole.
 		panic(http.ErrAbortHandler)
 	}
 	message, code, status := cutShort(err.Error(), 2000), codeOf(err), statusOf(err)
-	if status == http.StatusInternalServerError {
-		c.server.Log.Error("a request failed", "route", chi.RouteContext(c.context()).RoutePattern(), "error", message)
+	if c.failure = code; status == http.StatusInternalServerError {
+		c.logger().Error("a request failed", "error", message)
 	}
 	switch code {
 	case backend.Busy:
@@ -155,6 +155,7 @@ func (c *call) fail(err error) {
 	finish := c.body.abandon()
 	text := appendString(append(appendString([]byte(`{"error":`), message), `,"code":`...), string(code))
 	_ = c.send(status, typeJSON, c.closeObject(text)) // nobody is left to hear that this failed
+	c.ended = time.Now()
 	finish()
 }
 

@@ -11,6 +11,9 @@ import (
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 )
 
+// scopeName names the origin of instruments and spans.
+const scopeName = "github.com/tensord/tensord"
+
 // Metrics serves the instruments of its MeterProvider in Prometheus's format.
 type Metrics struct {
 	*sdkmetric.MeterProvider
@@ -35,7 +38,7 @@ func NewMetrics(options ...sdkmetric.Option) (*Metrics, error) {
 
 // OwnMeter returns the meter for tensord's instruments. The instrument
 // "tensord.xid", if a counter, is scraped as tensord_xid_total.
-func (m *Metrics) OwnMeter() metric.Meter { return m.Meter("github.com/tensord/tensord") }
+func (m *Metrics) OwnMeter() metric.Meter { return m.Meter(scopeName) }
 
 func (s *Server) metricRoutes() []route {
 	return []route{{"GET", "/metrics", roleRead, "", s.serveMetrics}}

@@ -14,10 +14,9 @@ import (
 
 // report sets the headers that say where the work ran. An error's answer then says so too.
 func (c *call) report(r *engine.Report) {
-	if r.Executed == "" {
+	if c.ran = *r; r.Executed == "" {
 		return
 	}
-	c.decision = r.Decision
 	header := c.w.Header()
 	values := make([]string, 0, 8) // one allocation for all
 	set := func(name, value string) {
@@ -75,8 +74,8 @@ func headerText(text string) string {
 
 // closeObject ends an answer's JSON, with the "backend" field if report has had a decision.
 func (c *call) closeObject(text []byte) []byte {
-	if c.decision.Executed != "" {
-		text = appendDecision(text, &c.decision)
+	if c.ran.Executed != "" {
+		text = appendDecision(text, &c.ran.Decision)
 	}
 	return append(text, "}\n"...)
 }

@@ -37,6 +37,8 @@ type Config struct {
 	// NeedGPU makes readiness depend on a usable GPU, as --strict does.
 	NeedGPU bool
 	Metrics *Metrics
+	// Telemetry may be nil.
+	Telemetry *Telemetry
 }
 
 // Server answers HTTP requests. Until Started is called, those that compute or touch tensors wait.
@@ -78,9 +80,13 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.router.Se
 // handler wraps a route in all that every request goes through.
 func (s *Server) handler(rt route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := s.newCall(w, r)
+		c := s.newCall(w, r, &rt)
 		defer s.leave(s.enter(rt.isWork()))
 		defer c.releaseAll()
+		if s.Telemetry != nil {
+			s.Telemetry.begin(c)
+			defer s.Telemetry.end(c)
+		}
 		if err := s.dispatch(c, &rt); err != nil {
 			c.fail(err)
 		}
@@ -93,7 +99,7 @@ func (s *Server) dispatch(c *call, rt *route) (err error) {
 			if cause == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
 				panic(cause)
 			}
-			s.Log.Error("a request panicked", "route", rt.pattern, "panic", cause, "stack", string(debug.Stack()))
+			c.logger().Error("a request panicked", "panic", cause, "stack", string(debug.Stack()))
 			err = errPanicked
 		}
 	}()

@@ -123,6 +123,7 @@ func (s *Server) downloadTensor(c *call) error {
 	if condition.Absent || slices.Contains(condition.NoneMatch, version) {
 		return c.empty(http.StatusNotModified)
 	}
+	c.ran.DeviceToHost = download.DeviceToHost
 	c.w.Header().Set("X-Transfer-Bytes", transferText(0, download.DeviceToHost))
 	if form.format != tensor.JSON {
 		return c.sendFile(form.format, tensor.Named{Name: name, Stream: download.Stream})

@@ -2,7 +2,6 @@ package main
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -36,7 +35,7 @@ func (o *accessOptions) open(address *net.TCPAddr) (handlers.Access, error) {
 	access := handlers.Access{Origins: o.origins, Hosts: o.hosts, CheckHost: len(o.hosts) > 0}
 	for _, origin := range o.origins {
 		if _, host, found := strings.Cut(strings.TrimSuffix(origin, "/"), "://"); origin != "*" && (!found || strings.Contains(host, "/")) {
-			return access, fmt.Errorf("--allow-origin %q is no origin; write it as https://host or http://host:port", origin)
+			return access, usagef("--allow-origin %q is no origin; write it as https://host or http://host:port", origin)
 		}
 	}
 	var err error
@@ -46,7 +45,7 @@ func (o *accessOptions) open(address *net.TCPAddr) (handlers.Access, error) {
 	case address.IP.IsLoopback():
 		access.CheckHost = true
 	case !o.noAuth:
-		err = fmt.Errorf("%v can be reached from other machines; give --api-keys FILE or set TENSORD_API_KEY, "+
+		err = usagef("%v can be reached from other machines; give --api-keys FILE or set TENSORD_API_KEY, "+
 			"or give --no-auth to let everyone in", address)
 	}
 	return access, err
@@ -61,7 +60,7 @@ type certificate struct {
 // certificate returns nil for a server without TLS.
 func (o *accessOptions) certificate() (*certificate, error) {
 	if (o.tlsCert == "") != (o.tlsKey == "") {
-		return nil, errors.New("--tls-cert and --tls-key go together")
+		return nil, usagef("--tls-cert and --tls-key go together")
 	}
 	if o.tlsCert == "" {
 		return nil, nil //nolint:nilnil // no TLS is no error

@@ -19,10 +19,9 @@ import (
 
 func newBenchCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "bench",
-		Short: "Measure this machine",
-		Args:  cobra.NoArgs,
-		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
+		Use:     "bench",
+		Short:   "Measure this machine",
+		Example: "  tensord bench matmul\n  tensord bench model bert.onnx --shape input_ids=1,128",
 	}
 	command.AddCommand(
 		newBenchMatmulCommand(),
@@ -35,13 +34,14 @@ func newBenchMatmulCommand() *cobra.Command {
 	var options engineOptions
 	var sizes []int
 	command := &cobra.Command{
-		Use:   "matmul",
-		Short: "Time square float32 products on the CPU, and on the GPU with and without transfers",
-		Args:  cobra.NoArgs,
+		Use:     "matmul",
+		Short:   "Time square float32 products on the CPU, and on the GPU with and without transfers",
+		Example: "  tensord bench matmul --sizes 256,1024,4096 --precision tf32",
+		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			const largest = 1 << 15
 			if slices.Sort(sizes); len(sizes) == 0 || sizes[0] < 1 || sizes[len(sizes)-1] > largest {
-				return fmt.Errorf("--sizes takes sizes from 1 to %d", largest)
+				return usagef("--sizes takes sizes from 1 to %d", largest)
 			}
 			e, err := options.open(command.Context())
 			if err != nil {
@@ -49,9 +49,9 @@ func newBenchMatmulCommand() *cobra.Command {
 			}
 			defer e.Close()
 			if why := e.Unavailable(); why != nil && options.needsGPU() {
-				return fmt.Errorf("--strict needs a GPU: %w", why)
+				return fmt.Errorf("%w: %w", errNeedsGPU, why)
 			}
-			b := matmulBench{engine: e, gpu: options.config.Device, rounded: options.config.Precision != backend.Exact}
+			b := matmulBench{engine: e, progress: newProgress(command), gpu: options.config.Device, rounded: options.config.Precision != backend.Exact}
 			return b.run(command.Context(), command.OutOrStdout(), sizes)
 		},
 	}
@@ -61,8 +61,9 @@ func newBenchMatmulCommand() *cobra.Command {
 }
 
 type matmulBench struct {
-	engine *engine.Engine
-	gpu    string
+	engine   *engine.Engine
+	progress progress
+	gpu      string
 	// rounded is set for a precision that drops bits of the factors.
 	rounded bool
 }
@@ -82,9 +83,10 @@ func (b *matmulBench) run(ctx context.Context, out io.Writer, sizes []int) error
 		b.gpu = "cuda"
 	}
 	var rows []matmulTimes
-	for _, size := range sizes {
+	for i, size := range sizes {
+		done := b.progress.show(fmt.Sprintf("timing size %d (%d of %d)", size, i+1, len(sizes)))
 		row, err := b.measure(ctx, size, noGPU == nil)
-		if err != nil {
+		if done(); err != nil {
 			return fmt.Errorf("size %d: %w", size, err)
 		}
 		rows = append(rows, row)

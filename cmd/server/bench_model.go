@@ -49,8 +49,9 @@ func newBenchModelCommand() *cobra.Command {
 	command.Flags().Var(durationFlag(&span), "time", "time to measure for, after a quarter of it to warm up")
 	command.Flags().BoolVar(&asJSON, "json", false, "print one line of JSON")
 	return model.command(command, func(command *cobra.Command) error {
+		done := showProgress(command, "compiling, then timing for %v", span)
 		times, report, err := model.measure(command.Context(), span)
-		if err != nil {
+		if done(); err != nil {
 			return err
 		}
 		if !times.Finite {

@@ -48,12 +48,14 @@ func newDoctorCommand() *cobra.Command {
 	var options engineOptions
 	var asJSON, strict bool
 	command := &cobra.Command{
-		Use:   "doctor",
-		Short: "Check the driver, the libraries and each device, and say what to do about each lack",
-		Args:  cobra.NoArgs,
+		Use:     "doctor",
+		Short:   "Check the driver, the libraries and each device, and say what to do about each lack",
+		Example: "  tensord doctor\n  tensord doctor --strict --json",
+		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			done := showProgress(command, "checking the devices")
 			d, err := diagnose(command.Context(), &options)
-			if err != nil {
+			if done(); err != nil {
 				return err
 			}
 			if err := d.print(command.OutOrStdout(), asJSON); err != nil {
@@ -176,12 +178,16 @@ func (d *diagnosis) print(out io.Writer, asJSON bool) error {
 
 func (d *diagnosis) verdict(strict bool) error {
 	for _, f := range d.Checks {
-		if f.Status == statusFailed && (strict || f.Name == "cpu") {
-			return fmt.Errorf("%s failed its check: %s", f.Name, f.Detail)
+		switch {
+		case f.Status != statusFailed:
+		case f.Name == "cpu":
+			return fmt.Errorf("the CPU failed its check: %s", f.Detail)
+		case strict:
+			return fmt.Errorf("%w, and %s failed its check: %s", errNeedsGPU, f.Name, f.Detail)
 		}
 	}
 	if strict && d.UsableGPUs == 0 {
-		return errors.New("--strict needs a GPU, and none is usable")
+		return fmt.Errorf("%w, and none is usable", errNeedsGPU)
 	}
 	return nil
 }

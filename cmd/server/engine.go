@@ -125,7 +125,7 @@ func attachEngine(_ context.Context, svc *service) error {
 			svc.log.Info("found a GPU", "device", found.Device().ID, "name", found.Device().Name, "memory_limit", formatSize(limit))
 		}
 		if why := e.Unavailable(); why != nil && o.needsGPU() {
-			return fmt.Errorf("--strict needs a GPU: %w", why)
+			return fmt.Errorf("%w: %w", errNeedsGPU, why)
 		} else if why != nil {
 			svc.log.Info("computing on the CPU", "reason", why.Error())
 		}

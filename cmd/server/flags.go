@@ -18,7 +18,7 @@ func flagsFromEnvironment(flags *pflag.FlagSet) (err error) {
 		name := "TENSORD_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		if value := os.Getenv(name); value != "" && !flag.Changed && flag.Name != "help" && flag.Name != "version" {
 			if setErr := flags.Set(flag.Name, value); setErr != nil {
-				err = errors.Join(err, fmt.Errorf("%s: %w", name, setErr))
+				err = errors.Join(err, usagef("%s: %w", name, setErr))
 			}
 		}
 	})

@@ -13,7 +13,7 @@ import (
 func main() {
 	if err := newRootCommand().ExecuteContext(context.Background()); err != nil {
 		fmt.Fprintln(os.Stderr, "tensord:", err)
-		os.Exit(1)
+		os.Exit(exitStatus(err))
 	}
 }
 
@@ -22,15 +22,15 @@ func newRootCommand() *cobra.Command {
 		Use:   "tensord",
 		Short: "Named tensors, chained operations and ONNX models on a GPU, over HTTP",
 		Long: "tensord keeps named tensors on a GPU between HTTP calls, and runs operations and models on them.\n\n" +
-			"Every flag is also an environment variable: --memory-limit is TENSORD_MEMORY_LIMIT.",
+			"Every flag is also an environment variable: --memory-limit is TENSORD_MEMORY_LIMIT.\n" +
+			"The exit status is 0 for success, 1 for a failure, 2 for a wrong command line, and 3 where --strict rules out the CPU.",
+		Example:           "  tensord doctor\n  tensord serve --models ./models\n  source <(tensord completion bash)",
 		Version:           version(),
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return flagsFromEnvironment(command.Flags()) },
 	}
-	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see %s --help", err, command.CommandPath())
-	})
+	root.SetUsageFunc(printUsage)
 	root.AddCommand(
 		newServeCommand(),
 		newDoctorCommand(),
@@ -41,5 +41,7 @@ func newRootCommand() *cobra.Command {
 		newEventsCommand(),
 		newVersionCommand(),
 	)
+	markUsageErrors(root)
+	addCompletions(root)
 	return root
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -40,11 +41,13 @@ func (m *modelFile) command(command *cobra.Command, work func(*cobra.Command) er
 	command.Long = strings.TrimSpace(command.Long + "\n" + modelHelp)
 	command.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) != 1 {
-			return fmt.Errorf("name one model, not %d. %s", len(args), modelHelp)
+			return fmt.Errorf("name one model, not %d", len(args))
 		}
 		return nil
 	}
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
+		loaded := showProgress(command, "loading %s", filepath.Base(args[0]))
+		defer loaded()
 		if m.engine, err = m.open(command.Context()); err != nil {
 			return err
 		}
@@ -57,6 +60,7 @@ func (m *modelFile) command(command *cobra.Command, work func(*cobra.Command) er
 			return err
 		}
 		defer m.version.Release()
+		loaded()
 		m.noteGiven(flags)
 		return work(command)
 	}
@@ -93,7 +97,7 @@ func (m *modelFile) readInputs() ([]engine.Input, error) {
 		if !found && len(m.version.Inputs()) == 1 {
 			name, path = ports[0].Name, text
 		} else if !found {
-			return nil, fmt.Errorf("--input %q: expected NAME=FILE", text)
+			return nil, usagef("--input %q: expected NAME=FILE", text)
 		}
 		var options tensor.ReadOptions
 		if at := slices.IndexFunc(ports, func(p engine.Port) bool { return p.Name == name }); at >= 0 {
@@ -125,7 +129,7 @@ func (m *modelFile) sampleInputs() ([]engine.Input, error) {
 	shapes := map[string]tensor.Shape{}
 	for _, text := range m.shapes {
 		if err := models.ParseShape(text, shapes); err != nil {
-			return nil, fmt.Errorf("--shape: %w", err)
+			return nil, usagef("--shape: %w", err)
 		}
 	}
 	read, err := m.readInputs()

@@ -53,6 +53,7 @@ func newPlanCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		done := showProgress(command, "compiling")
 		planned, err := model.engine.PlanInference(ctx, model.inference(inputs), arch)
 		switch {
 		case err != nil || !compile:
@@ -61,7 +62,7 @@ func newPlanCommand() *cobra.Command {
 		default:
 			err = model.engine.Warm(ctx, model.inference(inputs))
 		}
-		if err != nil {
+		if done(); err != nil {
 			return err
 		}
 		if planned.Reason != "" {

@@ -28,8 +28,9 @@ func newRunCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		done := showProgress(command, "compiling and running")
 		result, err := model.engine.Infer(command.Context(), model.inference(inputs))
-		if err != nil {
+		if done(); err != nil {
 			return err
 		}
 		if err := os.MkdirAll(folder, 0o777); err != nil {

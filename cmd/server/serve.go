@@ -1,8 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -16,9 +17,12 @@ import (
 
 // serveOptions are the flags of serve. Each part of the server keeps its own in a struct with a register method.
 type serveOptions struct {
-	addr            string
-	logLevel        slog.Level
-	logJSON         bool
+	addr        string
+	logLevel    slog.Level
+	logJSON     bool
+	logRequests bool
+	// logTo is standard error if nil.
+	logTo           io.Writer
 	shutdownDelay   time.Duration
 	shutdownTimeout time.Duration
 	limits          handlers.Limits
@@ -35,8 +39,15 @@ func newServeCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the server",
-		Args:  cobra.NoArgs,
-		RunE:  func(command *cobra.Command, _ []string) error { return serve(command.Context(), &options) },
+		Long:  "Runs the server until SIGTERM or SIGINT. Any address but loopback needs keys, or --no-auth.",
+		Example: "  tensord serve\n" +
+			"  tensord serve --models ./models --data ./data --precision fp16\n" +
+			"  tensord serve --addr 0.0.0.0:8000 --api-keys keys.txt --strict",
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			options.logTo = command.ErrOrStderr()
+			return serve(command.Context(), &options)
+		},
 	}
 	options.register(command.Flags())
 	return command
@@ -45,17 +56,22 @@ func newServeCommand() *cobra.Command {
 func (o *serveOptions) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.StringVar(&o.addr, "addr", "127.0.0.1:8000", "`HOST:PORT` to listen on; port 0 takes a free one")
-	o.engine.register(flags)
-	o.engine.registerStore(flags)
-	o.models.register(flags)
-	o.access.register(flags)
-	o.registerLimits(flags)
-	o.watch.register(flags)
+	inSection(flags, "Computing", o.engine.register)
+	inSection(flags, "Tensors", o.engine.registerStore)
+	inSection(flags, "Models", o.models.register)
+	inSection(flags, "Access", o.access.register)
+	inSection(flags, "Limits", o.registerLimits)
+	inSection(flags, "Events", o.watch.register)
+	inSection(flags, "Shutdown and log", o.registerShutdownAndLog)
+}
+
+func (o *serveOptions) registerShutdownAndLog(flags *pflag.FlagSet) {
 	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 0, "time to go on serving after SIGTERM, with readiness failing")
 	o.shutdownTimeout = 65 * time.Second
 	flags.Var(durationFlag(&o.shutdownTimeout), "shutdown-timeout", "time that requests in flight get to finish at shutdown")
 	flags.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "least `LEVEL` to log: debug, info, warn or error")
 	flags.BoolVar(&o.logJSON, "log-json", false, "log JSON lines")
+	flags.BoolVar(&o.logRequests, "log-requests", false, "log each request at the level info, not debug")
 }
 
 func (o *serveOptions) registerLimits(flags *pflag.FlagSet) {
@@ -69,11 +85,11 @@ func (o *serveOptions) registerLimits(flags *pflag.FlagSet) {
 }
 
 func (o *serveOptions) logger() *slog.Logger {
-	options := &slog.HandlerOptions{Level: o.logLevel}
+	out, options := cmp.Or[io.Writer](o.logTo, os.Stderr), &slog.HandlerOptions{Level: o.logLevel}
 	if o.logJSON {
-		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+		return slog.New(slog.NewJSONHandler(out, options))
 	}
-	return slog.New(slog.NewTextHandler(os.Stderr, options))
+	return slog.New(slog.NewTextHandler(out, options))
 }
 
 // serve puts the server together, and runs it until a signal or a fatal fault.
@@ -82,7 +98,7 @@ func serve(ctx context.Context, o *serveOptions) error {
 	defer svc.close()
 	address, err := net.ResolveTCPAddr("tcp", o.addr)
 	if err != nil {
-		return fmt.Errorf("--addr %q: %w", o.addr, err)
+		return usagef("--addr %q: %w", o.addr, err)
 	}
 	if svc.config.Access, err = o.access.open(address); err != nil {
 		return err
@@ -92,6 +108,7 @@ func serve(ctx context.Context, o *serveOptions) error {
 	}
 	// Each part fills its fields of svc.config, and may use the parts before it.
 	for _, attach := range []func(context.Context, *service) error{
+		attachTelemetry,
 		attachEvents,
 		attachEngine,
 		attachModels,
@@ -100,6 +117,9 @@ func serve(ctx context.Context, o *serveOptions) error {
 		if err := attach(ctx, svc); err != nil {
 			return err
 		}
+	}
+	if err := svc.config.Metrics.ObserveEngine(svc.config.Engine, svc.config.Models); err != nil {
+		return err
 	}
 	return svc.run(ctx, address)
 }

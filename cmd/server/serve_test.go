@@ -28,6 +28,7 @@ func execute(t *testing.T, arguments ...string) (string, error) {
 	var out bytes.Buffer
 	root := newRootCommand()
 	root.SetOut(&out)
+	root.SetErr(io.Discard)
 	root.SetArgs(arguments)
 	err := root.ExecuteContext(t.Context())
 	return out.String(), err
@@ -74,18 +75,13 @@ func TestEveryFlagIsDocumented(t *testing.T) {
 		}
 		manual = append(manual, text...)
 	}
-	var check func(*cobra.Command)
-	check = func(command *cobra.Command) {
+	eachCommand(newRootCommand(), func(command *cobra.Command) {
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
 			if !flag.Hidden && !bytes.Contains(manual, []byte("--"+flag.Name)) {
 				t.Errorf("docs/ does not mention --%s of %s", flag.Name, command.CommandPath())
 			}
 		})
-		for _, sub := range command.Commands() {
-			check(sub)
-		}
-	}
-	check(newRootCommand())
+	})
 }
 
 // Nothing listens here: open only judges the address.

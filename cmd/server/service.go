@@ -28,6 +28,7 @@ type service struct {
 	loaders   []func(context.Context) error
 	reloaders []func()
 	closers   []func()
+	flushers  []func(context.Context) error
 	signals   chan os.Signal
 	hangUps   chan os.Signal
 	fatal     chan error
@@ -70,6 +71,7 @@ func (s *service) abort(err error) {
 
 func (s *service) close() {
 	signal.Stop(s.signals)
+	s.flushTelemetry()
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -144,6 +146,10 @@ func (s *service) run(ctx context.Context, address *net.TCPAddr) error {
 }
 
 func (s *service) load(ctx context.Context, api *handlers.Server) {
+	stop := every(5*time.Second, func(took time.Duration) {
+		s.log.Info("still loading", "for", took, "tensors", s.config.Engine.Stats().Tensors, "models", len(s.config.Models.Totals()))
+	})
+	defer stop()
 	for _, load := range s.loaders {
 		if err := load(ctx); err != nil {
 			s.abort(err)

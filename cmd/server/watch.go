@@ -2,15 +2,10 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
-	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
-	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
-	"go.opentelemetry.io/otel/sdk/resource"
 
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/handlers"
@@ -40,29 +35,18 @@ func (o *watchOptions) register(flags *pflag.FlagSet) {
 	flags.Var(countFlag(&o.hub.History), "event-history", "most events that are kept of all other types")
 }
 
-// attachEvents sets up the hub, the monitor and the metrics. Later parts add
-// their instruments to svc.config.Metrics.OwnMeter().
-func attachEvents(ctx context.Context, svc *service) error {
+// attachEvents sets up the hub and the monitor.
+func attachEvents(_ context.Context, svc *service) error {
 	o := svc.options.watch
 	policy, err := events.ParsePolicy(o.policy)
 	if err != nil {
-		return fmt.Errorf("--health-policy: %w", err)
+		return usagef("--health-policy: %w", err)
 	}
 	o.hub.Logger = svc.log
 	hub := events.NewHub(o.hub)
 	monitor := events.NewMonitor(hub, events.MonitorConfig{Policy: policy, PollInterval: o.pollInterval, Library: o.library})
 	svc.config.Devices = handlers.NewDevices(hub, monitor)
 	svc.onClose(monitor.Close)
-
-	identity := resource.NewSchemaless(attribute.String("service.name", "tensord"), attribute.String("service.version", svc.config.Version))
-	if identity, err = resource.Merge(identity, resource.Environment()); err != nil {
-		return err
-	}
-	if svc.config.Metrics, err = handlers.NewMetrics(sdkmetric.WithResource(identity)); err != nil {
-		return err
-	}
-	otel.SetMeterProvider(svc.config.Metrics)
-	svc.onClose(func() { _ = svc.config.Metrics.Shutdown(context.WithoutCancel(ctx)) })
 	return svc.config.Metrics.ObserveDevices(svc.config.Devices)
 }
 

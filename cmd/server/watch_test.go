@@ -54,7 +54,8 @@ func serveOnStub(ctx context.Context, t *testing.T, gpu backend.Backend, library
 	svc := newService(&options)
 	logged, log := io.Pipe()
 	svc.log = slog.New(slog.NewTextHandler(log, nil))
-	if err := attachEvents(ctx, svc); err != nil {
+	setOTel(t)
+	if err := errors.Join(attachTelemetry(ctx, svc), attachEvents(ctx, svc)); err != nil {
 		t.Fatal(err)
 	}
 	open := svc.watched(&faultyBackend{device: backend.Device{ID: "cpu"}}, func() ([]backend.Backend, error) {

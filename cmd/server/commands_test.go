@@ -1,0 +1,122 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/tensord/tensord/cuda"
+)
+
+func eachCommand(command *cobra.Command, visit func(*cobra.Command)) {
+	visit(command)
+	for _, sub := range command.Commands() {
+		eachCommand(sub, visit)
+	}
+}
+
+func TestExitStatuses(t *testing.T) {
+	want := map[string]int{
+		"": 0, "bench": 0, "version": 0, "completion bash": 0,
+		"run missing.onnx --device cpu": exitFailed,
+		"serv":                          exitUsage, "bench nothing": exitUsage, "version extra": exitUsage, "run": exitUsage, "serve --stritc": exitUsage,
+		"serve --device tpu": exitUsage, "serve --addr 127.0.0.1:0 --tls-key key": exitUsage, "bench matmul --sizes 0": exitUsage,
+	}
+	if !cuda.Available() {
+		graph := filepath.Join(t.TempDir(), "graph.json")
+		if err := os.WriteFile(graph, []byte(`{"steps":[{"op":"arange","attrs":{"stop":3},"outputs":["y"]}]}`), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		for _, line := range []string{"doctor", "serve --addr 127.0.0.1:0", "bench matmul", "run " + graph} {
+			want[line+" --strict"] = exitNoGPU
+		}
+	}
+	setOTel(t)
+	for line, status := range want {
+		if _, err := execute(t, append([]string{}, strings.Fields(line)...)...); exitStatus(err) != status {
+			t.Errorf("tensord %s exits with %d, want %d: %v", line, exitStatus(err), status, err)
+		}
+	}
+}
+
+func TestHelpHasEveryFlagAndExamplesThatParse(t *testing.T) {
+	eachCommand(newRootCommand(), func(command *cobra.Command) {
+		help, err := execute(t, append(strings.Fields(command.CommandPath())[1:], "--help")...)
+		if err != nil || !strings.Contains(help, "Examples:\n  ") {
+			t.Errorf("%s: %v\n%s", command.CommandPath(), err, help)
+		}
+		command.Flags().VisitAll(func(flag *pflag.Flag) {
+			if !flag.Hidden && !strings.Contains(help, "--"+flag.Name+" ") {
+				t.Errorf("the help of %s lacks --%s", command.CommandPath(), flag.Name)
+			}
+		})
+		for line := range strings.Lines(command.Example) {
+			_, arguments, _ := strings.Cut(line, "tensord ")
+			if strings.HasPrefix(arguments, "completion") {
+				continue // cobra adds that command when it runs
+			}
+			shown, rest, err := newRootCommand().Find(strings.Fields(arguments))
+			if err = errors.Join(err, shown.ParseFlags(rest)); err == nil {
+				err = shown.ValidateArgs(shown.Flags().Args())
+			}
+			if err != nil {
+				t.Errorf("%s: %v", line, err)
+			}
+		}
+	})
+}
+
+func TestCompletion(t *testing.T) {
+	for line, want := range map[string]string{
+		"ser":                "serve\t",
+		"serve --memory-l":   "--memory-limit\t",
+		"serve --precision=": "exact\ntf32\nfp16\nbf16\n",
+		"serve --models=":    fmt.Sprint(":", int(cobra.ShellCompDirectiveFilterDirs)),
+		"bench model m":      "onnx\njson\n",
+	} {
+		if got, err := execute(t, append([]string{cobra.ShellCompRequestCmd}, strings.Fields(line)...)...); err != nil || !strings.HasPrefix(got, want) {
+			t.Errorf("%s: got %q, want %q; %v", line, got, want, err)
+		}
+	}
+	eachCommand(newRootCommand(), func(command *cobra.Command) {
+		for name, choices := range flagChoices {
+			for _, choice := range choices {
+				if flag := command.Flags().Lookup(name); flag != nil && flag.Value.Set(choice) != nil {
+					t.Errorf("%s offers --%s %s, and refuses it", command.CommandPath(), name, choice)
+				}
+			}
+		}
+	})
+}
+
+func TestProgressShowsOnlyLongWork(t *testing.T) {
+	for _, c := range []struct {
+		terminal bool
+		takes    time.Duration
+		want     string
+	}{
+		{true, 900 * time.Millisecond, ""},
+		{true, 2500 * time.Millisecond, "\r\x1b[Kloading, 1s\r\x1b[Kloading, 2s\r\x1b[K"},
+		{false, 4 * time.Second, ""},
+		{false, 11 * time.Second, "tensord: loading, 5s\ntensord: loading, 10s\n"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var out strings.Builder
+			done := progress{&out, c.terminal}.show("loading")
+			time.Sleep(c.takes)
+			done()
+			done()
+			if time.Sleep(time.Minute); out.String() != c.want {
+				t.Errorf("%v: got %q, want %q", c.takes, &out, c.want)
+			}
+		})
+	}
+}

@@ -1,0 +1,51 @@
+package handlers
+
+import (
+	"context"
+	"errors"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/models"
+)
+
+// ObserveEngine adds the instruments for the queue, the plan cache, the store and the models' memory.
+func (m *Metrics) ObserveEngine(e *engine.Engine, repository *models.Repository) error {
+	meter := m.OwnMeter()
+	var errs []error
+	gauge := func(name, unit, help string, observe func(metric.Int64Observer)) {
+		_, err := meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(help), atEachScrape(observe))
+		errs = append(errs, err)
+	}
+	gauge("tensord.requests.running", "", "Runs in flight, waiting ones included.", func(o metric.Int64Observer) { o.Observe(int64(e.Stats().Running)) })
+	gauge("tensord.requests.waiting", "", "Requests that wait in a queue.", func(o metric.Int64Observer) { o.Observe(int64(e.Stats().Waiting)) })
+	gauge("tensord.tensors", "", "Stored tensors, those of sessions included.", func(o metric.Int64Observer) { o.Observe(int64(e.Stats().Tensors)) })
+	gauge("tensord.sessions", "", "Sessions that have not ended.", func(o metric.Int64Observer) { o.Observe(int64(e.Stats().Sessions)) })
+	gauge("tensord.plan_cache.plans", "", "Cached plans.", func(o metric.Int64Observer) { o.Observe(int64(e.Stats().Plans)) })
+	gauge("tensord.model.file", "By", "Size of a loaded model's files.", func(o metric.Int64Observer) {
+		for _, t := range repository.Totals() {
+			o.Observe(int64(t.Bytes), metric.WithAttributes(attribute.String("model", t.Name), attribute.String("version", t.Version)))
+		}
+	})
+	gauge("tensord.model.memory", "By", "Weights that a model's plans hold on a device.", func(o metric.Int64Observer) {
+		for at, bytes := range e.WeightBytes() {
+			o.Observe(int64(bytes), metric.WithAttributes(attribute.String("model", at.Model), attribute.String("version", at.Version), attribute.String("device", at.Device)))
+		}
+	})
+	_, err := meter.Int64ObservableCounter("tensord.plan_cache.lookups", metric.WithDescription("Runs that found their plan cached, or had to compile it."),
+		atEachScrape(func(o metric.Int64Observer) {
+			stats := e.Stats()
+			o.Observe(stats.PlanHits, metric.WithAttributes(attribute.String("result", "hit")))
+			o.Observe(stats.PlanMisses, metric.WithAttributes(attribute.String("result", "miss")))
+		}))
+	return errors.Join(append(errs, err)...)
+}
+
+func atEachScrape(observe func(metric.Int64Observer)) metric.Int64ObservableOption {
+	return metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
+		observe(o)
+		return nil
+	})
+}

@@ -1,0 +1,93 @@
+package handlers
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// secondsBuckets reach from a small operation to the time limit of a run.
+var secondsBuckets = metric.WithExplicitBucketBoundaries(.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60)
+
+// requestCounts are the instruments that every request touches. Sums are plain
+// atomics that a scrape reads, and each set of labels is built once.
+type requestCounts struct {
+	duration, queue metric.Float64Histogram
+
+	phaseNanos                 [len(phaseNames)]atomic.Int64
+	hostToDevice, deviceToHost atomic.Int64
+
+	mu     sync.RWMutex
+	labels map[requestKind][]metric.RecordOption
+}
+
+type requestKind struct {
+	method, route string
+	status        int
+}
+
+func newRequestCounts(meter metric.Meter) (*requestCounts, error) {
+	n := &requestCounts{labels: map[requestKind][]metric.RecordOption{}}
+	var errs [4]error
+	n.duration, errs[0] = meter.Float64Histogram("http.server.request.duration", metric.WithUnit("s"), secondsBuckets,
+		metric.WithDescription("Time from a request's headers to the end of its answer."))
+	n.queue, errs[1] = meter.Float64Histogram("tensord.queue.duration", metric.WithUnit("s"), secondsBuckets,
+		metric.WithDescription("Time that a run or upload waited for its batch, names, memory and device."))
+	_, errs[2] = meter.Float64ObservableCounter("tensord.phase", metric.WithUnit("s"),
+		metric.WithDescription("Time of runs and uploads, divided as in Server-Timing."), metric.WithFloat64Callback(n.observePhases))
+	_, errs[3] = meter.Int64ObservableCounter("tensord.transfer", metric.WithUnit("By"),
+		metric.WithDescription("Data that requests moved to and from GPUs."), metric.WithInt64Callback(n.observeTransfers))
+	return n, errors.Join(errs[:]...)
+}
+
+func (n *requestCounts) record(c *call) {
+	ctx := context.Background()
+	if c.span != nil {
+		ctx = trace.ContextWithSpan(ctx, c.span) // for exemplars
+	}
+	n.duration.Record(ctx, c.ended.Sub(c.start).Seconds(), n.labelsOf(requestKind{c.method(), c.routeName(), c.status})...)
+	if c.ran.HostToDevice+c.ran.DeviceToHost > 0 {
+		n.hostToDevice.Add(int64(c.ran.HostToDevice))
+		n.deviceToHost.Add(int64(c.ran.DeviceToHost))
+	}
+	if c.ran.Started.IsZero() {
+		return
+	}
+	n.queue.Record(ctx, c.ran.Queue.Seconds())
+	for i, took := range c.phases() {
+		n.phaseNanos[i].Add(int64(took))
+	}
+}
+
+func (n *requestCounts) labelsOf(kind requestKind) []metric.RecordOption {
+	n.mu.RLock()
+	labels := n.labels[kind]
+	n.mu.RUnlock()
+	if labels == nil {
+		labels = append(labels, metric.WithAttributes(
+			attribute.String("http.request.method", kind.method), attribute.String("http.route", kind.route), attribute.Int("http.response.status_code", kind.status)))
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.labels[kind] = labels
+	}
+	return labels
+}
+
+func (n *requestCounts) observePhases(_ context.Context, o metric.Float64Observer) error {
+	for i, name := range phaseNames {
+		o.Observe(time.Duration(n.phaseNanos[i].Load()).Seconds(), metric.WithAttributes(attribute.String("phase", name)))
+	}
+	return nil
+}
+
+func (n *requestCounts) observeTransfers(_ context.Context, o metric.Int64Observer) error {
+	o.Observe(n.hostToDevice.Load(), metric.WithAttributes(attribute.String("direction", "h2d")))
+	o.Observe(n.deviceToHost.Load(), metric.WithAttributes(attribute.String("direction", "d2h")))
+	return nil
+}
