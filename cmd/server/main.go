@@ -34,6 +34,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newServeCommand(),
 		newDoctorCommand(),
+		newHealthCommand(),
 		newTritonCommand(),
 		newRunCommand(),
 		newPlanCommand(),

@@ -18,6 +18,7 @@ import (
 // serveOptions are the flags of serve. Each part of the server keeps its own in a struct with a register method.
 type serveOptions struct {
 	addr        string
+	metricsAddr string
 	logLevel    slog.Level
 	logJSON     bool
 	logRequests bool
@@ -56,6 +57,7 @@ func newServeCommand() *cobra.Command {
 func (o *serveOptions) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.StringVar(&o.addr, "addr", "127.0.0.1:8000", "`HOST:PORT` to listen on; port 0 takes a free one")
+	flags.StringVar(&o.metricsAddr, "metrics-addr", "", "`HOST:PORT` that serves /metrics alone, without a key or TLS")
 	inSection(flags, "Computing", o.engine.register)
 	inSection(flags, "Tensors", o.engine.registerStore)
 	inSection(flags, "Models", o.models.register)
@@ -113,6 +115,7 @@ func serve(ctx context.Context, o *serveOptions) error {
 		attachEngine,
 		attachModels,
 		attachTriton,
+		attachMetricsPort,
 	} {
 		if err := attach(ctx, svc); err != nil {
 			return err

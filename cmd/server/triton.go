@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"strconv"
 	"strings"
 	"time"
@@ -115,7 +114,14 @@ func (o *tritonOptions) apply(flags *pflag.FlagSet, into *serveOptions) error {
 			port = addrPort
 		}
 	}
-	into.addr, o.metricsHost = net.JoinHostPort(host, port), cmp.Or(o.metricsHost, host)
+	into.addr = net.JoinHostPort(host, port)
+	o.metricsHost = cmp.Or(o.metricsHost, host)
+	switch {
+	case !o.allowMetrics:
+		into.metricsAddr = ""
+	case into.metricsAddr == "" || flags.Changed("metrics-address") || flags.Changed("metrics-port"):
+		into.metricsAddr = net.JoinHostPort(o.metricsHost, strconv.Itoa(int(o.metricsPort)))
+	}
 	if flags.Changed("exit-timeout-secs") || !flags.Changed("shutdown-timeout") {
 		into.shutdownTimeout = time.Duration(o.exitSeconds) * time.Second
 	}
@@ -138,31 +144,5 @@ func attachTriton(_ context.Context, svc *service) error {
 	if len(o.ignored) > 0 {
 		svc.log.Info("ignoring Triton's flags that have no meaning here; there is no gRPC", "flags", strings.Join(o.ignored, " "))
 	}
-	if !o.allowMetrics {
-		return nil
-	}
-	address, err := net.ResolveTCPAddr("tcp", net.JoinHostPort(o.metricsHost, strconv.Itoa(int(o.metricsPort))))
-	if err != nil {
-		return fmt.Errorf("--metrics-address: %w", err)
-	}
-	server, url, err := svc.listen(address, onlyMetrics(svc.config.Metrics, svc.options.limits.SlowClient), nil)
-	if err != nil {
-		return fmt.Errorf("--metrics-port: %w", errors.Unwrap(err))
-	}
-	svc.onClose(func() { _ = server.Close() })
-	svc.log.Info("serving metrics", "metrics", url+"/metrics")
 	return nil
-}
-
-func onlyMetrics(metrics http.Handler, timeout time.Duration) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(timeout))
-		if strings.TrimSuffix(r.URL.Path, "/") == "/metrics" && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
-			metrics.ServeHTTP(w, r)
-			return
-		}
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(http.StatusNotFound)
-		fmt.Fprintln(w, `{"error":"this port serves only GET /metrics; the other routes are on --http-port","code":"not_found"}`)
-	}
 }
