@@ -34,6 +34,9 @@ func withBias(b *ir.Builder, n *call, i int, y *ir.Value) *ir.Value {
 	if !n.has(i) || n.in(i).Elements() != y.Shape[1] && isAllZeros(b, n.in(i)) {
 		return y
 	}
+	if count := n.in(i).Elements(); count != y.Shape[1] && count != 1 {
+		ir.Failf("its bias has %d values for %d channels, so the export is faulty; try another exporter or a newer one", count, y.Shape[1])
+	}
 	bias := b.Broadcast(flat(b, b.Cast(n.in(i), y.DType)), y.Shape[1:2])
 	return channelsFirst(b, b.Add(channelsLast(b, y), bias))
 }

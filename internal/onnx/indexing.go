@@ -30,6 +30,11 @@ func lowerGather(b *ir.Builder, n *call) *ir.Value {
 func lowerGatherElements(b *ir.Builder, n *call) *ir.Value {
 	x, indices := n.in(0), evenlySpaced(b, n.in(1))
 	axis := n.axis(0, x.Rank())
+	// RoBERTa looks its token types up in a table that it repeats for each row. As a plain
+	// lookup that is the same for one row as for many, which lets its requests be batched.
+	if table := onlyAlong(b, x, axis); table != nil && indices.Rank() == x.Rank() && resized(indices.Shape, axis, x.Shape[axis]).Equal(x.Shape) {
+		return b.Gather(table, indices, 0)
+	}
 	if places := onlyAlong(b, indices, axis); places != nil && indices.Shape.Equal(resized(x.Shape, axis, places.Elements())) {
 		return b.Gather(x, places, axis)
 	}

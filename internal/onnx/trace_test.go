@@ -102,7 +102,9 @@ func TestModelsThatCannotRunAreStopped(t *testing.T) {
 		"uncountable":       {unaryModel(stretched(1<<40, 1<<40), node("Neg", "vast", "y")), "too many elements"},
 		"range by 0":        {unaryModel(initializer("zero", scalar[float32](0)), node("Range", "zero x zero", "y")), "no end"},
 		"missing input":     {unaryModel(node("Add", "x", "y", text(3, "sum"))), `the Add node "sum": its input B is missing`},
-		"wrong output":      {unaryModel(node("Shape", "x", "y")), "declares its output"},
+		"short bias": {unaryModel(stretched(1, 1, 1), initializer("w", tensor.New(tensor.Float32, tensor.Shape{3, 1, 1})),
+			initializer("bias", vector[float32](1, 2)), node("Conv", "vast w bias", "y")), "2 values for 3 channels"},
+		"wrong output": {unaryModel(node("Shape", "x", "y")), "declares its output"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := onnxtest.Reference(parse(t, c.file), []*tensor.Tensor{vector[float32](1)})
@@ -181,6 +183,27 @@ func TestGatherAtRangesIsAView(t *testing.T) {
 		if err != nil || g.Outputs[0].Op != ir.Input {
 			t.Errorf("%v: want the input itself, got\n%v\n%v", shape, g, err)
 		}
+	}
+}
+
+// RoBERTa spells the lookup of its token types so. Batching needs one row to be treated as many are.
+func TestLookupInARepeatedTableIsTheSameForOneRow(t *testing.T) {
+	m := parse(t, unaryModel(initializer("table", vector[float32](10, 20, 30)),
+		node("Cast", "x", "places", intsAttribute("to", int64Type)), node("Shape", "x", "rows", intsAttribute("end", 1)),
+		initializer("one", vector[int64](1)), node("Concat", "rows one", "shape", intsAttribute("axis", 0)),
+		node("Expand", "table shape", "repeated"), node("GatherElements", "repeated places", "y", intsAttribute("axis", 1))))
+	requireOutput(t, onnxtest.Reference, m, tensor.Of[float32](tensor.Shape{2, 2}, 30, 10, 20, 30), tensor.Of[float32](tensor.Shape{2, 2}, 2, 0, 1, -1))
+	outline := func(rows int) ir.Key {
+		g, err := ir.Build(func(b *ir.Builder) []*ir.Value {
+			return onnxtest.Trace(m)(b, []*ir.Value{b.Input(tensor.Float32, tensor.Shape{rows, 2})})
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return ir.Outline(g)
+	}
+	if outline(1) != outline(7) {
+		t.Error("one row is computed in a way of its own")
 	}
 }
 
