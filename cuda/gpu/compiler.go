@@ -63,7 +63,8 @@ func (c *compiler) foresee(ctx context.Context, kernel *codegen.Kernel, arch int
 	if _, known := c.foreseen.Load(sha256.Sum256([]byte(kernel.Generated))); known {
 		return
 	}
-	for _, sibling := range kernel.Siblings() {
+	for _, launch := range kernel.Siblings() {
+		sibling := launch.Impl.(*codegen.Kernel)
 		if _, known := c.foreseen.LoadOrStore(sha256.Sum256([]byte(sibling.Generated)), true); known {
 			continue
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -37,15 +38,38 @@ func hopper(t testing.TB) backend.Backend {
 	return device
 }
 
+// crowded returns a device that plans as if it had one multiprocessor, so that small cases take the kernels of large work.
+func crowded(device backend.Backend, arch int) backend.Backend {
+	return retargeted{device, codegen.NewTarget(device.Device().ID, arch, 1, func() bool { return false })}
+}
+
+func named(cases []backendtest.Case, pattern string) []backendtest.Case {
+	matches := regexp.MustCompile(pattern).MatchString
+	return slices.DeleteFunc(cases, func(c backendtest.Case) bool { return !matches(c.Name) })
+}
+
 func TestHalfPrecision(t *testing.T) {
 	backendtest.Run(t, realGPU(t, gpu.Options{}), host(), backendtest.HalfCases())
 }
 
+func TestKernelsOfLargeWork(t *testing.T) {
+	device := realGPU(t, gpu.Options{})
+	found := cuda.RuntimeInfo().Devices[0]
+	cases := named(slices.Concat(backendtest.Cases(), backendtest.HalfCases()), "^(attention|softmax|layer norm)")
+	backendtest.Run(t, crowded(device, 10*found.Major+found.Minor), host(), cases)
+}
+
+// Without Hopper's kernels, products with weights take those of every other GPU.
+func TestLayersOfOtherArchitectures(t *testing.T) {
+	backendtest.Run(t, crowded(realGPU(t, gpu.Options{}), 75), host(), backendtest.LayerCases(tensor.Float16))
+}
+
 func TestFusedAttentionEmulated(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes half a minute")
+	}
 	device, _ := emulatedGPU(t, gpu.Options{})
-	backendtest.Run(t, device, host(), slices.DeleteFunc(backendtest.HalfCases(), func(c backendtest.Case) bool {
-		return c.Name != "attention/narrow values/float16"
-	}))
+	backendtest.Run(t, device, host(), named(backendtest.HalfCases(), "^attention/narrow values/float16"))
 }
 
 func TestEachSchedule(t *testing.T) {

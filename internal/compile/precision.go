@@ -44,14 +44,17 @@ func runsInHalf(v *ir.Value) bool {
 }
 
 // narrowedValues finds the activations that are kept in half precision: those
-// that matrix work reads, and its results on their way into a pool's padding.
+// that matrix work reads, its results on their way into a pool's padding, and
+// a residual stream, which is a sum that one result of it after another is added to.
 func narrowedValues(g *ir.Graph) map[*ir.Value]bool {
-	narrowed, afterHalf := map[*ir.Value]bool{}, map[*ir.Value]bool{}
+	narrowed, afterHalf, isRead := map[*ir.Value]bool{}, map[*ir.Value]bool{}, map[*ir.Value]bool{}
 	for _, v := range g.Values {
 		for i, arg := range v.Args {
 			source := sourceOf(arg)
 			afterHalf[v] = afterHalf[v] || v.Op.IsElementwise() && afterHalf[source]
-			if runsInHalf(v) && i < 3 || v.Op == ir.Pad && i == 0 && afterHalf[source] {
+			isResidual := v.Op == ir.Add && source.Op == ir.Add && afterHalf[source] && isRead[source] && afterHalf[sourceOf(v.Args[1-i])]
+			isRead[source] = isRead[source] || v.Op != ir.View
+			if runsInHalf(v) && i < 3 || v.Op == ir.Pad && i == 0 && afterHalf[source] || isResidual {
 				narrowed[source] = source.Op.IsElementwise() && !source.IsConstant() && source.DType == tensor.Float32
 			}
 		}

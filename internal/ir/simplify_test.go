@@ -74,7 +74,9 @@ func TestWhatIsLeftOfAGraph(t *testing.T) {
 		{"a square", "mul", func(b *Builder, x *Value) *Value { return b.Apply(Pow, x, b.Scalar(f32, 2)) }},
 		{"widened and narrowed", "", func(b *Builder, x *Value) *Value { return b.Cast(b.Cast(b.Input(f16, x.Shape), f32), f16) }},
 		{"narrowed and widened", "cast cast", func(b *Builder, x *Value) *Value { return b.Cast(b.Cast(x, f16), f32) }},
-		{"views that cancel", "", func(b *Builder, x *Value) *Value { return b.Flip(b.Transpose(b.Flip(b.Transpose(x, 1, 0), 0), 1, 0), 1) }},
+		{"views that cancel", "", func(b *Builder, x *Value) *Value {
+			return b.Flip(b.Transpose(b.Flip(b.Transpose(x, 1, 0), 0), 1, 0), 1)
+		}},
 		{"views that compose", "view", func(b *Builder, x *Value) *Value {
 			return b.Slice(b.Transpose(b.Reshape(x, tensor.Shape{2, 2, 6}), 2, 0, 1), 0, 1, 2, 3)
 		}},

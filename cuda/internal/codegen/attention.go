@@ -35,8 +35,18 @@ func inVectors(b *ir.Builder, x *ir.Value) *ir.Value {
 	return b.Copy(x)
 }
 
-func lowerAttention(k *backend.Kernel) backend.Launch {
-	const tile, threads = 64, 128 // as in attention.cu
+func (t *Target) lowerAttention(k *backend.Kernel) backend.Launch {
+	q, parts, few := k.Operands[0].Shape, 1, Knob("parts", 4)
+	if q[0]*q[1]*ceilDiv(q[2], 64) <= t.multiprocessors/2 || q[2] <= 16 {
+		parts = few
+	}
+	return withSiblings(writeAttention(k, parts), func() []backend.Launch { return []backend.Launch{writeAttention(k, 1), writeAttention(k, few)} })
+}
+
+// writeAttention has so many warps share the keys of each 16 queries.
+func writeAttention(k *backend.Kernel, parts int) backend.Launch {
+	const threads = 128 // as in attention.cu
+	tile := 64 / parts
 	s, attr := newSource(k), k.Anchor.Attr.(ir.AttentionAttr)
 	q, keys, values := k.Operands[0], k.Operands[1], k.Operands[2]
 	mask, maskRows := backend.Operand{Layout: ir.Layout{Strides: make([]int, 4)}}, 0
@@ -68,10 +78,15 @@ func lowerAttention(k *backend.Kernel) backend.Launch {
 	s.flag("zero_masked", attr.ZeroMasked)
 
 	depth, width := roundUp(q.Shape[3], 16), roundUp(values.Shape[3], 16)
-	s.line("typedef %s T;\nconstexpr int DEPTH = %d, WIDTH = %d, MASK_ROWS = %d;", cTypes[k.Anchor.DType], depth, width, maskRows)
+	stageKeys := 64
+	if parts > 1 && depth+width <= 128 { // more would not fit in every GPU's shared memory
+		stageKeys = 128
+	}
+	s.line("typedef %s T;\nconstexpr int DEPTH = %d, WIDTH = %d, MASK_ROWS = %d, PARTS = %d, KEYS = %d;",
+		cTypes[k.Anchor.DType], depth, width, maskRows, parts, stageKeys)
 	s.include("warp.cuh")
 	s.include("attention.cu")
 	config := grid(q.Shape[0]*q.Shape[1]*ceilDiv(q.Shape[2], tile), threads)
-	config.SharedBytes = 2 * tile * (max(depth, width) + 8 + 2*(depth+8+width+8))
+	config.SharedBytes = 2*tile*(max(depth, width)+8) + 2*stageKeys*(2*(depth+8+width+8)+4)
 	return s.launch("attention", config)
 }

@@ -19,6 +19,10 @@ type exprWriter struct {
 	axis, width int
 	coordinates []string // of the thread's first point
 
+	// step numbers the run of points that is being written, where a thread holds several along a row.
+	step int
+
+	// By variable.
 	declared []bool
 	isArray  []bool
 	flag     string
@@ -26,7 +30,15 @@ type exprWriter struct {
 
 func newExprWriter(s *source, e *backend.Expr, axis, width int) *exprWriter {
 	return &exprWriter{source: s, expr: e, axis: axis, width: width,
-		declared: make([]bool, len(e.Instrs)), isArray: make([]bool, len(e.Instrs))}
+		declared: make([]bool, maxHeldSteps*len(e.Instrs)), isArray: make([]bool, maxHeldSteps*len(e.Instrs))}
+}
+
+// variable numbers an instruction's value at the current step.
+func (w *exprWriter) variable(i int) int {
+	if w.expr.Instrs[i].PerRow {
+		return i
+	}
+	return w.step*len(w.expr.Instrs) + i
 }
 
 // vectorWidth returns how many points along an axis fill 16 bytes of the
@@ -77,7 +89,7 @@ func name(prefix string, e *backend.Expr) string {
 
 // ref returns an instruction's value at the thread's point j.
 func (w *exprWriter) ref(i int) string {
-	if w.isArray[i] {
+	if i = w.variable(i); w.isArray[i] {
 		return fmt.Sprintf("v%d[j]", i)
 	}
 	return fmt.Sprint("v", i)
@@ -85,6 +97,7 @@ func (w *exprWriter) ref(i int) string {
 
 func (w *exprWriter) define(i int, isArray bool, value string) {
 	ctype := cTypes[w.expr.Instrs[i].DType]
+	i = w.variable(i)
 	if w.declared[i], w.isArray[i] = true, isArray && w.width > 1; w.isArray[i] {
 		w.line("  %s v%d[%d]; EACH(%[3]d) v%[2]d[j] = %[4]s;", ctype, i, w.width, value)
 	} else {
@@ -94,14 +107,14 @@ func (w *exprWriter) define(i int, isArray bool, value string) {
 
 // need writes an instruction, and those that it takes, unless they are in scope already.
 func (w *exprWriter) need(i int) {
-	if w.declared[i] {
+	if w.declared[w.variable(i)] {
 		return
 	}
 	in := &w.expr.Instrs[i]
 	varies := false
 	for _, arg := range in.Args {
 		w.need(arg)
-		varies = varies || w.isArray[arg]
+		varies = varies || w.isArray[w.variable(arg)]
 	}
 	switch in.Kind {
 	case backend.Scalar:
@@ -176,14 +189,14 @@ func (w *exprWriter) read(i int, in *backend.Instr, argVaries bool) {
 	for _, b := range in.Bounds {
 		tests = append(tests, fmt.Sprintf("within(%s + %s, %s)", w.index("", b.At.Offset), place(b.At), w.index("", b.Size)))
 	}
-	inside := strings.Join(tests, " && ")
+	inside, v := strings.Join(tests, " && "), w.variable(i)
 	switch {
 	case whole && tests == nil:
-		w.declared[i], w.isArray[i] = true, true
-		w.line("  %s v%d[%d]; load(v%[2]d, %[4]s);", cTypes[in.DType], i, w.width, address)
+		w.declared[v], w.isArray[v] = true, true
+		w.line("  %s v%d[%d]; load(v%[2]d, %[4]s);", cTypes[in.DType], v, w.width, address)
 	case whole:
 		w.define(i, true, w.ref(in.Args[0]))
-		w.line("  if (%s) load(v%d, %s);", inside, i, address)
+		w.line("  if (%s) load(v%d, %s);", inside, v, address)
 	case tests == nil:
 		w.define(i, varies, "*("+address+")")
 	default:

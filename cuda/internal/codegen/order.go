@@ -24,7 +24,7 @@ func rowSource(k *backend.Kernel, x backend.Operand) (s *source, rows, length in
 // rowThreads returns a block size, a power of two, for about one thread to each of steps.
 func rowThreads(steps int) int { return min(max(ceilPowerOfTwo(steps), 32), 256) }
 
-func (t *Target) lowerScan(k *backend.Kernel) ([]backend.Launch, int) {
+func lowerScan(k *backend.Kernel) ([]backend.Launch, int) {
 	s, rows, length := rowSource(k, k.Operands[0])
 	combine, dtype := k.Anchor.Attr.(ir.Combine), k.Anchor.DType
 	// Short parts also bound the rounding of a running sum.
@@ -50,7 +50,7 @@ func (t *Target) lowerScan(k *backend.Kernel) ([]backend.Launch, int) {
 }
 
 // lowerSort writes the int64 positions that sort the rows of x to out. Its scratch memory starts at the byte from.
-func (t *Target) lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAttr, out Ref, from int) ([]backend.Launch, int, error) {
+func lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAttr, out Ref, from int) ([]backend.Launch, int, error) {
 	s, rows, length := rowSource(k, x)
 	if length >= math.MaxUint32 {
 		return nil, 0, backend.Errorf(backend.UnsupportedOp, "the GPU cannot sort an axis of %d values", length)
@@ -61,8 +61,8 @@ func (t *Target) lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAtt
 	s.include("order.cuh")
 	itemBytes := 2 * max(x.DType.Size(), 4)
 	if attr.Keep <= 32 && attr.Keep < length {
-		launches, items := t.selectFirst(s, rows, length/(16/x.DType.Size()), attr.Keep, from)
-		return launches, from + items*itemBytes, nil
+		launches, keys := selectFirst(s, rows, length, 16/x.DType.Size(), attr.Keep, from)
+		return launches, from + keys*itemBytes/2, nil
 	}
 
 	const tile = 2048 // as in sort.cu
@@ -101,27 +101,34 @@ func (t *Target) lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAtt
 	return launches, from + 2*half, nil
 }
 
-// selectFirst finishes a top-k kernel over rows of so many 16-byte vectors, and returns the items of scratch memory that it needs.
-func (t *Target) selectFirst(s *source, rows, vectors, keep, from int) ([]backend.Launch, int) {
-	threads := rowThreads(vectors / 4)
-	parts := max(min(4*t.multiprocessors/rows, vectors/(4*threads)), 1)
-	s.pointer("winners", "char", Ref{Scratch, from})
-	s.index("row_items", parts*keep)
-	s.index("from_winners", 0)
-	s.include("select.cu")
-	launches := []backend.Launch{s.launch("select", plan.LaunchConfig{Grid: [3]int{rows, parts}, Block: [3]int{threads}})}
-	if parts == 1 {
-		return launches, 0
+// selectFirst finishes a top-k kernel whose vectors have so many elements, and returns the keys of scratch memory that it needs.
+func selectFirst(s *source, rows, length, vector, keep, from int) ([]backend.Launch, int) {
+	// Parts as long as they are many make the second launch shortest. A row may start anywhere in its first vector.
+	spans := ceilDiv(int(math.Sqrt(float64(length))), 32*vector)
+	parts := ceilDiv(length+vector-1, spans*32*vector)
+	if parts < max(2*keep, 32) {
+		parts = 0
 	}
-	s.set("from_winners", 1)
-	return append(launches, s.launch("select", grid(rows, rowThreads(parts*keep/2)))), rows * parts * keep
+	s.pointer("keys_of_parts", "char", Ref{Scratch, from})
+	s.index("parts", parts)
+	s.divisor("spans", spans)
+	s.index("surveys", 0)
+	s.include("select.cu")
+	if parts == 0 {
+		return []backend.Launch{s.launch("select", grid(rows, rowThreads(length/vector/4)))}, 0
+	}
+	choice := s.launch("select", grid(rows, min(ceilPowerOfTwo(max(parts, 32*keep*spans)), Knob("select", 1024))))
+	s.set("surveys", 1)
+	const warps = 8
+	survey := s.launch("select", plan.LaunchConfig{Grid: [3]int{rows, ceilDiv(parts, warps)}, Block: [3]int{32 * warps}})
+	return []backend.Launch{survey, choice}, rows * parts
 }
 
 // lowerScatter copies x to the result, sorts the indices, and applies the updates.
-func (t *Target) lowerScatter(k *backend.Kernel) ([]backend.Launch, int, error) {
+func lowerScatter(k *backend.Kernel) ([]backend.Launch, int, error) {
 	x, indices, updates := k.Operands[0], k.Operands[1], k.Operands[2]
 	count, order := indices.Shape[0], Ref{Buffer: Scratch}
-	sort, scratch, err := t.lowerSort(k, indices, ir.SortAttr{Keep: count}, order, alignScratch(8*count))
+	sort, scratch, err := lowerSort(k, indices, ir.SortAttr{Keep: count}, order, alignScratch(8*count))
 	if err != nil {
 		return nil, 0, err
 	}

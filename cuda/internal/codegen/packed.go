@@ -15,14 +15,12 @@ import (
 
 // lowerPacked writes the kernel of a product that pack has made.
 func (t *Target) lowerPacked(p product) backend.Launch {
-	launch := t.writePacked(p, t.schedule(p))
-	launch.Impl.(*Kernel).Siblings = func() (siblings []*Kernel) {
+	return withSiblings(t.writePacked(p, t.schedule(p)), func() (siblings []backend.Launch) {
 		for _, tile := range Tiles {
-			siblings = append(siblings, t.writePacked(p, Schedule{Tile: tile, Splits: 1}).Impl.(*Kernel))
+			siblings = append(siblings, t.writePacked(p, Schedule{Tile: tile, Splits: 1}))
 		}
 		return siblings
-	}
-	return launch
+	})
 }
 
 func (t *Target) writePacked(p product, schedule Schedule) backend.Launch {

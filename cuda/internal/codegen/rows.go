@@ -2,31 +2,12 @@ package codegen
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/tensord/tensord/internal/backend"
-	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
 )
-
-// rowPlan says how threads share the rows of an Expr.
-type rowPlan struct {
-	rows, length int
-	// columns says that memory is dense across rows and not along them. Neighbouring
-	// threads, and a thread's own points, then belong to neighbouring rows.
-	columns bool
-	// resident says that a row's threads hold all of it in registers, and so read it once.
-	resident    bool
-	axis, width int
-	// A block has lanes threads for each of its slots, and a slot has a row (width rows, with columns).
-	lanes, slots int
-	// splittable says that several blocks may share a row, whose partial results a second launch joins.
-	splittable bool
-	splits     int
-}
-
-// minVectorRow is the shortest row that fills a warp with vectors.
-const minVectorRow = 256
 
 // The phases of a splittable kernel.
 const (
@@ -35,93 +16,31 @@ const (
 	joinParts
 )
 
-func (t *Target) planRows(e *backend.Expr) rowPlan {
-	var p rowPlan
-	p.rows, p.length = e.Rows()
-	reduces := 0
-	for _, in := range e.Instrs {
-		if in.Kind == backend.Reduce {
-			reduces++
-		}
-	}
-	p.splittable = reduces == 1 && !slices.ContainsFunc(e.Stores, func(s backend.Store) bool { return !s.PerRow })
-	p.columns, p.axis, p.width = isDenseAcrossRows(e), len(e.Space)-1, 1
-	if p.columns {
-		p.axis -= e.RowAxes
-	}
-	// Two kinds keep one kernel however few their rows are: a product, whose dense axis holds features
-	// and does not grow, and rows that are reduced more than once, as in a norm.
-	if e.Space.Elements() >= minVectorPoints || p.splittable && sumsProducts(e) || !p.splittable && p.length >= minVectorRow {
-		p.width = vectorWidth(e, p.axis)
-	}
-
-	enough := t.multiprocessors * 2048 // threads to fill the GPU
-	groups, steps := p.rows, p.length/p.width
-	if p.columns {
-		groups, steps = p.rows/p.width, p.length
-	}
-	// More lanes share a row when rows are few, and when long sums would lose digits.
-	p.lanes = ceilPowerOfTwo(max(min(ceilDiv(enough, groups), steps), steps/256))
-	switch {
-	case p.columns:
-		p.lanes = min(p.lanes, ceilPowerOfTwo(steps/8), 256/min(ceilPowerOfTwo(groups), 32))
-	case !p.splittable && steps <= 1024:
-		if p.resident, p.lanes = true, ceilPowerOfTwo(steps); steps > 32 {
-			p.lanes = ceilDiv(steps, 32) * 32
-		}
-	case p.splittable: // with enough lanes for whole cache lines
-		p.lanes = min(max(p.lanes, min(ceilPowerOfTwo(steps/4), 32)), 256)
-	default:
-		p.lanes = min(max(p.lanes, 256), 1024)
-	}
-	p.slots = max(min(256/p.lanes, max(ceilPowerOfTwo(groups), 32/p.lanes)), 1)
-	if !p.columns && p.lanes >= 32 && p.rows < 2*t.multiprocessors {
-		p.slots = 1
-	}
-	if p.splits = 1; p.splittable && steps >= 16*p.lanes {
-		p.splits = max(min(enough/(ceilDiv(groups, p.slots)*p.slots*p.lanes), steps/(4*p.lanes)), 1)
-	}
-	return p
-}
-
-func sumsProducts(e *backend.Expr) bool {
-	return slices.ContainsFunc(e.Instrs, func(in backend.Instr) bool {
-		return in.Kind == backend.Reduce && e.Instrs[in.Args[0]].Kind == backend.Apply && e.Instrs[in.Args[0]].Op == ir.Mul
-	})
-}
-
-// isDenseAcrossRows looks at the load that reads the most distinct elements.
-func isDenseAcrossRows(e *backend.Expr) bool {
-	across := len(e.Space) - e.RowAxes - 1
-	most, dense := 0, false
-	for _, in := range e.Instrs {
-		if across < 0 || in.PerRow || in.Kind != backend.Load && in.Kind != backend.Gather {
-			continue
-		}
-		distinct := 1
-		for axis, stride := range in.At.Strides {
-			if stride != 0 {
-				distinct *= e.Space[axis]
-			}
-		}
-		if distinct > most {
-			most, dense = distinct, in.At.Strides[across] == 1 && in.At.Strides[len(e.Space)-1] != 1
-		}
-	}
-	return dense
-}
-
 // rowWriter writes a kernel for an Expr with rows: a pass along the row for each reduction, and one for the stores.
 type rowWriter struct {
 	*exprWriter
 	rowPlan rowPlan
-	outer   []string // the row's coordinates
+	outer   []string   // the row's coordinates
+	held    [][]string // the coordinates of each step that the thread holds
 	// rowWidth and stepWidth are the thread's points across rows and along them. One of them is 1.
 	rowWidth, stepWidth int
 }
 
 func (t *Target) lowerRows(k *backend.Kernel) ([]backend.Launch, int) {
-	e, s, p := k.Expr, newSource(k), t.planRows(k.Expr)
+	p := t.planRows(k.Expr, t.multiprocessors*2048)
+	launches, scratch := writeRows(k, p)
+	if p.held > 0 && slices.ContainsFunc(k.Buffers, func(b backend.Slot) bool { return b.Constant }) { // a model's norm
+		withSiblings(launches[0], func() []backend.Launch {
+			few, _ := writeRows(k, t.planRows(k.Expr, math.MaxInt32))
+			many, _ := writeRows(k, t.planRows(k.Expr, 0))
+			return slices.Concat(few, many)
+		})
+	}
+	return launches, scratch
+}
+
+func writeRows(k *backend.Kernel, p rowPlan) ([]backend.Launch, int) {
+	e, s := k.Expr, newSource(k)
 	w := &rowWriter{exprWriter: newExprWriter(s, e, p.axis, p.width), rowPlan: p, rowWidth: 1, stepWidth: p.width}
 	config := plan.LaunchConfig{Block: [3]int{p.lanes, p.slots}}
 	lane, slot := "x", "y"
@@ -132,9 +51,12 @@ func (t *Target) lowerRows(k *backend.Kernel) ([]backend.Launch, int) {
 	config.Grid = [3]int{ceilDiv(p.rows/w.rowWidth, p.slots), p.splits}
 
 	s.include("reduce.cuh")
-	if p.splittable || p.columns {
+	switch {
+	case p.splittable || p.columns:
 		s.line("KERNEL(256, 1) {")
-	} else {
+	case p.held > 1:
+		s.line("KERNEL(256, %d) {", 12/p.held)
+	default:
 		s.line("KERNEL(1024, 1) {")
 	}
 	s.line("  release_next();\n  idx lane = threadIdx.%s, lanes = blockDim.%[1]s;", lane)
@@ -142,15 +64,15 @@ func (t *Target) lowerRows(k *backend.Kernel) ([]backend.Launch, int) {
 	s.line("  bool has_row = row < %s;\n  if (!has_row) row = 0;", s.index("rows", p.rows))
 	s.index("length", p.length)
 	w.outer = s.coordinates("r", "row", e.Space[:len(e.Space)-e.RowAxes])
-	if p.resident {
-		s.line("  bool has_step = lane * %d < p.length;\n  idx i = has_step ? lane * %[1]d : 0;", w.stepWidth)
-		w.enterRow()
+	for step := range p.held {
+		s.line("  idx i%d = (lane + %[1]d * lanes) * %d;\n  bool has_step%[1]d = i%[1]d < p.length;\n  if (!has_step%[1]d) i%[1]d = 0;", step, w.stepWidth)
+		w.held = append(w.held, w.enterRow(fmt.Sprint("i", step)))
+	}
+	if p.held == 1 {
 		w.loadAhead(true)
 	}
 	s.line("  await_previous();")
-	if p.resident {
-		w.loadAhead(false)
-	}
+	w.loadAhead(false)
 	for i, in := range e.Instrs {
 		if in.Kind == backend.Reduce {
 			w.reduce(i)
@@ -174,35 +96,44 @@ func (t *Target) lowerRows(k *backend.Kernel) ([]backend.Launch, int) {
 // loadAhead writes the loads of weights, or the others, so that they do not wait behind a reduction.
 func (w *rowWriter) loadAhead(ofWeights bool) {
 	const mostLoads = 4 // they wait in registers
-	loads := 0
-	for i := range w.expr.Instrs {
-		if in := &w.expr.Instrs[i]; isPlainLoad(in) && w.kernel.Buffers[in.Buffer].Constant == ofWeights && loads < mostLoads {
-			w.need(i)
-			loads++
+	w.eachHeldStep(func(_, _ string) {
+		loads := 0
+		for i := range w.expr.Instrs {
+			if in := &w.expr.Instrs[i]; isPlainLoad(in) && w.kernel.Buffers[in.Buffer].Constant == ofWeights && loads < mostLoads {
+				w.need(i)
+				loads++
+			}
 		}
+	})
+}
+
+// enterRow returns the coordinates of a position along the row.
+func (w *rowWriter) enterRow(position string) []string {
+	return slices.Concat(w.outer, w.source.coordinates(position+"_", position, w.expr.Space[len(w.outer):]))
+}
+
+func (w *rowWriter) eachHeldStep(body func(position, valid string)) {
+	for w.step, w.coordinates = range w.held {
+		body(fmt.Sprint("i", w.step), fmt.Sprint("has_step", w.step))
 	}
 }
 
-func (w *rowWriter) enterRow() {
-	w.coordinates = slices.Concat(w.outer, w.source.coordinates("c", "i", w.expr.Space[len(w.outer):]))
-}
-
 // pass writes body, which needs the given instructions, for each of the thread's steps along its row.
-func (w *rowWriter) pass(needed []int, body func(valid string)) {
-	if w.rowPlan.resident {
+func (w *rowWriter) pass(needed []int, body func(position, valid string)) {
+	step := func(position, valid string) {
 		for _, i := range needed {
 			w.need(i)
 		}
-		body("has_step")
+		body(position, valid)
+	}
+	if w.held != nil {
+		w.eachHeldStep(step)
 		return
 	}
 	outside := slices.Clone(w.declared)
 	w.line("  _Pragma(\"unroll 4\") for (idx i = (blockIdx.y * lanes + lane) * %d; i < p.length; i += gridDim.y * lanes * %[1]d) {", w.stepWidth)
-	w.enterRow()
-	for _, i := range needed {
-		w.need(i)
-	}
-	body("true")
+	w.coordinates = w.enterRow("i")
+	step("i", "true")
 	w.line("  }")
 	w.declared = outside
 }
@@ -224,7 +155,7 @@ func (w *rowWriter) hoist(i int, seen map[int]bool) {
 }
 
 func (w *rowWriter) prepare(i int) {
-	if !w.rowPlan.resident {
+	if w.held == nil {
 		w.hoist(i, map[int]bool{})
 	}
 }
@@ -241,9 +172,9 @@ func (w *rowWriter) reduce(i int) {
 		w.line("  if (%s == %d) for (idx i = lane; i < p.splits; i += lanes) {", w.index("phase", wholeRows), joinParts)
 		w.line("  EACH(%d) %s[j] = %s::join(%[2]s[j], parts[j * p.splits + i]);\n  } else", w.rowWidth, partial, c)
 	}
-	w.pass([]int{arg}, func(valid string) {
-		w.line("  if (%s) EACH(%d) %s[j] = %s::join(%[3]s[j], %[4]s::lift(%s, i + j * %d));",
-			valid, w.width, partial, c, w.ref(arg), min(w.stepWidth-1, 1))
+	w.pass([]int{arg}, func(position, valid string) {
+		w.line("  if (%s) EACH(%d) %s[j] = %s::join(%[3]s[j], %[4]s::lift(%s, %s + j * %d));",
+			valid, w.width, partial, c, w.ref(arg), position, min(w.stepWidth-1, 1))
 	})
 	if w.rowPlan.columns {
 		w.line("  EACH(%d) %s[j] = along_y<%s>(%[2]s[j]);", w.width, partial, c)
@@ -280,9 +211,9 @@ func (w *rowWriter) stores() {
 	if w.rowPlan.columns {
 		step = "p.length"
 	}
-	w.pass(needed, func(valid string) {
+	w.pass(needed, func(position, valid string) {
 		for _, store := range perPoint {
-			w.write(store, "has_row && "+valid, "(row * p.length + i)", step, w.width)
+			w.write(store, "has_row && "+valid, "(row * p.length + "+position+")", step, w.width)
 		}
 	})
 }

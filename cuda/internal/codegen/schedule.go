@@ -18,9 +18,9 @@ type Tile struct {
 
 // Tiles lists the variants. Each is compiled for each epilogue of a model, so they are few.
 var Tiles = []Tile{
-	{1, 1, 32, 1, false}, {1, 1, 64, 1, false}, {1, 1, 96, 1, false}, {1, 1, 128, 1, false}, {2, 1, 64, 1, false},
-	{1, 2, 64, 2, true}, {1, 2, 96, 2, true}, {1, 2, 128, 2, true}, {1, 2, 192, 2, true}, {1, 1, 256, 2, true}, {1, 1, 128, 2, true},
-	{2, 1, 96, 1, true}, {2, 1, 128, 1, true}, {2, 1, 192, 1, true}, {2, 1, 256, 1, true}, {2, 2, 64, 1, true}, {2, 2, 128, 1, true},
+	{1, 1, 32, 1, false}, {1, 1, 64, 1, false}, {1, 1, 96, 1, false}, {1, 1, 128, 1, false},
+	{1, 2, 64, 2, true}, {1, 2, 96, 2, true}, {1, 2, 128, 2, true}, {1, 2, 192, 2, true}, {1, 1, 128, 2, true},
+	{2, 1, 96, 1, true}, {2, 1, 128, 1, true}, {2, 1, 192, 1, true},
 	{3, 1, 128, 1, true}, {3, 1, 192, 1, true},
 }
 
@@ -120,22 +120,27 @@ func (t *Target) schedule(p product) (best Schedule) {
 	return best
 }
 
-// cycles estimates a product's time.
+// cycles estimates a product's time. Its figures are fitted to BenchmarkSchedules on an H100.
 func (t *Target) cycles(s Schedule, m, n, steps int) float64 {
 	tile := s.Tile
-	area := float64(tile.Rows() * tile.Columns)
-	step := max(area/32/0.9, float64(s.stageBytes())/48)
-	multiplying, finishing := float64(ceilDiv(steps, s.Splits))*step, 400+area/8
+	rows, columns := float64(tile.Rows()), float64(tile.Columns)
+	load := float64(ceilDiv(m, tile.Rows())*ceilDiv(n, tile.Columns)*s.Splits) / float64(t.multiprocessors)
+	rounds := math.Ceil(load)
+	_, stages := t.occupy(s, 1, math.MaxInt32)
+
+	// A step waits for the tensor cores, for the cache that all blocks share, or for a stage to come free.
+	step := 20 + max(rows*max(columns, 64)/38, float64(s.stageBytes())*load/rounds/51, 410/float64(stages))
+	multiplying, finishing := float64(ceilDiv(steps, s.Splits))*step, 1300+rows*columns/7.2
 	if s.Splits > 1 {
-		finishing += 800
+		finishing += 160 + rows*columns/4 + 360*load
 	}
-	rounds := float64(ceilDiv(ceilDiv(m, tile.Rows())*ceilDiv(n, tile.Columns)*s.Splits, t.multiprocessors))
 	switch {
 	case !tile.Large:
-		return rounds * (multiplying + finishing)
+		return rounds*multiplying + finishing*(1+0.23*(rounds-1))
 	case tile.Teams == 1:
-		return 1500 + rounds*(multiplying+finishing)
+		return rounds * (multiplying + finishing)
 	default:
-		return 1500 + multiplying + (rounds-1)*max(multiplying, (multiplying+1.5*finishing)/2) + 1.5*finishing
+		finishing *= 1.27
+		return multiplying + (rounds-1)*max(multiplying, (multiplying+finishing)/2) + finishing
 	}
 }

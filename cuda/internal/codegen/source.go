@@ -51,7 +51,12 @@ type Kernel struct {
 	// Cluster is the number of blocks, along the grid's last axis, that run together.
 	Cluster int
 	// Siblings, if not nil, returns the kernels that the same work takes at other sizes.
-	Siblings func() []*Kernel
+	Siblings func() []backend.Launch
+}
+
+func withSiblings(launch backend.Launch, siblings func() []backend.Launch) backend.Launch {
+	launch.Impl.(*Kernel).Siblings = siblings
+	return launch
 }
 
 // TensorMap is a field of a kernel's parameter that describes a tensor to the copy engine.

@@ -118,13 +118,13 @@ func (t *Target) lower(k *backend.Kernel) (launches []backend.Launch, scratch in
 	case k.Anchor == nil:
 		launches, scratch = t.lowerRows(k)
 	case k.Anchor.Op == ir.Scan:
-		launches, scratch = t.lowerScan(k)
+		launches, scratch = lowerScan(k)
 	case k.Anchor.Op == ir.ArgSort:
-		return t.lowerSort(k, k.Operands[0], k.Anchor.Attr.(ir.SortAttr), Ref{Buffer: k.Result}, 0)
+		return lowerSort(k, k.Operands[0], k.Anchor.Attr.(ir.SortAttr), Ref{Buffer: k.Result}, 0)
 	case k.Anchor.Op == ir.Scatter:
-		return t.lowerScatter(k)
+		return lowerScatter(k)
 	case k.Anchor.Op == ir.Attention:
-		launches = append(launches, lowerAttention(k))
+		launches = append(launches, t.lowerAttention(k))
 	case k.Anchor.Op == ir.Native:
 		launches = append(launches, t.lowerPacked(newProduct(k)))
 	default:

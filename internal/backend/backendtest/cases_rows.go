@@ -2,6 +2,7 @@ package backendtest
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
@@ -93,7 +94,8 @@ func (t *table) addReductions() {
 func (t *table) addNorms() {
 	for _, c := range []sized{
 		{small, tensor.Shape{3, 5}}, {small, tensor.Shape{6, 128}}, {small, tensor.Shape{2, 1001}},
-		{large, tensor.Shape{100, 768}}, {large, tensor.Shape{9001, 7}}, {large, tensor.Shape{5, 8200}}, {large, tensor.Shape{2, 40001}},
+		{large, tensor.Shape{100, 768}}, {large, tensor.Shape{37, 1160}}, {large, tensor.Shape{51, 384}},
+		{large, tensor.Shape{9001, 7}}, {large, tensor.Shape{5, 8200}}, {large, tensor.Shape{2, 40001}},
 	} {
 		dtypes := floatTypes
 		if c.large {
@@ -156,6 +158,12 @@ func (t *table) addSorts() {
 			return values(best, m.GatherElements(x, best, 1), m.ArgSort(m.spoiled(d, c.shape...), 1, c.keep, d == f16))
 		})
 	}
+	// Rows of an odd length start inside a vector, and few distinct values tie across a long row's parts.
+	t.each("top of ties", large, types(f16, tensor.Int8, tensor.Float64), func(m *maker, d tensor.DType) []*ir.Value {
+		x := m.input(filled(d, tensor.Shape{3, 40001}, func(int) float64 { return math.Round(m.rng.NormFloat64()) }))
+		same := m.input(filled(d, tensor.Shape{20003, 2}, func(int) float64 { return 127 }))
+		return values(m.ArgSort(x, 1, 32, true), m.ArgSort(x, 1, 7, false), m.ArgSort(same, 0, 9, false))
+	})
 	t.add("top of rising values", large, func(m *maker) []*ir.Value {
 		return values(m.ArgSort(m.input(filled(f32, tensor.Shape{70000}, func(i int) float64 { return float64(i / 3) })), 0, 16, true))
 	})

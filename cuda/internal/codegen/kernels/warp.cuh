@@ -12,6 +12,11 @@ DEVICE void start_copy(void *to, const void *from, bool present) {
                ::"r"((unsigned)__cvta_generic_to_shared(to)), "l"(from), "r"(present ? 16 : 0) : "memory");
 }
 
+DEVICE void start_float(float *to, const float *from, bool present) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
+               ::"r"((unsigned)__cvta_generic_to_shared(to)), "l"(from), "r"(present ? 4 : 0) : "memory");
+}
+
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int LEFT> DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(LEFT) : "memory"); }
 

@@ -45,6 +45,7 @@ double fmod(double, double), pow(double, double), fma(double, double, double);
 DEVICE void __syncthreads() { machine->sync_block(); }
 DEVICE unsigned __umulhi(unsigned x, unsigned y) { return (unsigned long long)x * y >> 32; }
 DEVICE int __ffs(unsigned x) { return __builtin_ffs(x); }
+DEVICE int __popc(unsigned x) { return __builtin_popcount(x); }
 
 DEVICE unsigned __shfl_sync(unsigned, unsigned own, int lane) {
   unsigned all[32];
@@ -97,6 +98,8 @@ DEVICE void start_copy(void *to, const void *from, bool present) {
   struct alignas(16) Vector { char bytes[16]; };
   *(Vector *)to = present ? *(const Vector *)from : Vector{};
 }
+
+DEVICE void start_float(float *to, const float *from, bool present) { *to = present ? *from : 0; }
 
 template <bool TRANSPOSED> DEVICE void load_blocks(unsigned (&to)[4], const void *row) {
   unsigned rows[32], lane = threadIdx.x % 32;

@@ -1,0 +1,113 @@
+package codegen
+
+import (
+	"slices"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+)
+
+// rowPlan says how threads share the rows of an Expr.
+type rowPlan struct {
+	rows, length int
+	// columns says that memory is dense across rows and not along them. Neighbouring
+	// threads, and a thread's own points, then belong to neighbouring rows.
+	columns bool
+	// held, if not 0, says that a row's threads hold all of it in registers, so many steps each, and so read it once.
+	held        int
+	axis, width int
+	// A block has lanes threads for each of its slots, and a slot has a row (width rows, with columns).
+	lanes, slots int
+	// splittable says that several blocks may share a row, whose partial results a second launch joins.
+	splittable bool
+	splits     int
+}
+
+// minVectorRow is the shortest row that fills a warp with vectors.
+const minVectorRow = 256
+
+const maxHeldSteps = 4
+
+// planRows plans for a GPU that so many threads fill.
+func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
+	var p rowPlan
+	p.rows, p.length = e.Rows()
+	reduces := 0
+	for _, in := range e.Instrs {
+		if in.Kind == backend.Reduce {
+			reduces++
+		}
+	}
+	p.splittable = reduces == 1 && !slices.ContainsFunc(e.Stores, func(s backend.Store) bool { return !s.PerRow })
+	p.columns, p.axis, p.width = isDenseAcrossRows(e), len(e.Space)-1, 1
+	if p.columns {
+		p.axis -= e.RowAxes
+	}
+	// Two kinds keep one kernel however few their rows are: a product, whose dense axis holds features
+	// and does not grow, and rows that are reduced more than once, as in a norm.
+	if e.Space.Elements() >= minVectorPoints || p.splittable && sumsProducts(e) || !p.splittable && p.length >= minVectorRow {
+		p.width = vectorWidth(e, p.axis)
+	}
+
+	groups, steps := p.rows, p.length/p.width
+	if p.columns {
+		groups, steps = p.rows/p.width, p.length
+	}
+	// More lanes share a row when rows are few, and when long sums would lose digits.
+	p.lanes = ceilPowerOfTwo(max(min(ceilDiv(enough, groups), steps), steps/256))
+	switch {
+	case p.columns:
+		p.lanes = min(p.lanes, ceilPowerOfTwo(steps/8), 256/min(ceilPowerOfTwo(groups), 32))
+	case !p.splittable && steps <= 1024:
+		// Where rows are many, fewer threads to each keep more loads in flight, and meet at fewer barriers.
+		if p.held = 1; steps >= 32 && p.rows*steps > enough/2 && Knob("held", 1) == 1 {
+			if p.held = maxHeldSteps; steps%3 == 0 && steps <= 3*256 {
+				p.held = 3
+			}
+		}
+		if p.lanes = ceilDiv(steps, p.held); p.lanes > 32 {
+			p.lanes = roundUp(p.lanes, 32)
+		} else {
+			p.lanes = ceilPowerOfTwo(p.lanes)
+		}
+	case p.splittable: // with enough lanes for whole cache lines
+		p.lanes = min(max(p.lanes, min(ceilPowerOfTwo(steps/4), 32)), 256)
+	default:
+		p.lanes = min(max(p.lanes, 256), 1024)
+	}
+	p.slots = max(min(256/p.lanes, max(ceilPowerOfTwo(groups), 32/p.lanes)), 1)
+	if !p.columns && p.lanes >= 32 && p.rows < 2*t.multiprocessors {
+		p.slots = 1
+	}
+	if p.splits = 1; p.splittable && steps >= 16*p.lanes {
+		p.splits = max(min(enough/(ceilDiv(groups, p.slots)*p.slots*p.lanes), steps/(4*p.lanes)), 1)
+	}
+	return p
+}
+
+func sumsProducts(e *backend.Expr) bool {
+	return slices.ContainsFunc(e.Instrs, func(in backend.Instr) bool {
+		return in.Kind == backend.Reduce && e.Instrs[in.Args[0]].Kind == backend.Apply && e.Instrs[in.Args[0]].Op == ir.Mul
+	})
+}
+
+// isDenseAcrossRows looks at the load that reads the most distinct elements.
+func isDenseAcrossRows(e *backend.Expr) bool {
+	across := len(e.Space) - e.RowAxes - 1
+	most, dense := 0, false
+	for _, in := range e.Instrs {
+		if across < 0 || in.PerRow || in.Kind != backend.Load && in.Kind != backend.Gather {
+			continue
+		}
+		distinct := 1
+		for axis, stride := range in.At.Strides {
+			if stride != 0 {
+				distinct *= e.Space[axis]
+			}
+		}
+		if distinct > most {
+			most, dense = distinct, in.At.Strides[across] == 1 && in.At.Strides[len(e.Space)-1] != 1
+		}
+	}
+	return dense
+}
