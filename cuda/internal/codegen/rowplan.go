@@ -85,6 +85,12 @@ func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
 	return p
 }
 
+// isNorm reports whether a kernel sums rows and has weights, as a model's norm does. Such rows keep their length.
+func isNorm(k *backend.Kernel) bool {
+	return slices.ContainsFunc(k.Buffers, func(b backend.Slot) bool { return b.Constant }) &&
+		!slices.ContainsFunc(k.Expr.Instrs, func(in backend.Instr) bool { return in.Kind == backend.Reduce && in.Combine != ir.Sum })
+}
+
 func sumsProducts(e *backend.Expr) bool {
 	return slices.ContainsFunc(e.Instrs, func(in backend.Instr) bool {
 		return in.Kind == backend.Reduce && e.Instrs[in.Args[0]].Kind == backend.Apply && e.Instrs[in.Args[0]].Op == ir.Mul

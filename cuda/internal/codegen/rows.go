@@ -24,12 +24,14 @@ type rowWriter struct {
 	held    [][]string // the coordinates of each step that the thread holds
 	// rowWidth and stepWidth are the thread's points across rows and along them. One of them is 1.
 	rowWidth, stepWidth int
+	// fixedLanes, if not 0, is the count of lanes as a constant of the source.
+	fixedLanes int
 }
 
 func (t *Target) lowerRows(k *backend.Kernel) ([]backend.Launch, int) {
 	p := t.planRows(k.Expr, t.multiprocessors*2048)
 	launches, scratch := writeRows(k, p)
-	if p.held > 0 && slices.ContainsFunc(k.Buffers, func(b backend.Slot) bool { return b.Constant }) { // a model's norm
+	if p.held > 0 && isNorm(k) {
 		withSiblings(launches[0], func() []backend.Launch {
 			few, _ := writeRows(k, t.planRows(k.Expr, math.MaxInt32))
 			many, _ := writeRows(k, t.planRows(k.Expr, 0))
@@ -49,6 +51,10 @@ func writeRows(k *backend.Kernel, p rowPlan) ([]backend.Launch, int) {
 		lane, slot, config.Block = "y", "x", [3]int{p.slots, p.lanes}
 	}
 	config.Grid = [3]int{ceilDiv(p.rows/w.rowWidth, p.slots), p.splits}
+
+	if p.held > 0 && isNorm(k) {
+		w.fixedLanes = p.lanes
+	}
 
 	s.include("reduce.cuh")
 	switch {
@@ -180,7 +186,7 @@ func (w *rowWriter) reduce(i int) {
 		w.line("  EACH(%d) %s[j] = along_y<%s>(%[2]s[j]);", w.width, partial, c)
 	} else {
 		w.line("  EACH(%d) %s[0] = %s::join(%[2]s[0], %[2]s[j + 1]);", w.width-1, partial, c)
-		w.line("  %s[0] = along_x<%s>(%[1]s[0]);", partial, c)
+		w.line("  %s[0] = along_x<%s, %d, %d>(%[1]s[0]);", partial, c, w.fixedLanes, i)
 	}
 	if w.rowPlan.splittable {
 		w.line("  if (p.phase == %d) {\n  if (has_row && lane == 0) EACH(%d) parts[j * p.splits + blockIdx.y] = %s[j];\n  return;\n  }",

@@ -22,21 +22,21 @@ template <class T, bool highest> struct Extreme {
 template <class T> using argmax = Extreme<T, true>;
 template <class T> using argmin = Extreme<T, false>;
 
-// along_x joins the partial results of the threads that share threadIdx.y, and
-// gives the total to each. blockDim.x is a power of two or a multiple of 32.
-template <class C> DEVICE typename C::Partial along_x(typename C::Partial total) {
-  int lane = (threadIdx.y * blockDim.x + threadIdx.x) % 32;
-  UNROLL for (int distance = 16; distance > 0; distance /= 2)
-    if (distance < blockDim.x) total = C::join(total, exchange(total, lane ^ distance));
-  if (blockDim.x <= 32) return total;
+// along_x joins the partial results of the threads that share threadIdx.y, and gives the total
+// to each. Their count is a power of two or a multiple of 32, and LANES unless that is 0.
+// A kernel calls each USE once, so no barrier has to protect its memory afterwards.
+template <class C, int LANES, int USE> DEVICE typename C::Partial along_x(typename C::Partial total) {
+  u32 lanes = LANES > 0 ? LANES : blockDim.x, lane = (threadIdx.y * lanes + threadIdx.x) % 32;
+  UNROLL for (u32 distance = 16; distance > 0; distance /= 2)
+    if (distance < lanes) total = C::join(total, exchange(total, lane ^ distance));
+  if (lanes <= 32) return total;
 
   __shared__ typename C::Partial of_warp[32];
-  int warps = blockDim.x / 32, first = threadIdx.y * warps;
+  int warps = lanes / 32, first = threadIdx.y * warps;
   if (lane == 0) of_warp[first + threadIdx.x / 32] = total;
   __syncthreads();
   total = of_warp[first];
-  for (int warp = 1; warp < warps; warp++) total = C::join(total, of_warp[first + warp]);
-  __syncthreads();
+  _Pragma("unroll (LANES > 0 ? 32 : 1)") for (int warp = 1; warp < warps; warp++) total = C::join(total, of_warp[first + warp]);
   return total;
 }
 
