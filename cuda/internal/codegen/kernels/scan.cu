@@ -11,13 +11,13 @@ KERNEL(256, 1) {
   T carry = p.identity;
   if (p.totals_only) {
     for (idx i = begin + threadIdx.x; i < end; i += blockDim.x) carry = C::join(carry, in[i * p.stride]);
-    carry = along_x<C>(carry);
+    carry = along_x<C, 0, 0>(carry);
     if (threadIdx.x == 0) totals[part] = carry;
     return;
   }
   if (part > 0) {
     for (idx i = threadIdx.x; i < part; i += blockDim.x) carry = C::join(carry, totals[i]);
-    carry = along_x<C>(carry);
+    carry = along_x<C, 0, 0>(carry);
   }
 
   __shared__ T of_warp[8];
