@@ -97,6 +97,14 @@ func pathCases() (cases []backendtest.Case) {
 			return m.Relu(m.Add(m.Add(m.MatMul(m.input(f32, rows, 301), m.weight(f32, 301, 64)), m.weight(f32, 64)), m.input(f32, rows, 64)))
 		})
 	}
+	for _, cols := range []int{5, 17, 40, 63, 65, 150} {
+		add(fmt.Sprint("two biased products/", cols), func(m *maker) *ir.Value {
+			linear := func(depth int) *ir.Value {
+				return m.Add(m.MatMul(m.input(f32, 20, depth), m.weight(f32, depth, cols)), m.weight(f32, cols))
+			}
+			return m.Relu(m.Add(linear(500), linear(900)))
+		})
+	}
 	for _, d := range []tensor.DType{f32, f16, tensor.Float64} {
 		add("packed first/"+d.String(), func(m *maker) *ir.Value { return m.MatMul(m.input(d, 151, 270), m.input(d, 270, 133)) })
 		add("packed first and transposed/"+d.String(), func(m *maker) *ir.Value {
@@ -109,6 +117,11 @@ func pathCases() (cases []backendtest.Case) {
 		for _, d := range []tensor.DType{f32, f16} {
 			add("conv/"+c.name+"/"+d.String(), func(m *maker) *ir.Value { return c.build(m, d) })
 		}
+		add("conv/"+c.name+"/relu", func(m *maker) *ir.Value { return m.Relu(c.build(m, f32)) })
+		add("conv/"+c.name+"/residual", func(m *maker) *ir.Value {
+			y := c.build(m, f32)
+			return m.Relu(m.Add(y, m.input(f32, y.Shape...)))
+		})
 	}
 	add("attention over several blocks", func(m *maker) *ir.Value {
 		return m.Attention(m.input(f32, 1, 2, 220, 9), m.input(f32, 1, 1, 530, 9), m.input(f32, 1, 1, 530, 20),
@@ -136,6 +149,9 @@ var convCases = []convCase{
 	{"one channel", tensor.Shape{1, 700, 1}, tensor.Shape{20, 300, 1}, 7, 2, 40, "conv"},
 	{"groups", tensor.Shape{1, 6, 7, 8}, tensor.Shape{64, 3, 3, 4}, 1, 1, 1, "conv"},
 	{"depthwise in boxes", tensor.Shape{2, 9, 135, 75}, tensor.Shape{75, 3, 3, 1}, 2, 1, 1, "depthwise_conv"},
+	{"depthwise in place", tensor.Shape{2, 21, 77, 112}, tensor.Shape{112, 3, 5, 1}, 1, 1, 2, "depthwise_conv"},
+	{"depthwise strided and dilated", tensor.Shape{1, 15, 16, 32}, tensor.Shape{32, 3, 3, 1}, 3, 2, 3, "depthwise_conv"},
+	{"depthwise wider than the image", tensor.Shape{1, 2, 3, 16}, tensor.Shape{16, 5, 5, 1}, 1, 1, 7, "depthwise_conv"},
 	{"depthwise in one dimension", tensor.Shape{2, 90, 24}, tensor.Shape{24, 5, 1}, 1, 3, 4, "depthwise_conv"},
 }
 

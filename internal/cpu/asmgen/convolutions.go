@@ -5,45 +5,59 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// depthwise writes vec.Depthwise, for columns that are a multiple of the lanes.
+// depthwise writes the routine that vec.Windows describes. It takes blocks of
+// pixels by vectors of channels, as wide as the channels allow.
 func (g *gen) depthwise() {
-	g.function("depthwise", "(dst, x, weights Tile, taps []Tap, rows, cols int)")
-	dstRow, xRow := g.get(g.Param("dst").Field("Row")), g.get(g.Param("x").Field("Row"))
-	pointer := func(tile string) Mem { return inMemory(g.Param(tile).Field("P")) }
-	g.while(inMemory(g.Param("cols")), g.lanes(), func() {
-		dst, x, rows := g.clone(pointer("dst")), g.clone(pointer("x")), g.get(g.Param("rows"))
-		for _, count := range []int{8, 4, 1} {
-			g.while(rows, count, func() {
-				var sums value
-				for range count {
-					sums = append(sums, g.zero())
-				}
-				tap := g.get(g.Param("taps").Base())
-				g.while(g.get(g.Param("taps").Len()), 1, func() {
-					from, weightAt := g.clone(at(tap, 0)), g.clone(at(tap, 8))
-					g.ADDQ(x, from)
-					g.ADDQ(pointer("weights"), weightAt)
-					weight := g.load(value{at(weightAt, 0)})
-					for i := range sums {
-						g.addProduct(sums[i:i+1], weight, value{stepped(from, xRow, i%2)})
-						if i%2 == 1 && i+1 < count {
-							g.LEAQ(stepped(from, xRow, 2), from)
-						}
-					}
-					g.ADDQ(U8(16), tap)
-				})
-				for _, sum := range sums {
-					g.VMOVUPS(sum, at(dst, 0))
-					g.ADDQ(dstRow, dst)
-					g.ADDQ(xRow, x)
-				}
-			})
+	g.function("depthwise", "(w Windows)")
+	field := func(name string) Mem { return inMemory(g.Param("w").Field(name)) }
+	accumulators := g.bytes / 4
+	for _, vectors := range []int{4, 2, 1} {
+		g.while(field("Channels"), vectors*g.lanes(), func() {
+			dst, x, pixels := g.clone(field("Dst")), g.clone(field("X")), g.clone(field("Pixels"))
+			for count := min(accumulators/vectors, 8); count > 0; count /= 2 {
+				g.while(pixels, count, func() { g.depthwiseBlock(dst, x, count, vectors) })
+			}
+			advance := func(pointer string) { g.ADDQ(U32(vectors*g.bytes), field(pointer)) }
+			advance("Dst")
+			advance("X")
+			advance("Weights")
+			g.unlessZero(field("Bias"), func() { advance("Bias") })
+		})
+	}
+	g.end()
+}
+
+// depthwiseBlock moves dst and x past its pixels.
+func (g *gen) depthwiseBlock(dst, x reg.Register, pixels, vectors int) {
+	w := g.Param("w")
+	field := func(name string) Mem { return inMemory(w.Field(name)) }
+	sums := g.zeros(pixels, vectors)
+	tap, step := g.get(w.Field("Taps").Base()), g.clone(field("XStep"))
+	g.while(g.get(w.Field("Taps").Len()), 1, func() {
+		from, weightsAt := g.clone(at(tap, 0)), g.clone(at(tap, 8))
+		g.ADDQ(x, from)
+		g.ADDQ(field("Weights"), weightsAt)
+		weights := g.load(g.vectorsAt(weightsAt, vectors))
+		for _, pixel := range sums {
+			g.addProduct(pixel, weights, g.vectorsAt(from, vectors))
+			g.ADDQ(step, from)
 		}
-		for _, tile := range []string{"dst", "x", "weights"} {
-			g.ADDQ(U8(g.bytes), pointer(tile))
+		g.ADDQ(U8(16), tap)
+	})
+	g.unlessZero(field("Bias"), func() {
+		bias := g.load(g.vectorsAt(g.clone(field("Bias")), vectors))
+		for _, pixel := range sums {
+			update(g.VADDPS, pixel, pixel, bias)
 		}
 	})
-	g.end()
+	g.reluIf(field("Relu"), g.VMAXPS, sums)
+	for _, pixel := range sums {
+		for n, to := range g.vectorsAt(dst, vectors) {
+			g.VMOVUPS(pixel[n], to)
+		}
+		g.ADDQ(field("DstStep"), dst)
+		g.ADDQ(step, x)
+	}
 }
 
 // Winograd's F(4, 3) with the points 0, ±near, ±far and infinity, as vec.WinogradPoints has them.

@@ -168,7 +168,12 @@ func (g *gen) write(e element, v Op, to Mem) {
 	case e == single:
 		g.VMOVUPS(v, to)
 	case e == half:
-		g.VCVTPS2PH(U8(0), v, to)
+		narrow := v.(reg.VecVirtual).AsX() // converting into memory is slow on AMD's processors
+		if g.hasMasks() {
+			narrow = v.(reg.VecVirtual).AsY()
+		}
+		g.VCVTPS2PH(U8(0), v, narrow)
+		g.VMOVUPS(narrow, to)
 	case g.hasMasks():
 		g.VPMOVDB(v, to)
 	default:

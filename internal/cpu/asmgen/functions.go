@@ -117,6 +117,11 @@ func (g *gen) minimum(x, y value) value {
 }
 
 func (g *gen) maximum(x, y value) value {
+	if g.hasMasks() {
+		const largerWithItsSign = 0b01_01 // orders the zeros, but passes over a NaN
+		larger := g.apply(g.VRANGEPS, x, y, immediate(largerWithItsSign))
+		return update(g.VADDPS, larger, g.compare(unordered, x, y), x, y)
+	}
 	return g.or(g.and(g.apply(g.VMAXPS, x, y), g.apply(g.VMAXPS, y, x)), g.lanesOf(g.compare(unordered, x, y)))
 }
 

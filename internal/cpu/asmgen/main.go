@@ -117,7 +117,7 @@ var types = strings.NewReplacer(
 	"Tile", "struct{ P uintptr; Row, Col int }",
 	"Panel", "struct{ A, B, C uintptr; ARow, BRow, CRow, Rows, Cols, Depth int; Shifts uintptr; Runs []struct{ Start, Length int }; "+
 		"Start uintptr; StartRow int; Bias, Residual uintptr; ResidualRow int; Relu bool; Ahead uintptr; AheadStep int }",
-	"Tap", "struct{ X, Weight int }",
+	"Windows", "struct{ Dst, X, Weights, Bias uintptr; DstStep, XStep, Pixels, Channels int; Taps []struct{ X, Weight int }; Relu bool }",
 )
 
 // function starts a routine.

@@ -87,12 +87,7 @@ func (k productKernel) panel() {
 
 // block computes so many rows, and moves the panel's pointers past them.
 func (k productKernel) block(height int) {
-	sums := make([]value, height)
-	for i := range sums {
-		for range k.vectors {
-			sums[i] = append(sums[i], k.zero())
-		}
-	}
+	sums := k.zeros(height, k.vectors)
 	k.prefetchRows("C", "CRow", height)
 	k.unlessZero(k.field("Residual"), func() { k.prefetchRows("Residual", "ResidualRow", height) })
 	starts := k.rowStarts(height)
@@ -109,7 +104,7 @@ func (k productKernel) block(height int) {
 	for _, count := range unrolled {
 		k.while(depth, count, func() {
 			for n := range count {
-				row := k.load(k.vectorsAt(b))
+				row := k.load(k.vectorsAt(b, k.vectors))
 				k.ADDQ(k.field("BRow"), b)
 				if k.hasMasks() || n == 0 { // AVX2's short rows leave no time for more
 					k.PREFETCHT1(at(k.ahead, 0))
@@ -151,13 +146,6 @@ func (k productKernel) rowStarts(height int) []reg.Register {
 		k.ADDQ(U8(8*height), k.field("Shifts"))
 	})
 	return starts
-}
-
-func (k productKernel) vectorsAt(start reg.Register) (row value) {
-	for n := range k.vectors {
-		row = append(row, at(start, n*k.bytes))
-	}
-	return row
 }
 
 func (k productKernel) prefetchRows(pointer, stride string, height int) {
@@ -203,14 +191,7 @@ func (k productKernel) finish(sums []value) {
 			})
 		})
 	}
-	linear := k.newLabel("linear")
-	k.CMPB(k.field("Relu"), U8(0))
-	k.JE(linear)
-	zero := value{k.zero()}
-	for _, row := range sums {
-		update(k.precision.maximum, row, zero, row) // in this order a NaN stays
-	}
-	k.mark(linear)
+	k.reluIf(k.field("Relu"), k.precision.maximum, sums)
 	k.eachVector("C", "CRow", sums, func(sum value, memory Mem, masked bool) {
 		if masked {
 			k.storeMasked(sum[0], mask, memory)
@@ -218,4 +199,16 @@ func (k productKernel) finish(sums []value) {
 			k.VMOVUPS(sum[0], memory)
 		}
 	})
+}
+
+// reluIf raises the sums to zero if a flag is set.
+func (g *gen) reluIf(flag Mem, maximum instruction, sums []value) {
+	linear := g.newLabel("linear")
+	g.CMPB(flag, U8(0))
+	g.JE(linear)
+	zero := value{g.zero()}
+	for _, row := range sums {
+		update(maximum, row, zero, row) // in this order a NaN stays
+	}
+	g.mark(linear)
 }

@@ -28,6 +28,25 @@ func (g *gen) zero() reg.VecVirtual {
 	return v
 }
 
+// zeros returns rows of so many vectors.
+func (g *gen) zeros(rows, vectors int) []value {
+	block := make([]value, rows)
+	for i := range block {
+		for range vectors {
+			block[i] = append(block[i], g.zero())
+		}
+	}
+	return block
+}
+
+// vectorsAt returns neighbouring vectors in memory.
+func (g *gen) vectorsAt(start reg.Register, count int) (row value) {
+	for n := range count {
+		row = append(row, at(start, n*g.bytes))
+	}
+	return row
+}
+
 // bits returns a constant vector in memory, which an instruction takes only as its last argument.
 func (g *gen) bits(pattern uint32) value {
 	if _, ok := g.constants[pattern]; !ok {

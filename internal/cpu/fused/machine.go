@@ -98,6 +98,9 @@ func (m *machine) apply(s *step, dst vec.Tile, rows, cols int) {
 			args[i] = args[i].Transposed()
 		}
 	}
+	if dst.Gapless(cols) && args[0].Gapless(cols) && args[1].Gapless(cols) && args[2].Gapless(cols) {
+		rows, cols = 1, rows*cols
+	}
 	switch {
 	case s.binary != nil:
 		s.binary(dst, args[0], args[1], rows, cols)

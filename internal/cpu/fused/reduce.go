@@ -98,6 +98,8 @@ func (m *machine) accumulate(s *step, n int) {
 		r.extreme(m.tile(r.best), sum, x, positions, m.height, m.width)
 	case m.colAxis >= m.kept:
 		r.fold(sum, x, m.height, m.width)
+	case sum.Gapless(m.width) && x.Gapless(m.width):
+		r.combine(sum, sum, x, 1, m.height*m.width)
 	default:
 		r.combine(sum, sum, x, m.height, m.width)
 	}

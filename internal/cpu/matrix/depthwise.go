@@ -1,20 +1,21 @@
 package matrix
 
 import (
+	"unsafe"
+
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/cpu/fused"
 	"github.com/tensord/tensord/internal/cpu/team"
 	"github.com/tensord/tensord/internal/cpu/vec"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
 
-// depthwise convolves each channel with a filter of its own. An item copies the
-// input of a box of the result, with its padding, so that no window is a special case.
+// depthwise convolves each channel with a filter of its own. An item is a box of the result.
 type depthwise struct {
 	x               image
 	weights         Operand
-	routine         vec.Depthwise
-	taps            []vec.Tap
+	routine         func(vec.Windows)
 	window          window
 	shape           [4]int // of the result
 	lines, pixels   int    // of a box
@@ -37,7 +38,7 @@ func (w window) reach(axis, results int) int {
 
 const (
 	boxChannels = 64
-	// boxInput is the elements that an item copies, unless one window is more.
+	// boxInput is the elements that an item reads, unless one window is more.
 	boxInput = 16 << 10
 )
 
@@ -65,12 +66,6 @@ func newDepthwise(k *backend.Kernel, set *vec.Set) (*depthwise, error) {
 	for d.lines < space[0] && (d.lines < d.window.kernel[0] || d.window.reach(0, d.lines+1)*line <= boxInput) {
 		d.lines++
 	}
-	for y := range d.window.kernel[0] {
-		for x := range d.window.kernel[1] {
-			position := y*d.window.dilations[0]*line + x*d.window.dilations[1]*d.channels
-			d.taps = append(d.taps, vec.Tap{X: position * floatBytes, Weight: len(d.taps) * d.weights.Strides[0] * floatBytes})
-		}
-	}
 	d.boxes = shape[0] * team.Blocks(space[0], d.lines) * team.Blocks(space[1], d.pixels) * team.Blocks(shape[last], d.channels)
 	var err error
 	d.out, err = newOutput(k, d.channels, set)
@@ -89,20 +84,72 @@ func (d *depthwise) Do(w *team.Worker, item int) {
 	channel, channels := next(3, d.channels)
 	left, pixels := next(2, d.pixels)
 	top, lines := next(1, d.lines)
-	input := newRegion(w, d.window.reach(0, d.lines), d.window.reach(1, d.pixels), d.channels)
 	whole := team.RoundUp(channels, d.lanes)
-	if whole > channels { // what is left there might be subnormal, and so slow
-		zero(input.Tile, d.window.reach(0, d.lines)*d.window.reach(1, d.pixels))
-	}
-	d.x.copy(w.Run, input, area{
+	src := d.source(w, area{
 		n: item, top: top*d.window.strides[0] - d.window.before[0], left: left*d.window.strides[1] - d.window.before[1], channel: channel,
 		height: d.window.reach(0, lines), width: d.window.reach(1, pixels), channels: channels,
 	})
-	sums, weights, out := newRegion(w, 1, pixels, whole).Tile, d.weights.Matrix(w.Run, 0).From(0, channel), d.out.open(w)
+	call := vec.Windows{Weights: d.weights.Matrix(w.Run, 0).From(0, channel).P, Channels: whole}
+	sums, out := newRegion(w, 1, pixels, whole).Tile, d.out.open(w)
+	direct := out.direct != nil && out.direct.residual == nil && whole == channels
+	if direct {
+		call.Bias, call.Relu = out.term(out.direct.bias, channel), out.direct.relu
+	}
+	taps := d.window.kernel[0] * d.window.kernel[1]
+	call.Taps = unsafe.Slice((*vec.Tap)(w.Temp(taps*int(unsafe.Sizeof(vec.Tap{})))), taps)
 	for y := range lines {
-		windows := input.at(y*d.window.strides[0], 0)
-		windows.Row *= d.window.strides[1]
-		d.routine(sums, windows, weights, d.taps, pixels, whole)
-		out.put(sums, (item*d.shape[1]+top+y)*d.shape[2]+left, channel, pixels, channels)
+		row := (item*d.shape[1]+top+y)*d.shape[2] + left
+		if direct {
+			d.line(call, out.at(row, channel), &src, y, pixels)
+		} else {
+			d.line(call, sums, &src, y, pixels)
+			out.put(sums, row, channel, pixels, channels)
+		}
+	}
+}
+
+// source is pixels that the routine can read, with zeros thought to lie all around.
+type source struct {
+	region
+	height, width int
+	// top and left are where a box's first window starts.
+	top, left int
+}
+
+// source returns the image where it is, or a copy of the area if it is not whole vectors of float32.
+func (d *depthwise) source(w *team.Worker, a area) source {
+	whole := team.RoundUp(a.channels, d.lanes)
+	if d.x.reader.native && d.x.Strides[3] == 1 && whole == a.channels {
+		return source{d.x.region(w.Run, area{n: a.n, channel: a.channel}), d.x.Shape[1], d.x.Shape[2], a.top, a.left}
+	}
+	room := newRegion(w, a.height, a.width, whole)
+	if whole > a.channels { // what is left there might be subnormal, and so slow
+		zero(room.Tile, a.height*a.width)
+	}
+	d.x.copy(w.Run, room, a)
+	return source{region: room, height: a.height, width: a.width}
+}
+
+// line computes a line of a box. Windows that reach beyond its ends go one by one, each with the taps that are inside.
+func (d *depthwise) line(call vec.Windows, dst vec.Tile, src *source, y, pixels int) {
+	kernel, strides, dilations := d.window.kernel, d.window.strides, d.window.dilations
+	top, weightRow := src.top+y*strides[0], d.weights.Strides[0]*floatBytes
+	firstY, endY := fused.Within(top, dilations[0], src.height, 0, kernel[0])
+	firstInside, endInside := fused.Within(src.left, strides[1], src.width-d.window.reach(1, 1)+1, 0, pixels)
+	call.X, call.DstStep, call.XStep = src.P, dst.Row, strides[1]*src.Row
+	for x := 0; x < pixels; x += call.Pixels {
+		left := src.left + x*strides[1]
+		firstX, endX := fused.Within(left, dilations[1], src.width, 0, kernel[1])
+		call.Dst, call.Pixels, call.Taps = dst.From(x, 0).P, 1, call.Taps[:0]
+		if x == firstInside && x < endInside {
+			call.Pixels = endInside - x
+		}
+		for i := firstY; i < endY; i++ {
+			for j := firstX; j < endX; j++ {
+				offset := (top+i*dilations[0])*src.line + (left+j*dilations[1])*src.Row
+				call.Taps = append(call.Taps, vec.Tap{X: offset, Weight: (i*kernel[1] + j) * weightRow})
+			}
+		}
+		d.routine(call)
 	}
 }

@@ -8,10 +8,10 @@ import (
 )
 
 // ending is an epilogue that the matrix kernel applies in its registers:
-// max(product + bias + residual, 0), with any of the three left out.
+// max((product + bias) + (residual + residualBias), 0), with any part left out.
 type ending struct {
-	bias, residual *backend.Instr
-	relu           bool
+	bias, residual, residualBias *backend.Instr
+	relu                         bool
 }
 
 // endingOf returns an epilogue as an ending, or nil if it is anything else.
@@ -20,16 +20,14 @@ func endingOf(e *backend.Expr, columns int) *ending {
 	if !ok || len(e.Stores) != 1 {
 		return nil
 	}
-	rowAxes, at := len(e.Space)-axes, &e.Instrs[e.Stores[0].Instr]
-	// peel steps from op(rest, x) to rest, if x is as wanted, and returns x.
-	peel := func(op ir.Op, wanted func(*backend.Instr) bool) *backend.Instr {
-		for i := 0; at.Kind == backend.Apply && at.Op == op && i < 2; i++ {
+	// peel returns rest and x if at is op(rest, x) and x is as wanted, and else at and nil.
+	peel := func(at *backend.Instr, op ir.Op, wanted func(*backend.Instr) bool) (rest, x *backend.Instr) {
+		for i := 1; at.Kind == backend.Apply && at.Op == op && i >= 0; i-- {
 			if x := &e.Instrs[at.Args[i]]; wanted(x) {
-				at = &e.Instrs[at.Args[1-i]]
-				return x
+				return &e.Instrs[at.Args[1-i]], x
 			}
 		}
-		return nil
+		return at, nil
 	}
 	walksFrom := func(axis int) func(*backend.Instr) bool {
 		return func(in *backend.Instr) bool {
@@ -38,11 +36,22 @@ func endingOf(e *backend.Expr, columns int) *ending {
 				ir.Layout{Strides: in.At.Strides[axis:]}.IsDense(e.Space[axis:])
 		}
 	}
+	isBias, isWhole := walksFrom(len(e.Space)-axes), walksFrom(0)
 	var found ending
-	found.relu = peel(ir.Max, func(in *backend.Instr) bool { return in.Kind == backend.Scalar && in.Bits == 0 }) != nil
-	found.residual = peel(ir.Add, walksFrom(0))
-	found.bias = peel(ir.Add, walksFrom(rowAxes))
-	if at.Kind != backend.Anchored {
+	at, zero := peel(&e.Instrs[e.Stores[0].Instr], ir.Max, func(in *backend.Instr) bool { return in.Kind == backend.Scalar && in.Bits == 0 })
+	found.relu = zero != nil
+	at, found.residual = peel(at, ir.Add, isWhole)
+	if found.residual == nil {
+		var biased *backend.Instr
+		at, biased = peel(at, ir.Add, func(in *backend.Instr) bool {
+			rest, bias := peel(in, ir.Add, isBias)
+			return bias != nil && isWhole(rest)
+		})
+		if biased != nil {
+			found.residual, found.residualBias = peel(biased, ir.Add, isBias)
+		}
+	}
+	if at, found.bias = peel(at, ir.Add, isBias); at.Kind != backend.Anchored {
 		return nil
 	}
 	return &found

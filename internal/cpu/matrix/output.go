@@ -70,20 +70,27 @@ func (s *sink) target(row, col, height, width, size int) vec.Tile {
 	return tempTile(s.worker, height, width, size)
 }
 
+// begins sets what the sums of the panel at a column start from, if the kernel writes to the buffer.
+func (s *sink) begins(p *vec.Panel, col int) {
+	if s.direct != nil {
+		p.Start = s.term(s.direct.residualBias, col)
+	}
+}
+
 // ends sets what the kernel adds to the panel at a row and a column, if it writes to the buffer.
 func (s *sink) ends(p *vec.Panel, row, col int) {
-	e, buffers := s.direct, s.worker.Buffers
-	if e == nil {
-		return
+	if e := s.direct; e != nil {
+		p.Bias, p.Relu = s.term(e.bias, col), e.relu
+		p.Residual, p.ResidualRow = s.term(e.residual, row*s.columns+col), s.columns*s.size
 	}
-	if e.bias != nil {
-		p.Bias = unsafe.Add(buffers[e.bias.Buffer], (e.bias.At.Offset+col)*s.size)
+}
+
+// term returns the nth element of what an ending adds, or nil if it has no such term.
+func (s *sink) term(load *backend.Instr, n int) unsafe.Pointer {
+	if load == nil {
+		return nil
 	}
-	if e.residual != nil {
-		p.Residual = unsafe.Add(buffers[e.residual.Buffer], (e.residual.At.Offset+row*s.columns+col)*s.size)
-		p.ResidualRow = s.columns * s.size
-	}
-	p.Relu = e.relu
+	return unsafe.Add(s.worker.Buffers[load.Buffer], (load.At.Offset+n)*s.size)
 }
 
 // at returns the result's memory from a row and a column on.

@@ -144,6 +144,8 @@ func (p *product) Do(w *team.Worker, item int) {
 			}
 			if k > 0 {
 				panel.Start, panel.StartRow = panel.C, c.Row
+			} else {
+				out.begins(&panel, col+j)
 			}
 			if k+depth == p.k {
 				out.ends(&panel, row, col+j)

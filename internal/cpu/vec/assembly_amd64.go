@@ -61,7 +61,7 @@ func (s *Set) addAssembly() {
 	}
 	s.byDType[tensor.Bool].cast[tensor.Float32] = s.byDType[tensor.Uint8].cast[tensor.Float32]
 	single.cast[tensor.Float16] = a.unary("to_float16", single.cast[tensor.Float16], 2, 4)
-	s.copy32, s.where32, s.Depthwise = a.copy(), a.where(), a.routines["depthwise"].(func(Tile, Tile, Tile, []Tap, int, int))
+	s.copy32, s.where32, s.Depthwise = a.copy(), a.where(), a.routines["depthwise"].(func(Windows))
 	s.Softmax = Softmax{a.routines["highest"].(unaryFunc), a.routines["powers"].(binaryFunc)}
 	s.WinogradIn, s.WinogradOut = a.routines["winograd_in"].(func(Tile, Tile, int)), a.routines["winograd_out"].(func(Tile, Tile, int))
 	for _, dtype := range []tensor.DType{tensor.Float32, tensor.Float64} {
@@ -146,7 +146,9 @@ func (a *assembly) copy() Unary {
 	const side = 8 // of what is transposed at once
 	fast := a.routines["copy"].(unaryFunc)
 	return func(dst, x Tile, rows, cols int) {
-		if dst.Col != 4 && dst.Row == 4 {
+		if dst.Gapless(cols) && x.Gapless(cols) {
+			rows, cols = 1, rows*cols
+		} else if dst.Col != 4 && dst.Row == 4 {
 			dst, x, rows, cols = dst.Transposed(), x.Transposed(), cols, rows
 		}
 		switch {

@@ -3463,8 +3463,10 @@ loop4:
 	VMOVUPS   (AX), Y0
 	VMOVUPS   (AX)(CX*1), Y1
 	LEAQ      (AX)(CX*2), AX
-	VCVTPS2PH $0x00, Y0, (SI)
-	VCVTPS2PH $0x00, Y1, 16(SI)
+	VCVTPS2PH $0x00, Y0, X0
+	VMOVUPS   X0, (SI)
+	VCVTPS2PH $0x00, Y1, X1
+	VMOVUPS   X1, 16(SI)
 	ADDQ      $0x00000020, SI
 	SUBQ      $0x10, DI
 	CMPQ      DI, $0x10
@@ -3477,7 +3479,8 @@ done5:
 loop6:
 	VMOVUPS   (AX), Y0
 	LEAQ      (AX)(CX*1), AX
-	VCVTPS2PH $0x00, Y0, (SI)
+	VCVTPS2PH $0x00, Y0, X0
+	VMOVUPS   X0, (SI)
 	ADDQ      $0x00000010, SI
 	SUBQ      $0x08, DI
 	CMPQ      DI, $0x08
@@ -10665,19 +10668,17 @@ DATA all40580000<>+16(SB)/8, $0x4058000040580000
 DATA all40580000<>+24(SB)/8, $0x4058000040580000
 GLOBL all40580000<>(SB), RODATA|NOPTR, $32
 
-// func depthwiseAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, weights struct{P uintptr; Row int; Col int}, taps []struct{X int; Weight int}, rows int, cols int)
+// func depthwiseAVX2(w struct{Dst uintptr; X uintptr; Weights uintptr; Bias uintptr; DstStep int; XStep int; Pixels int; Channels int; Taps []struct{X int; Weight int}; Relu bool})
 // Requires: AVX, FMA3
-TEXT ·depthwiseAVX2(SB), NOSPLIT, $0-112
-	MOVQ dst_Row+8(FP), AX
-	MOVQ x_Row+32(FP), CX
-	CMPQ cols+104(FP), $0x08
+TEXT ·depthwiseAVX2(SB), NOSPLIT, $0-96
+	CMPQ w_Channels+56(FP), $0x20
 	JL   done2
 
 loop1:
-	MOVQ dst_P+0(FP), DX
-	MOVQ x_P+24(FP), BX
-	MOVQ rows+96(FP), SI
-	CMPQ SI, $0x08
+	MOVQ w_Dst+0(FP), AX
+	MOVQ w_X+8(FP), CX
+	MOVQ w_Pixels+48(FP), DX
+	CMPQ DX, $0x02
 	JL   done4
 
 loop3:
@@ -10689,149 +10690,687 @@ loop3:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	MOVQ   taps_base+72(FP), DI
-	MOVQ   taps_len+80(FP), R8
-	CMPQ   R8, $0x01
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
 	JL     done6
 
 loop5:
-	MOVQ        (DI), R9
-	MOVQ        8(DI), R10
-	ADDQ        BX, R9
-	ADDQ        weights_P+48(FP), R10
-	VMOVUPS     (R10), Y8
-	VFMADD231PS (R9), Y8, Y0
-	VFMADD231PS (R9)(CX*1), Y8, Y1
-	LEAQ        (R9)(CX*2), R9
-	VFMADD231PS (R9), Y8, Y2
-	VFMADD231PS (R9)(CX*1), Y8, Y3
-	LEAQ        (R9)(CX*2), R9
-	VFMADD231PS (R9), Y8, Y4
-	VFMADD231PS (R9)(CX*1), Y8, Y5
-	LEAQ        (R9)(CX*2), R9
-	VFMADD231PS (R9), Y8, Y6
-	VFMADD231PS (R9)(CX*1), Y8, Y7
-	ADDQ        $0x10, DI
-	SUBQ        $0x01, R8
-	CMPQ        R8, $0x01
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Y8
+	VMOVUPS     32(R9), Y9
+	VMOVUPS     64(R9), Y10
+	VMOVUPS     96(R9), Y11
+	VFMADD231PS (R8), Y8, Y0
+	VFMADD231PS 32(R8), Y9, Y1
+	VFMADD231PS 64(R8), Y10, Y2
+	VFMADD231PS 96(R8), Y11, Y3
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y8, Y4
+	VFMADD231PS 32(R8), Y9, Y5
+	VFMADD231PS 64(R8), Y10, Y6
+	VFMADD231PS 96(R8), Y11, Y7
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
 	JGE         loop5
 
 done6:
-	VMOVUPS Y0, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Y1, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Y2, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Y3, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Y4, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Y5, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Y6, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Y7, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	SUBQ    $0x08, SI
-	CMPQ    SI, $0x08
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip7
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y8
+	VMOVUPS 32(BX), Y9
+	VMOVUPS 64(BX), Y10
+	VMOVUPS 96(BX), Y11
+	VADDPS  Y8, Y0, Y0
+	VADDPS  Y9, Y1, Y1
+	VADDPS  Y10, Y2, Y2
+	VADDPS  Y11, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VADDPS  Y9, Y5, Y5
+	VADDPS  Y10, Y6, Y6
+	VADDPS  Y11, Y7, Y7
+
+skip7:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear8
+	VXORPS Y8, Y8, Y8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+linear8:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	VMOVUPS Y3, 96(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	VMOVUPS Y6, 64(AX)
+	VMOVUPS Y7, 96(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x02, DX
+	CMPQ    DX, $0x02
 	JGE     loop3
 
 done4:
-	CMPQ SI, $0x04
-	JL   done8
+	CMPQ DX, $0x01
+	JL   done10
 
-loop7:
+loop9:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	MOVQ   taps_base+72(FP), DI
-	MOVQ   taps_len+80(FP), R8
-	CMPQ   R8, $0x01
-	JL     done10
-
-loop9:
-	MOVQ        (DI), R9
-	MOVQ        8(DI), R10
-	ADDQ        BX, R9
-	ADDQ        weights_P+48(FP), R10
-	VMOVUPS     (R10), Y4
-	VFMADD231PS (R9), Y4, Y0
-	VFMADD231PS (R9)(CX*1), Y4, Y1
-	LEAQ        (R9)(CX*2), R9
-	VFMADD231PS (R9), Y4, Y2
-	VFMADD231PS (R9)(CX*1), Y4, Y3
-	ADDQ        $0x10, DI
-	SUBQ        $0x01, R8
-	CMPQ        R8, $0x01
-	JGE         loop9
-
-done10:
-	VMOVUPS Y0, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Y1, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Y2, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Y3, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	SUBQ    $0x04, SI
-	CMPQ    SI, $0x04
-	JGE     loop7
-
-done8:
-	CMPQ SI, $0x01
-	JL   done12
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done12
 
 loop11:
-	VXORPS Y0, Y0, Y0
-	MOVQ   taps_base+72(FP), DI
-	MOVQ   taps_len+80(FP), R8
-	CMPQ   R8, $0x01
-	JL     done14
-
-loop13:
-	MOVQ        (DI), R9
-	MOVQ        8(DI), R10
-	ADDQ        BX, R9
-	ADDQ        weights_P+48(FP), R10
-	VMOVUPS     (R10), Y1
-	VFMADD231PS (R9), Y1, Y0
-	ADDQ        $0x10, DI
-	SUBQ        $0x01, R8
-	CMPQ        R8, $0x01
-	JGE         loop13
-
-done14:
-	VMOVUPS Y0, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	SUBQ    $0x01, SI
-	CMPQ    SI, $0x01
-	JGE     loop11
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Y4
+	VMOVUPS     32(R9), Y5
+	VMOVUPS     64(R9), Y6
+	VMOVUPS     96(R9), Y7
+	VFMADD231PS (R8), Y4, Y0
+	VFMADD231PS 32(R8), Y5, Y1
+	VFMADD231PS 64(R8), Y6, Y2
+	VFMADD231PS 96(R8), Y7, Y3
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop11
 
 done12:
-	ADDQ $0x20, dst_P+0(FP)
-	ADDQ $0x20, x_P+24(FP)
-	ADDQ $0x20, weights_P+48(FP)
-	SUBQ $0x08, cols+104(FP)
-	CMPQ cols+104(FP), $0x08
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip13
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	VMOVUPS 64(BX), Y6
+	VMOVUPS 96(BX), Y7
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+
+skip13:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear14
+	VXORPS Y4, Y4, Y4
+	VMAXPS Y0, Y4, Y0
+	VMAXPS Y1, Y4, Y1
+	VMAXPS Y2, Y4, Y2
+	VMAXPS Y3, Y4, Y3
+
+linear14:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	VMOVUPS Y3, 96(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     loop9
+
+done10:
+	ADDQ $0x00000080, w_Dst+0(FP)
+	ADDQ $0x00000080, w_X+8(FP)
+	ADDQ $0x00000080, w_Weights+16(FP)
+	CMPQ w_Bias+24(FP), $0x00
+	JE   skip15
+	ADDQ $0x00000080, w_Bias+24(FP)
+
+skip15:
+	SUBQ $0x20, w_Channels+56(FP)
+	CMPQ w_Channels+56(FP), $0x20
 	JGE  loop1
 
 done2:
+	CMPQ w_Channels+56(FP), $0x10
+	JL   done17
+
+loop16:
+	MOVQ w_Dst+0(FP), AX
+	MOVQ w_X+8(FP), CX
+	MOVQ w_Pixels+48(FP), DX
+	CMPQ DX, $0x04
+	JL   done19
+
+loop18:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done21
+
+loop20:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Y8
+	VMOVUPS     32(R9), Y9
+	VFMADD231PS (R8), Y8, Y0
+	VFMADD231PS 32(R8), Y9, Y1
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y8, Y2
+	VFMADD231PS 32(R8), Y9, Y3
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y8, Y4
+	VFMADD231PS 32(R8), Y9, Y5
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y8, Y6
+	VFMADD231PS 32(R8), Y9, Y7
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop20
+
+done21:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip22
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y8
+	VMOVUPS 32(BX), Y9
+	VADDPS  Y8, Y0, Y0
+	VADDPS  Y9, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y9, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VADDPS  Y9, Y5, Y5
+	VADDPS  Y8, Y6, Y6
+	VADDPS  Y9, Y7, Y7
+
+skip22:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear23
+	VXORPS Y8, Y8, Y8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+linear23:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x04, DX
+	CMPQ    DX, $0x04
+	JGE     loop18
+
+done19:
+	CMPQ DX, $0x02
+	JL   done25
+
+loop24:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done27
+
+loop26:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Y4
+	VMOVUPS     32(R9), Y5
+	VFMADD231PS (R8), Y4, Y0
+	VFMADD231PS 32(R8), Y5, Y1
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y4, Y2
+	VFMADD231PS 32(R8), Y5, Y3
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop26
+
+done27:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip28
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y4, Y2, Y2
+	VADDPS  Y5, Y3, Y3
+
+skip28:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear29
+	VXORPS Y4, Y4, Y4
+	VMAXPS Y0, Y4, Y0
+	VMAXPS Y1, Y4, Y1
+	VMAXPS Y2, Y4, Y2
+	VMAXPS Y3, Y4, Y3
+
+linear29:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x02, DX
+	CMPQ    DX, $0x02
+	JGE     loop24
+
+done25:
+	CMPQ DX, $0x01
+	JL   done31
+
+loop30:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done33
+
+loop32:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Y2
+	VMOVUPS     32(R9), Y3
+	VFMADD231PS (R8), Y2, Y0
+	VFMADD231PS 32(R8), Y3, Y1
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop32
+
+done33:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip34
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y2
+	VMOVUPS 32(BX), Y3
+	VADDPS  Y2, Y0, Y0
+	VADDPS  Y3, Y1, Y1
+
+skip34:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear35
+	VXORPS Y2, Y2, Y2
+	VMAXPS Y0, Y2, Y0
+	VMAXPS Y1, Y2, Y1
+
+linear35:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     loop30
+
+done31:
+	ADDQ $0x00000040, w_Dst+0(FP)
+	ADDQ $0x00000040, w_X+8(FP)
+	ADDQ $0x00000040, w_Weights+16(FP)
+	CMPQ w_Bias+24(FP), $0x00
+	JE   skip36
+	ADDQ $0x00000040, w_Bias+24(FP)
+
+skip36:
+	SUBQ $0x10, w_Channels+56(FP)
+	CMPQ w_Channels+56(FP), $0x10
+	JGE  loop16
+
+done17:
+	CMPQ w_Channels+56(FP), $0x08
+	JL   done38
+
+loop37:
+	MOVQ w_Dst+0(FP), AX
+	MOVQ w_X+8(FP), CX
+	MOVQ w_Pixels+48(FP), DX
+	CMPQ DX, $0x08
+	JL   done40
+
+loop39:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done42
+
+loop41:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Y8
+	VFMADD231PS (R8), Y8, Y0
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y8, Y1
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y8, Y2
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y8, Y3
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y8, Y4
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y8, Y5
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y8, Y6
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y8, Y7
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop41
+
+done42:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip43
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y8
+	VADDPS  Y8, Y0, Y0
+	VADDPS  Y8, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y8, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VADDPS  Y8, Y5, Y5
+	VADDPS  Y8, Y6, Y6
+	VADDPS  Y8, Y7, Y7
+
+skip43:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear44
+	VXORPS Y8, Y8, Y8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+linear44:
+	VMOVUPS Y0, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y1, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y2, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y3, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y4, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y5, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y6, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y7, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x08, DX
+	CMPQ    DX, $0x08
+	JGE     loop39
+
+done40:
+	CMPQ DX, $0x04
+	JL   done46
+
+loop45:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done48
+
+loop47:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Y4
+	VFMADD231PS (R8), Y4, Y0
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y4, Y1
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y4, Y2
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y4, Y3
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop47
+
+done48:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip49
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y4
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y4, Y1, Y1
+	VADDPS  Y4, Y2, Y2
+	VADDPS  Y4, Y3, Y3
+
+skip49:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear50
+	VXORPS Y4, Y4, Y4
+	VMAXPS Y0, Y4, Y0
+	VMAXPS Y1, Y4, Y1
+	VMAXPS Y2, Y4, Y2
+	VMAXPS Y3, Y4, Y3
+
+linear50:
+	VMOVUPS Y0, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y1, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y2, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y3, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x04, DX
+	CMPQ    DX, $0x04
+	JGE     loop45
+
+done46:
+	CMPQ DX, $0x02
+	JL   done52
+
+loop51:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done54
+
+loop53:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Y2
+	VFMADD231PS (R8), Y2, Y0
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y2, Y1
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop53
+
+done54:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip55
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y2
+	VADDPS  Y2, Y0, Y0
+	VADDPS  Y2, Y1, Y1
+
+skip55:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear56
+	VXORPS Y2, Y2, Y2
+	VMAXPS Y0, Y2, Y0
+	VMAXPS Y1, Y2, Y1
+
+linear56:
+	VMOVUPS Y0, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y1, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x02, DX
+	CMPQ    DX, $0x02
+	JGE     loop51
+
+done52:
+	CMPQ DX, $0x01
+	JL   done58
+
+loop57:
+	VXORPS Y0, Y0, Y0
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done60
+
+loop59:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Y1
+	VFMADD231PS (R8), Y1, Y0
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop59
+
+done60:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip61
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y1
+	VADDPS  Y1, Y0, Y0
+
+skip61:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear62
+	VXORPS Y1, Y1, Y1
+	VMAXPS Y0, Y1, Y0
+
+linear62:
+	VMOVUPS Y0, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     loop57
+
+done58:
+	ADDQ $0x00000020, w_Dst+0(FP)
+	ADDQ $0x00000020, w_X+8(FP)
+	ADDQ $0x00000020, w_Weights+16(FP)
+	CMPQ w_Bias+24(FP), $0x00
+	JE   skip63
+	ADDQ $0x00000020, w_Bias+24(FP)
+
+skip63:
+	SUBQ $0x08, w_Channels+56(FP)
+	CMPQ w_Channels+56(FP), $0x08
+	JGE  loop37
+
+done38:
 	VZEROUPPER
 	RET
 

@@ -3228,34 +3228,22 @@ loop5:
 	VMOVUPS  (DX), Z6
 	VMOVUPS  (DX)(BX*1), Z7
 	LEAQ     (DX)(BX*2), DX
-	VMAXPS   Z4, Z0, Z8
-	VMAXPS   Z5, Z1, Z9
-	VMAXPS   Z6, Z2, Z10
-	VMAXPS   Z7, Z3, Z11
-	VMAXPS   Z0, Z4, Z12
-	VMAXPS   Z1, Z5, Z13
-	VMAXPS   Z2, Z6, Z14
-	VMAXPS   Z3, Z7, Z15
-	VANDPS   Z12, Z8, Z8
-	VANDPS   Z13, Z9, Z9
-	VANDPS   Z14, Z10, Z10
-	VANDPS   Z15, Z11, Z11
+	VRANGEPS $0x05, Z4, Z0, Z8
+	VRANGEPS $0x05, Z5, Z1, Z9
+	VRANGEPS $0x05, Z6, Z2, Z10
+	VRANGEPS $0x05, Z7, Z3, Z11
 	VCMPPS   $0x03, Z4, Z0, K2
 	VCMPPS   $0x03, Z5, Z1, K3
 	VCMPPS   $0x03, Z6, Z2, K4
 	VCMPPS   $0x03, Z7, Z3, K5
-	VPMOVM2D K2, Z0
-	VPMOVM2D K3, Z1
-	VPMOVM2D K4, Z2
-	VPMOVM2D K5, Z3
-	VORPS    Z0, Z8, Z0
-	VORPS    Z1, Z9, Z1
-	VORPS    Z2, Z10, Z2
-	VORPS    Z3, Z11, Z3
-	VMOVUPS  Z0, (R8)
-	VMOVUPS  Z1, 64(R8)
-	VMOVUPS  Z2, 128(R8)
-	VMOVUPS  Z3, 192(R8)
+	VADDPS   Z4, Z0, K2, Z8
+	VADDPS   Z5, Z1, K3, Z9
+	VADDPS   Z6, Z2, K4, Z10
+	VADDPS   Z7, Z3, K5, Z11
+	VMOVUPS  Z8, (R8)
+	VMOVUPS  Z9, 64(R8)
+	VMOVUPS  Z10, 128(R8)
+	VMOVUPS  Z11, 192(R8)
 	ADDQ     $0x00000100, R8
 	SUBQ     $0x40, R9
 	CMPQ     R9, $0x40
@@ -3270,13 +3258,10 @@ loop7:
 	LEAQ     (AX)(CX*1), AX
 	VMOVUPS  (DX), Z1
 	LEAQ     (DX)(BX*1), DX
-	VMAXPS   Z1, Z0, Z2
-	VMAXPS   Z0, Z1, Z3
-	VANDPS   Z3, Z2, Z2
+	VRANGEPS $0x05, Z1, Z0, Z2
 	VCMPPS   $0x03, Z1, Z0, K2
-	VPMOVM2D K2, Z0
-	VORPS    Z0, Z2, Z0
-	VMOVUPS  Z0, (R8)
+	VADDPS   Z1, Z0, K2, Z2
+	VMOVUPS  Z2, (R8)
 	ADDQ     $0x00000040, R8
 	SUBQ     $0x10, R9
 	CMPQ     R9, $0x10
@@ -3287,13 +3272,10 @@ done8:
 	JE        skip9
 	VMOVUPS.Z (AX), K1, Z0
 	VMOVUPS.Z (DX), K1, Z1
-	VMAXPS    Z1, Z0, Z2
-	VMAXPS    Z0, Z1, Z3
-	VANDPS    Z3, Z2, Z2
+	VRANGEPS  $0x05, Z1, Z0, Z2
 	VCMPPS    $0x03, Z1, Z0, K2
-	VPMOVM2D  K2, Z0
-	VORPS     Z0, Z2, Z0
-	VMOVUPS   Z0, K1, (R8)
+	VADDPS    Z1, Z0, K2, Z2
+	VMOVUPS   Z2, K1, (R8)
 
 skip9:
 	SUBQ $0x01, DI
@@ -4186,10 +4168,14 @@ loop4:
 	VMOVUPS   (AX), Z2
 	VMOVUPS   (AX)(CX*1), Z3
 	LEAQ      (AX)(CX*2), AX
-	VCVTPS2PH $0x00, Z0, (SI)
-	VCVTPS2PH $0x00, Z1, 32(SI)
-	VCVTPS2PH $0x00, Z2, 64(SI)
-	VCVTPS2PH $0x00, Z3, 96(SI)
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVUPS   Y0, (SI)
+	VCVTPS2PH $0x00, Z1, Y1
+	VMOVUPS   Y1, 32(SI)
+	VCVTPS2PH $0x00, Z2, Y2
+	VMOVUPS   Y2, 64(SI)
+	VCVTPS2PH $0x00, Z3, Y3
+	VMOVUPS   Y3, 96(SI)
 	ADDQ      $0x00000080, SI
 	SUBQ      $0x40, DI
 	CMPQ      DI, $0x40
@@ -4202,7 +4188,8 @@ done5:
 loop6:
 	VMOVUPS   (AX), Z0
 	LEAQ      (AX)(CX*1), AX
-	VCVTPS2PH $0x00, Z0, (SI)
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVUPS   Y0, (SI)
 	ADDQ      $0x00000020, SI
 	SUBQ      $0x10, DI
 	CMPQ      DI, $0x10
@@ -15710,19 +15697,17 @@ DATA all40580000<>+48(SB)/8, $0x4058000040580000
 DATA all40580000<>+56(SB)/8, $0x4058000040580000
 GLOBL all40580000<>(SB), RODATA|NOPTR, $64
 
-// func depthwiseAVX512(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, weights struct{P uintptr; Row int; Col int}, taps []struct{X int; Weight int}, rows int, cols int)
+// func depthwiseAVX512(w struct{Dst uintptr; X uintptr; Weights uintptr; Bias uintptr; DstStep int; XStep int; Pixels int; Channels int; Taps []struct{X int; Weight int}; Relu bool})
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·depthwiseAVX512(SB), NOSPLIT, $0-112
-	MOVQ dst_Row+8(FP), AX
-	MOVQ x_Row+32(FP), CX
-	CMPQ cols+104(FP), $0x10
+TEXT ·depthwiseAVX512(SB), NOSPLIT, $0-96
+	CMPQ w_Channels+56(FP), $0x40
 	JL   done2
 
 loop1:
-	MOVQ dst_P+0(FP), DX
-	MOVQ x_P+24(FP), BX
-	MOVQ rows+96(FP), SI
-	CMPQ SI, $0x08
+	MOVQ w_Dst+0(FP), AX
+	MOVQ w_X+8(FP), CX
+	MOVQ w_Pixels+48(FP), DX
+	CMPQ DX, $0x04
 	JL   done4
 
 loop3:
@@ -15734,149 +15719,967 @@ loop3:
 	VXORPS Z5, Z5, Z5
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	MOVQ   taps_base+72(FP), DI
-	MOVQ   taps_len+80(FP), R8
-	CMPQ   R8, $0x01
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
 	JL     done6
 
 loop5:
-	MOVQ        (DI), R9
-	MOVQ        8(DI), R10
-	ADDQ        BX, R9
-	ADDQ        weights_P+48(FP), R10
-	VMOVUPS     (R10), Z8
-	VFMADD231PS (R9), Z8, Z0
-	VFMADD231PS (R9)(CX*1), Z8, Z1
-	LEAQ        (R9)(CX*2), R9
-	VFMADD231PS (R9), Z8, Z2
-	VFMADD231PS (R9)(CX*1), Z8, Z3
-	LEAQ        (R9)(CX*2), R9
-	VFMADD231PS (R9), Z8, Z4
-	VFMADD231PS (R9)(CX*1), Z8, Z5
-	LEAQ        (R9)(CX*2), R9
-	VFMADD231PS (R9), Z8, Z6
-	VFMADD231PS (R9)(CX*1), Z8, Z7
-	ADDQ        $0x10, DI
-	SUBQ        $0x01, R8
-	CMPQ        R8, $0x01
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Z16
+	VMOVUPS     64(R9), Z17
+	VMOVUPS     128(R9), Z18
+	VMOVUPS     192(R9), Z19
+	VFMADD231PS (R8), Z16, Z0
+	VFMADD231PS 64(R8), Z17, Z1
+	VFMADD231PS 128(R8), Z18, Z2
+	VFMADD231PS 192(R8), Z19, Z3
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z16, Z4
+	VFMADD231PS 64(R8), Z17, Z5
+	VFMADD231PS 128(R8), Z18, Z6
+	VFMADD231PS 192(R8), Z19, Z7
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z16, Z8
+	VFMADD231PS 64(R8), Z17, Z9
+	VFMADD231PS 128(R8), Z18, Z10
+	VFMADD231PS 192(R8), Z19, Z11
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z16, Z12
+	VFMADD231PS 64(R8), Z17, Z13
+	VFMADD231PS 128(R8), Z18, Z14
+	VFMADD231PS 192(R8), Z19, Z15
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
 	JGE         loop5
 
 done6:
-	VMOVUPS Z0, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Z1, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Z2, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Z3, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Z4, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Z5, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Z6, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Z7, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	SUBQ    $0x08, SI
-	CMPQ    SI, $0x08
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip7
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Z16
+	VMOVUPS 64(BX), Z17
+	VMOVUPS 128(BX), Z18
+	VMOVUPS 192(BX), Z19
+	VADDPS  Z16, Z0, Z0
+	VADDPS  Z17, Z1, Z1
+	VADDPS  Z18, Z2, Z2
+	VADDPS  Z19, Z3, Z3
+	VADDPS  Z16, Z4, Z4
+	VADDPS  Z17, Z5, Z5
+	VADDPS  Z18, Z6, Z6
+	VADDPS  Z19, Z7, Z7
+	VADDPS  Z16, Z8, Z8
+	VADDPS  Z17, Z9, Z9
+	VADDPS  Z18, Z10, Z10
+	VADDPS  Z19, Z11, Z11
+	VADDPS  Z16, Z12, Z12
+	VADDPS  Z17, Z13, Z13
+	VADDPS  Z18, Z14, Z14
+	VADDPS  Z19, Z15, Z15
+
+skip7:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear8
+	VXORPS Z16, Z16, Z16
+	VMAXPS Z0, Z16, Z0
+	VMAXPS Z1, Z16, Z1
+	VMAXPS Z2, Z16, Z2
+	VMAXPS Z3, Z16, Z3
+	VMAXPS Z4, Z16, Z4
+	VMAXPS Z5, Z16, Z5
+	VMAXPS Z6, Z16, Z6
+	VMAXPS Z7, Z16, Z7
+	VMAXPS Z8, Z16, Z8
+	VMAXPS Z9, Z16, Z9
+	VMAXPS Z10, Z16, Z10
+	VMAXPS Z11, Z16, Z11
+	VMAXPS Z12, Z16, Z12
+	VMAXPS Z13, Z16, Z13
+	VMAXPS Z14, Z16, Z14
+	VMAXPS Z15, Z16, Z15
+
+linear8:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x04, DX
+	CMPQ    DX, $0x04
 	JGE     loop3
 
 done4:
-	CMPQ SI, $0x04
-	JL   done8
+	CMPQ DX, $0x02
+	JL   done10
 
-loop7:
+loop9:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	MOVQ   taps_base+72(FP), DI
-	MOVQ   taps_len+80(FP), R8
-	CMPQ   R8, $0x01
-	JL     done10
-
-loop9:
-	MOVQ        (DI), R9
-	MOVQ        8(DI), R10
-	ADDQ        BX, R9
-	ADDQ        weights_P+48(FP), R10
-	VMOVUPS     (R10), Z4
-	VFMADD231PS (R9), Z4, Z0
-	VFMADD231PS (R9)(CX*1), Z4, Z1
-	LEAQ        (R9)(CX*2), R9
-	VFMADD231PS (R9), Z4, Z2
-	VFMADD231PS (R9)(CX*1), Z4, Z3
-	ADDQ        $0x10, DI
-	SUBQ        $0x01, R8
-	CMPQ        R8, $0x01
-	JGE         loop9
-
-done10:
-	VMOVUPS Z0, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Z1, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Z2, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	VMOVUPS Z3, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	SUBQ    $0x04, SI
-	CMPQ    SI, $0x04
-	JGE     loop7
-
-done8:
-	CMPQ SI, $0x01
-	JL   done12
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done12
 
 loop11:
-	VXORPS Z0, Z0, Z0
-	MOVQ   taps_base+72(FP), DI
-	MOVQ   taps_len+80(FP), R8
-	CMPQ   R8, $0x01
-	JL     done14
-
-loop13:
-	MOVQ        (DI), R9
-	MOVQ        8(DI), R10
-	ADDQ        BX, R9
-	ADDQ        weights_P+48(FP), R10
-	VMOVUPS     (R10), Z1
-	VFMADD231PS (R9), Z1, Z0
-	ADDQ        $0x10, DI
-	SUBQ        $0x01, R8
-	CMPQ        R8, $0x01
-	JGE         loop13
-
-done14:
-	VMOVUPS Z0, (DX)
-	ADDQ    AX, DX
-	ADDQ    CX, BX
-	SUBQ    $0x01, SI
-	CMPQ    SI, $0x01
-	JGE     loop11
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Z8
+	VMOVUPS     64(R9), Z9
+	VMOVUPS     128(R9), Z10
+	VMOVUPS     192(R9), Z11
+	VFMADD231PS (R8), Z8, Z0
+	VFMADD231PS 64(R8), Z9, Z1
+	VFMADD231PS 128(R8), Z10, Z2
+	VFMADD231PS 192(R8), Z11, Z3
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z8, Z4
+	VFMADD231PS 64(R8), Z9, Z5
+	VFMADD231PS 128(R8), Z10, Z6
+	VFMADD231PS 192(R8), Z11, Z7
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop11
 
 done12:
-	ADDQ $0x40, dst_P+0(FP)
-	ADDQ $0x40, x_P+24(FP)
-	ADDQ $0x40, weights_P+48(FP)
-	SUBQ $0x10, cols+104(FP)
-	CMPQ cols+104(FP), $0x10
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip13
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Z8
+	VMOVUPS 64(BX), Z9
+	VMOVUPS 128(BX), Z10
+	VMOVUPS 192(BX), Z11
+	VADDPS  Z8, Z0, Z0
+	VADDPS  Z9, Z1, Z1
+	VADDPS  Z10, Z2, Z2
+	VADDPS  Z11, Z3, Z3
+	VADDPS  Z8, Z4, Z4
+	VADDPS  Z9, Z5, Z5
+	VADDPS  Z10, Z6, Z6
+	VADDPS  Z11, Z7, Z7
+
+skip13:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear14
+	VXORPS Z8, Z8, Z8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+linear14:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x02, DX
+	CMPQ    DX, $0x02
+	JGE     loop9
+
+done10:
+	CMPQ DX, $0x01
+	JL   done16
+
+loop15:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done18
+
+loop17:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Z4
+	VMOVUPS     64(R9), Z5
+	VMOVUPS     128(R9), Z6
+	VMOVUPS     192(R9), Z7
+	VFMADD231PS (R8), Z4, Z0
+	VFMADD231PS 64(R8), Z5, Z1
+	VFMADD231PS 128(R8), Z6, Z2
+	VFMADD231PS 192(R8), Z7, Z3
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop17
+
+done18:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip19
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Z4
+	VMOVUPS 64(BX), Z5
+	VMOVUPS 128(BX), Z6
+	VMOVUPS 192(BX), Z7
+	VADDPS  Z4, Z0, Z0
+	VADDPS  Z5, Z1, Z1
+	VADDPS  Z6, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+
+skip19:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear20
+	VXORPS Z4, Z4, Z4
+	VMAXPS Z0, Z4, Z0
+	VMAXPS Z1, Z4, Z1
+	VMAXPS Z2, Z4, Z2
+	VMAXPS Z3, Z4, Z3
+
+linear20:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     loop15
+
+done16:
+	ADDQ $0x00000100, w_Dst+0(FP)
+	ADDQ $0x00000100, w_X+8(FP)
+	ADDQ $0x00000100, w_Weights+16(FP)
+	CMPQ w_Bias+24(FP), $0x00
+	JE   skip21
+	ADDQ $0x00000100, w_Bias+24(FP)
+
+skip21:
+	SUBQ $0x40, w_Channels+56(FP)
+	CMPQ w_Channels+56(FP), $0x40
 	JGE  loop1
 
 done2:
+	CMPQ w_Channels+56(FP), $0x20
+	JL   done23
+
+loop22:
+	MOVQ w_Dst+0(FP), AX
+	MOVQ w_X+8(FP), CX
+	MOVQ w_Pixels+48(FP), DX
+	CMPQ DX, $0x08
+	JL   done25
+
+loop24:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done27
+
+loop26:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Z16
+	VMOVUPS     64(R9), Z17
+	VFMADD231PS (R8), Z16, Z0
+	VFMADD231PS 64(R8), Z17, Z1
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z16, Z2
+	VFMADD231PS 64(R8), Z17, Z3
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z16, Z4
+	VFMADD231PS 64(R8), Z17, Z5
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z16, Z6
+	VFMADD231PS 64(R8), Z17, Z7
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z16, Z8
+	VFMADD231PS 64(R8), Z17, Z9
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z16, Z10
+	VFMADD231PS 64(R8), Z17, Z11
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z16, Z12
+	VFMADD231PS 64(R8), Z17, Z13
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z16, Z14
+	VFMADD231PS 64(R8), Z17, Z15
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop26
+
+done27:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip28
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Z16
+	VMOVUPS 64(BX), Z17
+	VADDPS  Z16, Z0, Z0
+	VADDPS  Z17, Z1, Z1
+	VADDPS  Z16, Z2, Z2
+	VADDPS  Z17, Z3, Z3
+	VADDPS  Z16, Z4, Z4
+	VADDPS  Z17, Z5, Z5
+	VADDPS  Z16, Z6, Z6
+	VADDPS  Z17, Z7, Z7
+	VADDPS  Z16, Z8, Z8
+	VADDPS  Z17, Z9, Z9
+	VADDPS  Z16, Z10, Z10
+	VADDPS  Z17, Z11, Z11
+	VADDPS  Z16, Z12, Z12
+	VADDPS  Z17, Z13, Z13
+	VADDPS  Z16, Z14, Z14
+	VADDPS  Z17, Z15, Z15
+
+skip28:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear29
+	VXORPS Z16, Z16, Z16
+	VMAXPS Z0, Z16, Z0
+	VMAXPS Z1, Z16, Z1
+	VMAXPS Z2, Z16, Z2
+	VMAXPS Z3, Z16, Z3
+	VMAXPS Z4, Z16, Z4
+	VMAXPS Z5, Z16, Z5
+	VMAXPS Z6, Z16, Z6
+	VMAXPS Z7, Z16, Z7
+	VMAXPS Z8, Z16, Z8
+	VMAXPS Z9, Z16, Z9
+	VMAXPS Z10, Z16, Z10
+	VMAXPS Z11, Z16, Z11
+	VMAXPS Z12, Z16, Z12
+	VMAXPS Z13, Z16, Z13
+	VMAXPS Z14, Z16, Z14
+	VMAXPS Z15, Z16, Z15
+
+linear29:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z14, (AX)
+	VMOVUPS Z15, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x08, DX
+	CMPQ    DX, $0x08
+	JGE     loop24
+
+done25:
+	CMPQ DX, $0x04
+	JL   done31
+
+loop30:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done33
+
+loop32:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Z8
+	VMOVUPS     64(R9), Z9
+	VFMADD231PS (R8), Z8, Z0
+	VFMADD231PS 64(R8), Z9, Z1
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z8, Z2
+	VFMADD231PS 64(R8), Z9, Z3
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z8, Z4
+	VFMADD231PS 64(R8), Z9, Z5
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z8, Z6
+	VFMADD231PS 64(R8), Z9, Z7
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop32
+
+done33:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip34
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Z8
+	VMOVUPS 64(BX), Z9
+	VADDPS  Z8, Z0, Z0
+	VADDPS  Z9, Z1, Z1
+	VADDPS  Z8, Z2, Z2
+	VADDPS  Z9, Z3, Z3
+	VADDPS  Z8, Z4, Z4
+	VADDPS  Z9, Z5, Z5
+	VADDPS  Z8, Z6, Z6
+	VADDPS  Z9, Z7, Z7
+
+skip34:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear35
+	VXORPS Z8, Z8, Z8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+linear35:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x04, DX
+	CMPQ    DX, $0x04
+	JGE     loop30
+
+done31:
+	CMPQ DX, $0x02
+	JL   done37
+
+loop36:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done39
+
+loop38:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Z4
+	VMOVUPS     64(R9), Z5
+	VFMADD231PS (R8), Z4, Z0
+	VFMADD231PS 64(R8), Z5, Z1
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z4, Z2
+	VFMADD231PS 64(R8), Z5, Z3
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop38
+
+done39:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip40
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Z4
+	VMOVUPS 64(BX), Z5
+	VADDPS  Z4, Z0, Z0
+	VADDPS  Z5, Z1, Z1
+	VADDPS  Z4, Z2, Z2
+	VADDPS  Z5, Z3, Z3
+
+skip40:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear41
+	VXORPS Z4, Z4, Z4
+	VMAXPS Z0, Z4, Z0
+	VMAXPS Z1, Z4, Z1
+	VMAXPS Z2, Z4, Z2
+	VMAXPS Z3, Z4, Z3
+
+linear41:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x02, DX
+	CMPQ    DX, $0x02
+	JGE     loop36
+
+done37:
+	CMPQ DX, $0x01
+	JL   done43
+
+loop42:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done45
+
+loop44:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Z2
+	VMOVUPS     64(R9), Z3
+	VFMADD231PS (R8), Z2, Z0
+	VFMADD231PS 64(R8), Z3, Z1
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop44
+
+done45:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip46
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Z2
+	VMOVUPS 64(BX), Z3
+	VADDPS  Z2, Z0, Z0
+	VADDPS  Z3, Z1, Z1
+
+skip46:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear47
+	VXORPS Z2, Z2, Z2
+	VMAXPS Z0, Z2, Z0
+	VMAXPS Z1, Z2, Z1
+
+linear47:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     loop42
+
+done43:
+	ADDQ $0x00000080, w_Dst+0(FP)
+	ADDQ $0x00000080, w_X+8(FP)
+	ADDQ $0x00000080, w_Weights+16(FP)
+	CMPQ w_Bias+24(FP), $0x00
+	JE   skip48
+	ADDQ $0x00000080, w_Bias+24(FP)
+
+skip48:
+	SUBQ $0x20, w_Channels+56(FP)
+	CMPQ w_Channels+56(FP), $0x20
+	JGE  loop22
+
+done23:
+	CMPQ w_Channels+56(FP), $0x10
+	JL   done50
+
+loop49:
+	MOVQ w_Dst+0(FP), AX
+	MOVQ w_X+8(FP), CX
+	MOVQ w_Pixels+48(FP), DX
+	CMPQ DX, $0x08
+	JL   done52
+
+loop51:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done54
+
+loop53:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Z8
+	VFMADD231PS (R8), Z8, Z0
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z8, Z1
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z8, Z2
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z8, Z3
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z8, Z4
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z8, Z5
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z8, Z6
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z8, Z7
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop53
+
+done54:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip55
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Z8
+	VADDPS  Z8, Z0, Z0
+	VADDPS  Z8, Z1, Z1
+	VADDPS  Z8, Z2, Z2
+	VADDPS  Z8, Z3, Z3
+	VADDPS  Z8, Z4, Z4
+	VADDPS  Z8, Z5, Z5
+	VADDPS  Z8, Z6, Z6
+	VADDPS  Z8, Z7, Z7
+
+skip55:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear56
+	VXORPS Z8, Z8, Z8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+linear56:
+	VMOVUPS Z0, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z1, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z2, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z3, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z4, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z5, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z6, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z7, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x08, DX
+	CMPQ    DX, $0x08
+	JGE     loop51
+
+done52:
+	CMPQ DX, $0x04
+	JL   done58
+
+loop57:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done60
+
+loop59:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Z4
+	VFMADD231PS (R8), Z4, Z0
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z4, Z1
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z4, Z2
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z4, Z3
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop59
+
+done60:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip61
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Z4
+	VADDPS  Z4, Z0, Z0
+	VADDPS  Z4, Z1, Z1
+	VADDPS  Z4, Z2, Z2
+	VADDPS  Z4, Z3, Z3
+
+skip61:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear62
+	VXORPS Z4, Z4, Z4
+	VMAXPS Z0, Z4, Z0
+	VMAXPS Z1, Z4, Z1
+	VMAXPS Z2, Z4, Z2
+	VMAXPS Z3, Z4, Z3
+
+linear62:
+	VMOVUPS Z0, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z1, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z2, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z3, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x04, DX
+	CMPQ    DX, $0x04
+	JGE     loop57
+
+done58:
+	CMPQ DX, $0x02
+	JL   done64
+
+loop63:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done66
+
+loop65:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Z2
+	VFMADD231PS (R8), Z2, Z0
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Z2, Z1
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop65
+
+done66:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip67
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Z2
+	VADDPS  Z2, Z0, Z0
+	VADDPS  Z2, Z1, Z1
+
+skip67:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear68
+	VXORPS Z2, Z2, Z2
+	VMAXPS Z0, Z2, Z0
+	VMAXPS Z1, Z2, Z1
+
+linear68:
+	VMOVUPS Z0, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Z1, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x02, DX
+	CMPQ    DX, $0x02
+	JGE     loop63
+
+done64:
+	CMPQ DX, $0x01
+	JL   done70
+
+loop69:
+	VXORPS Z0, Z0, Z0
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done72
+
+loop71:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        CX, R8
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Z1
+	VFMADD231PS (R8), Z1, Z0
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop71
+
+done72:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip73
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Z1
+	VADDPS  Z1, Z0, Z0
+
+skip73:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear74
+	VXORPS Z1, Z1, Z1
+	VMAXPS Z0, Z1, Z0
+
+linear74:
+	VMOVUPS Z0, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     loop69
+
+done70:
+	ADDQ $0x00000040, w_Dst+0(FP)
+	ADDQ $0x00000040, w_X+8(FP)
+	ADDQ $0x00000040, w_Weights+16(FP)
+	CMPQ w_Bias+24(FP), $0x00
+	JE   skip75
+	ADDQ $0x00000040, w_Bias+24(FP)
+
+skip75:
+	SUBQ $0x10, w_Channels+56(FP)
+	CMPQ w_Channels+56(FP), $0x10
+	JGE  loop49
+
+done50:
 	VZEROUPPER
 	RET
 

@@ -5,21 +5,33 @@ import "unsafe"
 // Tap is one element of a window: the bytes from the window's start, and from the start of the weights.
 type Tap struct{ X, Weight int }
 
-// Depthwise sets each row of dst, which is a pixel's channels, to the sum over
-// the taps of that row of x times the first of weights. Channels are neighbours,
-// and their number is a multiple of the matrix kernel's Lanes.
-type Depthwise func(dst, x, weights Tile, taps []Tap, rows, cols int)
+// Windows describes one call of a depthwise convolution, over pixels of float32
+// channels that are neighbours. Each pixel of Dst becomes the sum, over the taps,
+// of X times Weights. Steps are the bytes from pixel to pixel.
+type Windows struct {
+	// Bias, unless nil, is added to each pixel. Relu comes last.
+	Dst, X, Weights, Bias unsafe.Pointer
+	DstStep, XStep        int
+	// Channels is a multiple of the matrix kernel's Lanes.
+	Pixels, Channels int
+	Taps             []Tap
+	Relu             bool
+}
 
-func depthwise(dst, x, weights Tile, taps []Tap, rows, cols int) {
-	for i := range rows {
-		sums := unsafe.Slice((*float32)(dst.From(i, 0).P), cols)
+func depthwise(w Windows) {
+	channels := func(p unsafe.Pointer, offset int) []float32 {
+		return unsafe.Slice((*float32)(unsafe.Add(p, offset)), w.Channels)
+	}
+	for i := range w.Pixels {
+		sums := channels(w.Dst, i*w.DstStep)
 		clear(sums)
-		for _, tap := range taps {
-			factors := unsafe.Slice((*float32)(unsafe.Add(weights.P, tap.Weight)), cols)
-			for j, value := range unsafe.Slice((*float32)(unsafe.Add(x.P, i*x.Row+tap.X)), cols) {
+		for _, tap := range w.Taps {
+			factors := channels(w.Weights, tap.Weight)
+			for j, value := range channels(w.X, i*w.XStep+tap.X) {
 				sums[j] += value * factors[j]
 			}
 		}
+		finishRow(&Panel{C: w.Dst, CRow: w.DstStep, Bias: w.Bias, Relu: w.Relu}, i, sums)
 	}
 }
 

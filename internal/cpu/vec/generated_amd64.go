@@ -100,7 +100,7 @@ func ceilAVX2(dst, x Tile, rows, cols int)
 func copyAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
-func depthwiseAVX2(dst, x, weights Tile, taps []Tap, rows, cols int)
+func depthwiseAVX2(w Windows)
 
 //go:noescape
 func divAVX2(dst, x, y Tile, rows, cols int)
@@ -223,7 +223,7 @@ func ceilAVX512(dst, x Tile, rows, cols int)
 func copyAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
-func depthwiseAVX512(dst, x, weights Tile, taps []Tap, rows, cols int)
+func depthwiseAVX512(w Windows)
 
 //go:noescape
 func divAVX512(dst, x, y Tile, rows, cols int)

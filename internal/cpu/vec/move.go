@@ -13,7 +13,14 @@ const shortRun = 8
 
 func move[T unsigned](dst, x Tile, rows, cols int) {
 	size := int(unsafe.Sizeof(T(0)))
+	if dst.Gapless(cols) && x.Gapless(cols) {
+		rows, cols = 1, rows*cols
+	}
 	switch {
+	case dst.Col == size && x.Col == 0 && cols >= 4*shortRun:
+		for i := range rows {
+			fill(unsafe.Slice(lineOf[T](dst, i).at(0), cols), *lineOf[T](x, i).at(0))
+		}
 	case dst.Col == size && x.Col == size && cols >= shortRun:
 		for i := range rows {
 			copy(unsafe.Slice(lineOf[T](dst, i).at(0), cols), unsafe.Slice(lineOf[T](x, i).at(0), cols))
@@ -25,12 +32,32 @@ func move[T unsigned](dst, x Tile, rows, cols int) {
 	}
 }
 
+func fill[T unsigned](row []T, value T) {
+	for j := range 2 * shortRun {
+		row[j] = value
+	}
+	for filled := 2 * shortRun; filled < len(row); filled *= 2 {
+		copy(row[filled:], row[:filled])
+	}
+}
+
 func moveEach[T unsigned](dst, x Tile, rows, cols int) {
 	for i := range rows {
-		to, from := lineOf[T](dst, i), lineOf[T](x, i)
-		for j := range cols {
-			*to.at(j) = *from.at(j)
-		}
+		moveRow[T](unsafe.Add(dst.P, i*dst.Row), unsafe.Add(x.P, i*x.Row), dst.Col, x.Col, cols)
+	}
+}
+
+// moveRow is kept apart so that its loop has all its values in registers.
+//
+//go:noinline
+func moveRow[T unsigned](dst, x unsafe.Pointer, dstStep, step, n int) {
+	to, from := 0, 0
+	for ; n >= 2; n, to, from = n-2, to+2*dstStep, from+2*step {
+		*(*T)(unsafe.Add(dst, to)) = *(*T)(unsafe.Add(x, from))
+		*(*T)(unsafe.Add(dst, to+dstStep)) = *(*T)(unsafe.Add(x, from+step))
+	}
+	if n > 0 {
+		*(*T)(unsafe.Add(dst, to)) = *(*T)(unsafe.Add(x, from))
 	}
 }
 

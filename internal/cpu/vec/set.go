@@ -15,8 +15,7 @@ import (
 type Set struct {
 	// Name is "avx512", "avx2" or "go".
 	Name string
-	// Depthwise is for float32.
-	Depthwise Depthwise
+	Depthwise func(Windows)
 	Softmax   Softmax
 	// WinogradIn and WinogradOut are nil where the set has none.
 	WinogradIn, WinogradOut Transform

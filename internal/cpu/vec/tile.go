@@ -20,6 +20,9 @@ func (t Tile) From(i, j int) Tile { return Tile{unsafe.Add(t.P, i*t.Row+j*t.Col)
 // Transposed returns t with rows and columns exchanged.
 func (t Tile) Transposed() Tile { return Tile{t.P, t.Col, t.Row} }
 
+// Gapless reports whether each row of so many columns starts where the one before ends, so that all can go as one.
+func (t Tile) Gapless(cols int) bool { return t.Row == cols*t.Col }
+
 // Routines go through the rows in order, so dst may be an argument too, even with a row stride of zero.
 type (
 	// Unary sets dst from x.
