@@ -136,5 +136,5 @@ def test_search_after_a_model_is_one_plan(server, shared):
     assert {"gather", "matmul", "argsort"} <= {node["op"] for node in plan["nodes"]}
     kinds = [step["kind"] for step in plan["steps"]]
     assert "host_callback" not in kinds and kinds.index("barrier") == len(kinds) - 1
-    # The scores, the rows and the flag of the embedding's index check.
-    assert sorted(step["size_bytes"] for step in plan["steps"] if step.get("dir") == "d2h") == [4, 20, 40]
+    # The scores and the rows.
+    assert sorted(step["size_bytes"] for step in plan["steps"] if step.get("dir") == "d2h") == [20, 40]

@@ -100,14 +100,22 @@ func matmul(size int, dtype tensor.DType) *workload {
 		inputs: []string{"a", "b"}, outputs: []string{"y"}, tolerance: tolerance,
 		check: func(t map[string]*tensor.Tensor) float64 {
 			// One element of each row and of each column.
-			a, b, squaredError, squaredNorm := t["a"], t["b"], 0.0, 0.0
-			for row, column := range rand.New(rand.NewPCG(1, 2)).Perm(size) {
-				want := 0.0
-				for k := range size {
-					want += a.Float(row*size+k) * b.Float(k*size+column)
-				}
-				squaredError += math.Pow(t["y"].Float(row*size+column)-want, 2)
-				squaredNorm += want * want
+			a, b, columns, want := t["a"], t["b"], rand.New(rand.NewPCG(1, 2)).Perm(size), make([]float64, size)
+			var rows sync.WaitGroup
+			for row, column := range columns {
+				rows.Go(func() {
+					sum := 0.0
+					for k := range size {
+						sum += a.Float(row*size+k) * b.Float(k*size+column)
+					}
+					want[row] = sum
+				})
+			}
+			rows.Wait()
+			squaredError, squaredNorm := 0.0, 0.0
+			for row, column := range columns {
+				squaredError += math.Pow(t["y"].Float(row*size+column)-want[row], 2)
+				squaredNorm += want[row] * want[row]
 			}
 			return math.Sqrt(squaredError / squaredNorm)
 		},

@@ -25,6 +25,8 @@ type executable struct {
 	// By step: a generated kernel's function, and whether it may start before the step ahead of it has ended.
 	functions []driver.Function
 	early     []bool
+	// nextWeighted holds, by step, the next task whose kernel has Weights.
+	nextWeighted []*backend.Task
 
 	// The host's side of the run lies in the lane's staging: the flag, the host
 	// arena, and then the inputs and outputs, if all of that fits.
@@ -73,6 +75,7 @@ func (d *device) Load(ctx context.Context, program *backend.Program) (backend.Ex
 		d.modules.compiler.foresee(d.lifetime, kernel, d.context.Arch)
 	}
 	e.findFunctions()
+	e.findNextWeights()
 	e.layOutStaging()
 	const minGraphSteps = 5 // the barrier included; fewer are as quickly issued one by one
 	e.replayable = e.staged && !synchronous && len(program.Plan.Steps) >= minGraphSteps &&
@@ -104,10 +107,21 @@ func (e *executable) findFunctions() {
 		case plan.KernelLaunch:
 			afterKernel[step.Stream()] = true
 		case plan.EventRecord:
-		case plan.EventWait:
-			afterKernel[step.Stream()] = afterKernel[step.Stream()] && codegen.Knob("waitearly", 0) == 1
 		default:
 			afterKernel[step.Stream()] = false
+		}
+	}
+}
+
+func (e *executable) findNextWeights() {
+	e.nextWeighted = make([]*backend.Task, len(e.program.Tasks))
+	var next *backend.Task
+	for i, task := range slices.Backward(e.program.Tasks) {
+		if e.nextWeighted[i] = next; task == nil {
+			continue
+		}
+		if kernel, ok := task.Launch.Impl.(*codegen.Kernel); ok && kernel.Weights.Size > 0 {
+			next = task
 		}
 	}
 }

@@ -136,6 +136,11 @@ func (x *execution) launch(i int, task *backend.Task, stream driver.Stream) erro
 	for _, p := range kernel.Pointers {
 		binary.LittleEndian.PutUint64(params[p.At:], uint64(x.resolve(task, p.Ref)))
 	}
+	if next := x.nextWeighted[i]; next != nil && kernel.NextWeightsAt > 0 {
+		weights := next.Launch.Impl.(*codegen.Kernel).Weights
+		binary.LittleEndian.PutUint64(params[kernel.NextWeightsAt:], uint64(x.resolve(next, weights.Ref)))
+		binary.LittleEndian.PutUint32(params[kernel.NextWeightsAt+8:], uint32(weights.Size))
+	}
 	if m := kernel.Map; m != nil {
 		if err := x.context.EncodeTensorMap(params[m.At:], m.TensorMap, x.resolve(task, m.Ref)); err != nil {
 			return err

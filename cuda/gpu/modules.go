@@ -65,7 +65,7 @@ func (ms *modules) load(ctx context.Context, m *module, name string, kernel *cod
 	if m.function != 0 {
 		return nil
 	}
-	function, err := c.Function(m.handle, name, kernel.MaxSharedBytes)
+	function, err := c.Function(m.handle, name, kernel.MaxSharedBytes, kernel.LeavesRoom)
 	if err == nil {
 		m.function = function
 	}

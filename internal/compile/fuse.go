@@ -167,8 +167,9 @@ func (f *fuser) placeComputed(v *ir.Value, p *placement) {
 	}
 	once := len(p.uses) == 1 && !p.uses[0].repeats()
 	trivial := p.cost <= min(2, f.traits.MaxRecompute) && p.tensors <= 1
+	widens := v.Op == ir.Cast && v.Args[0].DType.IsHalf() && v.DType == tensor.Float32 // so the narrower one is stored
 	switch {
-	case !p.stored && (once || trivial) && f.inlineAll(p.uses):
+	case !p.stored && (once || trivial || widens) && f.inlineAll(p.uses):
 	case f.storeFromFirstReader(p):
 	case !p.stored && p.cost <= f.traits.MaxRecompute && f.inlineAll(p.uses):
 	default:

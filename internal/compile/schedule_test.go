@@ -51,6 +51,15 @@ func TestBranchesRunOnStreamsJoinedByEvents(t *testing.T) {
 	}
 }
 
+func TestATrifleGetsNoStreamOfItsOwn(t *testing.T) {
+	g := buildAll(t, func(b tracer) []*ir.Value {
+		return []*ir.Value{b.layers(b.input(side, side), 4), b.Relu(b.input(3))}
+	})
+	if p := compiled(t, g, hopper(t)).Plan; p.Streams != 1 {
+		t.Errorf("want one stream:\n%v", p)
+	}
+}
+
 func TestChainTakesTurnsInTwoBuffersOnOneStream(t *testing.T) {
 	g := build(t, func(b tracer) *ir.Value { return b.layers(b.input(side, side), 12) })
 	short := build(t, func(b tracer) *ir.Value { return b.layers(b.input(side, side), 4) })

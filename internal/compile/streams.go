@@ -20,12 +20,22 @@ func (c clock) covers(other clock) bool { return c.join(other) == c }
 // position returns how many jobs of its stream have ended when j has.
 func (j *job) position() int32 { return j.clock[j.stream] }
 
+func (j *job) bytes() (total int) {
+	for _, m := range slices.Concat(j.reads, j.writes) {
+		total += m.Size
+	}
+	return total
+}
+
 // assignStreams keeps chains of jobs on one stream, gives independent branches
 // streams of their own, and finds the waits that no other wait implies.
 func assignStreams(u *unit) error {
 	limit := min(max(u.traits.Streams, 1), maxStreams)
 	var tails []*job // the latest job of each stream
-	order := map[*job]int{}
+	order, allBytes := map[*job]int{}, 0
+	for _, j := range u.jobs {
+		allBytes += j.bytes()
+	}
 	for i, j := range u.jobs {
 		order[j] = i
 		var needs []*job
@@ -36,6 +46,10 @@ func assignStreams(u *unit) error {
 		}
 		slices.SortFunc(needs, func(x, y *job) int { return order[y] - order[x] })
 
+		// A branch ends the overlap of one kernel with the next, which a trifle of the work does not repay.
+		if i > 0 && j.kind == launchJob && j.bytes() < allBytes/1000 {
+			needs = append([]*job{u.jobs[i-1]}, needs...)
+		}
 		j.stream = pickStream(j, needs, tails, limit, order)
 		if j.stream == len(tails) {
 			tails = append(tails, nil)

@@ -17,7 +17,7 @@ func lowerMap(k *backend.Kernel) backend.Launch {
 		width = vectorWidth(e, last)
 	}
 	w := newExprWriter(s, e, last, width)
-	s.line("KERNEL(%d, 1) {\n  release_next();\n  await_previous();", threads)
+	s.line("KERNEL(%d, 1) {\n  await_previous();", threads)
 	s.line("  idx point = ((idx)blockIdx.x * %d + threadIdx.x) * %d;", threads, width)
 	s.line("  if (point >= %s) return;", s.index("points", points))
 	w.coordinates = s.coordinates("c", "point", e.Space)

@@ -13,6 +13,9 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
+// mostPrefetchedBytes leaves most of the L2 cache to the kernel that runs.
+const mostPrefetchedBytes = 8 << 20
+
 // lowerPacked writes the kernel of a product that pack has made.
 func (t *Target) lowerPacked(p product) backend.Launch {
 	return withSiblings(t.writePacked(p, t.schedule(p)), func() (siblings []backend.Launch) {
@@ -55,6 +58,8 @@ func (t *Target) writePacked(p product, schedule Schedule) backend.Launch {
 	}
 	s.buffer("weights", p.b.Buffer, p.b.Offset)
 	s.flag("weights_are_ready", p.Buffers[p.b.Buffer].Constant)
+	s.field("const char *", "next_weights", 8, make([]byte, 8))
+	s.scalar("next_bytes", tensor.Uint32, 0)
 	s.index("m", p.m)
 	s.index("n", p.n)
 	s.index("padded_n", p.b.Shape[1])
@@ -63,6 +68,9 @@ func (t *Target) writePacked(p product, schedule Schedule) backend.Launch {
 	s.index("splits", schedule.Splits)
 	s.index("split_bits", bits.Len(uint(schedule.Splits))-1)
 	s.index("tiles", rowTiles*columnTiles)
+	// A layer that narrows its input starts with the last rows, which the layer before has left in the cache.
+	s.flag("backwards", p.a.Shape.Elements() > p.m*p.n && Knob("back", 1) == 1)
+	s.index("last_row", (rowTiles-1)*tile.Rows())
 	// Blocks that run together share the larger operand, so that memory yields it once.
 	s.flag("rows_first", p.n > p.m)
 	if p.n > p.m {
@@ -85,6 +93,13 @@ func (t *Target) writePacked(p product, schedule Schedule) backend.Launch {
 		SharedBytes: schedule.sharedBytes(stages)})
 	kernel := launch.Impl.(*Kernel)
 	kernel.Cluster, kernel.MaxSharedBytes = schedule.Splits, hopperSharedBytes
+	// A layer of few rows leaves memory idle, and its time is mostly the wait for its weights.
+	if rowTiles*columnTiles <= Knob("ahead", 2)*t.multiprocessors {
+		kernel.NextWeightsAt = s.places["next_weights"]
+	}
+	if p.Buffers[p.b.Buffer].Constant {
+		kernel.Weights = Span{Ref{p.b.Buffer, 2 * p.b.Offset}, min(2*p.b.Shape.Elements(), mostPrefetchedBytes)}
+	}
 	return launch
 }
 

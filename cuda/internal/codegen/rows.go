@@ -65,7 +65,7 @@ func writeRows(k *backend.Kernel, p rowPlan) ([]backend.Launch, int) {
 	default:
 		s.line("KERNEL(1024, 1) {")
 	}
-	s.line("  release_next();\n  idx lane = threadIdx.%s, lanes = blockDim.%[1]s;", lane)
+	s.line("  idx lane = threadIdx.%s, lanes = blockDim.%[1]s;", lane)
 	s.line("  idx row = ((idx)blockIdx.x * blockDim.%s + threadIdx.%[1]s) * %d;", slot, w.rowWidth)
 	s.line("  bool has_row = row < %s;\n  if (!has_row) row = 0;", s.index("rows", p.rows))
 	s.index("length", p.length)
@@ -76,6 +76,8 @@ func writeRows(k *backend.Kernel, p rowPlan) ([]backend.Launch, int) {
 	}
 	if p.held == 1 {
 		w.loadAhead(true)
+	} else if w.fixedLanes > 0 {
+		w.prefetchWeights()
 	}
 	s.line("  await_previous();")
 	w.loadAhead(false)
@@ -89,7 +91,9 @@ func writeRows(k *backend.Kernel, p rowPlan) ([]backend.Launch, int) {
 
 	kernelName := name("rows", e)
 	if p.splits == 1 {
-		return []backend.Launch{s.launch(kernelName, config)}, 0
+		launch := s.launch(kernelName, config)
+		launch.Impl.(*Kernel).LeavesRoom = w.fixedLanes > 0 && (p.held == 1 || Knob("carve", 0) == 1)
+		return []backend.Launch{launch}, 0
 	}
 	s.set("phase", partsOfRows)
 	parts := s.launch(kernelName, config)
@@ -111,6 +115,16 @@ func (w *rowWriter) loadAhead(ofWeights bool) {
 			}
 		}
 	})
+}
+
+// prefetchWeights asks for the weights that are as long as a row, which registers have no room for yet.
+func (w *rowWriter) prefetchWeights() {
+	for i, slot := range w.kernel.Buffers {
+		if slot.Constant && slot.Elements == w.rowPlan.length {
+			w.line("  for (idx i = (threadIdx.y * lanes + lane) * %d; i < p.length; i += blockDim.y * lanes * %[1]d) prefetch_line(%s + i);",
+				64/slot.DType.Size(), w.buffer("", i, 0))
+		}
+	}
 }
 
 // enterRow returns the coordinates of a position along the row.
@@ -216,6 +230,9 @@ func (w *rowWriter) stores() {
 	step := "1"
 	if w.rowPlan.columns {
 		step = "p.length"
+	}
+	if w.held != nil {
+		w.pass(needed, func(_, _ string) {}) // so that no step's loads wait for another's stores
 	}
 	w.pass(needed, func(position, valid string) {
 		for _, store := range perPoint {

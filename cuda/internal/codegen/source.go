@@ -20,7 +20,7 @@ var kernelFiles embed.FS
 
 // Options are NVRTC's options for every kernel. Without contraction a fused chain
 // rounds as its primitives do; the matrix kernels ask for fused multiply-adds by name.
-var Options = []string{"--std=c++17", "--fmad=false", fmt.Sprint("-DLATE=", Knob("late", 0))}
+var Options = []string{"--std=c++17", "--fmad=false"}
 
 // The buffers of a launch besides its kernel's own.
 const (
@@ -30,6 +30,12 @@ const (
 
 // Ref is a place in one of a launch's buffers.
 type Ref struct{ Buffer, Bytes int }
+
+// Span is a range of bytes in one of a launch's buffers.
+type Span struct {
+	Ref
+	Size int
+}
 
 // Pointer is a field of a kernel's parameter that a run fills with an address.
 type Pointer struct {
@@ -46,6 +52,12 @@ type Kernel struct {
 	Pointers  []Pointer
 	// MaxSharedBytes bounds the dynamic shared memory of any launch of this source.
 	MaxSharedBytes int
+	// LeavesRoom gives up the L1 cache for shared memory, so that the next kernel's blocks fit beside this one's.
+	LeavesRoom bool
+	// Weights are what the kernel before this one may fetch into the L2 cache for it.
+	Weights Span
+	// NextWeightsAt, if not 0, is a field that a run fills with the next kernel's Weights: an address and a size.
+	NextWeightsAt int
 	// Map, if not nil, is another field that a run fills.
 	Map *TensorMap
 	// Cluster is the number of blocks, along the grid's last axis, that run together.
@@ -253,7 +265,7 @@ func (s *source) launch(name string, config plan.LaunchConfig) backend.Launch {
 		name, index, &s.fields, &s.body)
 	padded := append(slices.Clone(s.params), make([]byte, 8)...) // the struct's size is rounded up to its alignment
 	return backend.Launch{Name: name, Config: config, Impl: &Kernel{Generated: generated, Params: padded, Pointers: slices.Clone(s.pointers),
-		MaxSharedBytes: config.SharedBytes, Map: s.mapped}}
+		MaxSharedBytes: config.SharedBytes, LeavesRoom: config.SharedBytes > 0, Map: s.mapped}}
 }
 
 func grid(blocks, threads int) plan.LaunchConfig {

@@ -34,7 +34,7 @@ func (t *Target) Traits() backend.Traits {
 		Device:             t.device,
 		ReducedPrecision:   true,
 		WritesHostFlag:     true,
-		Streams:            Knob("streams", Streams),
+		Streams:            Streams,
 		MaxRow:             1 << 16,
 		MaxRecompute:       12,
 		OpsPerSecond:       float64(t.multiprocessors) * 128 * fastestClock,

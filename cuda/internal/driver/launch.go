@@ -1,13 +1,13 @@
 package driver
 
 import (
-	"os"
 	"runtime"
 	"unsafe"
 )
 
 const (
 	functionDynamicShared = 8 // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+	functionSharedPercent = 9 // CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
 	launchCluster         = 4 // CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
 	launchEarly           = 6 // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 
@@ -31,13 +31,14 @@ func (c *Context) LoadModule(image []byte) (m Module, err error) {
 func (c *Context) UnloadModule(m Module) error { return c.call(c.driver.moduleUnload, uintptr(m)) }
 
 // Function finds a kernel, and allows it the given bytes of dynamic shared memory.
-func (c *Context) Function(m Module, name string, sharedBytes int) (f Function, err error) {
+// With prefersShared its multiprocessors turn all that they can of their L1 cache into shared memory.
+func (c *Context) Function(m Module, name string, sharedBytes int, prefersShared bool) (f Function, err error) {
 	err = c.call(c.driver.moduleFunction, uintptr(unsafe.Pointer(&f)), uintptr(m), uintptr(unsafe.Pointer(cString(name))))
 	if err == nil && sharedBytes > 0 {
 		err = c.call(c.driver.functionAttribute, uintptr(f), functionDynamicShared, uintptr(sharedBytes))
 	}
-	if carve := os.Getenv("K_carve"); err == nil && (carve == "2" || carve == "1" && sharedBytes > 0) {
-		err = c.call(c.driver.functionAttribute, uintptr(f), 9, 100)
+	if err == nil && prefersShared {
+		err = c.call(c.driver.functionAttribute, uintptr(f), functionSharedPercent, 100)
 	}
 	return f, err
 }

@@ -51,18 +51,15 @@ DEVICE float max_or_nan(float x, float y) {
 #endif
 }
 
-// From sm_90 on a kernel may start while the one before it still runs. It must
-// call await_previous before it touches any memory but weights.
-DEVICE void release_next() {
-#if __CUDA_ARCH__ >= 900
-  if (!LATE) asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
+DEVICE void prefetch_line(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// From sm_90 on a kernel may start while the one before it still runs. It must
+// call await_previous before it touches any memory but weights. Only then may the
+// next one start: blocks that come sooner crowd onto the few multiprocessors with room.
 DEVICE void await_previous() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (LATE) asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 #endif

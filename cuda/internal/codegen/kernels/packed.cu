@@ -37,10 +37,12 @@ struct Ring {
 struct Tile {
   idx row, column;
   int first, steps;
+  bool leads; // no tile before it has read its weights
 
   METHOD Tile(const Params &p, idx number) {
     idx minor = peel(number, p.minor_tiles);
     row = (p.rows_first ? minor : number) * BM, column = (p.rows_first ? number : minor) * BN;
+    if (leads = row == 0; p.backwards) row = p.last_row - row;
     first = blockIdx.z * p.steps >> p.split_bits, steps = ((blockIdx.z + 1) * p.steps >> p.split_bits) - first;
   }
   METHOD int weight_bytes(const Params &p) const { return 128 * (p.padded_n - column < BN ? p.padded_n - column : BN); }
@@ -76,13 +78,19 @@ DEVICE void copy_weights(const Params &p, const Shared &shared, const Tile &tile
   copy_bytes(shared.b(stage), tile.weights(p, step), tile.weight_bytes(p), shared.filled(stage));
 }
 
+DEVICE void prefetch_next_weights(const Params &p) {
+  constexpr u32 PIECE = 4096; // a tensor of packed weights has a whole number of them
+  u32 block = blockIdx.z * gridDim.x + blockIdx.x;
+  for (u32 at = block * PIECE; at < p.next_bytes; at += gridDim.x * gridDim.z * PIECE) prefetch_bytes(p.next_weights + at, PIECE);
+}
+
 DEVICE void produce(const Params &p, const Shared &shared) {
   // The first tile's weights travel while the kernel before this one still runs.
   Tile tile(p, blockIdx.x);
   int ahead = 0;
   if (p.weights_are_ready) {
     for (; ahead < tile.steps && ahead < p.stages; ahead++) copy_weights(p, shared, tile, ahead, ahead);
-    if (tile.row == 0)
+    if (tile.leads)
       for (int step = ahead; step < tile.steps; step++) prefetch_bytes(tile.weights(p, step), tile.weight_bytes(p));
   }
   Cursor cursor(p, tile);
@@ -96,7 +104,7 @@ DEVICE void produce(const Params &p, const Shared &shared) {
       }
       cursor.copy_next(p, shared.a(ring.stage), shared.filled(ring.stage));
     }
-    if ((number += gridDim.x) >= p.tiles) return;
+    if ((number += gridDim.x) >= p.tiles) return prefetch_next_weights(p);
   }
 }
 
@@ -226,7 +234,6 @@ KERNEL(CONSUMERS + (IS_LARGE ? 128 : 32), IS_LARGE ? 1 : 2) {
   extern __shared__ __align__(1024) char base[];
   Shared shared(p, base);
   int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-  release_next();
   if (warp == CONSUMERS / 32) {
     if (lane == 0) prefetch_map(p.a);
     if (lane < p.stages) barrier_init(shared.filled(lane), 1), barrier_init(shared.emptied(lane), WARPS);

@@ -4,7 +4,6 @@
 DEVICE i64 index_at(const Params &p, idx rank) { return p.indices[p.order[rank] * p.index_stride]; }
 
 KERNEL(256, 1) {
-  release_next();
   await_previous();
   idx outer = (idx)blockIdx.x * blockDim.x + threadIdx.x;
   if (outer >= p.threads) return;

@@ -13,7 +13,7 @@ DEVICE Item order_pair(Item own, int partner, bool keeps_earlier) {
 // settle sorts each run of lanes whose items rise and then fall, or fall and then rise.
 DEVICE Item settle(Item own, int run, bool rising) {
   int lane = threadIdx.x % 32;
-  _Pragma("unroll 1") for (int distance = run / 2; distance > 0; distance /= 2) own = order_pair(own, lane ^ distance, !(lane & distance) == rising);
+  UNROLL for (int distance = run / 2; distance > 0; distance /= 2) own = order_pair(own, lane ^ distance, !(lane & distance) == rising);
   return own;
 }
 
@@ -30,7 +30,7 @@ struct Best {
     int lane = threadIdx.x % 32;
     for (u32 pending; (pending = __ballot_sync(ALL_LANES, before(candidate, worst))) != 0;) {
       if (__popc(pending) > 6) {
-        _Pragma("unroll 1") for (int run = 2; run <= 32; run *= 2) candidate = settle(candidate, run, lane & run);
+        UNROLL for (int run = 2; run <= 32; run *= 2) candidate = settle(candidate, run, lane & run);
         return merge(candidate, keep);
       }
       int giver = __ffs(pending) - 1;
@@ -115,7 +115,6 @@ DEVICE void survey(const Params &p, const Row &row, Key *of_part) {
 }
 
 KERNEL(1024, 1) {
-  release_next();
   idx lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   Row row(p);
   Key *of_part = (Key *)p.keys_of_parts + blockIdx.x * p.parts;

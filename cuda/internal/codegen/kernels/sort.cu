@@ -53,7 +53,6 @@ DEVICE void merge_item(const Params &p, idx row, idx slot) {
 }
 
 KERNEL(256, 1) {
-  release_next();
   await_previous();
   idx row = blockIdx.x / p.row_blocks, block = blockIdx.x % p.row_blocks;
   if (p.merging) merge_item(p, row, block * blockDim.x + threadIdx.x);

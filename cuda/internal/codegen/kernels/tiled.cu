@@ -33,7 +33,6 @@ DEVICE f64 multiply_add(f64 x, f64 y, f64 sum) { return fma(x, y, sum); }
 template <class T> DEVICE T multiply_add(T x, T y, T sum) { return x * y + sum; }
 
 KERNEL(256, BM * BN * sizeof(Sum) > 32768 ? 2 : 3) {
-  release_next();
   await_previous();
   alignas(16) __shared__ Sum a_tiles[2][BK][BM + 4];
   alignas(16) __shared__ Sum b_tiles[2][BK][BN + 4];

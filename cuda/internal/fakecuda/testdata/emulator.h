@@ -124,6 +124,6 @@ template <bool IS_BF16> DEVICE void multiply_add(float (&sums)[4], const unsigne
       sums[i] += half(left[k / 8 * 2 + i / 2][lane / 4 * 4 + k % 8 / 2], k) * half(right[k / 8][(lane % 4 * 2 + i % 2) * 4 + k % 8 / 2], k);
 }
 
-DEVICE void release_next() {}
+DEVICE void prefetch_line(const void *) {}
 DEVICE void await_previous() {}
 #endif
