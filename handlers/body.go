@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"io"
@@ -53,18 +54,14 @@ func (b *content) readAll(r io.Reader, limit int, tooLarge func() error) ([]byte
 	}
 	size := int(b.size)
 	if b.packed != nil {
-		// A first pass only counts, so that a small body which unpacks to too much takes no memory.
 		defer b.packed.forget()
-		count, err := io.Copy(io.Discard, io.LimitReader(r, int64(limit)+1))
-		if err != nil {
+		var err error
+		if size, err = b.packed.measure(r, limit, tooLarge); err != nil {
 			return nil, err
-		} else if count > int64(limit) {
-			return nil, tooLarge()
 		}
 		if r, err = b.packed.unpack(bytes.NewReader(b.packed.kept)); err != nil {
 			return nil, err
 		}
-		size = int(count)
 	}
 	var whole []byte
 	for {
@@ -120,14 +117,33 @@ func (c *call) textTooLarge() error {
 		"send large tensors as npy or safetensors, with no JSON Content-Type", c.server.Limits.JSONBytes)
 }
 
-// readBinary returns a whole body that only the host's memory limit bounds, such as a model.
+// readBinary returns a whole body that only the host's memory limit bounds.
 func (c *call) readBinary() ([]byte, error) {
 	body, err := c.content()
 	if err != nil {
 		return nil, err
 	}
-	_, kept, limit := c.server.HostMemory.Usage()
-	return body.readAll(body, limit-kept, func() error {
+	return body.readBinary(body)
+}
+
+// readModel is readBinary, but holds a saved graph to the limit for JSON. No ONNX file begins with a brace.
+func (c *call) readModel() ([]byte, error) {
+	body, err := c.content()
+	if err != nil {
+		return nil, err
+	}
+	buffered := bufio.NewReader(body)
+	if _, kept, limit := c.server.HostMemory.Usage(); body.size <= int64(limit-kept) { // else its first byte may never come
+		if first, _ := buffered.Peek(1); string(first) == "{" { // an error comes again at the next read
+			return body.readText(buffered)
+		}
+	}
+	return body.readBinary(buffered)
+}
+
+func (b *content) readBinary(r io.Reader) ([]byte, error) {
+	_, kept, limit := b.c.server.HostMemory.Usage()
+	return b.readAll(r, limit-kept, func() error {
 		return refuse(backend.OutOfMemory, "the body is larger than the %d bytes that are free under the host's memory limit (--memory-limit)", limit-kept)
 	})
 }
@@ -177,6 +193,29 @@ func (p *packedBody) Read(buffer []byte) (int, error) {
 		p.kept = append(p.kept, buffer[:n]...)
 	}
 	return n, err
+}
+
+// mostExpansion bounds a body that unpacks to more than the limit for JSON. Gzip
+// reaches 1,000, and counting such a body up to the memory limit would take seconds.
+const mostExpansion = 100
+
+// measure reads the unpacked body only to count it, so that one which unpacks to too much takes no memory.
+func (p *packedBody) measure(unpacked io.Reader, limit int, tooLarge func() error) (size int, err error) {
+	textLimit := p.c.server.Limits.JSONBytes
+	for {
+		n, err := io.CopyN(io.Discard, unpacked, 1<<20)
+		switch size += int(n); {
+		case size > limit:
+			return 0, tooLarge()
+		case size > textLimit && size > mostExpansion*len(p.kept):
+			return 0, refuse(codeBodyTooLarge, "the body unpacks to over %d times its size, and to more than the limit of %d bytes "+
+				"for such a body (--max-json-bytes); send it without compression", mostExpansion, textLimit)
+		case errors.Is(err, io.EOF):
+			return size, nil
+		case err != nil:
+			return 0, err
+		}
+	}
 }
 
 func (p *packedBody) forget() {

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"runtime"
@@ -102,6 +103,22 @@ func TestBodyLimit(t *testing.T) {
 		h.answerOn(h.open(line, fmt.Sprintf("%x\r\n%s\r\n0\r\n\r\n", len(over), over), "Transfer-Encoding: chunked")).expect(413)
 	}
 	h.expectOnlyTensorsHoldMemory()
+}
+
+func TestBodiesThatAreReadWholeCannotBeBombs(t *testing.T) {
+	const limit = 1 << 20
+	h := newHarness(t, func(s *setup) { s.Limits.JSONBytes = limit })
+	const graph = `{"inputs":{"x":{"dtype":"uint8","shape":[-1]}},"steps":[{"op":"max","inputs":["x"],"outputs":["y"]}]}`
+	h.do("PUT /v1/models/m", packed("gzip", graph), "Content-Encoding: gzip").expect(201)
+	h.do("PUT /v1/models/m", graph+strings.Repeat(" ", limit)).expect(413, "--max-json-bytes")
+
+	data := make([]byte, 4*limit)
+	head := fmt.Sprintf(`{"inputs":[{"name":"x","datatype":"UINT8","shape":[%d],"parameters":{"binary_data_size":%[1]d}}]}`, len(data))
+	headers := []string{"Content-Encoding: gzip", fmt.Sprint("Inference-Header-Content-Length: ", len(head))}
+	h.do("PUT /v1/models/m", packed("gzip", string(data)), headers[0]).expect(413, "without compression")
+	h.do("POST /v2/models/m/infer", packed("gzip", head+string(data)), headers...).expect(413, "without compression")
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data[:limit])
+	h.do("POST /v2/models/m/infer", packed("gzip", head+string(data)), headers...).expect(200, `"data":[255]`)
 }
 
 func TestFalseLengthHoldsLittleAndStoresNothing(t *testing.T) {

@@ -93,7 +93,7 @@ func (s *Server) putModel(c *call) error {
 	if err := firstError(sessionErr, err, s.Models.CheckChange(c.param("name"))); err != nil {
 		return err
 	}
-	data, err := c.readBinary()
+	data, err := c.readModel()
 	if err != nil {
 		return err
 	}

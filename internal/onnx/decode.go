@@ -1,6 +1,8 @@
 package onnx
 
 import (
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/tensord/tensord/internal/ir"
 )
 
@@ -30,6 +32,18 @@ func newDecoder(main *contents, open opener, maxNodes int) *decoder {
 func (d *decoder) countPart() {
 	if d.parts++; d.parts/partsPerNode > max(d.maxNodes, DefaultMaxNodes) {
 		ir.Failf("the model holds more than %d names, attributes and sizes", d.parts-partsPerNode)
+	}
+}
+
+// countNodes counts a message's nodes before any is decoded, so that refusing too many takes no memory.
+func (d *decoder) countNodes(message []byte, nodeField protowire.Number) {
+	for f := range fields(message) {
+		if f.number != nodeField {
+			continue
+		}
+		if d.nodes++; d.nodes > d.maxNodes {
+			ir.Failf("the model has more nodes than the limit of %d (--max-nodes)", d.maxNodes)
+		}
 	}
 }
 
@@ -85,6 +99,7 @@ func (d *decoder) opset(message []byte, into opsets) {
 
 func (d *decoder) function(message []byte) (id operatorID, fn *function) {
 	d.countPart()
+	d.countNodes(message, 7)
 	fn = &function{body: &graph{}, opsets: opsets{}, defaults: attributes{}}
 	for f := range fields(message) {
 		switch f.number {
@@ -113,6 +128,7 @@ func (d *decoder) graph(message []byte) *graph {
 	if d.nesting++; d.nesting > maxNesting {
 		ir.Failf("the model's subgraphs are nested more than %d deep", maxNesting)
 	}
+	d.countNodes(message, 1)
 	g := &graph{constants: map[name]*constant{}}
 	for f := range fields(message) {
 		switch f.number {
@@ -135,9 +151,6 @@ func (d *decoder) graph(message []byte) *graph {
 }
 
 func (d *decoder) node(message []byte) *node {
-	if d.nodes++; d.nodes > d.maxNodes {
-		ir.Failf("the model has more nodes than the limit of %d", d.maxNodes)
-	}
 	n := &node{}
 	for f := range fields(message) {
 		switch f.number {
