@@ -1,0 +1,105 @@
+"""Measures what new shapes cost a server at fp16: its first answer, each new sequence length, and memory after 500 shapes.
+
+Usage: shapes.py TENSORD MODEL.onnx [DEVICE]   The model is one of zoo.py's encoders. Each row holds the
+same two tokens and is padded to its length, so all answers must agree with the first.
+"""
+
+import contextlib
+import json
+import random
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+SHAPES, LENGTHS = 500, 60
+
+
+@dataclass
+class Server:
+    url: str
+    pid: int
+    model: str
+    first_row: np.ndarray | None = None
+
+    def ask(self, path: str, body: bytes | None = None) -> Any:
+        with urllib.request.urlopen(self.url + path, body) as response:
+            return json.load(response)
+
+    def infer(self, batch: int, length: int) -> float:
+        """Returns the seconds that an answer took."""
+        rows = {"input_ids": [101, 102] + [0] * (length - 2), "attention_mask": [1, 1] + [0] * (length - 2)}
+        inputs = [{"name": name, "datatype": "INT64", "shape": [batch, length], "data": row * batch} for name, row in rows.items()]
+        body, start = json.dumps({"inputs": inputs}).encode(), time.perf_counter()
+        answer = self.ask(f"/v2/models/{self.model}/infer", body)
+        seconds, y = time.perf_counter() - start, np.reshape(answer["outputs"][0]["data"], (batch, -1))
+        if self.first_row is None:
+            self.first_row = y[0]
+        np.testing.assert_allclose(y, np.broadcast_to(self.first_row, y.shape), atol=0.02)
+        return seconds
+
+    def memory(self) -> str:
+        resident = int(Path(f"/proc/{self.pid}/status").read_text().split("VmRSS:")[1].split()[0]) * 1024
+        used = [f"{d['id']} {d['memory']['used_bytes'] / 1e6:.0f} MB" for d in self.ask("/v1/devices")["devices"] if d["id"] != "cpu"]
+        return ", ".join([f"host {resident / 1e6:.0f} MB", *used])
+
+
+@contextlib.contextmanager
+def serving(binary: str, model: Path, device: str, cache: str) -> Iterator[Server]:
+    flags = ["--addr=127.0.0.1:0", f"--device={device}", "--strict", "--precision=fp16", f"--cache={cache}", f"--models={model.parent}",
+             "--model-control-mode=explicit", f"--load-model={model.stem}"]
+    with tempfile.NamedTemporaryFile("r") as log, subprocess.Popen([binary, "serve", *flags], stderr=log) as process:
+        try:
+            while "msg=ready" not in (text := Path(log.name).read_text()):
+                if process.poll() is not None:
+                    sys.exit(f"the server did not start:\n{text}")
+                time.sleep(0.005)
+            yield Server(re.findall(r"url=(\S+)", text)[0], process.pid, model.stem)
+        finally:
+            process.terminate()
+
+
+def await_quiet(cache: str) -> None:
+    """Waits until the kernels for other sizes, which compile in the background, have stopped arriving."""
+    count = -1
+    while count != (count := len(list(Path(cache).rglob("*")))):
+        time.sleep(1.5)
+
+
+def main(binary: str, path: str, device: str = "cuda") -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        start = time.perf_counter()
+        with serving(binary, Path(path), device, cache) as server:
+            server.infer(1, 128)
+            print(f"first answer with an empty kernel cache: {time.perf_counter() - start:.2f} s")
+            await_quiet(cache)
+            print(f"kernels for other sizes are compiled within {time.perf_counter() - start:.1f} s")
+        start = time.perf_counter()
+        with serving(binary, Path(path), device, cache) as server:
+            server.infer(1, 128)
+            print(f"first answer with a warm one: {time.perf_counter() - start:.2f} s")
+            rng, added = random.Random(1), []
+            for length in rng.sample(range(2, 513), LENGTHS):
+                times = [server.infer(1, length) for _ in range(4)]  # the second also records a CUDA graph
+                added.append(1e3 * (sum(times) - len(times) * min(times)))
+            print(f"a new length adds {statistics.median(added):.0f} ms at the median, and {max(added):.0f} ms at most")
+            for count, shape in enumerate(rng.sample([(batch, length) for batch in range(1, 5) for length in range(2, 513)], SHAPES), 1):
+                for _ in range(2):
+                    server.infer(*shape)
+                if count % 100 == 0:
+                    print(f"after {count} shapes: {server.memory()}", flush=True)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (3, 4):
+        sys.exit(__doc__)
+    main(*sys.argv[1:])
