@@ -32,6 +32,12 @@ bench-serve: build
 bench-gpu: build
 	$(or $(PYTHON),python3) bench/gpu.py bin/tensord '$(or $(ZOO),zoo)' $(ARGS)
 
+# Exports the models into ZOO if they are not there, with a TORCH_PYTHON that has PyTorch. PYTHON needs ONNX Runtime.
+.PHONY: bench-cpu
+bench-cpu: build
+	PYTHONPATH=bench $(or $(TORCH_PYTHON),$(PYTHON),python3) bench/cpu/export.py '$(or $(ZOO),bin/zoo)'
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(or $(PYTHON),python3) bench/cpu/against_peers.py --zoo '$(or $(ZOO),bin/zoo)' $(ARGS)
+
 generate:
 	$(GO) generate ./...
 

@@ -47,7 +47,7 @@ func TestEachInstructionSetMatchesReference(t *testing.T) {
 			if err := b.Check(t.Context()); err != nil || b.Info().ISA != isa {
 				t.Fatalf("the backend runs %s, and its check says %v", b.Info().ISA, err)
 			}
-			backendtest.Run(t, b, nil, slices.Concat(floats, pathCases()))
+			backendtest.Run(t, b, nil, slices.Concat(floats, pathCases(), randomConvs(60)))
 			backendtest.RunRandom(t, b, nil, 5000, 30)
 		})
 	}
@@ -127,39 +127,14 @@ func pathCases() (cases []backendtest.Case) {
 		return m.Attention(m.input(f32, 1, 2, 220, 9), m.input(f32, 1, 1, 530, 9), m.input(f32, 1, 1, 530, 20),
 			m.input(f32, 220, 530), ir.AttentionAttr{Scale: 0.3})
 	})
+	for _, keys := range []int{1, 15, 67, 197} {
+		add(fmt.Sprint("attention over ragged keys/", keys), func(m *maker) *ir.Value {
+			return m.Attention(m.input(f32, 2, 3, 19, 32), m.input(f32, 2, 3, keys, 32), m.input(f32, 2, 3, keys, 72),
+				m.input(f32, 2, 1, 1, keys), ir.AttentionAttr{Scale: 0.3})
+		})
+	}
 	add("softmax of rows longer than a tile", func(m *maker) *ir.Value { return m.Softmax(m.input(f32, 3, 9001), -1) })
 	add("norm across rows", func(m *maker) *ir.Value { return m.Standardize(m.input(f32, 700, 70), []int{0}, 1e-5) })
 	add("argmax of split columns", func(m *maker) *ir.Value { return m.Reduce(ir.ArgMax, m.input(f16, 9000, 24), []int{0}, false) })
 	return cases
-}
-
-type convCase struct {
-	name string
-	// x and weights are channels-last.
-	x, weights               tensor.Shape
-	stride, dilation, before int
-	kernel                   string // with assembly
-}
-
-var convCases = []convCase{
-	{"winograd", tensor.Shape{2, 14, 11, 16}, tensor.Shape{40, 3, 3, 16}, 1, 1, 1, "winograd_conv"},
-	{"winograd without padding", tensor.Shape{1, 12, 38, 80}, tensor.Shape{16, 3, 3, 80}, 1, 1, 0, "winograd_conv"},
-	{"winograd padded widely", tensor.Shape{1, 2, 2, 32}, tensor.Shape{32, 3, 3, 32}, 1, 1, 7, "winograd_conv"},
-	{"slices that cut a tap", tensor.Shape{1, 9, 9, 50}, tensor.Shape{32, 3, 3, 50}, 2, 1, 1, "conv"},
-	{"one channel", tensor.Shape{1, 700, 1}, tensor.Shape{20, 300, 1}, 7, 2, 40, "conv"},
-	{"groups", tensor.Shape{1, 6, 7, 8}, tensor.Shape{64, 3, 3, 4}, 1, 1, 1, "conv"},
-	{"depthwise in boxes", tensor.Shape{2, 9, 135, 75}, tensor.Shape{75, 3, 3, 1}, 2, 1, 1, "depthwise_conv"},
-	{"depthwise in place", tensor.Shape{2, 21, 77, 112}, tensor.Shape{112, 3, 5, 1}, 1, 1, 2, "depthwise_conv"},
-	{"depthwise strided and dilated", tensor.Shape{1, 15, 16, 32}, tensor.Shape{32, 3, 3, 1}, 3, 2, 3, "depthwise_conv"},
-	{"depthwise wider than the image", tensor.Shape{1, 2, 3, 16}, tensor.Shape{16, 5, 5, 1}, 1, 1, 7, "depthwise_conv"},
-	{"depthwise in one dimension", tensor.Shape{2, 90, 24}, tensor.Shape{24, 5, 1}, 1, 3, 4, "depthwise_conv"},
-}
-
-func (c convCase) build(m *maker, d tensor.DType) *ir.Value {
-	last := len(c.x) - 1
-	each := func(n int) []int { return slices.Repeat([]int{n}, last-1) }
-	attr := ir.ConvAttr{
-		Strides: each(c.stride), Dilations: each(c.dilation), Before: each(c.before), After: each(c.before), Groups: c.x[last] / c.weights[last],
-	}
-	return m.Add(m.ConvChannelsLast(m.input(d, c.x...), m.weight(d, c.weights...), attr), m.weight(d, c.weights[0]))
 }

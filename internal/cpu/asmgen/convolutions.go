@@ -1,9 +1,6 @@
 package main
 
-import (
-	. "github.com/mmcloughlin/avo/operand"
-	"github.com/mmcloughlin/avo/reg"
-)
+import "github.com/mmcloughlin/avo/reg"
 
 // depthwise writes the routine that vec.Windows describes. It takes blocks of
 // pixels by vectors of channels, as wide as the channels allow.

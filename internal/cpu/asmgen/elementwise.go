@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
 

@@ -1,10 +1,6 @@
 package main
 
-import (
-	"math"
-
-	. "github.com/mmcloughlin/avo/operand"
-)
+import "math"
 
 // The polynomials are minimax fits, by Lawson's iteration, of what their comments say.
 

@@ -18,7 +18,6 @@ import (
 
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
-	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/pass"
 	"github.com/mmcloughlin/avo/printer"
 )
@@ -47,8 +46,8 @@ type gen struct {
 	*build.Context
 	isa
 	// constants names the vectors of one repeated bit pattern.
-	constants map[uint32]operand.Mem
-	tailMasks *operand.Mem
+	constants map[uint32]Mem
+	tailMasks *Mem
 	labels    int
 	// functions maps the names of the routines, without the set's, to their parameters in Go.
 	functions map[string]string
@@ -60,7 +59,7 @@ func main() {
 	}
 	var stubs, tables bytes.Buffer
 	for _, set := range []isa{avx2, avx512} {
-		g := &gen{Context: build.NewContext(), isa: set, constants: map[uint32]operand.Mem{}, functions: map[string]string{}}
+		g := &gen{Context: build.NewContext(), isa: set, constants: map[uint32]Mem{}, functions: map[string]string{}}
 		g.elementwise()
 		g.folds()
 		g.products()

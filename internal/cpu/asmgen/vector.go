@@ -5,7 +5,6 @@ import (
 	"math"
 
 	"github.com/mmcloughlin/avo/attr"
-	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
 
@@ -56,7 +55,7 @@ func (g *gen) bits(pattern uint32) value {
 		for range g.bytes / 8 {
 			g.AppendDatum(U64(uint64(pattern)<<32 | uint64(pattern)))
 		}
-		g.constants[pattern] = NewDataAddr(NewStaticSymbol(name), 0)
+		g.constants[pattern] = static(name)
 	}
 	return value{g.constants[pattern]}
 }
@@ -193,7 +192,7 @@ func (g *gen) firstLanes(n reg.Register) Op {
 				g.AppendDatum(U64(word))
 			}
 		}
-		g.tailMasks = new(NewDataAddr(NewStaticSymbol("tailMasks"), 0))
+		g.tailMasks = new(static("tailMasks"))
 	}
 	table := g.GP64()
 	g.LEAQ(*g.tailMasks, table)

@@ -40,7 +40,7 @@ func attentionTakes(args []*ir.Value) bool {
 	return args[0].DType != tensor.Float64 && max(args[0].Shape[3], args[2].Shape[3]) <= maxHeadSize
 }
 
-func newAttention(k *backend.Kernel, set *vec.Set, threads int) (*attention, error) {
+func newAttention(k *backend.Kernel, set *vec.Set, threads int) *attention {
 	const single = tensor.Float32
 	q, v := k.Operands[0], k.Operands[2]
 	a := &attention{
@@ -60,7 +60,7 @@ func newAttention(k *backend.Kernel, set *vec.Set, threads int) (*attention, err
 	a.keyBlock = team.RoundUp(evenDepth(a.keys, maxKeys), a.kernel.Lanes)
 	const maxQueries = 216
 	a.choose(a.kernel.Height, 1, maxQueries, maxQueries, threads, costs{depth: a.keys * (a.depth + a.valueSize), perCol: 6})
-	return a, nil
+	return a
 }
 
 func (a *attention) Scratch() int       { return 0 }

@@ -51,7 +51,7 @@ func New(k *backend.Kernel, set *vec.Set, threads int) (team.Kernel, error) {
 	case k.Anchor.Op == ir.MatMul, native.Name == packedProduct, native.Name == patchProduct:
 		return newProduct(k, set, threads)
 	case k.Anchor.Op == ir.Attention:
-		return newAttention(k, set, threads)
+		return newAttention(k, set, threads), nil
 	case native.Name == winogradConv:
 		return newWinograd(k, set, threads)
 	case native.Name == depthwiseConv:

@@ -66,7 +66,8 @@ func (t *Team) help(rank int) {
 	self := &t.sleepers[rank]
 	for {
 		found := func() bool { return t.visit(&w, rank) }
-		for rank < t.wanted() && t.spin(func() bool { return found() || rank >= t.wanted() }) {
+		if rank < t.wanted() && t.spin(func() bool { return found() || rank >= t.wanted() }) {
+			continue
 		}
 		w.forget()
 		self.asleep.Store(true)

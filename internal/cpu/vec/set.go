@@ -14,7 +14,7 @@ import (
 // A look-up of something that a dtype does not take returns nil.
 type Set struct {
 	// Name is "avx512", "avx2" or "go".
-	Name string
+	Name      string
 	Depthwise func(Windows)
 	Softmax   Softmax
 	// WinogradIn and WinogradOut are nil where the set has none.

@@ -62,6 +62,31 @@ func TestFunctionsAreWithinAFewUlp(t *testing.T) {
 	})
 }
 
+func TestSoftmaxPassesAreWithinAFewUlp(t *testing.T) {
+	eachAssembly(t, func(t *testing.T, s *Set) {
+		rng := rand.New(rand.NewPCG(5, 6))
+		for cols := 1; cols <= 140; cols++ {
+			scores := make([]float32, cols+1)
+			for j := range scores {
+				scores[j] = []float32{-rng.Float32(), -90 * rng.Float32(), -math.MaxFloat32, float32(math.Inf(-1))}[rng.IntN(4)]
+			}
+			scores[rng.IntN(cols)], scores[cols] = 0, 7
+			got, highest, total, exactTotal := slices.Clone(scores), []float32{-5}, []float32{1}, 1.0
+			s.Softmax.Highest(row(highest), row(got), 1, cols)
+			s.Softmax.Powers(row(total), row(got), row(highest), 1, cols)
+			for j, score := range scores[:cols] {
+				exact := math.Exp(float64(score))
+				if exactTotal += exact; !(math.Abs(float64(got[j])-exact) <= exact*0x1p-22+0x1p-126) {
+					t.Fatalf("the power of %v is %v, not %v", score, got[j], exact)
+				}
+			}
+			if highest[0] != 0 || got[cols] != 7 || !(math.Abs(float64(total[0])/exactTotal-1) <= 1e-6) {
+				t.Fatalf("%d columns: the highest is %v, the total %v for %v, and what follows them %v", cols, highest, total, exactTotal, got[cols])
+			}
+		}
+	})
+}
+
 // sample is memory for a tile with room all around, full of small whole numbers, whose sums are exact, and special values.
 func sample(rng *rand.Rand, dtype tensor.DType, special bool) *tensor.Tensor {
 	t := tensor.New(dtype, tensor.Shape{4096})
