@@ -153,7 +153,7 @@ paths:
       x-role: use
       summary: End a session and delete its tensors
       parameters:
-        - {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+        - {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}, example: job-7}
       responses:
         "204": {description: Ended.}
         default: {$ref: "#/components/responses/Failure"}
@@ -710,7 +710,39 @@ paths:
       responses:
         "200":
           description: OpenAPI 3.0.
-          content: {application/yaml: {}}
+          content: {application/yaml: {example: "openapi: 3.0.3"}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /:
+    get:
+      operationId: getDashboard
+      tags: [server]
+      x-role: none
+      security: []
+      summary: The dashboard
+      responses:
+        "200":
+          description: Its page.
+          content: {text/html: {schema: {type: string}, example: <!doctype html>}}
+        "304": {description: The client has this version.}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /static/{folder}/{file}:
+    get:
+      operationId: getDashboardFile
+      tags: [server]
+      x-role: none
+      security: []
+      summary: A file of the dashboard
+      description: The names may change in any release.
+      parameters:
+        - {name: folder, in: path, required: true, schema: {type: string}, example: app}
+        - {name: file, in: path, required: true, schema: {type: string}, example: icon.svg}
+      responses:
+        "200":
+          description: A script, style sheet, image or licence.
+          content: {"*/*": {example: <svg>...</svg>}}
+        "304": {description: The client has this version.}
         default: {$ref: "#/components/responses/Failure"}
 
 components:
@@ -728,14 +760,14 @@ components:
     EventDevice: {name: device, in: query, description: "Only this device's events, by id or UUID.", schema: {type: string}}
     EventSeverity: {name: severity, in: query, description: The least severity., schema: {$ref: "#/components/schemas/Severity"}}
     EventAfter: {name: after, in: query, description: "The `seq` to resume from. Without it, a WebSocket or long poll starts from now.", schema: {type: integer, format: int64, minimum: 0}}
-    ModelName: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
-    ModelVersion: {name: version, in: path, required: true, schema: {type: string, pattern: "^[0-9]+$"}}
+    ModelName: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}, example: double}
+    ModelVersion: {name: version, in: path, required: true, schema: {type: string, pattern: "^[0-9]+$"}, example: "1"}
     InferenceHeaderLength:
       name: Inference-Header-Content-Length
       in: header
       description: The bytes of JSON that come before the binary tensors. With 0 the body is the bytes of the model's one input.
       schema: {type: integer, format: int64, minimum: 0}
-    TensorName: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    TensorName: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}, example: a}
     Session:
       name: X-Session
       in: header
@@ -835,6 +867,7 @@ components:
         error: {type: string, description: "What failed, and what to do."}
         code: {$ref: "#/components/schemas/ErrorCode"}
         backend: {$ref: "#/components/schemas/Backend"}
+      example: {error: there is no tensor "b", code: tensor_not_found}
     ErrorCode:
       type: string
       enum:
@@ -925,7 +958,9 @@ components:
         - $ref: "#/components/schemas/Integer"
         - $ref: "#/components/schemas/Boolean"
         - $ref: "#/components/schemas/NonFinite"
-        - $ref: "#/components/schemas/NestedValues"
+        - $ref: "#/components/schemas/InnerValues"
+    # Its items are NestedValues again, but a schema that holds itself is `any` in TypeScript.
+    InnerValues: {type: array, items: {}, description: "Values, or further arrays of them."}
     InputTensor:
       type: object
       description: |
@@ -937,6 +972,7 @@ components:
         shape: {$ref: "#/components/schemas/Shape"}
         data: {$ref: "#/components/schemas/NestedValues"}
         base64: {type: string, format: byte, description: "The elements, row-major and little-endian."}
+      example: {dtype: float32, data: [[1, 2], [3, 4]]}
     Tensor:
       type: object
       description: Has flat `data`, or `base64` under `?encoding=base64`.
@@ -948,6 +984,7 @@ components:
         shape: {$ref: "#/components/schemas/Shape"}
         data: {type: array, items: {$ref: "#/components/schemas/Value"}}
         base64: {type: string, format: byte}
+      example: {dtype: float32, shape: [2, 2], data: [1, 2, 3, 4]}
     TensorInfo:
       type: object
       required: [name, dtype, shape, device, bytes, version, persisted]
@@ -962,6 +999,7 @@ components:
         expires_at: {type: string, format: date-time}
         persisted: {type: boolean}
         backend: {$ref: "#/components/schemas/Backend"}
+      example: &tensorInfo {name: a, dtype: float32, shape: [2, 2], device: "cuda:0", bytes: 16, version: 1798186123484478, persisted: false}
     TensorList:
       type: object
       required: [tensors]
@@ -969,6 +1007,7 @@ components:
       properties:
         tensors: {type: array, items: {$ref: "#/components/schemas/TensorInfo"}}
         next: {type: string, description: The `after` of the next page. Absent on the last.}
+      example: {tensors: [*tensorInfo]}
     SessionInfo:
       type: object
       required: [id, bytes, expires_at]
@@ -983,6 +1022,7 @@ components:
       additionalProperties: false
       properties:
         sessions: {type: array, items: {$ref: "#/components/schemas/SessionInfo"}}
+      example: {sessions: [{id: job-7, bytes: 16, expires_at: "2026-12-25T07:26:40Z"}]}
 
     DeviceChoice:
       type: string
@@ -1084,6 +1124,7 @@ components:
         persist: {type: boolean}
         if_version: {$ref: "#/components/schemas/Versions"}
         profile: {type: boolean}
+      example: {inputs: [a, [[5, 6], [7, 8]]]}
     RunRequest:
       type: object
       description: A name means the latest step output of that name, else an input, else a stored tensor.
@@ -1100,6 +1141,12 @@ components:
         persist: {type: boolean}
         if_version: {$ref: "#/components/schemas/Versions"}
         profile: {type: boolean, description: "Adds the plan, with each step's measured start and duration."}
+      example:
+        inputs: {b: [[5, 6], [7, 8]]}
+        steps:
+          - {op: matmul, inputs: [a, b], outputs: [product]}
+          - {op: relu, inputs: [product], outputs: [result]}
+        fetch: [result]
     RunResult:
       type: object
       required: [outputs, stored, backend]
@@ -1110,6 +1157,10 @@ components:
         backend: {$ref: "#/components/schemas/Backend"}
         plan: {$ref: "#/components/schemas/Plan"}
         later_plans: {type: array, items: {$ref: "#/components/schemas/Plan"}, description: "In a profile, where shapes that depend on data cut the run into several plans."}
+      example:
+        outputs: [{name: result, dtype: float32, shape: [2, 2], data: [19, 22, 43, 50]}]
+        stored: []
+        backend: {requested: auto, executed: "cuda:0", reason_code: null, reason: null}
 
     Operator:
       type: object
@@ -1146,6 +1197,15 @@ components:
       additionalProperties: false
       properties:
         ops: {type: array, items: {$ref: "#/components/schemas/Operator"}}
+      example:
+        ops:
+          - name: abs
+            summary: The absolute value
+            inputs: [{name: x, optional: false, variadic: false}]
+            attrs: []
+            outputs: [result]
+            example: {inputs: [[-1.5, 0, 2.5]]}
+            backends: [cpu, cuda]
 
     ModelState: {type: string, enum: [READY, LOADING, UNAVAILABLE]}
     ModelPort:
@@ -1174,6 +1234,15 @@ components:
         strict: {type: boolean}
         precision: {$ref: "#/components/schemas/Precision"}
         batching: {$ref: "#/components/schemas/Batching"}
+      example: &modelInfo
+        name: double
+        state: READY
+        versions: ["1"]
+        persisted: false
+        platform: tensord_graph
+        inputs: [{name: x, dtype: float32, shape: [-1]}]
+        outputs: [{name: out, dtype: float32, shape: [-1]}]
+        batching: {max_rows: 32}
     Batching:
       type: object
       required: [max_rows]
@@ -1185,6 +1254,7 @@ components:
       required: [models]
       properties:
         models: {type: array, items: {$ref: "#/components/schemas/ModelInfo"}}
+      example: {models: [*modelInfo]}
     GraphInput:
       type: object
       properties:
@@ -1198,6 +1268,10 @@ components:
         inputs: {type: object, additionalProperties: {$ref: "#/components/schemas/GraphInput"}}
         steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
         fetch: {type: array, items: {type: string}}
+      example:
+        inputs: {x: {dtype: float32, shape: [-1]}}
+        steps: [{op: mul, inputs: [x, 2], outputs: [out]}]
+        fetch: [out]
     ServerMetadata:
       type: object
       required: [name, version, extensions]
@@ -1205,6 +1279,7 @@ components:
         name: {type: string}
         version: {type: string}
         extensions: {type: array, items: {type: string}}
+      example: {name: tensord, version: v1.0.0, extensions: [binary_tensor_data, statistics]}
     Datatype:
       type: string
       description: BYTES is only for classes. INVALID is the output of a saved graph that cannot be traced at present.
@@ -1225,12 +1300,19 @@ components:
         platform: {type: string}
         inputs: {type: array, items: {$ref: "#/components/schemas/TensorMetadata"}}
         outputs: {type: array, items: {$ref: "#/components/schemas/TensorMetadata"}}
+      example:
+        name: double
+        versions: ["1"]
+        platform: tensord_graph
+        inputs: [{name: x, datatype: FP32, shape: [-1]}]
+        outputs: [{name: out, datatype: FP32, shape: [-1]}]
     ModelReadiness:
       type: object
       required: [name, ready]
       properties:
         name: {type: string}
         ready: {type: boolean}
+      example: {name: double, ready: true}
     ModelConfig:
       type: object
       required: [name, platform, max_batch_size]
@@ -1239,6 +1321,7 @@ components:
         name: {type: string}
         platform: {type: string}
         max_batch_size: {type: integer}
+      example: {name: double, platform: tensord_graph, max_batch_size: 0}
     InferParameters:
       type: object
       description: |
@@ -1283,6 +1366,7 @@ components:
         parameters: {$ref: "#/components/schemas/InferParameters"}
         inputs: {type: array, items: {$ref: "#/components/schemas/InferInput"}}
         outputs: {type: array, description: All if left out., items: {$ref: "#/components/schemas/RequestedOutput"}}
+      example: {inputs: [{name: x, datatype: FP32, shape: [2], data: [1, 2]}]}
     ClassText: {type: string}
     OutputValue:
       anyOf: [{$ref: "#/components/schemas/Value"}, {$ref: "#/components/schemas/ClassText"}]
@@ -1312,6 +1396,11 @@ components:
         model_version: {type: string}
         parameters: {$ref: "#/components/schemas/InferDecision"}
         outputs: {type: array, items: {$ref: "#/components/schemas/InferOutput"}}
+      example:
+        model_name: double
+        model_version: "1"
+        parameters: {backend_requested: auto, backend_executed: "cuda:0"}
+        outputs: [{name: out, datatype: FP32, shape: [2], data: [2, 4]}]
     Tally:
       type: object
       required: [count, ns]
@@ -1356,10 +1445,29 @@ components:
       required: [model_stats]
       properties:
         model_stats: {type: array, items: {$ref: "#/components/schemas/ModelStatistics"}}
+      example:
+        model_stats:
+          - name: double
+            version: "1"
+            last_inference: 1798186123559
+            inference_count: 2
+            execution_count: 1
+            inference_stats:
+              success: {count: 1, ns: 297124}
+              fail: {count: 0, ns: 0}
+              queue: {count: 1, ns: 7471}
+              compute_input: {count: 1, ns: 206097}
+              compute_infer: {count: 1, ns: 67591}
+              compute_output: {count: 1, ns: 0}
+              cache_hit: {count: 0, ns: 0}
+              cache_miss: {count: 0, ns: 0}
+            batch_stats:
+              - {batch_size: 2, compute_input: {count: 1, ns: 206097}, compute_infer: {count: 1, ns: 67591}, compute_output: {count: 1, ns: 0}}
     IndexRequest:
       type: object
       properties:
         ready: {type: boolean, description: Only the versions that are served.}
+      example: {ready: true}
     IndexEntry:
       type: object
       required: [name]
@@ -1368,7 +1476,7 @@ components:
         version: {type: string}
         state: {$ref: "#/components/schemas/ModelState"}
         reason: {type: string}
-    RepositoryIndex: {type: array, items: {$ref: "#/components/schemas/IndexEntry"}}
+    RepositoryIndex: {type: array, items: {$ref: "#/components/schemas/IndexEntry"}, example: [{name: double, version: "1", state: READY}]}
     LoadRequest:
       type: object
       properties:
@@ -1378,6 +1486,7 @@ components:
             `config` holds JSON that replaces config.pbtxt; `{}` takes everything from the model. Each `file:PATH`,
             such as `file:1/model.onnx`, holds base64. Together they replace the model's folder, and need `config`.
           additionalProperties: {type: string}
+      example: {}
     UnloadRequest:
       type: object
       properties:
@@ -1385,6 +1494,7 @@ components:
           type: object
           properties:
             unload_dependents: {type: boolean, description: Also the models that were loaded along with it.}
+      example: {parameters: {unload_dependents: false}}
     Health:
       type: string
       description: A `degraded` device works and needs attention. An `unhealthy` or `lost` one gets no new work.
@@ -1401,7 +1511,7 @@ components:
         reason: {type: string, description: Why it is not healthy.}
         memory: {$ref: "#/components/schemas/DeviceMemory"}
         telemetry: {$ref: "#/components/schemas/Telemetry"}
-      example:
+      example: &deviceInfo
         id: "cuda:0"
         uuid: GPU-5e2c8f0a-1b7d-4c39-9a60-3f41d2e87b15
         name: NVIDIA H100 80GB HBM3
@@ -1415,6 +1525,7 @@ components:
       additionalProperties: false
       properties:
         devices: {type: array, items: {$ref: "#/components/schemas/DeviceInfo"}}
+      example: {devices: [*deviceInfo]}
     DeviceMemory:
       type: object
       description: What is not known is left out.
@@ -1469,7 +1580,7 @@ components:
         message: {type: string}
         count: {type: integer, description: How many events of a burst this one stands for.}
         data: {type: object, additionalProperties: true, description: "Depends on the type. An Xid's has `xid`, `name`, `cause`, `action` and, under MIG, the instance ids."}
-      example:
+      example: &event
         seq: 1798180000000042
         time: "2026-12-25T06:26:40.123Z"
         type: xid
@@ -1486,6 +1597,7 @@ components:
         events: {type: array, items: {$ref: "#/components/schemas/Event"}}
         seq: {type: integer, format: int64, description: "The newest seq, and so the `after` of the next request."}
         gap: {$ref: "#/components/schemas/Event"}
+      example: {events: [*event], seq: 1798180000000042}
     Liveness:
       type: object
       required: [live]
@@ -1508,6 +1620,15 @@ components:
         peak_bytes: {type: integer, format: int64, description: "Working memory, apart from stored tensors and weights."}
         nodes: {type: array, items: {$ref: "#/components/schemas/PlanNode"}}
         steps: {type: array, items: {$ref: "#/components/schemas/PlanStep"}}
+      example:
+        backend: "cuda:0"
+        streams: 1
+        peak_bytes: 256
+        nodes: [{id: 0, op: input, name: a}, {id: 1, op: neg, name: result}]
+        steps:
+          - {kind: kernel_launch, stream: 0, nodes: [1], function_name: map_neg, config: {grid: [1, 1, 1], block: [256, 1, 1], shared_bytes: 0}}
+          - {kind: memcpy, stream: 0, node: 1, dir: d2h, size_bytes: 16}
+          - {kind: barrier, stream: 0, node: 1}
     PlanNode:
       type: object
       required: [id, op, name]
@@ -1557,6 +1678,12 @@ components:
         cpu: {$ref: "#/components/schemas/CPUInfo"}
         cuda: {$ref: "#/components/schemas/CUDAInfo"}
         nvml: {$ref: "#/components/schemas/NVMLInfo"}
+      example:
+        version: v1.0.0
+        go_version: go1.26.0
+        cpu: {name: AMD EPYC, arch: amd64, features: [avx, avx2, fma], isa: avx2, threads: 8, memory_limit_bytes: 17179869184}
+        cuda: {available: false, device_count: 0, unavailable_reason: the NVIDIA driver is not usable, nvrtc: {}, cublaslt: {}, devices: []}
+        nvml: {available: false, unavailable_reason: libnvidia-ml.so.1 was not found}
     CPUInfo:
       type: object
       required: [name, arch, features, isa, threads, memory_limit_bytes]

@@ -804,7 +804,7 @@ type DeviceInfo struct {
 	UUID string `json:"uuid"`
 }
 
-// DeviceList defines model for DeviceList.
+// DeviceList Example: {"devices":[{"health":"unhealthy","id":"cuda:0","memory":{"held_bytes":1073741824,"total_bytes":85520809984},"name":"NVIDIA H100 80GB HBM3","reason":"Xid 48: double-bit ECC error","telemetry":{"power_watts":118.5,"temperature_celsius":41},"uuid":"GPU-5e2c8f0a-1b7d-4c39-9a60-3f41d2e87b15"}]}
 type DeviceList struct {
 	Devices []DeviceInfo `json:"devices"`
 }
@@ -825,7 +825,7 @@ type DeviceMemory struct {
 // Encoding defines model for Encoding.
 type Encoding string
 
-// Error defines model for Error.
+// Error Example: {"code":"tensor_not_found","error":"there is no tensor \"b\""}
 type Error struct {
 	// Backend Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
 	Backend *Backend  `json:"backend,omitempty"`
@@ -858,7 +858,7 @@ type Event struct {
 	UUID     *string   `json:"uuid,omitempty"`
 }
 
-// EventList defines model for EventList.
+// EventList Example: {"events":[{"count":1,"data":{"action":"Restart that process. The GPU needs nothing.","name":"channel stopped by a fault","xid":43},"device":"cuda:0","message":"Xid 43: channel stopped by a fault","seq":1798180000000042,"severity":"warning","time":"2026-12-25T06:26:40.123Z","type":"xid"}],"seq":1798180000000042}
 type EventList struct {
 	Events []Event `json:"events"`
 
@@ -905,7 +905,7 @@ type IndexEntry struct {
 	Version *string     `json:"version,omitempty"`
 }
 
-// IndexRequest defines model for IndexRequest.
+// IndexRequest Example: {"ready":true}
 type IndexRequest struct {
 	// Ready Only the versions that are served.
 	Ready *bool `json:"ready,omitempty"`
@@ -962,7 +962,7 @@ type InferParameters struct {
 	AdditionalProperties map[string]any `json:"-"`
 }
 
-// InferRequest defines model for InferRequest.
+// InferRequest Example: {"inputs":[{"data":[1,2],"datatype":"FP32","name":"x","shape":[2]}]}
 type InferRequest struct {
 	ID     *string       `json:"id,omitempty"`
 	Inputs *[]InferInput `json:"inputs,omitempty"`
@@ -975,7 +975,7 @@ type InferRequest struct {
 	Parameters *InferParameters `json:"parameters,omitempty"`
 }
 
-// InferResponse defines model for InferResponse.
+// InferResponse Example: {"model_name":"double","model_version":"1","outputs":[{"data":[2,4],"datatype":"FP32","name":"out","shape":[2]}],"parameters":{"backend_executed":"cuda:0","backend_requested":"auto"}}
 type InferResponse struct {
 	ID           *string       `json:"id,omitempty"`
 	ModelName    string        `json:"model_name"`
@@ -996,8 +996,13 @@ type InferenceStatistics struct {
 	Success       Tally `json:"success"`
 }
 
+// InnerValues Values, or further arrays of them.
+type InnerValues = []any
+
 // InputTensor Has `data` or `base64`. `shape` may be left out for nested data. `dtype` is float32 if left out, or bool
 // for true and false. A bare array may stand for the whole object.
+//
+// Example: {"data":[[1,2],[3,4]],"dtype":"float32"}
 type InputTensor struct {
 	// Base64 The elements, row-major and little-endian.
 	Base64 *[]byte `json:"base64,omitempty"`
@@ -1031,14 +1036,14 @@ type Liveness struct {
 	Live bool `json:"live"`
 }
 
-// LoadRequest defines model for LoadRequest.
+// LoadRequest Example: {}
 type LoadRequest struct {
 	// Parameters `config` holds JSON that replaces config.pbtxt; `{}` takes everything from the model. Each `file:PATH`,
 	// such as `file:1/model.onnx`, holds base64. Together they replace the model's folder, and need `config`.
 	Parameters *map[string]string `json:"parameters,omitempty"`
 }
 
-// ModelConfig defines model for ModelConfig.
+// ModelConfig Example: {"max_batch_size":0,"name":"double","platform":"tensord_graph"}
 type ModelConfig struct {
 	MaxBatchSize         int            `json:"max_batch_size"`
 	Name                 string         `json:"name"`
@@ -1046,7 +1051,7 @@ type ModelConfig struct {
 	AdditionalProperties map[string]any `json:"-"`
 }
 
-// ModelInfo defines model for ModelInfo.
+// ModelInfo Example: {"batching":{"max_rows":32},"inputs":[{"dtype":"float32","name":"x","shape":[-1]}],"name":"double","outputs":[{"dtype":"float32","name":"out","shape":[-1]}],"persisted":false,"platform":"tensord_graph","state":"READY","versions":["1"]}
 type ModelInfo struct {
 	Batching *Batching `json:"batching,omitempty"`
 
@@ -1073,12 +1078,12 @@ type ModelInfo struct {
 	Versions []string   `json:"versions"`
 }
 
-// ModelList defines model for ModelList.
+// ModelList Example: {"models":[{"batching":{"max_rows":32},"inputs":[{"dtype":"float32","name":"x","shape":[-1]}],"name":"double","outputs":[{"dtype":"float32","name":"out","shape":[-1]}],"persisted":false,"platform":"tensord_graph","state":"READY","versions":["1"]}]}
 type ModelList struct {
 	Models []ModelInfo `json:"models"`
 }
 
-// ModelMetadata defines model for ModelMetadata.
+// ModelMetadata Example: {"inputs":[{"datatype":"FP32","name":"x","shape":[-1]}],"name":"double","outputs":[{"datatype":"FP32","name":"out","shape":[-1]}],"platform":"tensord_graph","versions":["1"]}
 type ModelMetadata struct {
 	Inputs   []TensorMetadata `json:"inputs"`
 	Name     string           `json:"name"`
@@ -1101,7 +1106,7 @@ type ModelPort struct {
 	Symbols *[]string `json:"symbols,omitempty"`
 }
 
-// ModelReadiness defines model for ModelReadiness.
+// ModelReadiness Example: {"name":"double","ready":true}
 type ModelReadiness struct {
 	Name  string `json:"name"`
 	Ready bool   `json:"ready"`
@@ -1169,7 +1174,7 @@ type NonFinite string
 // Number defines model for Number.
 type Number = float64
 
-// OpRequest defines model for OpRequest.
+// OpRequest Example: {"inputs":["a",[[5,6],[7,8]]]}
 type OpRequest struct {
 	// Attrs GET /v1/ops says which attrs each operator takes. The `onnx.*` operators take ONNX's.
 	Attrs *Attrs `json:"attrs,omitempty"`
@@ -1217,12 +1222,14 @@ type Operator struct {
 	Attrs []OperatorAttr `json:"attrs"`
 
 	// Backends `cpu`, and `cuda` unless --cpu-ops names the operator.
-	Backends []string        `json:"backends"`
-	Example  *OpRequest      `json:"example,omitempty"`
-	Inputs   []OperatorInput `json:"inputs"`
-	Name     string          `json:"name"`
-	Outputs  []string        `json:"outputs"`
-	Summary  string          `json:"summary"`
+	Backends []string `json:"backends"`
+
+	// Example Example: {"inputs":["a",[[5,6],[7,8]]]}
+	Example *OpRequest      `json:"example,omitempty"`
+	Inputs  []OperatorInput `json:"inputs"`
+	Name    string          `json:"name"`
+	Outputs []string        `json:"outputs"`
+	Summary string          `json:"summary"`
 }
 
 // OperatorAttr defines model for OperatorAttr.
@@ -1245,7 +1252,7 @@ type OperatorInput struct {
 	Variadic bool `json:"variadic"`
 }
 
-// OperatorList defines model for OperatorList.
+// OperatorList Example: {"ops":[{"attrs":[],"backends":["cpu","cuda"],"example":{"inputs":[[-1.5,0,2.5]]},"inputs":[{"name":"x","optional":false,"variadic":false}],"name":"abs","outputs":["result"],"summary":"The absolute value"}]}
 type OperatorList struct {
 	Ops []Operator `json:"ops"`
 }
@@ -1263,7 +1270,7 @@ type OutputValue struct {
 	union json.RawMessage
 }
 
-// Plan defines model for Plan.
+// Plan Example: {"backend":"cuda:0","nodes":[{"id":0,"name":"a","op":"input"},{"id":1,"name":"result","op":"neg"}],"peak_bytes":256,"steps":[{"config":{"block":[256,1,1],"grid":[1,1,1],"shared_bytes":0},"function_name":"map_neg","kind":"kernel_launch","nodes":[1],"stream":0},{"dir":"d2h","kind":"memcpy","node":1,"size_bytes":16,"stream":0},{"kind":"barrier","node":1,"stream":0}],"streams":1}
 type Plan struct {
 	// Backend The device that the plan is for.
 	Backend string     `json:"backend"`
@@ -1333,7 +1340,7 @@ type Readiness struct {
 // ReasonCode defines model for ReasonCode.
 type ReasonCode string
 
-// RepositoryIndex defines model for RepositoryIndex.
+// RepositoryIndex Example: [{"name":"double","state":"READY","version":"1"}]
 type RepositoryIndex = []IndexEntry
 
 // RequestedOutput defines model for RequestedOutput.
@@ -1343,6 +1350,8 @@ type RequestedOutput struct {
 }
 
 // RunRequest A name means the latest step output of that name, else an input, else a stored tensor.
+//
+// Example: {"fetch":["result"],"inputs":{"b":[[5,6],[7,8]]},"steps":[{"inputs":["a","b"],"op":"matmul","outputs":["product"]},{"inputs":["product"],"op":"relu","outputs":["result"]}]}
 type RunRequest struct {
 	// Device `auto`, `cpu`, `cuda` or `cuda:N`. If left out, the server's --device.
 	Device *DeviceChoice `json:"device,omitempty"`
@@ -1370,19 +1379,21 @@ type RunRequest struct {
 	TTL *TTL `json:"ttl,omitempty"`
 }
 
-// RunResult defines model for RunResult.
+// RunResult Example: {"backend":{"executed":"cuda:0","reason":null,"reason_code":null,"requested":"auto"},"outputs":[{"data":[19,22,43,50],"dtype":"float32","name":"result","shape":[2,2]}],"stored":[]}
 type RunResult struct {
 	// Backend Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
 	Backend Backend `json:"backend"`
 
 	// LaterPlans In a profile, where shapes that depend on data cut the run into several plans.
-	LaterPlans *[]Plan      `json:"later_plans,omitempty"`
-	Outputs    []Tensor     `json:"outputs"`
-	Plan       *Plan        `json:"plan,omitempty"`
-	Stored     []TensorInfo `json:"stored"`
+	LaterPlans *[]Plan  `json:"later_plans,omitempty"`
+	Outputs    []Tensor `json:"outputs"`
+
+	// Plan Example: {"backend":"cuda:0","nodes":[{"id":0,"name":"a","op":"input"},{"id":1,"name":"result","op":"neg"}],"peak_bytes":256,"steps":[{"config":{"block":[256,1,1],"grid":[1,1,1],"shared_bytes":0},"function_name":"map_neg","kind":"kernel_launch","nodes":[1],"stream":0},{"dir":"d2h","kind":"memcpy","node":1,"size_bytes":16,"stream":0},{"kind":"barrier","node":1,"stream":0}],"streams":1}
+	Plan   *Plan        `json:"plan,omitempty"`
+	Stored []TensorInfo `json:"stored"`
 }
 
-// Runtime defines model for Runtime.
+// Runtime Example: {"cpu":{"arch":"amd64","features":["avx","avx2","fma"],"isa":"avx2","memory_limit_bytes":17179869184,"name":"AMD EPYC","threads":8},"cuda":{"available":false,"cublaslt":{},"device_count":0,"devices":[],"nvrtc":{},"unavailable_reason":"the NVIDIA driver is not usable"},"go_version":"go1.26.0","nvml":{"available":false,"unavailable_reason":"libnvidia-ml.so.1 was not found"},"version":"v1.0.0"}
 type Runtime struct {
 	CPU       CPUInfo  `json:"cpu"`
 	Cuda      CUDAInfo `json:"cuda"`
@@ -1392,13 +1403,15 @@ type Runtime struct {
 }
 
 // SavedGraph A run's steps as a model. Names that are no input or step output are stored tensors, read at each run.
+//
+// Example: {"fetch":["out"],"inputs":{"x":{"dtype":"float32","shape":[-1]}},"steps":[{"inputs":["x",2],"op":"mul","outputs":["out"]}]}
 type SavedGraph struct {
 	Fetch  *[]string              `json:"fetch,omitempty"`
 	Inputs *map[string]GraphInput `json:"inputs,omitempty"`
 	Steps  []Step                 `json:"steps"`
 }
 
-// ServerMetadata defines model for ServerMetadata.
+// ServerMetadata Example: {"extensions":["binary_tensor_data","statistics"],"name":"tensord","version":"v1.0.0"}
 type ServerMetadata struct {
 	Extensions []string `json:"extensions"`
 	Name       string   `json:"name"`
@@ -1412,7 +1425,7 @@ type SessionInfo struct {
 	ID        string    `json:"id"`
 }
 
-// SessionList defines model for SessionList.
+// SessionList Example: {"sessions":[{"bytes":16,"expires_at":"2026-12-25T07:26:40Z","id":"job-7"}]}
 type SessionList struct {
 	Sessions []SessionInfo `json:"sessions"`
 }
@@ -1423,7 +1436,7 @@ type Severity string
 // Shape defines model for Shape.
 type Shape = []int64
 
-// StatisticsList defines model for StatisticsList.
+// StatisticsList Example: {"model_stats":[{"batch_stats":[{"batch_size":2,"compute_infer":{"count":1,"ns":67591},"compute_input":{"count":1,"ns":206097},"compute_output":{"count":1,"ns":0}}],"execution_count":1,"inference_count":2,"inference_stats":{"cache_hit":{"count":0,"ns":0},"cache_miss":{"count":0,"ns":0},"compute_infer":{"count":1,"ns":67591},"compute_input":{"count":1,"ns":206097},"compute_output":{"count":1,"ns":0},"fail":{"count":0,"ns":0},"queue":{"count":1,"ns":7471},"success":{"count":1,"ns":297124}},"last_inference":1798186123559,"name":"double","version":"1"}]}
 type StatisticsList struct {
 	ModelStats []ModelStatistics `json:"model_stats"`
 }
@@ -1467,6 +1480,8 @@ type Telemetry struct {
 }
 
 // Tensor Has flat `data`, or `base64` under `?encoding=base64`.
+//
+// Example: {"data":[1,2,3,4],"dtype":"float32","shape":[2,2]}
 type Tensor struct {
 	Base64 *[]byte  `json:"base64,omitempty"`
 	Data   *[]Value `json:"data,omitempty"`
@@ -1479,7 +1494,7 @@ type Tensor struct {
 	Shape Shape   `json:"shape"`
 }
 
-// TensorInfo defines model for TensorInfo.
+// TensorInfo Example: {"bytes":16,"device":"cuda:0","dtype":"float32","name":"a","persisted":false,"shape":[2,2],"version":1798186123484478}
 type TensorInfo struct {
 	// Backend Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
 	Backend *Backend `json:"backend,omitempty"`
@@ -1499,7 +1514,7 @@ type TensorInfo struct {
 	Version int64 `json:"version"`
 }
 
-// TensorList defines model for TensorList.
+// TensorList Example: {"tensors":[{"bytes":16,"device":"cuda:0","dtype":"float32","name":"a","persisted":false,"shape":[2,2],"version":1798186123484478}]}
 type TensorList struct {
 	// Next The `after` of the next page. Absent on the last.
 	Next    *string      `json:"next,omitempty"`
@@ -1514,7 +1529,7 @@ type TensorMetadata struct {
 	Shape    Shape    `json:"shape"`
 }
 
-// UnloadRequest defines model for UnloadRequest.
+// UnloadRequest Example: {"parameters":{"unload_dependents":false}}
 type UnloadRequest struct {
 	Parameters *struct {
 		// UnloadDependents Also the models that were loaded along with it.
@@ -1575,19 +1590,19 @@ type Strict = bool
 // TensorName defines model for TensorName.
 type TensorName = Name
 
-// Failure defines model for Failure.
+// Failure Example: {"code":"tensor_not_found","error":"there is no tensor \"b\""}
 type Failure = Error
 
-// Inferred defines model for Inferred.
+// Inferred Example: {"model_name":"double","model_version":"1","outputs":[{"data":[2,4],"datatype":"FP32","name":"out","shape":[2]}],"parameters":{"backend_executed":"cuda:0","backend_requested":"auto"}}
 type Inferred = InferResponse
 
-// Planned defines model for Planned.
+// Planned Example: {"backend":"cuda:0","nodes":[{"id":0,"name":"a","op":"input"},{"id":1,"name":"result","op":"neg"}],"peak_bytes":256,"steps":[{"config":{"block":[256,1,1],"grid":[1,1,1],"shared_bytes":0},"function_name":"map_neg","kind":"kernel_launch","nodes":[1],"stream":0},{"dir":"d2h","kind":"memcpy","node":1,"size_bytes":16,"stream":0},{"kind":"barrier","node":1,"stream":0}],"streams":1}
 type Planned = Plan
 
-// Ran defines model for Ran.
+// Ran Example: {"backend":{"executed":"cuda:0","reason":null,"reason_code":null,"requested":"auto"},"outputs":[{"data":[19,22,43,50],"dtype":"float32","name":"result","shape":[2,2]}],"stored":[]}
 type Ran = RunResult
 
-// Stored defines model for Stored.
+// Stored Example: {"bytes":16,"device":"cuda:0","dtype":"float32","name":"a","persisted":false,"shape":[2,2],"version":1798186123484478}
 type Stored = TensorInfo
 
 // ListEventsParams defines parameters for ListEvents.
@@ -2576,22 +2591,22 @@ func (t *NestedValue) MergeNonFinite(v NonFinite) error {
 	return err
 }
 
-// AsNestedValues returns the union data inside the NestedValue as a NestedValues
-func (t NestedValue) AsNestedValues() (NestedValues, error) {
-	var body NestedValues
+// AsInnerValues returns the union data inside the NestedValue as a InnerValues
+func (t NestedValue) AsInnerValues() (InnerValues, error) {
+	var body InnerValues
 	err := runtime.JSONUnmarshal(t.union, &body)
 	return body, err
 }
 
-// FromNestedValues overwrites any union data inside the NestedValue as the provided NestedValues
-func (t *NestedValue) FromNestedValues(v NestedValues) error {
+// FromInnerValues overwrites any union data inside the NestedValue as the provided InnerValues
+func (t *NestedValue) FromInnerValues(v InnerValues) error {
 	b, err := runtime.JSONMarshal(v)
 	t.union = b
 	return err
 }
 
-// MergeNestedValues performs a merge with any union data inside the NestedValue, using the provided NestedValues
-func (t *NestedValue) MergeNestedValues(v NestedValues) error {
+// MergeInnerValues performs a merge with any union data inside the NestedValue, using the provided InnerValues
+func (t *NestedValue) MergeInnerValues(v InnerValues) error {
 	b, err := runtime.JSONMarshal(v)
 	if err != nil {
 		return err
@@ -3150,6 +3165,11 @@ func WithRequestEditorFn(fn RequestEditorFn) ClientOption {
 // The interface specification for the client above.
 type ClientInterface interface {
 
+	// GetDashboard The dashboard
+	//
+	// Corresponds with GET / (the `GetDashboard` operationId).
+	GetDashboard(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// GetMetrics Metrics for Prometheus
 	//
 	// Corresponds with GET /metrics (the `GetMetrics` operationId).
@@ -3159,6 +3179,13 @@ type ClientInterface interface {
 	//
 	// Corresponds with GET /openapi.yaml (the `GetSpec` operationId).
 	GetSpec(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetDashboardFile A file of the dashboard
+	//
+	// The names may change in any release.
+	//
+	// Corresponds with GET /static/{folder}/{file} (the `GetDashboardFile` operationId).
+	GetDashboardFile(ctx context.Context, folder string, file string, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ListDevices List the devices, with their health and telemetry
 	//
@@ -3489,6 +3516,21 @@ type ClientInterface interface {
 	UnloadModel(ctx context.Context, name ModelName, body UnloadModelJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 }
 
+// GetDashboard The dashboard
+//
+// Corresponds with GET / (the `GetDashboard` operationId).
+func (c *Client) GetDashboard(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetDashboardRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // GetMetrics Metrics for Prometheus
 //
 // Corresponds with GET /metrics (the `GetMetrics` operationId).
@@ -3509,6 +3551,23 @@ func (c *Client) GetMetrics(ctx context.Context, reqEditors ...RequestEditorFn) 
 // Corresponds with GET /openapi.yaml (the `GetSpec` operationId).
 func (c *Client) GetSpec(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewGetSpecRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetDashboardFile A file of the dashboard
+//
+// The names may change in any release.
+//
+// Corresponds with GET /static/{folder}/{file} (the `GetDashboardFile` operationId).
+func (c *Client) GetDashboardFile(ctx context.Context, folder string, file string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetDashboardFileRequest(c.Server, folder, file)
 	if err != nil {
 		return nil, err
 	}
@@ -4337,6 +4396,33 @@ func (c *Client) UnloadModel(ctx context.Context, name ModelName, body UnloadMod
 	return c.Client.Do(req)
 }
 
+// NewGetDashboardRequest constructs an http.Request for the GetDashboard method
+func NewGetDashboardRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewGetMetricsRequest constructs an http.Request for the GetMetrics method
 func NewGetMetricsRequest(server string) (*http.Request, error) {
 	var err error
@@ -4374,6 +4460,47 @@ func NewGetSpecRequest(server string) (*http.Request, error) {
 	}
 
 	operationPath := "/openapi.yaml"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetDashboardFileRequest constructs an http.Request for the GetDashboardFile method
+func NewGetDashboardFileRequest(server string, folder string, file string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "folder", folder, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "file", file, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/static/" + pathParam0 + "/" + pathParam1
 	if operationPath[0] == '/' {
 		operationPath = "." + operationPath
 	}
@@ -7080,6 +7207,13 @@ func WithBaseURL(baseURL string) ClientOption {
 // ClientWithResponsesInterface is the interface specification for the client with responses above.
 type ClientWithResponsesInterface interface {
 
+	// GetDashboardWithResponse The dashboard
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET / (the `GetDashboard` operationId).
+	GetDashboardWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetDashboardReply, error)
+
 	// GetMetricsWithResponse Metrics for Prometheus
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -7093,6 +7227,15 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with GET /openapi.yaml (the `GetSpec` operationId).
 	GetSpecWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetSpecReply, error)
+
+	// GetDashboardFileWithResponse A file of the dashboard
+	//
+	// The names may change in any release.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /static/{folder}/{file} (the `GetDashboardFile` operationId).
+	GetDashboardFileWithResponse(ctx context.Context, folder string, file string, reqEditors ...RequestEditorFn) (*GetDashboardFileReply, error)
 
 	// ListDevicesWithResponse List the devices, with their health and telemetry
 	//
@@ -7481,6 +7624,54 @@ type ClientWithResponsesInterface interface {
 	UnloadModelWithResponse(ctx context.Context, name ModelName, body UnloadModelJSONRequestBody, reqEditors ...RequestEditorFn) (*UnloadModelReply, error)
 }
 
+// GetDashboardReplyDefaultHeaders the declared response headers of an HTTP default response for GetDashboard
+type GetDashboardReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetDashboardReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetDashboardReplyDefaultHeaders
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetDashboardReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetDashboardReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetDashboardReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetDashboardReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetDashboardReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // GetMetricsReplyDefaultHeaders the declared response headers of an HTTP default response for GetMetrics
 type GetMetricsReplyDefaultHeaders struct {
 	RetryAfter *int
@@ -7571,6 +7762,54 @@ func (r GetSpecReply) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r GetSpecReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetDashboardFileReplyDefaultHeaders the declared response headers of an HTTP default response for GetDashboardFile
+type GetDashboardFileReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetDashboardFileReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetDashboardFileReplyDefaultHeaders
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetDashboardFileReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetDashboardFileReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetDashboardFileReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetDashboardFileReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetDashboardFileReply) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -9830,6 +10069,19 @@ func (r UnloadModelReply) ContentType() string {
 	return ""
 }
 
+// GetDashboardWithResponse The dashboard
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET / (the `GetDashboard` operationId).
+func (c *ClientWithResponses) GetDashboardWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetDashboardReply, error) {
+	rsp, err := c.GetDashboard(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetDashboardReply(rsp)
+}
+
 // GetMetricsWithResponse Metrics for Prometheus
 //
 // Returns a wrapper object for the known response body format(s).
@@ -9854,6 +10106,21 @@ func (c *ClientWithResponses) GetSpecWithResponse(ctx context.Context, reqEditor
 		return nil, err
 	}
 	return ParseGetSpecReply(rsp)
+}
+
+// GetDashboardFileWithResponse A file of the dashboard
+//
+// The names may change in any release.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /static/{folder}/{file} (the `GetDashboardFile` operationId).
+func (c *ClientWithResponses) GetDashboardFileWithResponse(ctx context.Context, folder string, file string, reqEditors ...RequestEditorFn) (*GetDashboardFileReply, error) {
+	rsp, err := c.GetDashboardFile(ctx, folder, file, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetDashboardFileReply(rsp)
 }
 
 // ListDevicesWithResponse List the devices, with their health and telemetry
@@ -10536,6 +10803,48 @@ func (c *ClientWithResponses) UnloadModelWithResponse(ctx context.Context, name 
 	return ParseUnloadModelReply(rsp)
 }
 
+// ParseGetDashboardReply parses an HTTP response from a GetDashboardWithResponse call
+func ParseGetDashboardReply(rsp *http.Response) (*GetDashboardReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetDashboardReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 304:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetDashboardReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
 // ParseGetMetricsReply parses an HTTP response from a GetMetricsWithResponse call
 func ParseGetMetricsReply(rsp *http.Response) (*GetMetricsReply, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -10601,6 +10910,48 @@ func ParseGetSpecReply(rsp *http.Response) (*GetSpecReply, error) {
 	switch {
 	case true:
 		var headers GetSpecReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetDashboardFileReply parses an HTTP response from a GetDashboardFileWithResponse call
+func ParseGetDashboardFileReply(rsp *http.Response) (*GetDashboardFileReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetDashboardFileReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 304:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetDashboardFileReplyDefaultHeaders
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {

@@ -40,6 +40,7 @@ func (s *Server) routes() []route {
 		s.eventRoutes(),
 		s.probeRoutes(),
 		s.metricRoutes(),
+		dashboardRoutes(),
 		[]route{
 			{"GET", "/v1/runtime", roleRead, "", s.getRuntime},
 			{"GET", "/openapi.yaml", roleNone, "", serveSpec},
