@@ -1,5 +1,6 @@
 """The manual's curl examples, run as they are written."""
 
+import io
 import json
 import re
 import shutil
@@ -25,11 +26,19 @@ def answers(server, page, folder):
 
 
 def test_readme(server, tmp_path):
-    np.save(tmp_path / "embeddings.npy", np.eye(8, dtype=np.float32))
-    np.save(tmp_path / "query.npy", np.arange(8, dtype=np.float32))
-    _, product, _, _, nearest = answers(server, "README.md", tmp_path)
+    onnx = pytest.importorskip("onnx")
+    model = '<ir_version: 8, opset_import: ["": 17]> g (float[N, 4] x) => (float[N, 4] y) { y = Neg(x) }'
+    onnx.save(onnx.parser.parse_model(model), tmp_path / "model.onnx")
+    _, product, _, nearest, _, inferred = answers(server, "README.md", tmp_path)
     assert json.dumps(product["outputs"], separators=(",", ":")) in (ROOT / "README.md").read_text()
-    assert nearest["outputs"][1]["data"] == [7, 6, 5, 4, 3]
+    docs = np.load(io.BytesIO(server.request("GET", "/v1/tensors/docs/data?format=npy").body))
+    assert nearest["outputs"][1]["data"] == np.argsort(-docs @ docs[42])[:5].tolist()
+    assert inferred["outputs"][0]["data"] == [-1, -2, -3, -4]
+
+
+def test_readme_names_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme] == []
 
 
 def test_interface_page(server, tmp_path):

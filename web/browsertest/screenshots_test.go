@@ -24,9 +24,13 @@ func (p *page) shoot(name string) {
 		})
 		check(p.t, err)
 		p.do(chromedp.EmulateViewport(look.width, look.height), chromedp.Sleep(200*time.Millisecond))
-		file := filepath.Join(os.Getenv("TENSORD_SCREENSHOTS"), name+"-"+look.name+".png")
-		check(p.t, os.WriteFile(file, run(p, chromedp.CaptureScreenshot()), 0o600))
+		p.save(name + "-" + look.name)
 	}
+}
+
+func (p *page) save(name string) {
+	p.t.Helper()
+	check(p.t, os.WriteFile(filepath.Join(os.Getenv("TENSORD_SCREENSHOTS"), name+".png"), run(p, chromedp.CaptureScreenshot()), 0o600))
 }
 
 // TestScreenshots puts each view into each state, for a person to look at.
@@ -61,6 +65,9 @@ func shootEmpty(t *testing.T) {
 	p.set("[aria-label='Target of the plan']", "90")
 	p.see(".lanes .link")
 	p.shoot("plan")
+	p.press("Histogram")
+	p.do(chromedp.EmulateViewport(1240, 1100), chromedp.Blur(chromedp.CSS(":focus")))
+	p.save("readme") // docs/dashboard.png is this, with fewer colours
 }
 
 // longRun has branches of kernels that cannot fuse.
