@@ -68,6 +68,18 @@ func (g *gen) processor() {
 	g.PAUSE()
 	g.RET()
 
+	g.function("prefetch", "(start uintptr, step, rows, bytes int)")
+	row := g.get(g.Param("start"))
+	g.while(g.get(g.Param("rows")), 1, func() {
+		line := g.clone(row)
+		g.while(g.get(g.Param("bytes")), 64, func() {
+			g.PREFETCHT1(at(line, 0))
+			g.ADDQ(U8(64), line)
+		})
+		g.ADDQ(inMemory(g.Param("step")), row)
+	})
+	g.RET()
+
 	g.function("features", "() (ecx uint32)")
 	g.MOVL(U32(1), reg.EAX)
 	g.XORL(reg.ECX, reg.ECX)

@@ -49,6 +49,8 @@ func New(e *backend.Expr, set *vec.Set) (*Kernel, error) {
 	k.groupsPerItem = max(team.Blocks(tilesPerItem, k.sweepCount), k.groupCount/maxItems)
 	if k.sweepCount > 1 {
 		k.passes = p.passes(levels(e))
+	} else if slices.Max(levels(e)) > 1 {
+		p.findStreams()
 	}
 	if len(k.passes) == 2 && len(k.passes[1].each) == 0 {
 		k.parts = max(min(enoughItems/k.groupCount, k.sweepCount/tilesPerItem), 1)

@@ -195,8 +195,12 @@ func (m *machine) store(s *step, perRow bool) {
 
 // runTile takes a tile that holds whole rows through every step.
 func (m *machine) runTile() {
+	next := m.nextTile()
 	for i := range m.steps {
 		s := &m.steps[i]
+		if len(m.streams) > 0 && s.isLong() {
+			m.prefetchPart(&next)
+		}
 		if s.reduce != nil {
 			m.begin(s)
 			m.accumulate(s, 0)

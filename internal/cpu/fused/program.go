@@ -71,7 +71,8 @@ type program struct {
 	tiling
 	steps []step
 	// memory is the bytes of all registers.
-	memory int
+	memory  int
+	streams []stream
 }
 
 func newProgram(e *backend.Expr, t tiling, set *vec.Set) (*program, error) {

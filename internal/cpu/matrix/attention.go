@@ -73,6 +73,14 @@ type head struct {
 	queries, scores, sums  vec.Tile
 	highest, before, total []float32 // for each query
 	room                   panelRoom
+	// ahead is what the thread will touch next. A head's rows are too short and far apart for the processor to foresee.
+	ahead [4]stretch
+}
+
+// stretch is the first bytes of some rows.
+type stretch struct {
+	vec.Tile
+	rows, bytes int
 }
 
 func perRow(values []float32) vec.Tile {
@@ -94,7 +102,8 @@ func (a *attention) Do(w *team.Worker, item int) {
 	}
 	queries := a.reader.rows(h.queries, a.q.Matrix(w.Run, at.batch).From(at.row, 0), at.rows, a.depth)
 	a.mul(h.queries, queries, vec.Tile{P: unsafe.Pointer(&a.scale)}, at.rows, a.depth)
-	shared := at.batch / (a.heads / a.k.Shape[1])
+	shared := a.sharedHead(at)
+	h.ahead = a.following(w.Run, item)
 	for first := 0; first < a.keys && !w.Canceled(); first += a.keyBlock {
 		keys := min(a.keyBlock, a.keys-first)
 		var mask vec.Tile
@@ -104,10 +113,33 @@ func (a *attention) Do(w *team.Worker, item int) {
 		h.score(a.k.Matrix(w.Run, shared).From(first, 0), mask, keys)
 		h.weigh(keys, first > 0)
 		h.gather(a.v.Matrix(w.Run, shared).From(first, 0), keys, first > 0)
+		clear(h.ahead[:])
 	}
+	h.finish(a.results(w.Run, at))
+}
+
+// sharedHead returns the head of keys and values that a block's queries use.
+func (a *attention) sharedHead(at block) int { return at.batch / (a.heads / a.k.Shape[1]) }
+
+func (a *attention) results(r *team.Run, at block) vec.Tile {
 	size, batch := a.reader.fromSize, at.batch/a.heads
 	start := ((batch*a.m+at.row)*a.heads + at.batch%a.heads) * a.valueSize
-	h.finish(vec.Tile{P: unsafe.Add(w.Buffers[a.result], start*size), Row: a.heads * a.valueSize * size, Col: size})
+	return vec.Tile{P: unsafe.Add(r.Buffers[a.result], start*size), Row: a.heads * a.valueSize * size, Col: size}
+}
+
+// following returns an item's results, and the first inputs of the next.
+func (a *attention) following(r *team.Run, item int) [4]stretch {
+	at, next := a.block(item), a.block(min(item+1, a.items()-1))
+	size, keys := a.reader.fromSize, min(a.keys, a.keyBlock)
+	if at.rows < a.kernel.Height { // too little work to hide anything behind
+		return [4]stretch{}
+	}
+	return [4]stretch{
+		{a.results(r, at), at.rows, a.valueSize * size},
+		{a.q.Matrix(r, next.batch).From(next.row, 0), next.rows, a.depth * size},
+		{a.k.Matrix(r, a.sharedHead(next)), keys, a.depth * size},
+		{a.v.Matrix(r, a.sharedHead(next)), keys, a.valueSize * size},
+	}
 }
 
 // score sets the scores, with the mask.
@@ -137,11 +169,15 @@ func (h *head) score(keys, mask vec.Tile, count int) {
 
 // weigh turns the scores into their powers, relative to the highest so far.
 func (h *head) weigh(keys int, resumed bool) {
-	const bandElements = 4096
+	const bandElements = 1024
 	copy(h.before, h.highest)
 	band := max(bandElements/keys, 1)
 	for i := 0; i < h.rows; i += band {
 		rows, scores, highest := min(band, h.rows-i), h.scores.From(i, 0), perRow(h.highest[i:])
+		for _, s := range h.ahead {
+			from, to := i*s.rows/h.rows, (i+rows)*s.rows/h.rows
+			vec.Prefetch(uintptr(s.P)+uintptr(from*s.Row), s.Row, to-from, s.bytes)
+		}
 		h.softmax.Highest(highest, scores, rows, keys)
 		if resumed {
 			h.rescale(i, rows)

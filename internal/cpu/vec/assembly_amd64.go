@@ -36,6 +36,9 @@ func supportedAssembly() []string {
 // Pause tells the processor that the caller is in a loop that waits.
 func Pause() { pauseAVX2() }
 
+// Prefetch asks for the first bytes of rows that are step apart. The memory need not exist.
+func Prefetch(start uintptr, step, rows, bytes int) { prefetchAVX2(start, step, rows, bytes) }
+
 func (s *Set) addAssembly() {
 	a, ok := map[string]*assembly{"avx2": &avx2, "avx512": &avx512}[s.Name]
 	if !ok {

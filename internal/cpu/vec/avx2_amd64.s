@@ -11693,6 +11693,36 @@ TEXT ·pauseAVX2(SB), NOSPLIT, $0
 	PAUSE
 	RET
 
+// func prefetchAVX2(start uintptr, step int, rows int, bytes int)
+// Requires: MMX+
+TEXT ·prefetchAVX2(SB), NOSPLIT, $0-32
+	MOVQ start+0(FP), AX
+	MOVQ rows+16(FP), CX
+	CMPQ CX, $0x01
+	JL   done2
+
+loop1:
+	MOVQ AX, DX
+	MOVQ bytes+24(FP), BX
+	CMPQ BX, $0x40
+	JL   done4
+
+loop3:
+	PREFETCHT1 (DX)
+	ADDQ       $0x40, DX
+	SUBQ       $0x40, BX
+	CMPQ       BX, $0x40
+	JGE        loop3
+
+done4:
+	ADDQ step+8(FP), AX
+	SUBQ $0x01, CX
+	CMPQ CX, $0x01
+	JGE  loop1
+
+done2:
+	RET
+
 // func featuresAVX2() (ecx uint32)
 // Requires: CPUID
 TEXT ·featuresAVX2(SB), NOSPLIT, $0-4

@@ -32,6 +32,7 @@ var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]a
 	"neg":              negAVX2,
 	"pause":            pauseAVX2,
 	"powers":           powersAVX2,
+	"prefetch":         prefetchAVX2,
 	"round":            roundAVX2,
 	"sigmoid":          sigmoidAVX2,
 	"smallest":         smallestAVX2,
@@ -173,6 +174,9 @@ func pauseAVX2()
 
 //go:noescape
 func powersAVX2(totals, x, highest Tile, rows, cols int)
+
+//go:noescape
+func prefetchAVX2(start uintptr, step, rows, bytes int)
 
 //go:noescape
 func roundAVX2(dst, x Tile, rows, cols int)
