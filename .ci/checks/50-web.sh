@@ -2,12 +2,14 @@
 . .ci/lib.sh
 need_conda npm nodejs
 need_apt chromium chromium
+start_server
+
+(cd web/browsertest && go vet . && go test -count 1 .) &
+browser=$!
+trap 'stop_servers; wait' EXIT
 
 npm ci --no-audit --no-fund --loglevel error
 npm run --silent generate
 npm run --silent check
-start_server
 npm test --silent
-
-go -C web/browsertest vet .
-go -C web/browsertest test -count 1 .
+wait "$browser"

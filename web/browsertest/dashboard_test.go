@@ -2,6 +2,10 @@ package browsertest
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -214,4 +218,37 @@ func TestNoViewIsWiderThanAPhone(t *testing.T) {
 			t.Errorf("%.20s is %d pixels wide", view[0], width)
 		}
 	}
+}
+
+func TestBelowAProxysPrefix(t *testing.T) {
+	s := startServer(t)
+	target, err := url.Parse(s.url)
+	check(t, err)
+	proxy := httptest.NewServer(http.StripPrefix("/gpu", httputil.NewSingleHostReverseProxy(target)))
+	t.Cleanup(proxy.Close)
+	p := openPage(t, &server{url: proxy.URL + "/gpu/"})
+	p.see(".connection", "Live")
+	p.visit("api/getRuntime")
+	p.see(".code", proxy.URL+"/gpu/v1/runtime")
+}
+
+func TestFilterReachesBeyondTheListedTensors(t *testing.T) {
+	s := startServer(t)
+	for _, prefix := range []string{"a", "b"} {
+		var inputs, names []string
+		for i := range 5001 {
+			names = append(names, fmt.Sprintf(`"%s%04d"`, prefix, i))
+			inputs = append(inputs, fmt.Sprintf("%s: %d", names[i], i))
+		}
+		s.do("POST /v1/run", fmt.Sprintf(`{"inputs": {%s}, "store": [%s]}`, strings.Join(inputs, ","), strings.Join(names, ",")))
+	}
+	p := openPage(t, s)
+	p.visit("tensors")
+	p.see(".view", "more than 10,000", "1–50 of 10,000")
+	p.set("[type=search]", "b5000")
+	p.see("tbody", "b5000")
+	p.set("[type=search]", "")
+	p.see(".view", "1–50 of 10,000")
+	p.visit("tensors/b5000")
+	p.see(".details .scalar", "5000")
 }

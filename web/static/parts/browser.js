@@ -29,6 +29,8 @@ export function browser({ view, columns: others, whenEmpty, details, signal, onF
   const columns = [{ title: "Name", class: "name", order: (item) => item.name, cell: ({ name }) => h("a", { href: `#/${view}/${name}`, title: name }, name) }, ...others];
   /** @type {Item[] | undefined} */
   let items;
+  /** @type {Item | undefined} */
+  let unlisted;
   let sort = { column: columns[0], reversed: false };
   let page = 0;
   let chosen = "";
@@ -95,7 +97,7 @@ export function browser({ view, columns: others, whenEmpty, details, signal, onF
 
   function drawDetails() {
     if (!items) return;
-    const item = items.find(({ name }) => name === chosen);
+    const item = [unlisted, ...items].find((each) => each?.name === chosen);
     if (opened && opened.name !== item?.name) {
       opened.controller.abort();
       opened = undefined;
@@ -114,9 +116,11 @@ export function browser({ view, columns: others, whenEmpty, details, signal, onF
   return {
     element: h("div", "browser", list, nothing, panel),
     filter,
-    /** @param {Item[]} all */
-    show(all) {
+    has: (/** @type {string} */ name) => items?.some((item) => item.name === name),
+    /** @param {Item[]} all @param {Item} [beyond] The chosen one, if it is not among them. */
+    show(all, beyond) {
       items = all;
+      unlisted = beyond;
       drawList();
       drawDetails();
     },

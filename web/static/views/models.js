@@ -62,7 +62,7 @@ export default function modelsView(root, signal) {
     list.show(models);
     update(subtitle, count(models.length, "model"), models.length > 0 && `, ${models.filter((model) => model.state === "READY").length} ready`);
   }, errors.report);
-  uploads.attach(root, signal, (name) => reload().then(() => location.replace(`#/models/${name}`)));
+  uploads.attach(root, signal, (name) => reload().then(() => signal.aborted || location.replace(`#/models/${name}`)));
   return list.choose;
 }
 

@@ -22,8 +22,11 @@ const waitPerTensor = 1;
 const uploads = uploader({
   kind: "tensor",
   parameters: "dtype=int64&ttl=1h",
-  exists: async (name) => (await get("v1/tensors", { prefix: name, limit: 1 })).tensors[0]?.name === name,
+  exists: async (name) => (await find(name)) !== undefined,
 });
+
+/** Listing, unlike asking by name, puts no 404 on the console. @param {string} name */
+const find = async (name) => (await get("v1/tensors", { prefix: name, limit: 1 })).tensors.find((tensor) => tensor.name === name);
 
 /** @type {View} */
 export default function tensorsView(root, signal) {
@@ -33,6 +36,7 @@ export default function tensorsView(root, signal) {
   const cutShort = h("div", "slot");
   let tooMany = false;
   let nextListing = 0;
+  let chosen = "";
 
   const list = browser({
     view: "tensors",
@@ -60,7 +64,8 @@ export default function tensorsView(root, signal) {
     const { tensors, next } = await get("v1/tensors", { limit: mostListed, prefix });
     nextListing = performance.now() + tensors.length * waitPerTensor;
     if (!prefix) tooMany = next !== undefined;
-    list.show(tensors);
+    const beyond = tooMany && chosen && !tensors.some(({ name }) => name === chosen) && (await find(chosen));
+    list.show(tensors, beyond || undefined);
     const size = tensors.reduce((sum, tensor) => sum + tensor.bytes, 0);
     update(subtitle, next && "The first ", `${count(tensors.length, "tensor")}, ${bytes(size)}`);
     update(cutShort, tooMany && notice("info", h("p", "", `There are more than ${count(mostListed, "tensor")}. Type the start of a name to find any of them.`)));
@@ -70,8 +75,12 @@ export default function tensorsView(root, signal) {
     nextListing = 0;
     return reload();
   }
-  uploads.attach(root, signal, (name) => relist().then(() => location.replace(`#/tensors/${name}`)));
-  return list.choose;
+  uploads.attach(root, signal, (name) => relist().then(() => signal.aborted || location.replace(`#/tensors/${name}`)));
+  return async (name) => {
+    chosen = name;
+    if (name && !list.has(name)) await relist();
+    if (name === chosen) list.choose(name);
+  };
 }
 
 /** @param {Tensor} tensor */
