@@ -50,7 +50,7 @@ func acceptedEncoding(accept string) string {
 func (c *call) sendCompressed(contentType, encoding string, parts [][]byte) error {
 	c.w.Header().Set("Content-Encoding", encoding)
 	answer := c.textAnswer(contentType)
-	w := compressors[encoding].Get().(compressor) //nolint:errcheck // the pools hold nothing else
+	w := compressors[encoding].Get().(compressor)
 	defer compressors[encoding].Put(w)
 	w.Reset(answer)
 	for _, part := range parts {

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tensord/tensord/internal/mutate"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -25,6 +26,8 @@ func TestOperators(t *testing.T) {
 	h.do("POST /v1/ops/relu", `{"inputs":["a"],"store":["d"]}`).expect(200, `"outputs":[],"stored":[{"name":"d",`)
 	h.do("POST /v1/ops/topk", `{"inputs":[[1,3,2]],"attrs":{"k":1}}`).expect(200, `"name":"values"`, `{"name":"indices","dtype":"int64","shape":[1],"data":[1]}`)
 	h.do("POST /v1/ops/div", `{"inputs":[[0,1,-1],0]}`).expect(200, `"data":["NaN","Infinity","-Infinity"]`)
+	h.do("POST /v1/ops/div", `{"inputs":[{"dtype":"int32","data":[0,1,-1]},0]}`).expect(200, `"data":["NaN","Infinity","-Infinity"]`)
+	h.do("POST /v1/ops/mod", `{"inputs":[{"dtype":"int32","data":[0,1,-1]},0]}`).expect(200, `"data":[0,0,0]`)
 	h.do("POST /v1/ops/isnan", "\ufeff"+`{"inputs":[[NaN,"NaN",1]],"attrs":null}`).expect(200, `"data":[true,true,false]`)
 	h.do("POST /v1/ops/clip", `{"inputs":["a",null,2]}`).expect(200, `"data":[1,2,2,2]`)
 	h.do("POST /v1/ops/add", `{"inputs":[{"dtype":"int64","data":[0]},9007199254740993]}`).expect(200, `"data":[9007199254740993]`)
@@ -180,7 +183,10 @@ func TestRuntime(t *testing.T) {
 }
 
 func FuzzRun(f *testing.F) {
-	f.Add(chain + `,"fetch":["s"],"store":["r"],"ttl":"1s","if_version":{"r":0},"precision":"fp16"}`)
+	const whole = chain + `,"fetch":["s"],"store":["r"],"ttl":"1s","if_version":{"r":0},"precision":"fp16"}`
+	for _, body := range append(mutate.Of(2000, whole, chain+"}"), whole) {
+		f.Add(body)
+	}
 	for _, c := range badRuns {
 		f.Add(cutShort(c.body, 300))
 	}

@@ -3,9 +3,9 @@ package tensor
 import (
 	"bytes"
 	"errors"
-	"math/rand/v2"
-	"slices"
 	"testing"
+
+	"github.com/tensord/tensord/internal/mutate"
 )
 
 var fuzzSeeds = map[Format][]string{
@@ -55,17 +55,9 @@ func FuzzSafetensors(f *testing.F) { fuzzFormat(f, Safetensors) }
 
 // TestSeededMutations is the quick, repeatable run of the fuzzers' check.
 func TestSeededMutations(t *testing.T) {
-	const alphabet = "0123456789,;.-+eE\"'[]{}():\n\r\t \x00\xffa#"
 	for format, seeds := range fuzzSeeds {
-		random := rand.New(rand.NewPCG(1, 1))
-		for range 10000 {
-			file := []byte(seeds[random.IntN(len(seeds))])
-			for range 1 + random.IntN(3) {
-				at, end := random.IntN(len(file)+1), random.IntN(3)
-				insert := alphabet[random.IntN(len(alphabet)-1):][:random.IntN(2)]
-				file = slices.Replace(file, at, min(at+end, len(file)), []byte(insert)...)
-			}
-			checkAnyInput(t, file, format)
+		for _, file := range mutate.Of(10000, seeds...) {
+			checkAnyInput(t, []byte(file), format)
 		}
 	}
 }

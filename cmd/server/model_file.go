@@ -35,7 +35,7 @@ const modelHelp = "MODEL is an .onnx file, a .json file that holds a saved graph
 func (m *modelFile) command(command *cobra.Command, work func(*cobra.Command) error) *cobra.Command {
 	flags := command.Flags()
 	flags.SortFlags = false
-	m.engineOptions.register(flags)
+	m.register(flags)
 	m.models.registerFolders(flags)
 	flags.StringVar(&m.config.TensorsDir, "tensors", "", "`DIR` of the .npy and .safetensors files that a saved graph reads")
 	command.Long = strings.TrimSpace(command.Long + "\n" + modelHelp)

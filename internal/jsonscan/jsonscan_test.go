@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/tensord/tensord/internal/mutate"
 )
 
 var decimals = regexp.MustCompile(`^( ?-?\d+(\.\d+)?,)*$`)
@@ -81,7 +83,8 @@ func FuzzNumber(f *testing.F) {
 var extensions = regexp.MustCompile(`NaN|Infinity|0\d`)
 
 func FuzzScanner(f *testing.F) {
-	for _, text := range []string{`{"a":[1,2.5e3,{"b":null}],"c\u00e9\n":true}`, `[1,]`, `{"a":1,}`, `"\x"`, `[NaN]`, `{"a":1,"a":2}`, `[1 2]`, `1.`} {
+	seeds := []string{`{"a":[1,2.5e3,{"b":null}],"c\u00e9\n":true}`, `[1,]`, `{"a":1,}`, `"\x"`, `[NaN]`, `{"a":1,"a":2}`, `[1 2]`, `1.`}
+	for _, text := range append(mutate.Of(2000, seeds...), seeds...) {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {

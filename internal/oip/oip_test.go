@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/tensord/tensord/internal/jsonscan"
+	"github.com/tensord/tensord/internal/mutate"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -108,6 +109,9 @@ func TestEncode(t *testing.T) {
 
 func FuzzDecode(f *testing.F) {
 	f.Add(mixed, mixedBinary)
+	for _, text := range mutate.Of(2000, mixed) {
+		f.Add(text, mixedBinary)
+	}
 	f.Fuzz(func(t *testing.T, text string, binary []byte) {
 		r, err := decode(text, slices.Clone(binary))
 		if err != nil {

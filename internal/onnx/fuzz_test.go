@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/mutate"
 	"github.com/tensord/tensord/internal/onnx"
 	"github.com/tensord/tensord/internal/onnx/onnxtest"
 	"github.com/tensord/tensord/tensor"
@@ -49,6 +50,9 @@ func FuzzModel(f *testing.F) {
 	}
 	for _, c := range workingModels {
 		f.Add(c.file)
+		for _, file := range mutate.Of(50, string(c.file)) {
+			f.Add([]byte(file))
+		}
 	}
 	if root := os.Getenv("TENSORD_ONNX_CASES"); root != "" {
 		for _, folder := range onnxtest.Cases(filepath.Join(root, "node")) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tensord/tensord/internal/mutate"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -112,7 +113,9 @@ func TestEveryDTypeHasADataType(t *testing.T) {
 }
 
 func FuzzParseText(f *testing.F) {
-	f.Add([]byte(everySpelling))
+	for _, text := range append(mutate.Of(1000, everySpelling), everySpelling) {
+		f.Add([]byte(text))
+	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		m, err := ParseText(text)
 		if err != nil {
