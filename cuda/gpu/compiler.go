@@ -57,7 +57,7 @@ func (c *compiler) image(ctx context.Context, kernel *codegen.Kernel, arch int) 
 
 // foresee fills the disk cache, in the background, with the kernels that a program's work takes at other sizes.
 func (c *compiler) foresee(ctx context.Context, kernel *codegen.Kernel, arch int) {
-	if kernel.Siblings == nil || c.cache.folder == "" || codegen.Knob("foresee", 1) == 0 {
+	if kernel.Siblings == nil || c.cache.folder == "" {
 		return
 	}
 	if _, known := c.foreseen.Load(sha256.Sum256([]byte(kernel.Generated))); known {

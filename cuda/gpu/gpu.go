@@ -67,6 +67,7 @@ type device struct {
 
 	context  *driver.Context
 	pool     *driver.Pool
+	spares   spares
 	modules  *modules
 	lanes    *lanes
 	couriers *couriers
@@ -160,30 +161,6 @@ func (d *device) report(err error) {
 	}
 }
 
-func (d *device) Alloc(size int) (*backend.Buffer, error) {
-	if err := d.Fault(); err != nil {
-		return nil, err
-	}
-	return backend.NewBuffer(d.account, size, func(b *backend.Buffer) (func(), error) {
-		address, err := d.allocate(size)
-		b.Address = address
-		return func() { d.report(d.pool.Free(address)) }, d.classify(err)
-	})
-}
-
-// allocate takes memory that the account has been asked for already.
-func (d *device) allocate(size int) (uintptr, error) {
-	address, err := d.pool.Alloc(max(size, 1))
-	if !driver.IsOutOfMemory(err) {
-		return address, err
-	}
-	d.lanes.dropIdleArenas()
-	if err := d.pool.Trim(); err != nil {
-		return 0, err
-	}
-	return d.pool.Alloc(max(size, 1))
-}
-
 // Close waits for the runs in flight, and frees what the device holds. Buffers and executables are released before it.
 func (d *device) Close() error {
 	if d.end(); d.startErr != nil || d.context.Fault() != nil {
@@ -191,6 +168,7 @@ func (d *device) Close() error {
 	}
 	d.lanes.close()
 	d.couriers.close()
+	d.dropSpares()
 	var err error
 	if d.blasOnce.Do(func() {}); d.blas != nil {
 		err = d.blas.Close()

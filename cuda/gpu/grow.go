@@ -24,7 +24,7 @@ func (d *device) AllocGrowable(size, reach int) (*backend.Buffer, error) {
 			err := mapping.Grow(size)
 			if driver.IsOutOfMemory(err) {
 				d.lanes.dropIdleArenas()
-				if err = d.pool.Trim(); err == nil {
+				if err = d.giveBackIdle(); err == nil {
 					err = mapping.Grow(size)
 				}
 			}

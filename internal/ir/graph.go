@@ -230,6 +230,7 @@ type Rule func(b *Builder, old *Value, now func(*Value) *Value) *Value
 // folds, shares and drops what it can.
 func Rewrite(g *Graph, rule Rule) (*Graph, error) {
 	return Build(func(b *Builder) []*Value {
+		b.shared = make(map[string]*Value, len(g.Values))
 		replaced := make([]*Value, len(g.Values))
 		now := func(old *Value) *Value { return replaced[old.ID] }
 		for _, old := range g.Values {

@@ -36,11 +36,12 @@ func inVectors(b *ir.Builder, x *ir.Value) *ir.Value {
 }
 
 func (t *Target) lowerAttention(k *backend.Kernel) backend.Launch {
-	q, parts, few := k.Operands[0].Shape, 1, Knob("parts", 4)
+	const warps = 4
+	q, parts := k.Operands[0].Shape, 1
 	if q[0]*q[1]*ceilDiv(q[2], 64) <= t.multiprocessors/2 || q[2] <= 16 {
-		parts = few
+		parts = warps
 	}
-	return withSiblings(writeAttention(k, parts), func() []backend.Launch { return []backend.Launch{writeAttention(k, 1), writeAttention(k, few)} })
+	return withSiblings(writeAttention(k, parts), func() []backend.Launch { return []backend.Launch{writeAttention(k, 1), writeAttention(k, warps)} })
 }
 
 // writeAttention has so many warps share the keys of each 16 queries.

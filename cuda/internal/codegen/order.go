@@ -117,7 +117,7 @@ func selectFirst(s *source, rows, length, vector, keep, from int) ([]backend.Lau
 	if parts == 0 {
 		return []backend.Launch{s.launch("select", grid(rows, rowThreads(length/vector/4)))}, 0
 	}
-	choice := s.launch("select", grid(rows, min(ceilPowerOfTwo(max(parts, 32*keep*spans)), Knob("select", 1024))))
+	choice := s.launch("select", grid(rows, min(ceilPowerOfTwo(max(parts, 32*keep*spans)), 1024)))
 	s.set("surveys", 1)
 	const warps = 8
 	survey := s.launch("select", plan.LaunchConfig{Grid: [3]int{rows, ceilDiv(parts, warps)}, Block: [3]int{32 * warps}})

@@ -68,9 +68,6 @@ func (t *Target) writePacked(p product, schedule Schedule) backend.Launch {
 	s.index("splits", schedule.Splits)
 	s.index("split_bits", bits.Len(uint(schedule.Splits))-1)
 	s.index("tiles", rowTiles*columnTiles)
-	// A layer that narrows its input starts with the last rows, which the layer before has left in the cache.
-	s.flag("backwards", p.a.Shape.Elements() > p.m*p.n && Knob("back", 1) == 1)
-	s.index("last_row", (rowTiles-1)*tile.Rows())
 	// Blocks that run together share the larger operand, so that memory yields it once.
 	s.flag("rows_first", p.n > p.m)
 	if p.n > p.m {
@@ -81,7 +78,7 @@ func (t *Target) writePacked(p product, schedule Schedule) backend.Launch {
 
 	s.line("#define CONVOLVES %t\ntypedef f32 Sum;", convolves)
 	s.line("constexpr int GROUPS = %d, SLABS = %d, BN = %d, TEAMS = %d, REGISTERS = %d;\nconstexpr bool IS_LARGE = %t;",
-		tile.Groups, tile.Slabs, tile.Columns, tile.Teams, tile.registers(), tile.Large)
+		tile.Groups, tile.Slabs, tile.Columns, tile.Teams, tile.registers(), tile.isLarge())
 	s.include("hopper.cuh")
 	writeMultiplyAdd(s, tile.Columns, cTypes[p.a.DType])
 	p.writeFinish(s, 8, true)
@@ -94,7 +91,7 @@ func (t *Target) writePacked(p product, schedule Schedule) backend.Launch {
 	kernel := launch.Impl.(*Kernel)
 	kernel.Cluster, kernel.MaxSharedBytes = schedule.Splits, hopperSharedBytes
 	// A layer of few rows leaves memory idle, and its time is mostly the wait for its weights.
-	if rowTiles*columnTiles <= Knob("ahead", 2)*t.multiprocessors {
+	if rowTiles*columnTiles <= 2*t.multiprocessors {
 		kernel.NextWeightsAt = s.places["next_weights"]
 	}
 	if p.Buffers[p.b.Buffer].Constant {

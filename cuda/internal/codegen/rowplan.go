@@ -60,7 +60,7 @@ func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
 		p.lanes = min(p.lanes, ceilPowerOfTwo(steps/8), 256/min(ceilPowerOfTwo(groups), 32))
 	case !p.splittable && steps <= 1024:
 		// Where rows are many, fewer threads to each keep more loads in flight, and meet at fewer barriers.
-		if p.held = 1; steps >= 32 && p.rows*steps > enough/2 && Knob("held", 1) == 1 {
+		if p.held = 1; steps > 64 && p.rows*steps > enough/2 {
 			if p.held = maxHeldSteps; steps%3 == 0 && steps <= 3*256 {
 				p.held = 3
 			}

@@ -92,7 +92,7 @@ func writeRows(k *backend.Kernel, p rowPlan) ([]backend.Launch, int) {
 	kernelName := name("rows", e)
 	if p.splits == 1 {
 		launch := s.launch(kernelName, config)
-		launch.Impl.(*Kernel).LeavesRoom = w.fixedLanes > 0 && (p.held == 1 || Knob("carve", 0) == 1)
+		launch.Impl.(*Kernel).LeavesRoom = w.fixedLanes > 0
 		return []backend.Launch{launch}, 0
 	}
 	s.set("phase", partsOfRows)

@@ -12,17 +12,17 @@ const hopperSharedBytes = 226 << 10
 type Tile struct {
 	// A team has Groups warpgroups, each with Slabs of 64 rows.
 	Groups, Slabs, Columns, Teams int
-	// Large tiles take a whole multiprocessor. The others leave half of it, for the next kernel to start in.
-	Large bool
 }
 
 // Tiles lists the variants. Each is compiled for each epilogue of a model, so they are few.
 var Tiles = []Tile{
-	{1, 1, 32, 1, false}, {1, 1, 64, 1, false}, {1, 1, 96, 1, false}, {1, 1, 128, 1, false},
-	{1, 2, 64, 2, true}, {1, 2, 96, 2, true}, {1, 2, 128, 2, true}, {1, 2, 192, 2, true}, {1, 1, 128, 2, true},
-	{2, 1, 96, 1, true}, {2, 1, 128, 1, true}, {2, 1, 192, 1, true},
-	{3, 1, 128, 1, true}, {3, 1, 192, 1, true},
+	{1, 1, 32, 1}, {1, 1, 64, 1}, {1, 1, 96, 1}, {1, 1, 128, 1},
+	{1, 2, 64, 2}, {1, 2, 96, 2}, {1, 2, 192, 2}, {1, 1, 128, 2},
+	{2, 1, 96, 1}, {3, 1, 128, 1}, {3, 1, 192, 1},
 }
+
+// isLarge says that a block takes a whole multiprocessor. The others leave half of it, for the next kernel to start in.
+func (t Tile) isLarge() bool { return t.Groups*t.Teams > 1 }
 
 // Rows returns the tile's height.
 func (t Tile) Rows() int { return 64 * t.Groups * t.Slabs }
@@ -35,7 +35,7 @@ func (t Tile) String() string {
 }
 
 func (t Tile) threads() int {
-	if t.Large {
+	if t.isLarge() {
 		return 128 * (t.Groups*t.Teams + 1)
 	}
 	return 128*t.Groups + 32
@@ -43,14 +43,10 @@ func (t Tile) threads() int {
 
 // registers returns what each multiplying thread has.
 func (t Tile) registers() int {
-	switch groups := t.Groups * t.Teams; {
-	case t.Large && groups == 2:
+	if t.Groups*t.Teams == 2 {
 		return 232
-	case t.Large, groups == 1:
-		return 160
-	default:
-		return 96
 	}
+	return 160
 }
 
 // Schedule is a way to run a packed product: with Splits blocks, 1, 2, 4 or 8, to each tile.
@@ -64,7 +60,7 @@ func (s Schedule) String() string { return fmt.Sprintf("%v:%d", s.Tile, s.Splits
 // Schedules lists all the ways.
 func Schedules() (all []Schedule) {
 	for _, tile := range Tiles {
-		for splits := 1; splits == 1 || splits <= 8 && !tile.Large; splits *= 2 {
+		for splits := 1; splits == 1 || splits <= 8 && !tile.isLarge(); splits *= 2 {
 			all = append(all, Schedule{tile, splits})
 		}
 	}
@@ -93,8 +89,8 @@ func (s Schedule) sharedBytes(stages int) int {
 // occupy returns the blocks that share the tiles, and the stages of each.
 func (t *Target) occupy(s Schedule, tiles, steps int) (blocks, stages int) {
 	blocks, room := min(tiles, t.multiprocessors), hopperSharedBytes
-	if !s.Tile.Large {
-		blocks, room = min(tiles, 2*t.multiprocessors), Knob("room", 113)<<10
+	if !s.Tile.isLarge() {
+		blocks, room = min(tiles, 2*t.multiprocessors), hopperSharedBytes/2
 	}
 	if s.Splits > 1 {
 		blocks = tiles
@@ -120,7 +116,7 @@ func (t *Target) schedule(p product) (best Schedule) {
 	return best
 }
 
-// cycles estimates a product's time. Its figures are fitted to BenchmarkSchedules on an H100.
+// cycles estimates a product's time. Its figures are fitted to BenchmarkSchedules on an H200.
 func (t *Target) cycles(s Schedule, m, n, steps int) float64 {
 	tile := s.Tile
 	rows, columns := float64(tile.Rows()), float64(tile.Columns)
@@ -129,18 +125,18 @@ func (t *Target) cycles(s Schedule, m, n, steps int) float64 {
 	_, stages := t.occupy(s, 1, math.MaxInt32)
 
 	// A step waits for the tensor cores, for the cache that all blocks share, or for a stage to come free.
-	step := 20 + max(rows*max(columns, 64)/38, float64(s.stageBytes())*load/rounds/51, 410/float64(stages))
-	multiplying, finishing := float64(ceilDiv(steps, s.Splits))*step, 1300+rows*columns/7.2
+	step := 30 + max(rows*max(columns, 64)/35.7, float64(s.stageBytes())*load/rounds/69, 1250/float64(stages))
+	multiplying, finishing := float64(ceilDiv(steps, s.Splits))*step, 950+rows*columns/7.8
 	if s.Splits > 1 {
-		finishing += 160 + rows*columns/4 + 360*load
+		finishing += 480 + rows*columns/4.8 + 480*load
 	}
 	switch {
-	case !tile.Large:
-		return rounds*multiplying + finishing*(1+0.23*(rounds-1))
+	case !tile.isLarge():
+		return rounds*multiplying + finishing*(1+0.29*(rounds-1))
 	case tile.Teams == 1:
-		return rounds * (multiplying + finishing)
+		return 90 + rounds*(multiplying+finishing)
 	default:
-		finishing *= 1.27
-		return multiplying + (rounds-1)*max(multiplying, (multiplying+finishing)/2) + finishing
+		finishing *= 1.47
+		return 90 + multiplying + (rounds-1)*max(multiplying, (multiplying+finishing)/2) + finishing
 	}
 }

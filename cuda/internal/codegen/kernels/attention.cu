@@ -123,8 +123,7 @@ struct Rows {
 KERNEL(THREADS, DEPTH + WIDTH <= 64 && MASK_ROWS < 2 ? 6 : DEPTH + WIDTH <= 128 && MASK_ROWS < 2 ? 4 : 2) {
   Tiles &tiles = *(Tiles *)dynamic_shared();
   int lane = threadIdx.x % 32, team = threadIdx.x / 32 / PARTS, part = threadIdx.x / 32 % PARTS;
-  idx batch = gridDim.x - 1 - blockIdx.x; // the projection has left its last rows in the cache
-  idx first = peel(batch, p.query_tiles) * QUERIES, head = peel(batch, p.heads), group = head;
+  idx batch = blockIdx.x, first = peel(batch, p.query_tiles) * QUERIES, head = peel(batch, p.heads), group = head;
   peel(group, p.heads_per_group);
   idx own = first + team * 16;
   const T *k = p.k + batch * p.k_batch + group * p.k_head, *v = p.v + batch * p.v_batch + group * p.v_head;

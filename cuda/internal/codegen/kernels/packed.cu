@@ -37,12 +37,10 @@ struct Ring {
 struct Tile {
   idx row, column;
   int first, steps;
-  bool leads; // no tile before it has read its weights
 
   METHOD Tile(const Params &p, idx number) {
     idx minor = peel(number, p.minor_tiles);
     row = (p.rows_first ? minor : number) * BM, column = (p.rows_first ? number : minor) * BN;
-    if (leads = row == 0; p.backwards) row = p.last_row - row;
     first = blockIdx.z * p.steps >> p.split_bits, steps = ((blockIdx.z + 1) * p.steps >> p.split_bits) - first;
   }
   METHOD int weight_bytes(const Params &p) const { return 128 * (p.padded_n - column < BN ? p.padded_n - column : BN); }
@@ -90,7 +88,7 @@ DEVICE void produce(const Params &p, const Shared &shared) {
   int ahead = 0;
   if (p.weights_are_ready) {
     for (; ahead < tile.steps && ahead < p.stages; ahead++) copy_weights(p, shared, tile, ahead, ahead);
-    if (tile.leads)
+    if (tile.row == 0)
       for (int step = ahead; step < tile.steps; step++) prefetch_bytes(tile.weights(p, step), tile.weight_bytes(p));
   }
   Cursor cursor(p, tile);
