@@ -23,7 +23,6 @@ func (d *device) AllocGrowable(size, reach int) (*backend.Buffer, error) {
 		grow := func(size int) error {
 			err := mapping.Grow(size)
 			if driver.IsOutOfMemory(err) {
-				d.lanes.dropIdleArenas()
 				if err = d.giveBackIdle(); err == nil {
 					err = mapping.Grow(size)
 				}
