@@ -50,7 +50,7 @@ func TestPlansAreSharedOnlyWhereTheyGiveTheRightAnswer(t *testing.T) {
 func TestAPlanIsTracedAndCompiledOnce(t *testing.T) {
 	gpu := newFakeGPU(t, 0, plenty)
 	r := start(t, engine.Config{}, gpu)
-	m := affine("m", 2)
+	m := affine(2)
 	traces := counted(m)
 	var clients sync.WaitGroup
 	for i := range 32 {
@@ -70,7 +70,7 @@ func TestAPlanIsTracedAndCompiledOnce(t *testing.T) {
 
 func TestRunsNeverPushOutAModelsPlan(t *testing.T) {
 	r := start(t, engine.Config{Limits: engine.Limits{Plans: 4}})
-	m := affine("m", 2)
+	m := affine(2)
 	traces := counted(m)
 	r.infer(inference(defaults, m, "[1]"))
 	for i := range 100 {
@@ -83,7 +83,7 @@ func TestRunsNeverPushOutAModelsPlan(t *testing.T) {
 
 func TestAFullDeviceDropsThePlansOfRuns(t *testing.T) {
 	r := start(t, engine.Config{Placement: engine.Placement{Device: "cuda"}}, newFakeGPU(t, 0, 8000))
-	r.must(&engine.Request{Steps: []engine.Step{{Pinned: affine("m", 2), Feed: map[string]engine.Operand{"x": operand("[1]")}}}})
+	r.must(&engine.Request{Steps: []engine.Step{{Pinned: affine(2), Feed: map[string]engine.Operand{"x": operand("[1]")}}}})
 	r.put("", "large", filled(1, 1500))
 }
 
@@ -160,7 +160,7 @@ func TestAShapeFromAnInputNeedsNoDeviceWork(t *testing.T) {
 }
 
 func TestStepsGoOnAfterACut(t *testing.T) {
-	eachBackend(t, engine.Config{}, func(t *testing.T, r *rig) {
+	eachBackend(t, engine.Config{}, func(_ *testing.T, r *rig) {
 		for _, c := range []struct {
 			drop string
 			want []float64

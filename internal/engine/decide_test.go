@@ -219,7 +219,7 @@ func TestAFailedGPULosesItsTensorsAndItsWork(t *testing.T) {
 func TestSeveralGPUs(t *testing.T) {
 	first, second := newFakeGPU(t, 0, 1<<20), newFakeGPU(t, 1, 1<<20)
 	r := start(t, engine.Config{}, first, second)
-	model := affine("m", 2)
+	model := affine(2)
 	infer := func() *engine.Result {
 		result, err := r.Infer(t.Context(), inference(on("cuda"), model, "[1,2]"))
 		if err != nil {

@@ -150,7 +150,7 @@ func (e *Engine) failure(d *device) error {
 		return nil
 	}
 	if err := e.reportFault(d); err != nil {
-		return backend.Errorf(backend.DeviceFailed, "%s has failed: %v", d.id, err) //nolint:errorlint // the fault's own kind must not show through
+		return backend.Errorf(backend.DeviceFailed, "%s has failed: %v", d.id, err) // not wrapped: the fault's own kind must not show through
 	}
 	if health, why := e.config.Monitor.Health(d.id); !health.Usable() {
 		return backend.Errorf(backend.DeviceFailed, "%s is %v: %s", d.id, health, why)

@@ -17,10 +17,10 @@ import (
 var anyVector = []engine.Port{{Name: "x", DType: tensor.Float32, Shape: []int{-1}, Symbols: []string{"batch"}}}
 
 // affine gives y = x*scale + bias, where the scale is the mean of a weight of 4000 bytes, and total = sum(x).
-func affine(name string, scale float32) *engine.Model {
+func affine(scale float32) *engine.Model {
 	weight := ir.NewWeight(filled(scale, 1000))
 	return &engine.Model{
-		Name:    name,
+		Name:    "m",
 		Inputs:  append(slices.Clone(anyVector), engine.Port{Name: "bias", DType: tensor.Float32, Optional: true}),
 		Outputs: []engine.Port{{Name: "y"}, {Name: "total"}},
 		Trace: func(_ context.Context, b *ir.Builder, in []*ir.Value) []*ir.Value {
@@ -84,7 +84,7 @@ func (r *rig) shelve(models ...*engine.Model) {
 
 func TestInference(t *testing.T) {
 	eachBackend(t, engine.Config{}, func(t *testing.T, r *rig) {
-		m := affine("m", 2)
+		m := affine(2)
 		result := r.infer(inference(defaults, m, "[1,2]"))
 		wantValues(t, result.Outputs[0].Tensor, 2, 4)
 		wantValues(t, result.Outputs[1].Tensor, 3)
@@ -121,7 +121,7 @@ func TestInference(t *testing.T) {
 func TestModelStepsJoinTheRunsOnePlan(t *testing.T) {
 	gpu := newFakeGPU(t, 0, plenty)
 	r := start(t, engine.Config{}, gpu)
-	old, newer := affine("m", 2), affine("m", 3)
+	old, newer := affine(2), affine(3)
 	old.Version, newer.Version = "1", "2"
 	r.shelve(old, newer)
 	r.put("cuda", "x", vector(1, 2))
@@ -176,7 +176,7 @@ func TestSavedGraphsReadStoredTensorsAtEachRun(t *testing.T) {
 func TestForgettingAModelFreesItsWeights(t *testing.T) {
 	gpu := newFakeGPU(t, 0, plenty)
 	r := start(t, engine.Config{Placement: engine.Placement{Device: "cuda"}}, gpu)
-	m := affine("m", 2)
+	m := affine(2)
 	saved := &engine.Model{Name: "saved", Inputs: anyVector, Outputs: m.Outputs, Steps: []engine.Step{{Model: "m"}}}
 	r.shelve(m)
 	r.infer(inference(defaults, m, "[1]"))

@@ -103,12 +103,13 @@ func TestAppendingCostsOnlyTheNewRows(t *testing.T) {
 		if used, _, _ := gpu.Memory().Usage(); info.Shape[0] != first+10*i || float64(used) > 1.13*float64(info.Bytes) || result.CacheHit != (i > 1) {
 			t.Fatalf("append %d gave %+v with %d bytes in use", i, result, used)
 		}
-		if i == 1 {
+		switch i {
+		case 1:
 			var err error
 			if early, err = r.Open(t.Context(), "", "x", &engine.Rows{Start: new(-1)}); err != nil {
 				t.Fatal(err)
 			}
-		} else if i == 3 {
+		case 3:
 			if last, err := early.ReadAll(); err != nil || last.Float(0) != 2 {
 				t.Errorf("a reader of the first append got %v: %v", last, err)
 			}

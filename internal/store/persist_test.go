@@ -136,7 +136,8 @@ func TestMergingKeepsFilesFewAndWritesLittle(t *testing.T) {
 			for _, merged := range segments[len(kept):] {
 				added += merged.Bytes
 			}
-			segments, written = append(kept, &segment{fileRecord: fileRecord{Bytes: added}}), written+added
+			segments = append(segments[:len(kept)], &segment{fileRecord: fileRecord{Bytes: added}})
+			written += added
 			most = max(most, len(segments))
 		}
 		if written > 6*total || most > 100+total/(4<<20) {
