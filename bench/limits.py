@@ -88,7 +88,7 @@ def measure(case: Case) -> Cost:
         for request in case.measured:
             status, body = send(connection, request)
             assert status == case.status, (status, body[:500])
-        return Cost(time.monotonic() - start, time.clock_gettime(cpu_clock) - cpu, (server.memory("VmHWM") - memory) / 1e6)
+        return Cost(time.monotonic() - start, time.clock_gettime(cpu_clock) - cpu, max(server.memory("VmHWM") - memory, 0) / 1e6)
 
 
 def bomb(start: bytes, filler: bytes, mebibytes: int) -> bytes:
