@@ -47,7 +47,8 @@ func (s *spares) keep(b block) (dropped uintptr) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.blocks = append(s.blocks, b); len(s.blocks) > mostSpares {
-		dropped, s.blocks = s.blocks[0].address, slices.Delete(s.blocks, 0, 1)
+		dropped = s.blocks[0].address
+		s.blocks = slices.Delete(s.blocks, 0, 1)
 	}
 	return dropped
 }
