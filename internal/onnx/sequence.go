@@ -22,11 +22,12 @@ var sequenceLowerings = map[string]lowering{
 	"SplitToSequence":    lowerSplitToSequence,
 }
 
-func (n *call) sequence(i int) []*ir.Value {
-	if !n.arg(i).isSequence {
-		ir.Failf("%s is not a sequence", n.inputName(i))
+// sequence returns the items of input 0.
+func (n *call) sequence() []*ir.Value {
+	if !n.arg(0).isSequence {
+		ir.Failf("%s is not a sequence", n.inputName(0))
 	}
-	return n.arg(i).items
+	return n.arg(0).items
 }
 
 // setSequence makes the items output 0, and returns what a lowering then returns.
@@ -45,7 +46,7 @@ func checkSequenceLength(length int) {
 
 // sequencePlace returns input i as a place from 0 to last. A negative one counts from the end; the default is last.
 func (n *call) sequencePlace(i, last int) int {
-	length := len(n.sequence(0))
+	length := len(n.sequence())
 	given := n.needIntOr(i, last)
 	place := given + length*bit(given < 0)
 	if place < 0 || place > last {
@@ -58,32 +59,32 @@ func lowerSequenceEmpty(_ *ir.Builder, n *call) *ir.Value { return n.setSequence
 
 func lowerSequenceConstruct(_ *ir.Builder, n *call) *ir.Value { return n.setSequence(n.all()) }
 
-func lowerSequenceLength(b *ir.Builder, n *call) *ir.Value { return index(b, len(n.sequence(0))) }
+func lowerSequenceLength(b *ir.Builder, n *call) *ir.Value { return index(b, len(n.sequence())) }
 
 func lowerSequenceAt(_ *ir.Builder, n *call) *ir.Value {
-	items := n.sequence(0)
+	items := n.sequence()
 	return items[n.sequencePlace(1, len(items)-1)]
 }
 
 func lowerSequenceInsert(_ *ir.Builder, n *call) *ir.Value {
-	items := n.sequence(0)
+	items := n.sequence()
 	place := n.sequencePlace(2, len(items))
 	return n.setSequence(slices.Concat(items[:place], []*ir.Value{n.in(1)}, items[place:]))
 }
 
 func lowerSequenceErase(_ *ir.Builder, n *call) *ir.Value {
-	items := n.sequence(0)
+	items := n.sequence()
 	place := n.sequencePlace(1, len(items)-1)
 	return n.setSequence(slices.Concat(items[:place], items[place+1:]))
 }
 
 func lowerConcatFromSequence(b *ir.Builder, n *call) *ir.Value {
 	n.require("axis")
-	n.scope.spend(len(n.sequence(0)) / 4)
+	n.scope.spend(len(n.sequence()) / 4)
 	if n.flag("new_axis") {
-		return stack(b, n.int("axis", 0), n.sequence(0)...)
+		return stack(b, n.int("axis", 0), n.sequence()...)
 	}
-	return b.Concat(n.int("axis", 0), n.sequence(0)...)
+	return b.Concat(n.int("axis", 0), n.sequence()...)
 }
 
 func lowerSplitToSequence(b *ir.Builder, n *call) *ir.Value {
@@ -108,7 +109,7 @@ func lowerSplitToSequence(b *ir.Builder, n *call) *ir.Value {
 }
 
 func lowerSequenceMap(b *ir.Builder, n *call) *ir.Value {
-	length := len(n.sequence(0))
+	length := len(n.sequence())
 	body := n.subgraph("body", len(n.args), len(n.results))
 	it := newIteration(nil, len(n.results))
 	defer b.Hold(it.live)()
