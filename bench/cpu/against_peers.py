@@ -8,6 +8,7 @@ ours, so above 1 tensord is faster.
 import argparse
 import json
 import os
+import platform
 import statistics
 import subprocess
 import sys
@@ -126,6 +127,12 @@ def measure(text: str, options: argparse.Namespace, scratch: Path) -> tuple[floa
     return min(ours), min(peers), difference
 
 
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", help="MODEL:BATCH of zoo.py, matmul:SIZE, or a folder in ONNX's test-case layout")
@@ -147,7 +154,7 @@ def main() -> None:
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         if variable in os.environ and any(text.startswith("matmul:") for text in options.cases):
             sys.exit(f"unset {variable}: it keeps NumPy from choosing its best kernels")
-    print(f"{options.threads} threads, ONNX Runtime {onnxruntime.__version__}, NumPy {np.__version__}\n")
+    print(f"{processor()}, {options.threads} threads, ONNX Runtime {onnxruntime.__version__}, NumPy {np.__version__}\n")
     print("| Case | tensord, ms | Peer, ms | Speed | Difference |\n|---|--:|--:|--:|--:|")
     speeds = {}
     for text in options.cases:
