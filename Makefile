@@ -48,13 +48,14 @@ install: build
 dist:
 	rm -rf 'dist/$(DIST)'
 	$(GO) build -trimpath -ldflags '-s -w -X main.release=$(VERSION)' -o 'dist/$(DIST)/tensord' ./cmd/server
-	cp -R README.md LICENSE openapi.yaml docs 'dist/$(DIST)/'
+	cp -R README.md LICENSE openapi.yaml docs examples 'dist/$(DIST)/'
 	$(GO) list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/server | sort -u | \
 	while read -r module folder; do \
 		for file in "$$folder"/LICEN[CS]E* "$$folder"/NOTICE*; do \
 			if [ -f "$$file" ]; then printf '\n== %s ==\n\n' "$$module"; cat "$$file"; fi; \
 		done; \
 	done > 'dist/$(DIST)/THIRD_PARTY_LICENSES'
+	for file in web/static/*/LICENSE; do printf '\n== %s ==\n\n' "$$file"; cat "$$file"; done >> 'dist/$(DIST)/THIRD_PARTY_LICENSES'
 	tar -C dist -czf 'dist/$(DIST).tar.gz' '$(DIST)'
 	rm -rf 'dist/$(DIST)'
 	@echo 'dist/$(DIST).tar.gz'
