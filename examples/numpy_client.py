@@ -81,7 +81,7 @@ class Session:
 
 
 def main() -> None:
-    samples = np.random.default_rng(0).standard_normal((10_000, 3), dtype=np.float32) * np.float32([1, 2, 3])
+    samples = np.random.default_rng(0).standard_normal((10_000, 3), dtype=np.float32) * np.array([1, 2, 3], np.float32)
     with Session() as server:
         server.put("samples", samples)
         server.run(

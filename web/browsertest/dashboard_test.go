@@ -18,25 +18,6 @@ import (
 
 const markup = "<img src=x onerror=alert(1)>"
 
-// onnxField encodes a short protobuf field of bytes.
-func onnxField(number byte, parts ...string) string {
-	value := strings.Join(parts, "")
-	if len(value) < 128 {
-		return string([]byte{number<<3 | 2, byte(len(value))}) + value
-	}
-	return string([]byte{number<<3 | 2, byte(len(value)) | 128, byte(len(value) >> 7)}) + value
-}
-
-// onnxModel applies an operator to a float32 vector of two values.
-func onnxModel(op, input string) string {
-	const irVersion8, opset17, float32Type, size2 = "\x08\x08", "\x10\x11", "\x08\x01", "\x08\x02"
-	vector := onnxField(2, onnxField(1, float32Type, onnxField(2, onnxField(1, size2))))
-	return irVersion8 + onnxField(8, opset17) + onnxField(7,
-		onnxField(1, onnxField(1, input), onnxField(2, "y"), onnxField(4, op)),
-		onnxField(11, onnxField(1, input), vector),
-		onnxField(12, onnxField(1, "y"), vector))
-}
-
 func TestWithoutKeys(t *testing.T) {
 	nvml, stub := nvmlStub(t, "")
 	s := startServer(t, nvml)
@@ -251,4 +232,13 @@ func TestFilterReachesBeyondTheListedTensors(t *testing.T) {
 	p.see(".view", "1–50 of 10,000")
 	p.visit("tensors/b5000")
 	p.see(".details .scalar", "5000")
+}
+
+func TestModelsMemoryIsShown(t *testing.T) {
+	s := startServer(t, "--device", "cpu")
+	s.do("PUT /v1/models/dense", onnxModel("Add", "x", strings.Repeat("1234", 1024)))
+	s.do("POST /v2/models/dense/infer", `{"inputs": [{"name": "x", "datatype": "FP32", "shape": [2], "data": [1, 2]}]}`)
+	p := openPage(t, s)
+	p.visit("models/dense")
+	p.see(".details", "Memory 4 KiB on cpu")
 }

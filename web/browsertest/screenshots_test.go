@@ -91,7 +91,7 @@ func shootFull(t *testing.T) {
 	}
 	s.do("POST /v1/ops/randn", `{"attrs": {"shape": [100000, 384], "seed": 1}, "store": ["docs"]}`)
 	s.do("PUT /v1/models/negate", onnxModel("Neg", "x"))
-	s.do("PUT /v1/models/scale", `{"inputs": {"x": {"dtype": "float32", "shape": [-1]}}, "steps": [{"op": "mul", "inputs": ["x", 2], "outputs": ["y"]}]}`)
+	s.do("PUT /v1/models/scale", `{"inputs": {"x": {"dtype": "float32", "shape": [-1]}}, "steps": [{"op": "mul", "inputs": ["x", 2], "outputs": ["y"]}], "fetch": ["y"]}`)
 	p := openPage(t, s)
 	p.visit("tensors")
 	p.see(".heading", "10,000 tensors")

@@ -72,8 +72,8 @@ func startServer(t *testing.T, flags ...string) *server {
 	return nil
 }
 
-// do sends a request such as "PUT /v1/tensors/a", which must succeed, and returns the answer.
-func (s *server) do(line, body string) string {
+// do sends a request such as "PUT /v1/tensors/a", which must succeed.
+func (s *server) do(line, body string) {
 	s.t.Helper()
 	method, path, _ := strings.Cut(line, " ")
 	request, err := http.NewRequestWithContext(s.t.Context(), method, s.url+path, strings.NewReader(body))
@@ -86,7 +86,6 @@ func (s *server) do(line, body string) string {
 	if check(s.t, err); response.StatusCode >= http.StatusBadRequest {
 		s.t.Fatalf("%s: %s", line, answer)
 	}
-	return string(answer)
 }
 
 // nvmlStub builds the scripted NVML. It returns the flag that makes a server load it,

@@ -58,7 +58,7 @@ export function timeline({ steps, streams }, total, onChoose) {
     svg("svg", { width: "100%", height: streams * laneHeight },
       all.map((stream) => svg("line", { class: "lane", x1: 0, x2: "100%", y1: y(stream), y2: y(stream) })), blocks, links),
     h("div", "row spread", h("span", "", "0"), h("span", "", duration(total / 2)), h("span", "", duration(total))));
-  return { element, mark: (/** @type {number} */ chosen) => blocks.forEach((block, i) => block.classList.toggle("faded", i !== chosen)) };
+  return { element, mark: (/** @type {number} */ chosen) => blocks.forEach((block, i) => block.classList.toggle("chosen", i === chosen)) };
 }
 
 /** The GPUs that a plan can be made for, by compute capability. */

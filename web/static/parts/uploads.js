@@ -96,7 +96,7 @@ function uploadRow(file, target, enqueue, onStored) {
   /** @param {boolean} replace @param {HTMLProgressElement} bar */
   async function send(replace, bar) {
     if (!replace && (await target.exists(name.value))) {
-      return offerRetry(notice("warning", h("p", "", `There is a ${target.kind} named ${name.value} already. Replace it, or choose another name.`)), name.value);
+      return offerRetry(notice("warning", h("p", "", `There is a ${target.kind} named “${name.value}” already. Replace it, or choose another name.`)), name.value);
     }
     await upload(`v1/${target.kind}s/${encodeURIComponent(name.value)}?${new URLSearchParams(parameters.value.trim())}`, file, {
       headers: replace || target.kind === "model" ? {} : { "If-None-Match": "*" },
@@ -106,7 +106,7 @@ function uploadRow(file, target, enqueue, onStored) {
         fill(status, sent < file.size ? `${bytes(sent)} of ${bytes(file.size)}` : "Sent; the server is reading it");
       },
     });
-    fill(status, h("span", "good toned", `Stored as ${name.value}`));
+    fill(status, h("span", "good toned", `Stored as “${name.value}”`));
     fill(body);
     setTimeout(dismiss, successShown);
     onStored(name.value);

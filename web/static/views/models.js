@@ -78,7 +78,7 @@ function details(name, signal, reload) {
   const attempt = h("a", { class: "button", href: `#/playground/${name}` }, "Try it in the playground");
   const load = actionButton("Load", errors, () => request(`v2/repository/models/${name}/load`, { method: "POST" }).finally(reload));
   const unload = actionButton("Unload", errors, async () => {
-    if (!(await confirmed(`Unload ${name}?`, "New requests for it will fail. An uploaded model is forgotten; a repository's files stay.", "Unload"))) return;
+    if (!(await confirmed(`Unload “${name}”?`, "New requests for it will fail. An uploaded model is forgotten; a repository's files stay.", "Unload"))) return;
     await request(`v1/models/${name}`, { method: "DELETE" });
     location.hash = "#/models";
     await reload();
@@ -122,7 +122,7 @@ function portTable({ inputs = [], outputs = [] }) {
 
 /** Sizes are grouped up to each power of two. @param {Map<number, number>} sizes */
 function batchChart(sizes) {
-  if (sizes.size === 0) return h("p", "muted small", "It has not run yet.");
+  if (sizes.size === 0) return h("p", "muted small", "Its /v2 route has had no request. Steps of runs are not counted here.");
   const groupOf = (/** @type {number} */ size) => Math.ceil(Math.log2(Math.max(size, 1)));
   const groups = new Array(Math.max(groupOf(Math.max(...sizes.keys())) + 1, 6)).fill(0);
   let [runs, rows] = [0, 0];

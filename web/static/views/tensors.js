@@ -98,7 +98,7 @@ function details(name, signal, relist) {
   const format = select("Format", { npy: "npy", safetensors: "safetensors", csv: "CSV", json: "JSON", raw: "raw bytes" });
   const save = actionButton("Download", errors, () => download(`${path}/data?format=${format.value}`, `${name}.${format.value}`));
   const remove = actionButton("Delete", errors, async () => {
-    if (!(await confirmed(`Delete ${name}?`, "This cannot be undone. Runs that name it will fail.", "Delete"))) return;
+    if (!(await confirmed(`Delete “${name}”?`, "This cannot be undone. Runs that name it will fail.", "Delete"))) return;
     await request(path, { method: "DELETE" });
     location.hash = "#/tensors";
     await relist();
