@@ -97,7 +97,7 @@ def clip(op, dtype):
 
 erf = np.vectorize(math.erf, otypes=[float])
 EXACT_FUNCTIONS = {"abs": np.abs, "relu": lambda x: np.maximum(x, 0), "neg": np.negative, "sign": np.sign} | {
-    name: lambda x, f=getattr(np, name): f(x) if x.dtype.kind == "f" else x for name in ["floor", "ceil", "round"]
+    name: lambda x, name=name: getattr(np, name)(x) if x.dtype.kind == "f" else x for name in ["floor", "ceil", "round"]
 }
 FUNCTIONS = {name: getattr(np, name) for name in ["exp", "log", "sqrt", "sin", "cos", "tanh"]} | {
     "erf": erf,

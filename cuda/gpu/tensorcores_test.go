@@ -55,7 +55,7 @@ func TestHalfPrecision(t *testing.T) {
 func TestKernelsOfLargeWork(t *testing.T) {
 	device := realGPU(t, gpu.Options{})
 	found := cuda.RuntimeInfo().Devices[0]
-	cases := named(slices.Concat(backendtest.Cases(), backendtest.HalfCases()), "^(attention|softmax|layer norm)")
+	cases := named(slices.Concat(backendtest.Cases(), backendtest.HalfCases()), "^(attention|softmax|layer norm|matmul|conv)")
 	backendtest.Run(t, crowded(device, 10*found.Major+found.Minor), host(), cases)
 }
 

@@ -22,7 +22,8 @@ type planCache struct {
 }
 
 // primitivesPerPlan is the size of graph that counts as one plan against the limit.
-const primitivesPerPlan = 2048
+// With its CUDA graph such a plan takes just under a megabyte.
+const primitivesPerPlan = 512
 
 type pool struct {
 	trees    lru[string, *tree]
@@ -91,7 +92,7 @@ func (c *planCache) pool(owner *Model) *pool {
 	p := c.pools[owner]
 	if p == nil {
 		p = &pool{}
-		p.trees.limit, p.programs.limit = c.limit*primitivesPerPlan/2, c.limit
+		p.trees.limit, p.programs.limit = c.limit*primitivesPerPlan, c.limit
 		if c.pools == nil {
 			c.pools = map[*Model]*pool{}
 		}
@@ -104,7 +105,7 @@ func (c *planCache) pool(owner *Model) *pool {
 const shortSignature = 512
 
 func (c *planCache) tree(owner *Model, signature []byte, models []*Model) *tree {
-	cost := primitivesPerPlan/8 + len(signature)/128 // attributes may hold tensors, which the graph keeps
+	cost := primitivesPerPlan/4 + len(signature)/128 // attributes may hold tensors, which the graph keeps
 	if len(signature) > shortSignature {
 		sum := sha256.Sum256(signature)
 		signature = sum[:]

@@ -2,6 +2,7 @@ package codegen
 
 import (
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -20,21 +21,29 @@ func sumType(dtype tensor.DType) tensor.DType {
 	}
 }
 
-// tileOf returns the largest tile that still gives each multiprocessor work.
+// tileOf returns, of the tiles that give each multiprocessor work, the one with which the busiest ends first.
 func (t *Target) tileOf(p product) (rows, columns int) {
-	for _, tile := range [][2]int{{128, 128}, {128, 64}, {64, 64}} {
-		fits := tile[0] == 64 || sumType(p.Anchor.DType).Size() == 4
-		if fits && p.m > tile[0]/2 && p.n > tile[1]/2 && p.batch*ceilDiv(p.m, tile[0])*ceilDiv(p.n, tile[1]) >= t.multiprocessors*9/10 {
-			return tile[0], tile[1]
+	rows, columns = 32, 32
+	least := math.MaxInt
+	// A smaller tile loads more for each product, so its cost is more than its area.
+	for _, tile := range []struct{ rows, columns, cost int }{{128, 128, 16}, {128, 64, 9}, {64, 64, 6}} {
+		fits := (tile.rows == 64 || sumType(p.Anchor.DType).Size() == 4) && p.m > tile.rows/2 && p.n > tile.columns/2
+		blocks := p.batch * ceilDiv(p.m, tile.rows) * ceilDiv(p.n, tile.columns)
+		if cost := tile.cost * ceilDiv(blocks, t.multiprocessors); fits && blocks >= t.multiprocessors*9/10 && cost < least {
+			rows, columns, least = tile.rows, tile.columns, cost
 		}
 	}
-	return 32, 32
+	return rows, columns
 }
 
 func (t *Target) lowerTiled(p product) backend.Launch {
 	s := newSource(p.Kernel)
 	bm, bn := t.tileOf(p)
-	s.line("typedef %s Sum;\nconstexpr int BM = %d, BN = %d;", cTypes[sumType(p.Anchor.DType)], bm, bn)
+	s.line("typedef %s Factor;\ntypedef %s Sum;\nconstexpr int BM = %d, BN = %d;", cTypes[p.Anchor.DType], cTypes[sumType(p.Anchor.DType)], bm, bn)
+	width := 1
+	if bn > 32 { // small products keep one kernel for all sizes
+		width = 4
+	}
 	s.index("m", p.m)
 	s.index("n", p.n)
 	s.index("k", p.k)
@@ -43,67 +52,78 @@ func (t *Target) lowerTiled(p product) backend.Launch {
 	if p.isConv() {
 		s.index("batch_rows", 0)
 		s.index("batch_columns", p.n)
-		p.writePatches(s)
-		p.writeFilters(s)
+		p.writePatches(s, width)
+		p.writeFilters(s, width)
 	} else {
 		s.index("batch_rows", p.m)
 		s.index("batch_columns", 0)
 		last := len(p.a.Shape) - 1
-		p.writeMatrix(s, "A", p.a, last-1, last)
-		p.writeMatrix(s, "B", p.b, last, last-1)
-	}
-	width := 1
-	if bn > 32 { // small products keep one kernel for all sizes
-		width = 4
+		writeMatrix(s, "A", p.a, last-1, last, width)
+		writeMatrix(s, "B", p.b, last, last-1, width)
 	}
 	p.writeFinish(s, width, false)
 	s.include("tiled.cu")
 	return s.launch(name("tiled_"+p.Anchor.Op.String(), p.Expr), grid(p.batch*ceilDiv(p.m, bm)*ceilDiv(p.n, bn), 256))
 }
 
+// runOf returns width if so many neighbours along an axis are always one aligned access, and else 1.
+func runOf(x backend.Operand, axis, width int) int {
+	for other, stride := range x.Strides {
+		if other != axis && x.Shape[other] > 1 && stride%width != 0 {
+			return 1
+		}
+	}
+	if x.Strides[axis] != 1 || x.Shape[axis]%width != 0 || x.Offset%width != 0 {
+		return 1
+	}
+	return width
+}
+
 // writeOperand writes the struct through which tiled.cu reads an operand. A Line
-// is what a row of A, or a column of B, needs to find its element at a depth k.
-func (p product) writeOperand(s *source, name string, alongDepth bool, members string, line, at func()) {
-	s.line("constexpr bool %s_ALONG_DEPTH = %t;\nstruct %[1]s {\nstruct Line { idx %[3]s; };", name, alongDepth, members)
-	s.line("static METHOD Line line(const Params &p, idx batch, idx i) {")
+// is what a row of A, or a column of B, needs to find its run of elements at a depth k.
+func writeOperand(s *source, name string, x backend.Operand, alongDepth bool, run int, members string, line, read func()) {
+	s.line("struct %s {\ntypedef %s Element;\nstatic constexpr bool ALONG_DEPTH = %t;\nstatic constexpr int RUN = %d;", name, cTypes[x.DType], alongDepth, run)
+	s.line("struct Line { idx %s; };\nstatic METHOD Line line(const Params &p, idx batch, idx i) {", members)
 	line()
-	s.line("}\nstatic METHOD Sum at(const Params &p, const Line &line, idx k) {")
-	at()
+	s.line("}\nstatic METHOD void read(const Params &p, const Line &line, idx k, Element (&to)[RUN]) {")
+	read()
 	s.line("}\n};")
 }
 
-// element returns an operand's element as a Sum.
-func (p product) element(s *source, x backend.Operand, offset string) string {
-	return fmt.Sprintf("op_cast<Sum>(op_cast<%s>(%s[%s]))", cTypes[p.Anchor.DType], s.buffer("", x.Buffer, x.Offset), offset)
+func loadRun(s *source, x backend.Operand, offset string) string {
+	return fmt.Sprintf("load(to, %s + (line.offset + %s));", s.buffer("", x.Buffer, x.Offset), offset)
 }
 
-func (p product) writeMatrix(s *source, name string, x backend.Operand, lineAxis, depthAxis int) {
+func writeMatrix(s *source, name string, x backend.Operand, lineAxis, depthAxis, width int) {
 	batch := min(lineAxis, depthAxis)
-	p.writeOperand(s, name, x.Strides[depthAxis] == 1, "offset", func() {
+	writeOperand(s, name, x, x.Strides[depthAxis] == 1, runOf(x, depthAxis, width), "offset", func() {
 		s.line("  return {%s + i * %s};", s.offset("b", "batch", x.Shape[:batch], x.Strides[:batch]), s.index("", x.Strides[lineAxis]))
 	}, func() {
-		s.line("  return %s;", p.element(s, x, "line.offset + "+s.dot([]string{"k"}, x.Strides[depthAxis:depthAxis+1])))
+		s.line("  %s", loadRun(s, x, s.dot([]string{"k"}, x.Strides[depthAxis:depthAxis+1])))
 	})
 }
 
-func (p product) writeFilters(s *source) {
+func (p product) writeFilters(s *source, width int) {
 	w := p.b
-	p.writeOperand(s, "B", true, "offset", func() {
+	writeOperand(s, "B", w, true, runOf(w, len(w.Shape)-1, width), "offset", func() {
 		s.line("  return {(batch * p.n + i) * %s};", s.index("", w.Strides[0]))
 	}, func() {
-		s.line("  return %s;", p.element(s, w, "line.offset + "+s.offset("k", "k", w.Shape[1:], w.Strides[1:])))
+		s.line("  %s", loadRun(s, w, s.offset("k", "k", w.Shape[1:], w.Strides[1:])))
 	})
 }
 
 // writePatches reads a convolution's input as if each window were laid out as a row.
-func (p product) writePatches(s *source) {
+func (p product) writePatches(s *source, width int) {
 	x, attr := p.a, p.conv()
 	last := len(x.Shape) - 1
 	members := []string{"offset"}
 	for axis := 1; axis < last; axis++ {
 		members = append(members, fmt.Sprint("corner", axis))
 	}
-	p.writeOperand(s, "A", true, strings.Join(members, ", "), func() {
+	if p.b.Shape[last]%width != 0 { // a group's channels
+		width = 1
+	}
+	writeOperand(s, "A", x, true, runOf(x, last, width), strings.Join(members, ", "), func() {
 		at := s.coordinates("o", "i", p.Anchor.Shape[:last])
 		values := []string{fmt.Sprintf("%s * %s + batch * %s", at[0], s.index("", x.Strides[0]), s.index("", p.b.Shape[last]*x.Strides[last]))}
 		for axis := 1; axis < last; axis++ {
@@ -117,6 +137,6 @@ func (p product) writePatches(s *source) {
 			s.line("  %s = line.corner%d + %[1]s * %[3]s;", at[axis-1], axis, s.index("", attr.Dilations[axis-1]))
 			inside = append(inside, fmt.Sprintf("within(%s, %s)", at[axis-1], s.index("", x.Shape[axis])))
 		}
-		s.line("  return %s ? %s : (Sum)0;", strings.Join(inside, " && "), p.element(s, x, "line.offset + "+s.dot(at, x.Strides[1:])))
+		s.line("  if (%s) %s", strings.Join(inside, " && "), loadRun(s, x, s.dot(at, x.Strides[1:])))
 	})
 }

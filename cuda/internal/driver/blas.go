@@ -30,6 +30,7 @@ const (
 	preferReductions = 3 // CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK
 	preferAlignmentA = 5 // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES
 	preferAlignmentB = 6 // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES
+	reduceAnyhow     = 7 // CUBLASLT_REDUCTION_SCHEME_MASK
 	reduceInFloat32  = 2 // CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
 
 	heuristicBytes = 96 // sizeof(cublasLtMatmulHeuristicResult_t)
@@ -201,9 +202,13 @@ func (p *PlannedProduct) choose() error {
 		return err
 	}
 	defer h.preferenceDestroy.raw(preference)
+	reductions := reduceAnyhow
+	if p.DType.IsHalf() {
+		reductions = reduceInFloat32 // the other schemes round partial sums to half precision
+	}
 	for _, wish := range [][3]int{
 		{preferWorkspace, p.WorkspaceBytes, 8},
-		{preferReductions, reduceInFloat32, 4}, // the other schemes round partial sums to half precision
+		{preferReductions, reductions, 4},
 		{preferAlignmentA, p.B.AlignedBytes, 4},
 		{preferAlignmentB, p.A.AlignedBytes, 4},
 	} {

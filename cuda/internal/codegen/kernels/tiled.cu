@@ -5,27 +5,30 @@ constexpr int BK = 16, TM = BM / 16, TN = BN / 16;
 // A thread's rows and columns come in runs that one access to shared memory fetches.
 constexpr int RM = TM < 4 ? TM : 4, RN = TN < 4 ? TN : 4;
 
-// Loader carries one operand's tiles, of EXTENT lines by BK, to shared memory by
-// way of registers. Neighbouring threads read along the axis that memory has densest.
-template <class Operand, int EXTENT, bool ALONG_DEPTH> struct Loader {
-  static constexpr int COUNT = EXTENT * BK / 256, LINES = ALONG_DEPTH ? COUNT : 1;
+// Loader carries one operand's tiles, of EXTENT lines by BK, to shared memory by way of registers.
+// Neighbouring threads read along the axis that memory has densest, each a run of depth at a time.
+template <class Operand, int EXTENT> struct Loader {
+  static constexpr bool ALONG_DEPTH = Operand::ALONG_DEPTH;
+  static constexpr int RUN = Operand::RUN, RUNS = BK / RUN, COUNT = EXTENT * RUNS / 256, LINES = ALONG_DEPTH ? COUNT : 1;
   typename Operand::Line lines[LINES];
-  Sum held[COUNT];
+  typename Operand::Element held[COUNT][RUN];
 
-  static METHOD int line(int j) { return ALONG_DEPTH ? threadIdx.x / BK + j * (256 / BK) : threadIdx.x % EXTENT; }
-  static METHOD int depth(int j) { return ALONG_DEPTH ? threadIdx.x % BK : threadIdx.x / EXTENT + j * (256 / EXTENT); }
+  static METHOD int line(int j) { return ALONG_DEPTH ? threadIdx.x / RUNS + j * (256 / RUNS) : threadIdx.x % EXTENT; }
+  static METHOD int depth(int j) { return ALONG_DEPTH ? threadIdx.x % RUNS * RUN : threadIdx.x / EXTENT + j * (256 / EXTENT); }
 
   // Lines beyond the edge repeat the last one; their sums are never stored.
   METHOD Loader(const Params &p, idx batch, idx first, idx count) {
     EACH(LINES) lines[j] = Operand::line(p, batch, first + line(j) < count ? first + line(j) : count - 1);
   }
   METHOD void fetch(const Params &p, idx start) {
-    EACH(COUNT) {
-      idx k = start + depth(j);
-      held[j] = k < p.k ? Operand::at(p, lines[ALONG_DEPTH ? j : 0], k) : (Sum)0;
+    UNROLL for (int i = 0; i < COUNT; i++) {
+      EACH(RUN) held[i][j] = {};
+      if (idx k = start + depth(i); k < p.k) Operand::read(p, lines[ALONG_DEPTH ? i : 0], k, held[i]);
     }
   }
-  METHOD void deposit(Sum (&tile)[BK][EXTENT + 4]) { EACH(COUNT) tile[depth(j)][line(j)] = held[j]; }
+  METHOD void deposit(Sum (&tile)[BK][EXTENT + 4]) {
+    UNROLL for (int i = 0; i < COUNT; i++) EACH(RUN) tile[depth(i) + j][line(i)] = op_cast<Sum>(op_cast<Factor>(held[i][j]));
+  }
 };
 
 DEVICE f32 multiply_add(f32 x, f32 y, f32 sum) { return fmaf(x, y, sum); }
@@ -42,8 +45,8 @@ KERNEL(256, BM * BN * sizeof(Sum) > 32768 ? 2 : 3) {
   int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   int tx = warp % 2 * 8 + lane % 8, ty = warp / 2 * 4 + lane / 8;
 
-  Loader<A, BM, A_ALONG_DEPTH> a(p, batch, m0, p.m);
-  Loader<B, BN, B_ALONG_DEPTH> b(p, batch, n0, p.n);
+  Loader<A, BM> a(p, batch, m0, p.m);
+  Loader<B, BN> b(p, batch, n0, p.n);
   Sum sums[TM][TN / RN][RN] = {};
   a.fetch(p, 0), b.fetch(p, 0);
   int stage = 0;
