@@ -47,7 +47,10 @@ func (x *execution) start(ctx context.Context) (err error) {
 	}
 	found := (*cache)[at]
 	if found.graph == 0 {
-		if found.graph, err = x.capture(ctx); err != nil {
+		found.graph, err = x.capture(ctx)
+		if driver.IsCaptureBroken(err) { // by whatever synchronises the context, such as a profiler; the next run tries again
+			return x.issue(ctx)
+		} else if err != nil {
 			return err
 		}
 	}

@@ -166,6 +166,22 @@ func TestSecondRunBecomesOneGraph(t *testing.T) {
 	}
 }
 
+func TestABrokenCaptureCostsNoAnswer(t *testing.T) {
+	device, fake := emulatedGPU(t, gpu.Options{})
+	w, in, out := startWorkload(t, device, false)
+	for run := range 3 {
+		if run == 1 {
+			fake.Ask("fail", 7, 901)
+		}
+		if err := w.run(t.Context(), in, out, nil, 0, 1, 2); err != nil {
+			t.Fatalf("run %d: %v", run, err)
+		}
+	}
+	if got := []string{fake.Ask("count cuStreamEndCapture"), fake.Ask("count cuGraphLaunch")}; !slices.Equal(got, []string{"2", "1"}) {
+		t.Errorf("captures and replays are %v, want 2 and 1", got)
+	}
+}
+
 func TestTransfersCrossChunks(t *testing.T) {
 	onBoth(t, func(t *testing.T, device backend.Backend) {
 		data := make([]byte, 5<<20+13)

@@ -2,7 +2,6 @@ package codegen
 
 import (
 	"math"
-	"os"
 
 	"github.com/tensord/tensord/cuda/internal/driver"
 	"github.com/tensord/tensord/internal/backend"
@@ -26,16 +25,13 @@ func (t *Target) libraryCall(p product) (*LibraryCall, bool) {
 		p.batch > math.MaxUint16 || max(p.m, p.n, p.k) > math.MaxInt32 {
 		return nil, false
 	}
-	if os.Getenv("K_own") != "" && p.m*p.n*p.batch < 1<<18 {
-		return nil, false
-	}
 	a, aFits := libraryMatrix(p.a)
 	b, bFits := libraryMatrix(p.b)
 	if !aFits || !bFits || !t.hasLibrary() {
 		return nil, false
 	}
 	workspace := 4 << 20
-	if t.arch >= 90 && (p.Anchor.MatrixOps() >= 1<<30 || os.Getenv("K_ws") != "") {
+	if t.arch >= 90 && p.Anchor.MatrixOps() >= 1<<27 { // with less, the library passes over its best kernels for few rows
 		workspace = 32 << 20
 	}
 	return &LibraryCall{

@@ -56,6 +56,8 @@ func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
 	// More lanes share a row when rows are few, and when long sums would lose digits.
 	p.lanes = ceilPowerOfTwo(max(min(ceilDiv(enough, groups), steps), steps/256))
 	switch {
+	case p.columns && p.width > 1 && 64*groups < enough: // few, so a block takes only a cache line's width of them
+		p.lanes = min(p.lanes, ceilPowerOfTwo(steps/4), 256/min(ceilPowerOfTwo(groups), 8))
 	case p.columns:
 		p.lanes = min(p.lanes, ceilPowerOfTwo(steps/8), 256/min(ceilPowerOfTwo(groups), 32))
 	case !p.splittable && steps <= 1024:

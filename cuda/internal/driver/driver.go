@@ -11,9 +11,10 @@ import (
 const MinVersion = 12000
 
 const (
-	statusOutOfMemory = 2   // CUDA_ERROR_OUT_OF_MEMORY
-	statusNoDevice    = 100 // CUDA_ERROR_NO_DEVICE
-	statusNotReady    = 600 // CUDA_ERROR_NOT_READY
+	statusOutOfMemory   = 2   // CUDA_ERROR_OUT_OF_MEMORY
+	statusNoDevice      = 100 // CUDA_ERROR_NO_DEVICE
+	statusCaptureBroken = 901 // CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+	statusNotReady      = 600 // CUDA_ERROR_NOT_READY
 
 	attributeMultiprocessors = 16  // CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
 	attributeL2Bytes         = 38  // CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
@@ -39,6 +40,9 @@ func IsSticky(err error) bool { return slices.Contains(stickyStatuses, driverSta
 
 // IsOutOfMemory reports whether err is a failed allocation.
 func IsOutOfMemory(err error) bool { return driverStatus(err) == statusOutOfMemory }
+
+// IsCaptureBroken reports whether err says that another call spoiled a capture.
+func IsCaptureBroken(err error) bool { return driverStatus(err) == statusCaptureBroken }
 
 // IsNoDevice reports whether err says that the driver sees no GPU.
 func IsNoDevice(err error) bool { return driverStatus(err) == statusNoDevice }

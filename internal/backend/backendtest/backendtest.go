@@ -7,7 +7,9 @@ package backendtest
 
 import (
 	"errors"
+	"fmt"
 	"hash/crc32"
+	"os"
 	"slices"
 	"testing"
 
@@ -54,15 +56,24 @@ func RunRandom(t *testing.T, device, host backend.Backend, firstSeed, count int)
 }
 
 // Run compares the cases as parallel subtests of "case", and returns when all have ended.
+// For a run under a slow tool, TENSORD_SHARD=2/8 keeps an eighth of them, and runs each only once.
 func Run(t *testing.T, device, host backend.Backend, cases []Case) {
+	var shard, shards uint32
+	_, _ = fmt.Sscanf(os.Getenv("TENSORD_SHARD"), "%d/%d", &shard, &shards) // without it both stay 0
 	t.Run("case", func(t *testing.T) {
 		for _, c := range cases {
+			if shards > 0 && crc32.ChecksumIEEE([]byte(t.Name()+c.Name))%shards != shard {
+				continue
+			}
 			t.Run(c.Name, func(t *testing.T) {
 				t.Parallel()
 				g, inputs := c.Build()
 				ways := waysFor(g)
-				if c.Large {
+				if c.Large || shards > 0 {
 					ways = []way{onDevice}
+				}
+				if shards > 0 {
+					ways[0].runs = 1
 				}
 				compare(t, device, host, g, inputs, ways)
 			})

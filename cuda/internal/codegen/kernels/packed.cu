@@ -199,6 +199,7 @@ DEVICE void consume_part(const Params &p, const Shared &shared, const char *base
   Tile tile(p, blockIdx.x);
   auto owned = [&](int j) { return ((j * WARPS + warp) << p.split_bits) + rank; };
   auto place = [&](int piece) { return Place(tile, piece % WARPS, piece / WARPS % ROWS, piece / WARPS / ROWS); };
+  if (threadIdx.x == 0) arrive_and_announce(shared.all_received(), BM * BN * 4);
   ByColumn by_column[MOST_OWNED];
   ByPoint by_point[MOST_OWNED];
   await_previous();
@@ -235,7 +236,7 @@ KERNEL(CONSUMERS + (IS_LARGE ? 128 : 32), IS_LARGE ? 1 : 2) {
   if (warp == CONSUMERS / 32) {
     if (lane == 0) prefetch_map(p.a);
     if (lane < p.stages) barrier_init(shared.filled(lane), 1), barrier_init(shared.emptied(lane), WARPS);
-    if (lane == 0 && p.splits > 1) barrier_init(shared.all_received(), 1), arrive_and_announce(shared.all_received(), BM * BN * 4);
+    if (lane == 0 && p.splits > 1) barrier_init(shared.all_received(), 1);
     publish_barriers();
   }
   __syncthreads();

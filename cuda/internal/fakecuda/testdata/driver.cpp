@@ -58,7 +58,7 @@ int enter(const char *name, bool needs_context) {
   if (needs_context && !bound) return misused(std::string(name) + " without a context");
   if (--countdown != 0) return needs_context ? sticky : 0;
   failed = name;
-  if (failure >= 700) sticky = failure;
+  if (failure / 100 == 7) sticky = failure;
   return failure;
 }
 #define QUERY std::lock_guard<std::recursive_mutex> held(lock); if (int status = enter(__func__, false)) return status
