@@ -46,16 +46,21 @@ func (g *gen) vectorsAt(start reg.Register, count int) (row value) {
 	return row
 }
 
-// bits returns a constant vector in memory, which an instruction takes only as its last argument.
+// bits returns a constant vector. It may be in memory, which an instruction takes only as its last argument.
 func (g *gen) bits(pattern uint32) value {
+	// The linker aligns to no more than this, so a longer vector would straddle two cache lines.
+	const stored = 32
 	if _, ok := g.constants[pattern]; !ok {
 		name := fmt.Sprintf("all%08x", pattern)
 		g.StaticGlobal(name)
 		g.DataAttributes(attr.RODATA | attr.NOPTR)
-		for range g.bytes / 8 {
+		for range stored / 8 {
 			g.AppendDatum(U64(uint64(pattern)<<32 | uint64(pattern)))
 		}
 		g.constants[pattern] = static(name)
+	}
+	if g.bytes > stored {
+		return value{g.spread(single, g.constants[pattern])}
 	}
 	return value{g.constants[pattern]}
 }

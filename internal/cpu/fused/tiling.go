@@ -12,7 +12,7 @@ import (
 
 const (
 	// tilePoints lets a few values of a tile stay in the first-level cache.
-	tilePoints = 2048
+	tilePoints = 4096
 	// residentPoints is the longest row that is held whole, which saves computing it again for each reduction.
 	residentPoints = 8192
 	// squareCols gives a tile the shape that transposing wants.

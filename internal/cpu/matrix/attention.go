@@ -169,7 +169,7 @@ func (h *head) score(keys, mask vec.Tile, count int) {
 
 // weigh turns the scores into their powers, relative to the highest so far.
 func (h *head) weigh(keys int, resumed bool) {
-	const bandElements = 1024
+	const bandElements = 2048
 	copy(h.before, h.highest)
 	band := max(bandElements/keys, 1)
 	for i := 0; i < h.rows; i += band {

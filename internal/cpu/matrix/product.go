@@ -53,7 +53,7 @@ func newProduct(k *backend.Kernel, set *vec.Set, threads int) (*product, error) 
 	}
 	p.k = p.b.Shape[len(p.b.Shape)-2]
 	p.depth = evenDepth(p.k, depthBytes/p.size)
-	c := costs{depth: p.k, perRow: 0.5, perCol: 1.5}
+	c := costs{depth: p.k, perRow: 0.5, perCol: 4}
 	native, _ := k.Anchor.Attr.(ir.NativeAttr)
 	if params, ok := native.Params.(convParams); ok {
 		p.patches = newPatches(k.Operands[0], params, shape, p.depth)
