@@ -44,8 +44,8 @@ func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
 		p.axis -= e.RowAxes
 	}
 	// Two kinds keep one kernel however few their rows are: a product, whose dense axis holds features
-	// and does not grow, and rows that are reduced more than once, as in a norm.
-	if e.Space.Elements() >= minVectorPoints || p.splittable && sumsProducts(e) || !p.splittable && p.length >= minVectorRow {
+	// and does not grow, and a norm. A softmax is neither: its rows grow with each token that is decoded.
+	if e.Space.Elements() >= minVectorPoints || p.splittable && sumsProducts(e) || !p.splittable && onlySums(e) && p.length >= minVectorRow {
 		p.width = vectorWidth(e, p.axis)
 	}
 
@@ -89,8 +89,11 @@ func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
 
 // isNorm reports whether a kernel sums rows and has weights, as a model's norm does. Such rows keep their length.
 func isNorm(k *backend.Kernel) bool {
-	return slices.ContainsFunc(k.Buffers, func(b backend.Slot) bool { return b.Constant }) &&
-		!slices.ContainsFunc(k.Expr.Instrs, func(in backend.Instr) bool { return in.Kind == backend.Reduce && in.Combine != ir.Sum })
+	return slices.ContainsFunc(k.Buffers, func(b backend.Slot) bool { return b.Constant }) && onlySums(k.Expr)
+}
+
+func onlySums(e *backend.Expr) bool {
+	return !slices.ContainsFunc(e.Instrs, func(in backend.Instr) bool { return in.Kind == backend.Reduce && in.Combine != ir.Sum })
 }
 
 func sumsProducts(e *backend.Expr) bool {
