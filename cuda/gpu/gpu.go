@@ -164,7 +164,7 @@ func (d *device) report(err error) {
 // Close waits for the runs in flight, and frees what the device holds. Buffers and executables are released before it.
 func (d *device) Close() error {
 	if d.end(); d.startErr != nil || d.context.Fault() != nil {
-		return nil // a failed context frees nothing, and a stuck one would never answer
+		return nil //nolint:nilerr // a failed context frees nothing, and a stuck one would never answer
 	}
 	d.lanes.close()
 	d.couriers.close()

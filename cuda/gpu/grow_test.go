@@ -15,7 +15,7 @@ func TestABufferGrowsInPlace(t *testing.T) {
 	onBoth(t, func(t *testing.T, device backend.Backend) {
 		const reach = 9<<20 + 1
 		content := make([]byte, reach)
-		rand.NewChaCha8([32]byte{}).Read(content)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(content)
 		buffer, err := device.(backend.Grower).AllocGrowable(100, reach)
 		if err != nil {
 			t.Fatal(err)

@@ -131,8 +131,8 @@ func (x *execution) memcpy(ctx context.Context, step plan.Memcpy, stream driver.
 
 func (x *execution) launch(i int, task *backend.Task, stream driver.Stream) error {
 	kernel, config := task.Launch.Impl.(*codegen.Kernel), task.Launch.Config
-	params := append(x.lane.params[:0], kernel.Params...)
-	x.lane.params = params
+	x.lane.params = append(x.lane.params[:0], kernel.Params...)
+	params := x.lane.params
 	for _, p := range kernel.Pointers {
 		binary.LittleEndian.PutUint64(params[p.At:], uint64(x.resolve(task, p.Ref)))
 	}

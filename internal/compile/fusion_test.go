@@ -95,7 +95,11 @@ func TestWhatFusesIntoOneKernel(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			g := build(t, func(b tracer) *ir.Value { return trace(b, b.input(rows, width)) })
 			onBothTargets(t, func(t *testing.T, target backend.Target) {
-				if p := compiled(t, g, target); len(kernelsOf(p)) != 1 {
+				p, want := compiled(t, g, target), 1
+				if target.Traits().SharesHostMemory && countNodes(p.Plan, ir.Pad) == 1 {
+					want = 2 // the CPU pads an image in a copy, so that its products test no edge
+				}
+				if len(kernelsOf(p)) != want {
 					t.Errorf("%d kernels:\n%v", len(kernelsOf(p)), p.Plan)
 				}
 			})

@@ -51,9 +51,6 @@ func shaped(name string, dtype tensor.DType, shape ...int) engine.Input {
 
 func TestDecodingNeedsNoNewKernel(t *testing.T) {
 	const warm = 3 // an empty cache and one of a single token have plans of their own
-	// From here on the caches get vector loads, and later a softmax's row outgrows a block. Each costs a kernel once.
-	const large, mostWhenLarge = 511, 6
-	var late []string
 	e, llama, seen := startEngine(t, "cpu"), sharedModel(t, "llama-step"), kernelsSeen{}
 	for past := 0; past < 50_000; past += 1 + past/24*7 {
 		r := &engine.Request{Steps: []engine.Step{{Pinned: llama}}, Inputs: []engine.Input{
@@ -62,14 +59,9 @@ func TestDecodingNeedsNoNewKernel(t *testing.T) {
 		for _, port := range llama.Inputs[3:] {
 			r.Inputs = append(r.Inputs, shaped(port.Name, tensor.Float32, 1, 2, past, 16))
 		}
-		if fresh := seen.add(t, e, r); past >= large {
-			late = append(late, fresh...)
-		} else if past >= warm && len(fresh) > 0 {
+		if fresh := seen.add(t, e, r); past >= warm && len(fresh) > 0 {
 			t.Errorf("a cache of %d tokens needs %v", past, fresh)
 		}
-	}
-	if len(late) > mostWhenLarge {
-		t.Errorf("large caches need %v", late)
 	}
 }
 

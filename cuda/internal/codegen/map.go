@@ -1,6 +1,8 @@
 package codegen
 
 import (
+	"slices"
+
 	"github.com/tensord/tensord/internal/backend"
 )
 
@@ -13,7 +15,9 @@ func lowerMap(k *backend.Kernel) backend.Launch {
 	const threads = 256
 	e, s := k.Expr, newSource(k)
 	points, last, width := e.Space.Elements(), len(e.Space)-1, 1
-	if points >= minVectorPoints {
+	// A cache that is joined to a new token grows by whole vectors, so it takes them from the start.
+	joins := slices.ContainsFunc(e.Instrs, func(in backend.Instr) bool { return in.Bounds != nil }) && len(e.Space) > 1
+	if points >= minVectorPoints || joins {
 		width = vectorWidth(e, last)
 	}
 	w := newExprWriter(s, e, last, width)

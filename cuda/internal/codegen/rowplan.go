@@ -43,9 +43,11 @@ func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
 	if p.columns {
 		p.axis -= e.RowAxes
 	}
-	// Two kinds keep one kernel however few their rows are: a product, whose dense axis holds features
-	// and does not grow, and a norm. A softmax is neither: its rows grow with each token that is decoded.
-	if e.Space.Elements() >= minVectorPoints || p.splittable && sumsProducts(e) || !p.splittable && onlySums(e) && p.length >= minVectorRow {
+	// A decoder's softmax has few rows, which grow with each token. One plain kernel serves all their lengths.
+	mayGrow := !p.splittable && !onlySums(e) && p.rows < t.multiprocessors
+	// Two kinds take vectors however few their rows are: a product, whose dense axis holds features, and a norm.
+	keepsLength := p.splittable && sumsProducts(e) || !p.splittable && onlySums(e) && p.length >= minVectorRow
+	if keepsLength || !mayGrow && e.Space.Elements() >= minVectorPoints {
 		p.width = vectorWidth(e, p.axis)
 	}
 
@@ -60,7 +62,7 @@ func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
 		p.lanes = min(p.lanes, ceilPowerOfTwo(steps/4), 256/min(ceilPowerOfTwo(groups), 8))
 	case p.columns:
 		p.lanes = min(p.lanes, ceilPowerOfTwo(steps/8), 256/min(ceilPowerOfTwo(groups), 32))
-	case !p.splittable && steps <= 1024:
+	case !p.splittable && !mayGrow && steps <= 1024:
 		// Where rows are many, fewer threads to each keep more loads in flight, and meet at fewer barriers.
 		if p.held = 1; steps > 64 && p.rows*steps > enough/2 {
 			if p.held = maxHeldSteps; steps%3 == 0 && steps <= 3*256 {

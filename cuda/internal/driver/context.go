@@ -13,12 +13,14 @@ const (
 	captureThreadLocal = 1 // CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
 )
 
-// Handles of the driver's objects.
-type (
-	Stream uintptr
-	Event  uintptr
-	Graph  uintptr // instantiated
-)
+// Stream is a CUstream.
+type Stream uintptr
+
+// Event is a CUevent.
+type Event uintptr
+
+// Graph is a CUgraphExec: an instantiated graph.
+type Graph uintptr
 
 // Context is a GPU's primary context. Any goroutine may call its methods.
 type Context struct {

@@ -51,7 +51,7 @@ func dlopen(path string) (uintptr, error) {
 	name := C.CString(path)
 	defer C.free(unsafe.Pointer(name))
 	var problem *C.char
-	if handle := C.open_library(name, &problem); handle != 0 {
+	if handle := C.open_library(name, &problem); handle != 0 { //nolint:gocritic // it objects to the pointer check that cgo writes
 		return uintptr(handle), nil
 	}
 	defer C.free(unsafe.Pointer(problem))

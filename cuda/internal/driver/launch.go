@@ -15,11 +15,11 @@ const (
 	launchAttributeBytes = 72 // sizeof(CUlaunchAttribute)
 )
 
-// Handles of loaded code.
-type (
-	Module   uintptr
-	Function uintptr
-)
+// Module is a CUmodule.
+type Module uintptr
+
+// Function is a CUfunction.
+type Function uintptr
 
 // LoadModule loads a cubin, or PTX that ends in a zero byte.
 func (c *Context) LoadModule(image []byte) (m Module, err error) {
