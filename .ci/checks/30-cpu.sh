@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The CPU backend's assembly is what its generator writes, and other processors build without it.
+# The CPU backend's assembly is what its generator writes, its benchmark runs, and other processors build without it.
 set -euo pipefail
 
 fresh=$(mktemp -d)
@@ -10,6 +10,13 @@ for file in "$fresh"/*; do
     echo "run: go generate ./internal/cpu/vec" >&2
     exit 1
   fi
+done
+
+# The benchmark fails on an answer that differs from its peer's. Times this short mean nothing.
+cases=(matmul:200 ${TENSORD_SHARED:+"$TENSORD_SHARED"/real-models/*})
+for isa in '' go; do
+  TENSORD_CPU_ISA=$isa env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
+    "$PYTHON" bench/cpu/against_peers.py --rounds 1 --seconds 0.01 "${cases[@]}" >/dev/null
 done
 
 CGO_ENABLED=0 GOARCH=arm64 go build -o /dev/null ./cmd/server
