@@ -61,7 +61,9 @@ func TestKernelsOfLargeWork(t *testing.T) {
 
 // Without Hopper's kernels, products with weights take those of every other GPU.
 func TestLayersOfOtherArchitectures(t *testing.T) {
-	backendtest.Run(t, crowded(realGPU(t, gpu.Options{}), 75), host(), backendtest.LayerCases(tensor.Float16))
+	device, cases := realGPU(t, gpu.Options{}), backendtest.LayerCases(tensor.Float16)
+	backendtest.Run(t, crowded(device, 75), host(), cases)
+	backendtest.Run(t, retargeted{device, device.Target().(*codegen.Target).WithArch(75)}, host(), cases)
 }
 
 func TestFusedAttentionEmulated(t *testing.T) {

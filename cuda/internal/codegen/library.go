@@ -6,6 +6,7 @@ import (
 	"github.com/tensord/tensord/cuda/internal/driver"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
 )
 
 // minLibraryOps keeps small products on our own kernel, which takes any
@@ -41,6 +42,17 @@ func (t *Target) libraryCall(p product) (*LibraryCall, bool) {
 		B:      Ref{p.b.Buffer, p.b.Offset * dtype.Size()},
 		Result: Ref{Buffer: p.Result},
 	}, true
+}
+
+// wantsLibrary reports whether a convolution should become a product of its windows, written
+// out as rows. That copy pays only where the library has tensor cores to offer.
+func (t *Target) wantsLibrary(conv *ir.Value, precision backend.Precision) bool {
+	const mostCopiedBytes = 1 << 30
+	weights := conv.Args[1].Shape
+	tensorCores := conv.DType == tensor.Float16 ||
+		t.arch >= 80 && (conv.DType == tensor.BFloat16 || conv.DType == tensor.Float32 && precision == backend.TF32)
+	return tensorCores && conv.Attr.(ir.ConvAttr).Groups == 1 && weights[0]%8 == 0 && weights[1:].Elements()%8 == 0 && weights[0] >= 32 &&
+		conv.MatrixOps() >= minLibraryOps && conv.Elements()/weights[0]*weights[1:].Bytes(conv.DType) <= mostCopiedBytes && t.hasLibrary()
 }
 
 func libraryMatrix(x backend.Operand) (driver.Matrix, bool) {

@@ -27,6 +27,13 @@ func NewTarget(device string, arch, multiprocessors int, hasLibrary func() bool)
 	return &Target{device: device, arch: arch, multiprocessors: multiprocessors, hasLibrary: hasLibrary}
 }
 
+// WithArch returns a target that plans as for an older GPU. It serves tests.
+func (t *Target) WithArch(arch int) *Target {
+	older := *t
+	older.arch = arch
+	return &older
+}
+
 // Traits implements backend.Target.
 func (t *Target) Traits() backend.Traits {
 	const fastestClock = 3e9
@@ -43,7 +50,7 @@ func (t *Target) Traits() backend.Traits {
 }
 
 // Rewrite implements backend.Target.
-func (t *Target) Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, _ backend.Precision) *ir.Value {
+func (t *Target) Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, precision backend.Precision) *ir.Value {
 	if old.Op == ir.Attention {
 		if fused := t.fuseAttention(b, old, args); fused != nil {
 			return fused
@@ -57,6 +64,8 @@ func (t *Target) Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, _ backe
 		return vectorProduct(b, old, args[0], args[1])
 	case isDepthwise(old):
 		return b.Decompose(old, args[0], filtersLast(b, args[1]))
+	case t.wantsLibrary(old, precision):
+		return b.Decompose(old, args[0], denseWeights(b, args[1]))
 	default:
 		return b.Like(old, args[0], denseWeights(b, args[1]))
 	}

@@ -24,6 +24,8 @@ func LayerCases(dtype tensor.DType) []Case {
 		{"strided", large, tensor.Shape{5, 24, 17, 20}, tensor.Shape{136, 24, 3, 2}, 2, 1, 2, 1},
 		{"dilated", large, tensor.Shape{2, 21, 15, 19}, tensor.Shape{16, 21, 2, 3}, 1, 3, 0, 4},
 		{"strided pointwise", large, tensor.Shape{2, 200, 14, 14}, tensor.Shape{64, 200, 1, 1}, 2, 1, 0, 0},
+		{"wide", large, tensor.Shape{2, 40, 30, 27}, tensor.Shape{72, 40, 3, 3}, 1, 1, 1, 1},
+		{"wide pointwise", large, tensor.Shape{2, 136, 45, 39}, tensor.Shape{168, 136, 1, 1}, 2, 1, 0, 0},
 		{"stem", large, tensor.Shape{2, 3, 41, 38}, tensor.Shape{64, 3, 7, 7}, 2, 1, 3, 3},
 	} {
 		t.each("conv/"+c.name, large, types(dtype), func(m *maker, d tensor.DType) []*ir.Value { return values(c.layer(m, d)) })
