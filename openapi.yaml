@@ -965,13 +965,18 @@ components:
       type: object
       description: |
         Has `data` or `base64`. `shape` may be left out for nested data. `dtype` is float32 if left out, or bool
-        for true and false. A bare array may stand for the whole object.
+        for true and false. A bare array may stand for the whole object. `device`, `strict`, `ttl` and `persist`
+        go only in the body of a PUT, and mean what its query parameters do.
       additionalProperties: false
       properties:
         dtype: {$ref: "#/components/schemas/DType"}
         shape: {$ref: "#/components/schemas/Shape"}
         data: {$ref: "#/components/schemas/NestedValues"}
         base64: {type: string, format: byte, description: "The elements, row-major and little-endian."}
+        device: {$ref: "#/components/schemas/DeviceChoice"}
+        strict: {type: boolean}
+        ttl: {$ref: "#/components/schemas/TTL"}
+        persist: {type: boolean}
       example: {dtype: float32, data: [[1, 2], [3, 4]]}
     Tensor:
       type: object
@@ -1332,6 +1337,8 @@ components:
         device: {$ref: "#/components/schemas/DeviceChoice"}
         strict: {type: boolean}
         precision: {$ref: "#/components/schemas/Precision"}
+        ttl: {$ref: "#/components/schemas/TTL"}
+        persist: {type: boolean, description: For the stored outputs.}
         binary_data_output: {type: boolean}
         priority: {type: integer, format: int64, description: 1 is the highest.}
         timeout: {type: integer, format: int64, description: "Microseconds in the queue, where the model's policy allows it."}

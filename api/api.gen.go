@@ -950,6 +950,9 @@ type InferParameters struct {
 	// Device `auto`, `cpu`, `cuda` or `cuda:N`. If left out, the server's --device.
 	Device *DeviceChoice `json:"device,omitempty"`
 
+	// Persist For the stored outputs.
+	Persist *bool `json:"persist,omitempty"`
+
 	// Precision `exact` keeps the declared dtypes. `fp16` and `bf16` compute float32 graphs in half precision, with float32 sums.
 	Precision *Precision `json:"precision,omitempty"`
 
@@ -958,7 +961,12 @@ type InferParameters struct {
 	Strict   *bool  `json:"strict,omitempty"`
 
 	// Timeout Microseconds in the queue, where the model's policy allows it.
-	Timeout              *int64         `json:"timeout,omitempty"`
+	Timeout *int64 `json:"timeout,omitempty"`
+
+	// TTL Time until a stored tensor is deleted, such as `10m`; `0` for never. If left out, as the tensor that is replaced.
+	//
+	// Example: 10m
+	TTL                  *TTL           `json:"ttl,omitempty"`
 	AdditionalProperties map[string]any `json:"-"`
 }
 
@@ -1000,7 +1008,8 @@ type InferenceStatistics struct {
 type InnerValues = []any
 
 // InputTensor Has `data` or `base64`. `shape` may be left out for nested data. `dtype` is float32 if left out, or bool
-// for true and false. A bare array may stand for the whole object.
+// for true and false. A bare array may stand for the whole object. `device`, `strict`, `ttl` and `persist`
+// go only in the body of a PUT, and mean what its query parameters do.
 //
 // Example: {"data":[[1,2],[3,4]],"dtype":"float32"}
 type InputTensor struct {
@@ -1010,9 +1019,19 @@ type InputTensor struct {
 	// Data Values, flat or nested to any rank.
 	Data *NestedValues `json:"data,omitempty"`
 
+	// Device `auto`, `cpu`, `cuda` or `cuda:N`. If left out, the server's --device.
+	Device *DeviceChoice `json:"device,omitempty"`
+
 	// Dtype Input also takes any letter case, and the inference protocol's spellings such as FP32.
-	Dtype *DType `json:"dtype,omitempty"`
-	Shape *Shape `json:"shape,omitempty"`
+	Dtype   *DType `json:"dtype,omitempty"`
+	Persist *bool  `json:"persist,omitempty"`
+	Shape   *Shape `json:"shape,omitempty"`
+	Strict  *bool  `json:"strict,omitempty"`
+
+	// TTL Time until a stored tensor is deleted, such as `10m`; `0` for never. If left out, as the tensor that is replaced.
+	//
+	// Example: 10m
+	TTL *TTL `json:"ttl,omitempty"`
 }
 
 // Integer defines model for Integer.
@@ -2231,6 +2250,14 @@ func (a *InferParameters) UnmarshalJSON(b []byte) error {
 		delete(object, "device")
 	}
 
+	if raw, found := object["persist"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Persist)
+		if err != nil {
+			return fmt.Errorf("error reading 'persist': %w", err)
+		}
+		delete(object, "persist")
+	}
+
 	if raw, found := object["precision"]; found {
 		err = runtime.JSONUnmarshal(raw, &a.Precision)
 		if err != nil {
@@ -2261,6 +2288,14 @@ func (a *InferParameters) UnmarshalJSON(b []byte) error {
 			return fmt.Errorf("error reading 'timeout': %w", err)
 		}
 		delete(object, "timeout")
+	}
+
+	if raw, found := object["ttl"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.TTL)
+		if err != nil {
+			return fmt.Errorf("error reading 'ttl': %w", err)
+		}
+		delete(object, "ttl")
 	}
 
 	if len(object) != 0 {
@@ -2296,6 +2331,13 @@ func (a InferParameters) MarshalJSON() ([]byte, error) {
 		}
 	}
 
+	if a.Persist != nil {
+		object["persist"], err = runtime.JSONMarshal(a.Persist)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'persist': %w", err)
+		}
+	}
+
 	if a.Precision != nil {
 		object["precision"], err = runtime.JSONMarshal(a.Precision)
 		if err != nil {
@@ -2321,6 +2363,13 @@ func (a InferParameters) MarshalJSON() ([]byte, error) {
 		object["timeout"], err = runtime.JSONMarshal(a.Timeout)
 		if err != nil {
 			return nil, fmt.Errorf("error marshaling 'timeout': %w", err)
+		}
+	}
+
+	if a.TTL != nil {
+		object["ttl"], err = runtime.JSONMarshal(a.TTL)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'ttl': %w", err)
 		}
 	}
 

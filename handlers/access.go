@@ -93,7 +93,9 @@ func (a *Access) checkBrowser(c *call, need role) (answered bool, err error) {
 		return false, nil
 	case origin == "" && need == roleNone && r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document":
 		return false, nil // a link to the dashboard
-	case origin == "" || !a.allowsOrigin(origin):
+	case origin == "":
+		return false, refuse(codeForbidden, "a web page of another origin may call this server only with CORS, from an origin that --allow-origin names")
+	case !a.allowsOrigin(origin):
 		return false, refuse(codeForbidden, "a web page of another origin (%.100q) may not call this server; name it with --allow-origin", origin)
 	}
 	header := c.w.Header()

@@ -36,7 +36,7 @@ func TestOperators(t *testing.T) {
 }
 
 func TestEveryListedExampleRuns(t *testing.T) {
-	h := newHarness(t, func(s *setup) { s.CPUOps = []string{"sort"} })
+	h := newHarness(t, func(s *setup) { s.CPUOps = []string{"Sort"} })
 	var list struct {
 		Ops []struct {
 			Name     string

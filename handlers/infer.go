@@ -98,10 +98,10 @@ func (c *call) inferenceOptions(v *models.Version, asked *oip.Request) (engine.O
 	err = firstError(sessionErr, err,
 		parameter("device", &given.Device, asked.Device, runjson.ParseDevice),
 		parameter("precision", &given.Precision, asked.Precision, backend.ParsePrecision),
+		parameter("ttl", &given.TTL, asked.TTL, runjson.ParseTTL),
+		flagParameter("strict", &given.Strict, asked.Strict),
+		flagParameter("persist", &given.Persist, asked.Persist),
 	)
-	if asked.Strict != nil && err == nil {
-		err = parameter("strict", &given.Strict, strconv.FormatBool(*asked.Strict), strconv.ParseBool)
-	}
 	options := v.Options(given.Options(), given.Strict)
 	options.Session, options.Reserve = session, c.reserve
 	return options, err
@@ -120,6 +120,13 @@ func parameter[T comparable](name string, option **T, text string, parse func(st
 		return refuse(codeInvalid, "parameters.%s: %w", name, err)
 	}
 	return nil
+}
+
+func flagParameter(name string, option **bool, value *bool) error {
+	if value == nil {
+		return nil
+	}
+	return parameter(name, option, strconv.FormatBool(*value), strconv.ParseBool)
 }
 
 func (c *call) inference(v *models.Version, asked *oip.Request) (*models.Request, error) {

@@ -97,12 +97,16 @@ func (s *Server) putModel(c *call) error {
 	if err != nil {
 		return err
 	}
+	var form formBody
+	if c.isForm() {
+		form.watch(data)
+	}
 	c.releaseAll() // the repository counts the bytes from here on
 	options := given.Options()
 	created, err := s.Models.Put(c.context(), c.param("name"), data, models.Defaults{Device: options.Device, Strict: options.Strict, Precision: options.Precision})
 	switch {
 	case err != nil:
-		return err
+		return form.explain(err)
 	case created:
 		return s.sendModel(c, http.StatusCreated)
 	}

@@ -3,7 +3,6 @@ package handlers
 import (
 	"encoding/json"
 	"net/http"
-	"slices"
 
 	"github.com/tensord/tensord/internal/ops"
 )
@@ -32,13 +31,17 @@ type operatorAttr struct {
 }
 
 func (s *Server) listOperators(c *call) error {
+	onHost, err := ops.Select(s.CPUOps)
+	if err != nil {
+		return err
+	}
 	var infos []operatorInfo
 	for _, op := range ops.All() {
 		info := operatorInfo{
 			Name: op.Name, Summary: op.Summary, Inputs: []operatorInput{}, Attrs: []operatorAttr{},
 			Outputs: append([]string{}, op.Outputs...), Example: json.RawMessage(op.Example), Backends: []string{"cpu", "cuda"},
 		}
-		if slices.Contains(s.CPUOps, op.Name) {
+		if onHost[op.Name] {
 			info.Backends = info.Backends[:1]
 		}
 		for _, input := range op.Inputs {

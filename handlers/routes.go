@@ -3,6 +3,7 @@ package handlers
 import (
 	"io"
 	"net/http"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -65,16 +66,23 @@ func unknownRoute(c *call) error {
 			return err
 		}
 	}
+	if clean := path.Clean(c.r.URL.EscapedPath()); clean != c.r.URL.EscapedPath() && len(c.server.methodsOf(clean)) > 0 {
+		return refuse(codeNotFound, "there is no route %.200q, but there is %.200q", c.r.URL.Path, clean)
+	}
 	return refuse(codeNotFound, "there is no route %s %.200q; GET /openapi.yaml lists them", c.r.Method, c.r.URL.Path)
 }
 
-func (s *Server) wrongMethod(c *call) error {
-	var allowed []string
+func (s *Server) methodsOf(escapedPath string) (allowed []string) {
 	for _, method := range []string{"GET", "HEAD", "POST", "PUT", "DELETE"} {
-		if s.router.Match(chi.NewRouteContext(), method, c.r.URL.EscapedPath()) {
+		if s.router.Match(chi.NewRouteContext(), method, escapedPath) {
 			allowed = append(allowed, method)
 		}
 	}
+	return allowed
+}
+
+func (s *Server) wrongMethod(c *call) error {
+	allowed := s.methodsOf(c.r.URL.EscapedPath())
 	if len(allowed) == 0 || servingRoute.MatchString(c.r.URL.Path) {
 		return unknownRoute(c)
 	}

@@ -109,7 +109,7 @@ func (s *Server) dispatch(c *call, rt *route) (err error) {
 	if err := s.Access.checkKey(c, rt.role); err != nil {
 		return err
 	}
-	if err := c.parseQuery(rt); err != nil {
+	if err := firstError(c.parseQuery(rt), c.refuseIgnoredCondition(rt)); err != nil {
 		return err
 	}
 	if rt.isWork() {

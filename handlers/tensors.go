@@ -95,7 +95,13 @@ func (s *Server) deleteTensor(c *call) error {
 	if err != nil {
 		return err
 	}
-	if err := s.Engine.Delete(c.context(), session, name, c.condition()); err != nil {
+	err = s.Engine.Delete(c.context(), session, name, c.condition())
+	switch missing, isMissing := errors.AsType[store.Missing](err); {
+	case isMissing && session != "":
+		return refuse(store.NotFound, "%w in this session; to delete a shared tensor, leave out X-Session", missing)
+	case isMissing:
+		return refuse(store.NotFound, "%w; GET /v1/tensors lists them", missing)
+	case err != nil:
 		return err
 	}
 	return c.noContent()
@@ -171,6 +177,19 @@ func (c *call) condition() (condition store.Condition) {
 	}
 	condition.NoneMatch, condition.Absent = parseETags(c.r.Header["If-None-Match"])
 	return condition
+}
+
+// refuseIgnoredCondition keeps a write from passing for guarded on a route that has no ETag to compare.
+func (c *call) refuseIgnoredCondition(rt *route) error {
+	if rt.method == http.MethodGet || rt.method == http.MethodHead || !rt.isWork() || rt.pattern == "/v1/tensors/{name}" {
+		return nil
+	}
+	for _, header := range [...]string{"If-Match", "If-None-Match"} {
+		if len(c.r.Header[header]) > 0 {
+			return refuse(codeInvalid, `%s guards only PUT and DELETE of /v1/tensors/{name}; a run takes "if_version" in its body`, header)
+		}
+	}
+	return nil
 }
 
 // parseETags takes versions with or without quotes, and weak ones, which a

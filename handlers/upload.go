@@ -14,6 +14,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -37,13 +38,13 @@ func (s *Server) putTensor(c *call) error {
 	}
 	var source io.Reader = body
 	var form *formBody
-	if strings.HasPrefix(c.r.Header.Get("Content-Type"), "application/x-www-form-urlencoded") {
+	if c.isForm() {
 		form = &formBody{Reader: body}
 		source, options.CSV.NeedLineBreak = form, true
 	}
 
 	textBytes := 0
-	options.Size, options.Reserve = max(body.size, 0), c.reserve
+	options.Size, options.Reserve, options.Fields = max(body.size, 0), c.reserve, given.UploadFields()
 	options.ReadText = func(r io.Reader) ([]byte, error) {
 		text, err := body.readText(r)
 		textBytes = cap(text)
@@ -52,6 +53,7 @@ func (s *Server) putTensor(c *call) error {
 	if upload.Stream, err = tensor.Open(source, options); err != nil {
 		return form.explain(err)
 	}
+	upload.Placement, upload.Keep = given.Options().Placement, given.Keep // a body in JSON may have added to them
 	body.stream()
 	c.release(textBytes)
 
@@ -138,6 +140,11 @@ func parseShape(text string) (tensor.Shape, error) {
 	return shape, shape.Check()
 }
 
+// isForm reports whether the request has curl's default Content-Type.
+func (c *call) isForm() bool {
+	return strings.HasPrefix(c.r.Header.Get("Content-Type"), "application/x-www-form-urlencoded")
+}
+
 // formBody watches a body with curl's default Content-Type for signs of
 // "curl -d @file", which drops the line breaks of whatever it sends.
 type formBody struct {
@@ -147,18 +154,23 @@ type formBody struct {
 
 func (f *formBody) Read(buffer []byte) (int, error) {
 	n, err := f.Reader.Read(buffer)
+	f.watch(buffer[:n])
+	return n, err
+}
+
+func (f *formBody) watch(part []byte) {
 	if !f.started {
-		text := bytes.TrimLeft(buffer[:n], " \t\ufeff")
+		text := bytes.TrimLeft(part, " \t\ufeff")
 		f.started = len(text) > 0
 		f.isJSON = f.started && (text[0] == '{' || text[0] == '[')
 	}
-	f.hasLineBreak = f.hasLineBreak || bytes.ContainsAny(buffer[:n], "\r\n")
-	return n, err
+	f.hasLineBreak = f.hasLineBreak || bytes.ContainsAny(part, "\r\n")
 }
 
 // explain adds the likely cause to an error about the content. f may be nil.
 func (f *formBody) explain(err error) error {
-	if f == nil || !f.started || f.isJSON || f.hasLineBreak || !errors.Is(err, tensor.ErrInvalid) {
+	aboutContent := errors.Is(err, tensor.ErrInvalid) || backend.CodeOf(err) == models.InvalidModel
+	if f == nil || !f.started || f.isJSON || f.hasLineBreak || !aboutContent {
 		return err
 	}
 	return fmt.Errorf("%w; curl -d drops a file's line breaks, so use curl -T file", err)

@@ -53,7 +53,7 @@ func decodeCSV(text []byte, options *ReadOptions) (*Tensor, error) {
 
 func openCSV(text []byte, options CSVOptions) (*csvTable, error) {
 	if options.NeedLineBreak && !bytes.ContainsAny(text, "\r\n") {
-		return nil, invalidf("the content is not a JSON array or object, and as CSV it has no line break")
+		return nil, invalidf(`the content is not a JSON array or object (one number is {"data": 5}), and as CSV it has no line break`)
 	}
 	table := &csvTable{text: text}
 	var sample []csvRow

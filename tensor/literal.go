@@ -5,6 +5,9 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/tensord/tensord/internal/jsonscan"
 )
@@ -40,8 +43,13 @@ type Literal struct {
 }
 
 // ParseLiteral reads a tensor in JSON. The result shares its memory with text.
-func ParseLiteral(text []byte) (*Literal, error) {
-	l, n, err := ScanLiteral(text)
+func ParseLiteral(text []byte) (*Literal, error) { return parseLiteral(text, nil) }
+
+// extraFields is the type of ReadOptions.Fields.
+type extraFields = map[string]func(value []byte) error
+
+func parseLiteral(text []byte, extra extraFields) (*Literal, error) {
+	l, n, err := scanLiteral(text, extra)
 	if err != nil {
 		return nil, err
 	}
@@ -52,25 +60,30 @@ func ParseLiteral(text []byte) (*Literal, error) {
 }
 
 // ScanLiteral is ParseLiteral for the value at the start of text. It also returns how many bytes it took.
-func ScanLiteral(text []byte) (*Literal, int, error) {
+func ScanLiteral(text []byte) (*Literal, int, error) { return scanLiteral(text, nil) }
+
+func scanLiteral(text []byte, extra extraFields) (l *Literal, n int, err error) {
 	s := jsonscan.New(text, 2)
 	start := s.Rest()
-	l := &Literal{Bare: s.Peek() != '{'}
-	scan := l.scanObject
-	if l.Bare {
-		scan = l.scanData
+	if l = (&Literal{Bare: s.Peek() != '{'}); l.Bare {
+		err = l.scanData(s)
+	} else {
+		err = l.scanObject(s, extra)
 	}
-	if err := scan(s); err != nil {
+	if err != nil {
 		return nil, 0, err
 	}
 	l.text = bytes.TrimSpace(start[:len(start)-len(s.Rest())])
 	return l, len(text) - len(s.Rest()), nil
 }
 
-func (l *Literal) scanObject(s *jsonscan.Scanner) error {
+func (l *Literal) scanObject(s *jsonscan.Scanner, extra extraFields) error {
 	var declared Shape
-	sources := 0
-	err := s.Fields("dtype, shape, data, base64, name", func(field string) (err error) {
+	sources, known := 0, "dtype, shape, data, base64, name"
+	if len(extra) > 0 {
+		known += ", " + strings.Join(slices.Sorted(maps.Keys(extra)), ", ")
+	}
+	err := s.Fields(known, func(field string) (err error) {
 		switch field {
 		case "dtype":
 			var name string
@@ -86,8 +99,13 @@ func (l *Literal) scanObject(s *jsonscan.Scanner) error {
 			sources++
 			l.base64 = true
 			l.values, err = s.Bytes()
-		default: // an output of a run has a name, and may be sent back as it came
+		case "name": // an output of a run has one, and may be sent back as it came
 			_, err = s.Bytes()
+		default:
+			var value []byte
+			if value, err = s.Raw(); err == nil {
+				err = extra[field](value)
+			}
 		}
 		return err
 	})

@@ -22,6 +22,8 @@ type ReadOptions struct {
 	Key string
 	// CSV settles what an ambiguous CSV file leaves open.
 	CSV CSVOptions
+	// Fields are further fields that a JSON object may have, each with the function that takes its value's text.
+	Fields map[string]func(value []byte) error
 	// Size is the length of the input, or 0 if that is unknown. With it, a
 	// header that claims other data than there is fails at once.
 	Size int64
@@ -148,7 +150,7 @@ func openText(source io.Reader, options *ReadOptions) (*Stream, error) {
 }
 
 func decodeJSON(text []byte, options *ReadOptions) (*Tensor, error) {
-	l, err := ParseLiteral(text)
+	l, err := parseLiteral(text, options.Fields)
 	if err != nil {
 		return nil, invalid(err)
 	}

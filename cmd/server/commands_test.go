@@ -29,6 +29,7 @@ func TestExitStatuses(t *testing.T) {
 		"run missing.onnx --device cpu": exitFailed,
 		"serv":                          exitUsage, "bench nothing": exitUsage, "version extra": exitUsage, "run": exitUsage, "serve --stritc": exitUsage,
 		"serve --device tpu": exitUsage, "serve --addr 127.0.0.1:0 --tls-key key": exitUsage, "bench matmul --sizes 0": exitUsage,
+		"serve --addr 127.0.0.1:0 --cpu-ops rleu": exitUsage, "plan m.onnx --arch 12": exitUsage, "events --url ftp://localhost": exitUsage,
 	}
 	if !cuda.Available() {
 		graph := filepath.Join(t.TempDir(), "graph.json")
@@ -44,6 +45,20 @@ func TestExitStatuses(t *testing.T) {
 		if _, err := execute(t, append([]string{}, strings.Fields(line)...)...); exitStatus(err) != status {
 			t.Errorf("tensord %s exits with %d, want %d: %v", line, exitStatus(err), status, err)
 		}
+	}
+}
+
+func TestAdviceOnTheCommandLine(t *testing.T) {
+	graph := filepath.Join(t.TempDir(), "graph.json")
+	if err := os.WriteFile(graph, []byte(`{"steps":[{"op":"neg","inputs":["w"]}],"fetch":["result"]}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := execute(t, "run", graph, "--device", "cpu"); err == nil || !strings.Contains(err.Error(), "w.npy") {
+		t.Errorf("a missing tensor gives %v", err)
+	}
+	t.Setenv("TENSORD_STRICT", "yes")
+	if _, err := execute(t, "run", graph); exitStatus(err) != exitUsage || !strings.Contains(err.Error(), "use 1 or true") {
+		t.Errorf("TENSORD_STRICT=yes gives %v", err)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/ops"
 	"github.com/tensord/tensord/internal/runjson"
 )
 
@@ -66,6 +67,9 @@ func (o *engineOptions) registerStore(flags *pflag.FlagSet) {
 
 // engineConfig starts the CPU backend, and leaves the GPUs to be opened by the engine.
 func (o *engineOptions) engineConfig(log *slog.Logger) (engine.Config, *cpu.Backend, error) {
+	if _, err := ops.Select(o.config.CPUOps); err != nil {
+		return engine.Config{}, nil, usagef("--cpu-ops: %w", err)
+	}
 	host, err := cpu.New(cpu.Options{Threads: o.threads, MemoryLimit: o.memoryLimit})
 	config := o.config
 	config.CPU, config.Log = host, log

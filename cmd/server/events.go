@@ -154,7 +154,7 @@ func (t *eventTail) address() (string, error) {
 	schemes := map[string]string{"http": "ws", "ws": "ws", "https": "wss", "wss": "wss"}
 	u, err := url.Parse(text)
 	if err != nil || u.Host == "" || u.User != nil || schemes[u.Scheme] == "" {
-		return "", errors.New("--url must look like http://HOST:PORT or https://HOST:PORT")
+		return "", usagef("--url must look like http://HOST:PORT or https://HOST:PORT")
 	}
 	u.Scheme = schemes[u.Scheme]
 	u.Path = strings.TrimSuffix(strings.TrimSuffix(u.Path, "/"), "/v1/events") + "/v1/events"

@@ -17,7 +17,9 @@ func flagsFromEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		name := "TENSORD_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		if value := os.Getenv(name); value != "" && !flag.Changed && flag.Name != "help" && flag.Name != "version" {
-			if setErr := flags.Set(flag.Name, value); setErr != nil {
+			if setErr := flags.Set(flag.Name, value); setErr != nil && flag.Value.Type() == "bool" {
+				err = errors.Join(err, usagef("%s is %.40q; use 1 or true, 0 or false", name, value))
+			} else if setErr != nil {
 				err = errors.Join(err, usagef("%s: %w", name, setErr))
 			}
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/models"
+	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -62,7 +64,11 @@ func (m *modelFile) command(command *cobra.Command, work func(*cobra.Command) er
 		defer m.version.Release()
 		loaded()
 		m.noteGiven(flags)
-		return work(command)
+		err = work(command)
+		if missing, ok := errors.AsType[store.Missing](err); ok {
+			return fmt.Errorf("%w; put %s.npy in a folder, and name that with --tensors", missing, string(missing))
+		}
+		return err
 	}
 	return command
 }

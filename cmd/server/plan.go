@@ -36,7 +36,8 @@ func newPlanCommand() *cobra.Command {
 	model.registerInputs(flags)
 	flags.Var(checkedFlag[int]{target: &arch, typeName: "int", parse: func(text string) (int, error) {
 		if number, err := strconv.Atoi(strings.TrimPrefix(text, "sm_")); err == nil && number > 0 {
-			return number, nil
+			_, err = gpu.TargetFor(number)
+			return number, err
 		}
 		return 0, errors.New("expected a compute capability such as 90")
 	}}, "arch", "plan for a GPU of this compute capability, such as 90, even where there is none")

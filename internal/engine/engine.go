@@ -73,16 +73,9 @@ func New(config Config) (*Engine, error) {
 }
 
 func (e *Engine) keepOnHost(names []string) error {
-	kept := map[string]bool{}
-	for _, name := range names {
-		_, err := ops.Find(name)
-		if err != nil {
-			if _, asONNX := ops.Find("onnx." + name); asONNX != nil {
-				return fmt.Errorf("--cpu-ops: %w", err)
-			}
-			name = "onnx." + name
-		}
-		kept[name] = true
+	kept, err := ops.Select(names)
+	if err != nil {
+		return fmt.Errorf("--cpu-ops: %w", err)
 	}
 	if len(kept) > 0 {
 		e.onHost = func(op string) bool { return kept[op] }

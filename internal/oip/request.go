@@ -33,9 +33,9 @@ type Request struct {
 
 	Priority uint64
 	// Timeout is in microseconds.
-	Timeout           uint64
-	Device, Precision string
-	Strict            *bool
+	Timeout                uint64
+	Device, Precision, TTL string
+	Strict, Persist        *bool
 	// Stored maps inputs to the stored tensors that feed them, and Store outputs to the names that keep them.
 	Stored, Store map[string]string
 }
@@ -87,6 +87,8 @@ func (d *Decoder) Decode(s *jsonscan.Scanner, binary []byte) (*Request, error) {
 			err = array(s, func() error { return d.input(s) })
 		case "outputs":
 			err = array(s, func() error { return d.output(s) })
+		case "device", "strict", "precision", "ttl", "persist": // where /v1 has them; skipped, they would pass for granted
+			err = errors.New(`on this route it goes under "parameters"`)
 		default:
 			err = s.Skip()
 		}
@@ -138,6 +140,10 @@ func (d *Decoder) parameter(s *jsonscan.Scanner, key string) (err error) {
 		r.Precision, err = s.Text()
 	case key == "strict":
 		r.Strict, err = flag(s)
+	case key == "ttl":
+		r.TTL, err = s.Text()
+	case key == "persist":
+		r.Persist, err = flag(s)
 	case hasName && prefix == "input":
 		err = setText(s, &r.Stored, name)
 	case hasName && prefix == "store":

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/store"
 )
 
@@ -37,6 +38,15 @@ func orZero[T any](p *T) (value T) {
 		value = *p
 	}
 	return value
+}
+
+// UploadFields read the options that may stand beside the data of an upload in JSON.
+func (g *Given) UploadFields() map[string]func(value []byte) error {
+	fields := map[string]func([]byte) error{}
+	for _, field := range []string{"device", "strict", "ttl", "persist"} {
+		fields[field] = func(value []byte) error { return (&Decoder{Scanner: jsonscan.New(value, 1)}).option(field, g) }
+	}
+	return fields
 }
 
 func (d *Decoder) option(field string, given *Given) (err error) {

@@ -166,7 +166,7 @@ func (d *Decoder) name() (string, error) {
 	const longest = 4096 // a model's outputs may have longer names than stored tensors
 	name, err := d.Bytes()
 	if err == nil && (len(name) == 0 || len(name) > longest) {
-		return "", fmt.Errorf("%.40q is no name: it is empty or too long", name)
+		return "", fmt.Errorf("%.40q is no name: one has 1 to %d bytes", name, longest)
 	}
 	return string(name), err
 }

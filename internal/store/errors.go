@@ -1,6 +1,7 @@
 package store
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -46,5 +47,13 @@ func notFound(name string) error {
 	if err := CheckName("tensor", name); err != nil {
 		return err
 	}
-	return backend.Errorf(NotFound, "there is no tensor named %q; upload it with PUT /v1/tensors/%s", name, name)
+	if name == "NaN" || name == "Infinity" || name == "-Infinity" {
+		return backend.Errorf(NotFound, `%w; a string is a name, so write that number as {"data": %q}`, Missing(name), name)
+	}
+	return backend.Errorf(NotFound, "%w; upload it with PUT /v1/tensors/%s", Missing(name), name)
 }
+
+// Missing is the name in a NotFound error, for callers that have other advice than to upload it.
+type Missing string
+
+func (name Missing) Error() string { return fmt.Sprintf("there is no tensor named %q", string(name)) }
