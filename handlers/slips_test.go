@@ -49,6 +49,7 @@ func TestSlipsGetAdviceThatFits(t *testing.T) {
 	h.do("POST /v1/ops/add", `{"inputs":["x",{"data":"-Infinity"}]}`).expect(200, `["-Infinity"]`)
 	h.do("DELETE /v1/tensors/x", "", "X-Session: s").expect(404, "leave out X-Session")
 	h.do("DELETE /v1/tensors/y", "").expect(404, "lists them")
+	h.do("GET /v1/tensors", "", "Sec-Fetch-Site: cross-site").expect(403, "only with CORS")
 	h.do("POST /v1/run/", "").expect(404, `but there is \"/v1/run\"`)
 	h.do("GET //v1/tensors/x", "").expect(404, `but there is \"/v1/tensors/x\"`)
 }

@@ -56,6 +56,12 @@ func TestAdviceOnTheCommandLine(t *testing.T) {
 	if _, err := execute(t, "run", graph, "--device", "cpu"); err == nil || !strings.Contains(err.Error(), "w.npy") {
 		t.Errorf("a missing tensor gives %v", err)
 	}
+	if err := os.WriteFile(graph, []byte(`{"steps":[{"op":"cast","inputs":[1],"attrs":{"dtype":"bfloat16"},"outputs":["y"]}]}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if out, err := execute(t, "run", graph, "--device", "cpu", "--out", t.TempDir()); err != nil || !strings.Contains(out, "written as float32") {
+		t.Errorf("a bfloat16 output gives %q, %v", out, err)
+	}
 	t.Setenv("TENSORD_STRICT", "yes")
 	if _, err := execute(t, "run", graph); exitStatus(err) != exitUsage || !strings.Contains(err.Error(), "use 1 or true") {
 		t.Errorf("TENSORD_STRICT=yes gives %v", err)

@@ -43,7 +43,11 @@ func newRunCommand() *cobra.Command {
 			if err := writeNPY(path, out.Tensor); err != nil {
 				return err
 			}
-			fmt.Fprintf(command.OutOrStdout(), "%s: %v %v\n", path, out.DType, out.Shape)
+			note := ""
+			if out.DType == tensor.BFloat16 {
+				note = ", written as float32 since npy has no bfloat16"
+			}
+			fmt.Fprintf(command.OutOrStdout(), "%s: %v %v%s\n", path, out.DType, out.Shape, note)
 		}
 		return nil
 	})

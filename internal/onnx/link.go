@@ -161,6 +161,9 @@ func (l *linker) operator(n *node) {
 	n.operator = findOperator(n.id.domain, n.id.op, n.opset)
 	if n.operator == nil {
 		l.lack("the operator %s", n.versioned())
+		if n.id.domain == "" && n.opset > newestOpset {
+			l.lack("an opset above %d (export it with an older one)", newestOpset)
+		}
 		return
 	}
 	if len(n.inputs) > n.operator.maxInputs {

@@ -49,6 +49,7 @@ var brokenFiles = []struct {
 	{"deep nesting", nestedIfs(100), "nested more than"},
 	{"recursion", append(unaryModel(node("F", "x", "y", local)), function("F", "a", "b", message(7, nodeFields("F", "a", "b", local)))...), "calls itself"},
 	{"future opset", model(99, input("x", float32Type), output("y", float32Type), node("Neg", "x", "y")), "Neg (opset 99)"},
+	{"future opset's remedy", model(99, input("x", float32Type), output("y", float32Type), node("Neg", "x", "y")), "export it with an older one"},
 	{"ancient opset", model(4, input("x", float32Type), output("y", float32Type), node("Reshape", "x", "y")), "Reshape (opset 4)"},
 }
 
