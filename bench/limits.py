@@ -98,6 +98,10 @@ def bomb(start: bytes, filler: bytes, mebibytes: int) -> bytes:
     return head + (packer.compress(filler * (MIB // len(filler))) + packer.flush(zlib.Z_FULL_FLUSH)) * mebibytes
 
 
+def chunked(body: bytes) -> bytes:
+    return b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+
+
 def npy_header(count: int) -> bytes:
     return b"\x93NUMPY\x01\x00\x76\x00" + f"{{'descr': '|u1', 'fortran_order': False, 'shape': ({count},)}}".encode().ljust(117) + b"\n"
 
@@ -137,6 +141,7 @@ ENDLESS = [step("a", "full", shape=[10**8, 1], value=1), step("b", "transpose", 
 
 REFUSALS: dict[str, Callable[[], Case]] = {
     "JSON body of 300 MiB": lambda: refused(413, RUN, b" " * (300 * MIB)),
+    "JSON body of 300 MiB, in chunks": lambda: refused(413, RUN, chunked(b" " * (300 * MIB)), {"Transfer-Encoding": "chunked"}),
     "JSON body, false Content-Length": lambda: refused(413, RUN, b"{", TERABYTE),
     "JSON body, gzip bomb": lambda: refused(413, UPLOAD, bomb(b"[", b"0,", 16_000), GZIP),
     "CSV body, gzip bomb": lambda: refused(413, UPLOAD, bomb(b"", b"0,1\n", 16_000), GZIP),

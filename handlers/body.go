@@ -2,7 +2,6 @@ package handlers
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"io"
 	"strings"
@@ -31,7 +30,7 @@ func (c *call) content() (*content, error) {
 	case "", "identity":
 		return &content{Reader: &c.body, c: c, size: c.r.ContentLength}, nil
 	case "gzip", "x-gzip", "deflate":
-		packed := &packedBody{c: c, zlib: encoding == "deflate", keep: true}
+		packed := &packedBody{c: c, zlib: encoding == "deflate", keep: true, kept: spool{c: c}}
 		unpacked, err := packed.unpack(packed)
 		return &content{Reader: unpacked, c: c, size: -1, packed: packed}, err
 	}
@@ -59,19 +58,24 @@ func (b *content) readAll(r io.Reader, limit int, tooLarge func() error) ([]byte
 		if size, err = b.packed.measure(r, limit, tooLarge); err != nil {
 			return nil, err
 		}
-		if r, err = b.packed.unpack(bytes.NewReader(b.packed.kept)); err != nil {
+		if r, err = b.packed.unpack(b.packed.kept.reader()); err != nil {
 			return nil, err
+		}
+	} else if size < 0 {
+		chunks := spool{c: b.c}
+		defer chunks.empty()
+		if _, err := io.Copy(&chunks, io.LimitReader(r, int64(limit)+1)); err != nil {
+			return nil, err
+		}
+		if r, size = chunks.reader(), chunks.size(); size > limit {
+			return nil, tooLarge()
 		}
 	}
 	var whole []byte
 	for {
 		if len(whole) == cap(whole) {
 			// One byte beyond the length shows the end without a further step.
-			capacity := nextCapacity(cap(whole), size+1)
-			if size < 0 {
-				capacity = min(max(2*cap(whole), 4096), limit+1)
-			}
-			if err := b.c.grow(&whole, capacity); err != nil {
+			if err := b.c.grow(&whole, nextCapacity(cap(whole), size+1)); err != nil {
 				return nil, err
 			}
 		}
@@ -179,18 +183,15 @@ type packedBody struct {
 	c    *call
 	zlib bool
 	keep bool
-	kept []byte
+	kept spool
 }
 
 func (p *packedBody) Read(buffer []byte) (int, error) {
 	n, err := p.c.body.Read(buffer)
 	if p.keep {
-		if need := len(p.kept) + n; need > cap(p.kept) {
-			if err := p.c.grow(&p.kept, 2*need); err != nil {
-				return 0, err
-			}
+		if _, err := p.kept.Write(buffer[:n]); err != nil {
+			return 0, err
 		}
-		p.kept = append(p.kept, buffer[:n]...)
 	}
 	return n, err
 }
@@ -207,7 +208,7 @@ func (p *packedBody) measure(unpacked io.Reader, limit int, tooLarge func() erro
 		switch size += int(n); {
 		case size > limit:
 			return 0, tooLarge()
-		case size > textLimit && size > mostExpansion*len(p.kept):
+		case size > textLimit && size > mostExpansion*p.kept.size():
 			return 0, refuse(codeBodyTooLarge, "the body unpacks to over %d times its size, and to more than the limit of %d bytes "+
 				"for such a body (--max-json-bytes); send it without compression", mostExpansion, textLimit)
 		case errors.Is(err, io.EOF):
@@ -219,8 +220,8 @@ func (p *packedBody) measure(unpacked io.Reader, limit int, tooLarge func() erro
 }
 
 func (p *packedBody) forget() {
-	p.c.release(cap(p.kept))
-	p.keep, p.kept = false, nil
+	p.kept.empty()
+	p.keep = false
 }
 
 func (p *packedBody) unpack(source io.Reader) (unpacked io.Reader, err error) {

@@ -11,6 +11,8 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -101,6 +103,33 @@ func TestBodyLimit(t *testing.T) {
 		}
 		h.answerOn(conn).expect(413)
 		h.answerOn(h.open(line, fmt.Sprintf("%x\r\n%s\r\n0\r\n\r\n", len(over), over), "Transfer-Encoding: chunked")).expect(413)
+	}
+	h.expectOnlyTensorsHoldMemory()
+}
+
+func TestBodyOfUnknownLengthWaitsInAFile(t *testing.T) {
+	const limit = 64 << 20
+	h := newHarness(t, func(s *setup) { s.Limits.JSONBytes = limit })
+	send := func(body []byte) *answer {
+		conn := h.open("PUT /v1/tensors/a", fmt.Sprintf("%x\r\n", len(body)), "Transfer-Encoding: chunked")
+		if _, err := (&net.Buffers{body, []byte("\r\n0\r\n\r\n")}).WriteTo(conn); err != nil {
+			t.Fatal(err)
+		}
+		return h.answerOn(conn)
+	}
+	gap := strings.Repeat(" ", 6<<20)
+	for _, folder := range []string{filepath.Join(t.TempDir(), "missing"), t.TempDir()} {
+		t.Setenv("TMPDIR", folder)
+		send([]byte("[1," + gap + "2," + gap + "3," + gap + "4]")).expect(201)
+		h.do("GET /v1/tensors/a/data", "").expect(200, `"data":[1,2,3,4]`)
+		h.do("DELETE /v1/tensors/a", "").expect(204)
+	}
+	over := []byte("[" + strings.Repeat(" ", limit))
+	if allocated := allocatedBy(func() { send(over).expect(413, "--max-json-bytes") }); allocated > limit/2 {
+		t.Errorf("the refusal allocated %d bytes", allocated)
+	}
+	if left, err := os.ReadDir(os.TempDir()); err != nil || len(left) > 0 {
+		t.Errorf("left behind: %v (%v)", left, err)
 	}
 	h.expectOnlyTensorsHoldMemory()
 }
