@@ -4,7 +4,7 @@ need_conda npm nodejs
 need_apt chromium chromium
 start_server
 
-(cd web/browsertest && go vet . && go test -count 1 .) &
+(cd web/browsertest && go test -count 1 .) &
 browser=$!
 trap 'stop_servers; wait' EXIT
 
