@@ -48,10 +48,8 @@ func allowance(dtype tensor.DType, values []float64) func(float64) float64 {
 	return func(x float64) float64 { return p.tolerance*math.Abs(x) + p.tolerance*typical + 4*p.least }
 }
 
-// Agree reports how a tensor differs from the reference's by more than its
+// agree reports how a tensor differs from the reference's by more than its
 // dtype's tolerance. Only floats have one, and NaN agrees with NaN.
-func Agree(got, want *tensor.Tensor) error { return agree(got, want, false) }
-
 func agree(got, want *tensor.Tensor, exact bool) error {
 	if got.DType != want.DType || !got.Shape.Equal(want.Shape) {
 		return fmt.Errorf("it is %v%v, not %v%v", got.DType, got.Shape, want.DType, want.Shape)
