@@ -12,6 +12,7 @@ import (
 	"github.com/tensord/tensord/cuda/internal/driver"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/nap"
 	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
 )
@@ -132,7 +133,7 @@ func (x *execution) resolve(task *backend.Task, ref codegen.Ref) uintptr {
 }
 
 // await polls a stream, since a synchronise could not be cancelled. It spins
-// while the answer may be near, as the driver would, and then sleeps.
+// while the answer may be near, as the driver would, and then sleeps for a small share of the wait so far.
 func (x *execution) await(ctx context.Context, stream driver.Stream) error {
 	const spinning = 20 * time.Millisecond
 	for start := time.Now(); ; {
@@ -143,7 +144,7 @@ func (x *execution) await(ctx context.Context, stream driver.Stream) error {
 			return err
 		}
 		if waited := time.Since(start); waited > spinning {
-			time.Sleep(min(waited/100, 10*time.Millisecond))
+			nap.Until(time.Now().Add(min(waited/200, 10*time.Millisecond)))
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/models/config"
+	"github.com/tensord/tensord/internal/nap"
 )
 
 const (
@@ -40,7 +41,9 @@ type queue struct {
 	waiting  []*job
 	perLevel map[uint64]int
 	parts    int
-	alarm    *time.Timer
+	// alarm dispatches at due.
+	alarm *time.Timer
+	due   time.Time
 }
 
 // ticket is the queue's side of a job.
@@ -256,14 +259,19 @@ func (q *queue) gather() (batch []*job, rows int) {
 
 // delays reports whether a batch should wait to grow, as max_queue_delay_microseconds asks. A lone request never does.
 func (q *queue) delays(batch []*job, rows int) bool {
-	left := microseconds(q.settings.MaxQueueDelay) - time.Since(batch[0].arrived)
-	if left <= 0 || len(batch) == 1 || slices.Contains(q.settings.PreferredBatchSizes, int32(rows)) {
+	due := batch[0].arrived.Add(microseconds(q.settings.MaxQueueDelay))
+	if time.Until(due) <= 0 || len(batch) == 1 || slices.Contains(q.settings.PreferredBatchSizes, int32(rows)) {
 		return false
+	}
+	if due.Equal(q.due) {
+		return true
 	}
 	if q.alarm != nil {
 		q.alarm.Stop()
 	}
-	q.alarm = time.AfterFunc(left, func() {
+	q.due = due
+	q.alarm = time.AfterFunc(time.Until(due)-nap.TimerSlack, func() {
+		nap.Until(due)
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		q.dispatch()
