@@ -28,6 +28,8 @@ type placement struct {
 	cost, tensors int
 	// rowLength is that of a reduction of which it is an elementwise function.
 	rowLength int
+	// readers counts the live values that have it as an argument.
+	readers int
 }
 
 const tooCostly = 1 << 20
@@ -95,6 +97,7 @@ func (f *fuser) markStored() []bool {
 		}
 		for i, arg := range v.Args {
 			live[arg.ID] = true
+			f.values[arg.ID].readers++
 			if v.Op == ir.HostCall {
 				f.store(arg, v.ID)
 			} else if isAnchor(v) {
@@ -179,9 +182,22 @@ func (f *fuser) placeComputed(v *ir.Value, p *placement) {
 
 // expectRows gives rows to a group that spreads a function of a reduction along them.
 func (f *fuser) expectRows(u *use, length int) {
-	if u.group.rowLength == 0 && length > 0 && length <= f.traits.MaxRow && u.walksRows(length) {
+	if u.group.rowLength == 0 && length > 0 && length <= f.traits.MaxRow && !f.endsReduction(u.group) && u.walksRows(length) {
 		u.group.rowLength = length
 	}
+}
+
+// endsReduction reports whether a group alone reads a reduction, point by point, and so is to be its
+// epilogue. That must not give way to another reduction whose length equals the group's by chance.
+func (f *fuser) endsReduction(g *group) bool {
+	return slices.ContainsFunc(g.uses, func(u *use) bool {
+		v := u.value
+		for v.IsReshape() && f.values[v.ID].readers == 1 {
+			v = v.Args[0]
+		}
+		p := &f.values[v.ID]
+		return v.Op == ir.Reduce && p.readers == 1 && !p.stored && u.walksAll()
+	})
 }
 
 // inlineAll reports whether no use is left that loads the value.

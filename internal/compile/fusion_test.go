@@ -2,6 +2,7 @@ package compile_test
 
 import (
 	"maps"
+	"slices"
 	"testing"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -106,6 +107,26 @@ func TestWhatFusesIntoOneKernel(t *testing.T) {
 			expectRightAnswer(t, newCPU(t), g)
 		})
 	}
+}
+
+func TestAMaskedMeanFusesAlikeAtALengthThatEqualsItsWidth(t *testing.T) {
+	const width = 96
+	pooled := func(length int) *ir.Graph {
+		return build(t, func(b tracer) *ir.Value {
+			x, mask := b.input(length, width), b.Apply(ir.Abs, b.input(length, 1))
+			return b.Div(b.Reduce(ir.Sum, b.Mul(x, mask), []int{0}, false), b.Reduce(ir.Sum, mask, []int{0}, false))
+		})
+	}
+	names := func(g *ir.Graph) (names []string) {
+		for _, task := range kernelsOf(compiled(t, g, hopper(t))) {
+			names = append(names, task.Launch.Name)
+		}
+		return names
+	}
+	if got, want := names(pooled(width)), names(pooled(width+1)); !slices.Equal(got, want) {
+		t.Errorf("the kernels are %v, and at other lengths %v", got, want)
+	}
+	expectRightAnswer(t, newCPU(t), pooled(width))
 }
 
 func TestWorkOnWeightsLeavesTheRun(t *testing.T) {
