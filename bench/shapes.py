@@ -1,7 +1,7 @@
 """Measures what new shapes cost a server at fp16: its first answer, each new sequence length, and memory after 500 shapes.
 
 Usage: shapes.py TENSORD MODEL.onnx [DEVICE]   The model is one of zoo.py's encoders. Each row holds the
-same two tokens and is padded to its length, so all answers must agree with the first.
+same token and is padded to its length, so all answers must agree with the first.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-SHAPES, LENGTHS = 500, 60
+SHAPES, LENGTHS = 500, range(1, 513)
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Server:
 
     def infer(self, batch: int, length: int) -> float:
         """Returns the seconds that an answer took."""
-        rows = {"input_ids": [101, 102] + [0] * (length - 2), "attention_mask": [1, 1] + [0] * (length - 2)}
+        rows = {"input_ids": [101] + [0] * (length - 1), "attention_mask": [1] + [0] * (length - 1)}
         inputs = [{"name": name, "datatype": "INT64", "shape": [batch, length], "data": row * batch} for name, row in rows.items()]
         body, start = json.dumps({"inputs": inputs}).encode(), time.perf_counter()
         answer = self.ask(f"/v2/models/{self.model}/infer", body)
@@ -46,6 +46,11 @@ class Server:
             self.first_row = y[0]
         np.testing.assert_allclose(y, np.broadcast_to(self.first_row, y.shape), atol=0.02)
         return seconds
+
+    def added_ms(self, batch: int, length: int) -> float:
+        """Returns what a shape's first answers take beyond its usual ones. The second records a CUDA graph."""
+        times = [self.infer(batch, length) for _ in range(4)]
+        return 1e3 * (sum(times) - len(times) * min(times))
 
     def memory(self) -> str:
         resident = int(Path(f"/proc/{self.pid}/status").read_text().split("VmRSS:")[1].split()[0]) * 1024
@@ -87,12 +92,13 @@ def main(binary: str, path: str, device: str = "cuda") -> None:
         with serving(binary, Path(path), device, cache) as server:
             server.infer(1, 128)
             print(f"first answer with a warm one: {time.perf_counter() - start:.2f} s")
-            rng, added = random.Random(1), []
-            for length in rng.sample(range(2, 513), LENGTHS):
-                times = [server.infer(1, length) for _ in range(4)]  # the second also records a CUDA graph
-                added.append(1e3 * (sum(times) - len(times) * min(times)))
-            print(f"a new length adds {statistics.median(added):.0f} ms at the median, and {max(added):.0f} ms at most")
-            for count, shape in enumerate(rng.sample([(batch, length) for batch in range(1, 5) for length in range(2, 513)], SHAPES), 1):
+            rng = random.Random(1)
+            added = {length: server.added_ms(1, length) for length in rng.sample(LENGTHS, len(LENGTHS)) if length != 128}
+            worst = ", ".join(f"{added[length]:.0f} ms at {length}" for length in sorted(added, key=added.__getitem__)[-5:])
+            print(f"a new length adds {statistics.median(added.values()):.0f} ms at the median, and {added[1]:.0f} ms at 1; the worst are {worst}")
+            for shape in (2, 1), (2, 128), (32, 128), (32, 512):
+                print(f"the first batch of {shape} adds {server.added_ms(*shape):.0f} ms")
+            for count, shape in enumerate(rng.sample([(batch, length) for batch in range(1, 5) for length in LENGTHS], SHAPES), 1):
                 for _ in range(2):
                     server.infer(*shape)
                 if count % 100 == 0:

@@ -22,7 +22,7 @@ type compiler struct {
 
 	// spareSlots bounds the share of slots that kernels take which no one waits for.
 	spareSlots chan struct{}
-	foreseen   sync.Map // the sources whose siblings have been asked for
+	foreseen   sync.Map // the digests of the sources that have been asked for ahead
 }
 
 func newCompiler(nvrtc *driver.NVRTC, options Options) *compiler {
@@ -55,27 +55,30 @@ func (c *compiler) image(ctx context.Context, kernel *codegen.Kernel, arch int) 
 	return image, nil
 }
 
-// foresee fills the disk cache, in the background, with the kernels that a program's work takes at other sizes.
+// foresee fills the disk cache, in the background, with a kernel and those that its work takes at other sizes.
 func (c *compiler) foresee(ctx context.Context, kernel *codegen.Kernel, arch int) {
-	if kernel.Siblings == nil || c.cache.folder == "" {
-		return
-	}
-	if _, known := c.foreseen.Load(sha256.Sum256([]byte(kernel.Generated))); known {
+	if c.cache.folder == "" || !c.compileAhead(ctx, kernel, arch) || kernel.Siblings == nil {
 		return
 	}
 	for _, launch := range kernel.Siblings() {
-		sibling := launch.Impl.(*codegen.Kernel)
-		if _, known := c.foreseen.LoadOrStore(sha256.Sum256([]byte(sibling.Generated)), true); known {
-			continue
-		}
-		go func() {
-			c.spareSlots <- struct{}{}
-			defer func() { <-c.spareSlots }()
-			if ctx.Err() == nil {
-				_, _ = c.image(ctx, sibling, arch) // a run that needs it will report the failure
-			}
-		}()
+		c.compileAhead(ctx, launch.Impl.(*codegen.Kernel), arch)
 	}
+}
+
+// compileAhead reports whether the kernel was new.
+func (c *compiler) compileAhead(ctx context.Context, kernel *codegen.Kernel, arch int) bool {
+	if _, known := c.foreseen.LoadOrStore(sha256.Sum256(fmt.Append(nil, arch, kernel.Generated)), true); known {
+		return false
+	}
+	source := &codegen.Kernel{Generated: kernel.Generated} // Siblings would keep the model's weights alive
+	go func() {
+		c.spareSlots <- struct{}{}
+		defer func() { <-c.spareSlots }()
+		if ctx.Err() == nil {
+			_, _ = c.image(ctx, source, arch) // a run that needs it will report the failure
+		}
+	}()
+	return true
 }
 
 // eachKernel calls f, in parallel, once for each distinct kernel of a program.

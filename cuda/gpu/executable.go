@@ -72,7 +72,9 @@ func (d *device) Load(ctx context.Context, program *backend.Program) (backend.Ex
 		return nil, d.classify(err)
 	}
 	for _, kernel := range kernels {
-		d.modules.compiler.foresee(d.lifetime, kernel, d.context.Arch)
+		if kernel.Siblings != nil {
+			d.modules.compiler.foresee(d.lifetime, kernel, d.context.Arch)
+		}
 	}
 	e.findFunctions()
 	e.findNextWeights()
@@ -81,6 +83,14 @@ func (d *device) Load(ctx context.Context, program *backend.Program) (backend.Ex
 	e.replayable = e.staged && !synchronous && len(program.Plan.Steps) >= minGraphSteps &&
 		!slices.ContainsFunc(program.Plan.Steps[:len(program.Plan.Steps)-1], holdsHost)
 	return e, nil
+}
+
+// Foresee implements backend.Foreseer.
+func (d *device) Foresee(program *backend.Program) {
+	_ = eachKernel(program, func(_ string, kernel *codegen.Kernel) error {
+		d.modules.compiler.foresee(d.lifetime, kernel, d.context.Arch)
+		return nil
+	})
 }
 
 func holdsHost(step plan.Step) bool {

@@ -42,6 +42,12 @@ type Backend interface {
 	Close() error
 }
 
+// Foreseer is a Backend whose kernels are slow to build, and can be built before they are needed.
+type Foreseer interface {
+	// Foresee starts on the kernels that a Load of the program would build, and returns at once.
+	Foresee(p *Program)
+}
+
 // Executable is a loaded program. Any number of runs may use it at once.
 type Executable interface {
 	// Run executes the plan's steps. If ctx ends first it may return at once with

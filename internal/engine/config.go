@@ -26,6 +26,8 @@ type Config struct {
 	Precision backend.Precision
 	// CPUOps names operators that are kept off GPUs.
 	CPUOps []string
+	// Foresee has a model's kernels for other sizes built in the background, which pays in a process that lasts.
+	Foresee bool
 
 	// DataDir holds what is persisted, and TensorsDir files that are loaded at start.
 	DataDir, TensorsDir string

@@ -27,6 +27,8 @@ type Engine struct {
 	cache  planCache
 	speeds speeds
 
+	foresight foresight
+
 	// opened is closed once gpus and noGPU are set, and started once startErr is.
 	opened, started chan struct{}
 	gpus            []*device
@@ -53,6 +55,7 @@ func New(config Config) (*Engine, error) {
 	}
 	e.cpu = newDevice(config.CPU, nil)
 	e.cache.limit = e.limits.Plans
+	e.foresight.turn, e.foresight.models = make(turn, 1), map[*Model]*outlook{}
 	e.store, err = store.Open(store.Config{
 		DataDir: config.DataDir, ReadOnly: config.ReadOnly, Log: config.Log,
 		MaxTensors: e.limits.Tensors, MaxSessions: e.limits.Sessions, SessionIdle: e.limits.SessionIdle,
@@ -113,6 +116,7 @@ func (e *Engine) Close() (err error) {
 	e.closeOnce.Do(func() {
 		e.stop()
 		e.background.Wait()
+		e.foresight.stop(func(*Model) bool { return true })
 		e.cache.clear()
 		err = e.store.Close()
 		for _, d := range e.gpus {
@@ -128,7 +132,10 @@ func (e *Engine) SetModels(models Models) { e.models.Store(&models) }
 
 // Forget drops the plans that hold a model, and with them its weights on every
 // device. The caller knows that no request uses the model any more.
-func (e *Engine) Forget(model *Model) { e.cache.forget(model) }
+func (e *Engine) Forget(model *Model) {
+	e.foresight.stop(func(m *Model) bool { return m == model })
+	e.cache.forget(model)
+}
 
 // Store returns the engine's store, which also persists models.
 func (e *Engine) Store() *store.Store { return e.store }

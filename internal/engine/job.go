@@ -24,7 +24,11 @@ func (e *Engine) RunOp(ctx context.Context, options Options, op string, inputs [
 
 // Infer runs a model, whose plans no other run can push out of the cache.
 func (e *Engine) Infer(ctx context.Context, r *Inference) (*Result, error) {
-	return e.serve(ctx, r.Options, r.Model, func(b *binder) error { return b.inference(r) })
+	result, err := e.serve(ctx, r.Options, r.Model, func(b *binder) error { return b.inference(r) })
+	if err == nil && !result.CacheHit && e.config.Foresee {
+		e.foresee(r, result.Executed)
+	}
+	return result, err
 }
 
 func (e *Engine) serve(ctx context.Context, options Options, owner *Model, bind func(*binder) error) (*Result, error) {

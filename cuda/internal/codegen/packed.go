@@ -18,7 +18,11 @@ const mostPrefetchedBytes = 8 << 20
 
 // lowerPacked writes the kernel of a product that pack has made.
 func (t *Target) lowerPacked(p product) backend.Launch {
-	return withSiblings(t.writePacked(p, t.schedule(p)), func() (siblings []backend.Launch) {
+	launch := t.writePacked(p, t.schedule(p))
+	if p.m == 1 { // a single row has an epilogue of its own, which no other tile will need
+		return launch
+	}
+	return withSiblings(launch, func() (siblings []backend.Launch) {
 		for _, tile := range Tiles {
 			siblings = append(siblings, t.writePacked(p, Schedule{Tile: tile, Splits: 1}))
 		}
