@@ -24,9 +24,9 @@ type reduction struct {
 	narrow     vec.Unary
 
 	// ArgMax and ArgMin keep the best values beside their positions.
-	extreme         vec.Extreme
-	best, positions register
-	position        access
+	extreme  vec.Extreme
+	best     register
+	position access
 
 	// copyBeside copies the elements of totals or best.
 	copyBeside vec.Unary
@@ -44,11 +44,11 @@ func (p *program) prepareReduce(s *step, set *vec.Set) error {
 	if s.Combine.IsPosition() {
 		r.extreme, r.copyBeside = set.Extreme(s.Combine, from), set.Copy(from.Size())
 		r.position = p.access(ir.Layout{Strides: append(make([]int, p.kept-1), p.space[p.kept:].Strides()...)})
-		r.best, r.positions = p.newRegister(s.form, from.Size()), p.newRegister(r.position.form(), s.size)
+		r.best = p.newRegister(s.form, from.Size())
 	} else {
 		r.fold, r.combine = set.Fold(s.Combine, from), set.Binary(s.Combine.Op(), from)
 	}
-	if r.fold == nil && r.extreme == nil {
+	if r.fold == nil && r.extreme.Take == nil {
 		return backend.Errorf(backend.UnsupportedDType, "the CPU backend has no %v of %v", s.Combine, from)
 	}
 	chain := 1 // the additions to one accumulator for each tile
@@ -76,7 +76,7 @@ func (m *machine) fill(s *step, move vec.Unary, r register, bits unsafe.Pointer)
 func (m *machine) begin(s *step) {
 	r := s.reduce
 	m.values[s.index] = m.tile(s.home)
-	if r.extreme != nil {
+	if s.Combine.IsPosition() {
 		m.fill(s, r.copyBeside, r.best, unsafe.Pointer(&r.identity))
 		m.fill(s, s.copy, s.home, unsafe.Pointer(&noPosition))
 		return
@@ -91,11 +91,8 @@ func (m *machine) begin(s *step) {
 func (m *machine) accumulate(s *step, n int) {
 	r, sum, x := s.reduce, m.tile(s.home), m.values[s.Args[0]]
 	switch {
-	case r.extreme != nil:
-		positions := m.tile(r.positions)
-		rows, cols := m.sized(r.position.form())
-		vec.Count(positions, r.position.at(m.index), r.position.row, r.position.col, rows, cols)
-		r.extreme(m.tile(r.best), sum, x, positions, m.height, m.width)
+	case s.Combine.IsPosition():
+		r.extreme.Take(m.tile(r.best), sum, x, r.position.at(m.index), r.position.row, r.position.col, m.height, m.width)
 	case m.colAxis >= m.kept:
 		r.fold(sum, x, m.height, m.width)
 	case sum.Gapless(m.width) && x.Gapless(m.width):
@@ -125,8 +122,8 @@ func (m *machine) finish(s *step) {
 func (m *machine) merge(s *step, other *machine) {
 	r, sum := s.reduce, m.tile(s.home)
 	rows, cols := m.sized(s.form)
-	if r.extreme != nil {
-		r.extreme(m.tile(r.best), sum, other.tile(r.best), other.tile(s.home), rows, cols)
+	if s.Combine.IsPosition() {
+		r.extreme.Merge(m.tile(r.best), sum, other.tile(r.best), other.tile(s.home), rows, cols)
 		return
 	}
 	r.combine(sum, sum, other.tile(s.home), rows, cols)

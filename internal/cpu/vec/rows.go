@@ -6,11 +6,6 @@ import (
 	"github.com/tensord/tensord/internal/ir"
 )
 
-// Extreme updates the best values so far and their int64 positions with x, whose
-// elements stand at the given positions. NaN beats all, and ties go to the lower
-// position, so tiles may come in any order.
-type Extreme func(best, bestAt, x, at Tile, rows, cols int)
-
 // Scan sets each row of dst to the running Sum or Product of the row of x.
 type Scan func(combine ir.Combine, dst, x Tile, rows, cols int)
 
@@ -47,28 +42,6 @@ func foldSmallest[T number](dst, x line[T], n int) {
 		smallest = min(smallest, *x.at(j))
 	}
 	*dst.at(0) = smallest
-}
-
-func extreme[T number](largest bool) Extreme {
-	return func(best, bestAt, x, at Tile, rows, cols int) {
-		for i := range rows {
-			holders, places := lineOf[T](best, i), lineOf[int64](bestAt, i)
-			rivals, positions := lineOf[T](x, i), lineOf[int64](at, i)
-			for j := range cols {
-				holder, rival := *holders.at(j), *rivals.at(j)
-				if largest && rival < holder || !largest && rival > holder {
-					continue
-				}
-				wins := !isNaN(holder)
-				if rival == holder || isNaN(rival) && isNaN(holder) {
-					wins = *positions.at(j) < *places.at(j)
-				}
-				if wins {
-					*holders.at(j), *places.at(j) = rival, *positions.at(j)
-				}
-			}
-		}
-	}
 }
 
 func isNaN[T number](x T) bool { return math.IsNaN(float64(x)) }
