@@ -39,6 +39,8 @@ func (g *gen) elementwise() {
 	unary("log", inPairs(g.log))
 	unary("sigmoid", g.sigmoid)
 	unary("tanh", g.tanh)
+	unary("sin", g.sin)
+	unary("cos", g.cos)
 	unary("erf", g.erf)
 	unary("gelu", g.gelu)
 	binary("add", single, g.add)

@@ -107,6 +107,26 @@ func (g *gen) gelu(x value) value {
 	return update(g.VFMSUB213PS, step, x, tail)
 }
 
+func (g *gen) sin(x value) value { return g.apply(g.VXORPS, g.wave(g.abs(x), 0), g.sign(x)) }
+func (g *gen) cos(x value) value { return g.wave(g.abs(x), 1) }
+
+// wave returns the sine of a plus some quarter turns. It overwrites a, which lies between 0 and 2^17.
+func (g *gen) wave(a value, quarters uint32) value {
+	n := g.apply(g.VCVTPS2DQ, g.mul(a, g.number(2/math.Pi)))
+	whole := g.apply(g.VCVTDQ2PS, n)
+	for _, part := range []float32{0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50} { // of pi/2
+		g.addProduct(a, whole, g.number(-part))
+	}
+	square := g.mul(a, a)
+	// (sin(a)/a - 1) / a^2, and cos(a), in a^2, below 0.8
+	sine := g.mul(square, g.polynomial(square, -0.1666665319, 0.0083320709, -0.0001950307))
+	sine = update(g.VFMADD213PS, sine, a, a)
+	cosine := g.polynomial(square, 1, -0.5, 0.041666643183, -0.0013887194226, 2.4419196342e-05)
+	n = g.apply(g.VPADDD, n, g.bits(quarters))
+	even := g.compare(equal, g.apply(g.VCVTDQ2PS, g.and(n, g.bits(1))), g.number(0))
+	return g.apply(g.VXORPS, g.where(even, sine, cosine), g.sign(g.apply(g.VPSLLD, n, immediate(30))))
+}
+
 // minimum is NaN if either is, and takes -0 before +0: one of the two orders yields each.
 func (g *gen) minimum(x, y value) value {
 	return g.or(g.apply(g.VMINPS, x, y), g.apply(g.VMINPS, y, x))

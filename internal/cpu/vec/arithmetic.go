@@ -2,6 +2,7 @@ package vec
 
 import (
 	"math"
+	"unsafe"
 
 	"github.com/tensord/tensord/internal/ir"
 )
@@ -146,9 +147,12 @@ var floatFunctions = map[ir.Op]func(float64) float64{
 
 func floatPower[T float](dst, x, y line[T], n int) {
 	for j := range n {
-		if base, exponent := float64(*x.at(j)), float64(*y.at(j)); exponent == 3 { // as in GELU's tanh form
+		switch base, exponent := float64(*x.at(j)), float64(*y.at(j)); {
+		case exponent == 3: // as in GELU's tanh form
 			*dst.at(j) = T(base * base * base)
-		} else {
+		case unsafe.Sizeof(*dst.at(j)) == 4 && base > 0 && base != 1 && exponent != math.Trunc(exponent):
+			*dst.at(j) = T(math.Exp(exponent * math.Log(base))) // float64 has the digits to spare that this loses
+		default:
 			*dst.at(j) = T(math.Pow(base, exponent))
 		}
 	}

@@ -1,6 +1,8 @@
 package vec
 
 import (
+	"unsafe"
+
 	"golang.org/x/sys/cpu"
 
 	"github.com/tensord/tensord/internal/ir"
@@ -48,6 +50,9 @@ func (s *Set) addAssembly() {
 	for op, plain := range single.unary {
 		if _, ok := a.routines[op.String()]; ok {
 			single.unary[op] = a.unary(op.String(), plain, 4, 4)
+		}
+		if op == ir.Sin || op == ir.Cos {
+			single.unary[op] = a.forModestAngles(single.unary[op], plain)
 		}
 	}
 	for op, plain := range single.binary {
@@ -98,6 +103,27 @@ func (a *assembly) unary(name string, plain Unary, dstSize, size int) Unary {
 		default:
 			fast(dst, x, rows, whole)
 			plain(dst.From(0, whole), x.From(0, whole), rows, cols-whole)
+		}
+	}
+}
+
+// mostAngle is as far as the vector code's remainder of a quarter turn keeps its digits.
+const mostAngle = 1 << 17
+
+// forModestAngles leaves to plain each row with a NaN, or an angle beyond mostAngle.
+func (a *assembly) forModestAngles(fast, plain Unary) Unary {
+	smallest, largest := a.fold(ir.Smallest, unaryOf(foldSmallest[float32])), a.fold(ir.Largest, unaryOf(foldLargest[float32]))
+	return func(dst, x Tile, rows, cols int) {
+		ends := new([2]float32)
+		for i := range rows {
+			*ends = [2]float32{}
+			row, routine := x.From(i, 0), plain
+			smallest(Tile{P: unsafe.Pointer(&ends[0])}, row, 1, cols)
+			largest(Tile{P: unsafe.Pointer(&ends[1])}, row, 1, cols)
+			if ends[0] >= -mostAngle && ends[1] <= mostAngle {
+				routine = fast
+			}
+			routine(dst.From(i, 0), row, 1, cols)
 		}
 	}
 }

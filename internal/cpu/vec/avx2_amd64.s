@@ -1498,6 +1498,434 @@ DATA all3f200000<>+16(SB)/8, $0x3f2000003f200000
 DATA all3f200000<>+24(SB)/8, $0x3f2000003f200000
 GLOBL all3f200000<>(SB), RODATA|NOPTR, $32
 
+// func sinAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sinAVX2(SB), NOSPLIT, $64-64
+	MOVQ    x_Col+40(FP), AX
+	IMUL3Q  $0x08, AX, CX
+	LEAQ    32(SP), DX
+	ANDQ    $-32, DX
+	MOVQ    cols+56(FP), AX
+	ANDQ    $0x07, AX
+	LEAQ    tailMasks<>+0(SB), BX
+	NEGQ    AX
+	VMOVUPS 32(BX)(AX*4), Y0
+	MOVQ    rows+48(FP), BX
+	CMPQ    BX, $0x01
+	JL      done2
+
+loop1:
+	MOVQ         cols+56(FP), DI
+	MOVQ         dst_P+0(FP), SI
+	MOVQ         dst_Row+8(FP), AX
+	ADDQ         AX, dst_P+0(FP)
+	MOVQ         x_P+24(FP), AX
+	MOVQ         x_Row+32(FP), R8
+	ADDQ         R8, x_P+24(FP)
+	TESTQ        CX, CX
+	JNE          walks3
+	VBROADCASTSS (AX), Y1
+	VMOVUPS      Y1, (DX)
+	LEAQ         (DX), AX
+
+walks3:
+	CMPQ DI, $0x10
+	JL   done5
+
+loop4:
+	VMOVUPS     (AX), Y1
+	VMOVUPS     (AX)(CX*1), Y2
+	LEAQ        (AX)(CX*2), AX
+	VANDPS      all7fffffff<>+0(SB), Y1, Y3
+	VANDPS      all7fffffff<>+0(SB), Y2, Y4
+	VMULPS      all3f22f983<>+0(SB), Y3, Y5
+	VMULPS      all3f22f983<>+0(SB), Y4, Y6
+	VCVTPS2DQ   Y5, Y5
+	VCVTPS2DQ   Y6, Y6
+	VCVTDQ2PS   Y5, Y7
+	VCVTDQ2PS   Y6, Y8
+	VFMADD231PS allbfc90fdb<>+0(SB), Y7, Y3
+	VFMADD231PS allbfc90fdb<>+0(SB), Y8, Y4
+	VFMADD231PS all333bbd2e<>+0(SB), Y7, Y3
+	VFMADD231PS all333bbd2e<>+0(SB), Y8, Y4
+	VFMADD231PS all26f72ced<>+0(SB), Y7, Y3
+	VFMADD231PS all26f72ced<>+0(SB), Y8, Y4
+	VMULPS      Y3, Y3, Y7
+	VMULPS      Y4, Y4, Y8
+	VMOVUPS     allb94c8128<>+0(SB), Y9
+	VMOVUPS     allb94c8128<>+0(SB), Y10
+	VFMADD213PS all3c08833d<>+0(SB), Y7, Y9
+	VFMADD213PS all3c08833d<>+0(SB), Y8, Y10
+	VFMADD213PS allbe2aaaa2<>+0(SB), Y7, Y9
+	VFMADD213PS allbe2aaaa2<>+0(SB), Y8, Y10
+	VMULPS      Y9, Y7, Y9
+	VMULPS      Y10, Y8, Y10
+	VFMADD213PS Y3, Y3, Y9
+	VFMADD213PS Y4, Y4, Y10
+	VMOVUPS     all37ccd7d3<>+0(SB), Y3
+	VMOVUPS     all37ccd7d3<>+0(SB), Y4
+	VFMADD213PS allbab605b1<>+0(SB), Y7, Y3
+	VFMADD213PS allbab605b1<>+0(SB), Y8, Y4
+	VFMADD213PS all3d2aaaa4<>+0(SB), Y7, Y3
+	VFMADD213PS all3d2aaaa4<>+0(SB), Y8, Y4
+	VFMADD213PS allbf000000<>+0(SB), Y7, Y3
+	VFMADD213PS allbf000000<>+0(SB), Y8, Y4
+	VFMADD213PS all3f800000<>+0(SB), Y7, Y3
+	VFMADD213PS all3f800000<>+0(SB), Y8, Y4
+	VPADDD      all00000000<>+0(SB), Y5, Y5
+	VPADDD      all00000000<>+0(SB), Y6, Y6
+	VANDPS      all00000001<>+0(SB), Y5, Y7
+	VANDPS      all00000001<>+0(SB), Y6, Y8
+	VCVTDQ2PS   Y7, Y7
+	VCVTDQ2PS   Y8, Y8
+	VCMPPS      $0x00, all00000000<>+0(SB), Y7, Y7
+	VCMPPS      $0x00, all00000000<>+0(SB), Y8, Y8
+	VBLENDVPS   Y7, Y9, Y3, Y3
+	VBLENDVPS   Y8, Y10, Y4, Y4
+	VPSLLD      $0x1e, Y5, Y5
+	VPSLLD      $0x1e, Y6, Y6
+	VANDPS      all80000000<>+0(SB), Y5, Y5
+	VANDPS      all80000000<>+0(SB), Y6, Y6
+	VXORPS      Y5, Y3, Y3
+	VXORPS      Y6, Y4, Y4
+	VANDPS      all80000000<>+0(SB), Y1, Y1
+	VANDPS      all80000000<>+0(SB), Y2, Y2
+	VXORPS      Y1, Y3, Y1
+	VXORPS      Y2, Y4, Y2
+	VMOVUPS     Y1, (SI)
+	VMOVUPS     Y2, 32(SI)
+	ADDQ        $0x00000040, SI
+	SUBQ        $0x10, DI
+	CMPQ        DI, $0x10
+	JGE         loop4
+
+done5:
+	CMPQ DI, $0x08
+	JL   done7
+
+loop6:
+	VMOVUPS     (AX), Y1
+	LEAQ        (AX)(CX*1), AX
+	VANDPS      all7fffffff<>+0(SB), Y1, Y2
+	VMULPS      all3f22f983<>+0(SB), Y2, Y3
+	VCVTPS2DQ   Y3, Y3
+	VCVTDQ2PS   Y3, Y4
+	VFMADD231PS allbfc90fdb<>+0(SB), Y4, Y2
+	VFMADD231PS all333bbd2e<>+0(SB), Y4, Y2
+	VFMADD231PS all26f72ced<>+0(SB), Y4, Y2
+	VMULPS      Y2, Y2, Y4
+	VMOVUPS     allb94c8128<>+0(SB), Y5
+	VFMADD213PS all3c08833d<>+0(SB), Y4, Y5
+	VFMADD213PS allbe2aaaa2<>+0(SB), Y4, Y5
+	VMULPS      Y5, Y4, Y5
+	VFMADD213PS Y2, Y2, Y5
+	VMOVUPS     all37ccd7d3<>+0(SB), Y2
+	VFMADD213PS allbab605b1<>+0(SB), Y4, Y2
+	VFMADD213PS all3d2aaaa4<>+0(SB), Y4, Y2
+	VFMADD213PS allbf000000<>+0(SB), Y4, Y2
+	VFMADD213PS all3f800000<>+0(SB), Y4, Y2
+	VPADDD      all00000000<>+0(SB), Y3, Y3
+	VANDPS      all00000001<>+0(SB), Y3, Y4
+	VCVTDQ2PS   Y4, Y4
+	VCMPPS      $0x00, all00000000<>+0(SB), Y4, Y4
+	VBLENDVPS   Y4, Y5, Y2, Y2
+	VPSLLD      $0x1e, Y3, Y3
+	VANDPS      all80000000<>+0(SB), Y3, Y3
+	VXORPS      Y3, Y2, Y2
+	VANDPS      all80000000<>+0(SB), Y1, Y1
+	VXORPS      Y1, Y2, Y1
+	VMOVUPS     Y1, (SI)
+	ADDQ        $0x00000020, SI
+	SUBQ        $0x08, DI
+	CMPQ        DI, $0x08
+	JGE         loop6
+
+done7:
+	CMPQ        DI, $0x00
+	JE          skip8
+	VMASKMOVPS  (AX), Y0, Y1
+	VANDPS      all7fffffff<>+0(SB), Y1, Y2
+	VMULPS      all3f22f983<>+0(SB), Y2, Y3
+	VCVTPS2DQ   Y3, Y3
+	VCVTDQ2PS   Y3, Y4
+	VFMADD231PS allbfc90fdb<>+0(SB), Y4, Y2
+	VFMADD231PS all333bbd2e<>+0(SB), Y4, Y2
+	VFMADD231PS all26f72ced<>+0(SB), Y4, Y2
+	VMULPS      Y2, Y2, Y4
+	VMOVUPS     allb94c8128<>+0(SB), Y5
+	VFMADD213PS all3c08833d<>+0(SB), Y4, Y5
+	VFMADD213PS allbe2aaaa2<>+0(SB), Y4, Y5
+	VMULPS      Y5, Y4, Y5
+	VFMADD213PS Y2, Y2, Y5
+	VMOVUPS     all37ccd7d3<>+0(SB), Y2
+	VFMADD213PS allbab605b1<>+0(SB), Y4, Y2
+	VFMADD213PS all3d2aaaa4<>+0(SB), Y4, Y2
+	VFMADD213PS allbf000000<>+0(SB), Y4, Y2
+	VFMADD213PS all3f800000<>+0(SB), Y4, Y2
+	VPADDD      all00000000<>+0(SB), Y3, Y3
+	VANDPS      all00000001<>+0(SB), Y3, Y4
+	VCVTDQ2PS   Y4, Y4
+	VCMPPS      $0x00, all00000000<>+0(SB), Y4, Y4
+	VBLENDVPS   Y4, Y5, Y2, Y2
+	VPSLLD      $0x1e, Y3, Y3
+	VANDPS      all80000000<>+0(SB), Y3, Y3
+	VXORPS      Y3, Y2, Y2
+	VANDPS      all80000000<>+0(SB), Y1, Y1
+	VXORPS      Y1, Y2, Y1
+	VMASKMOVPS  Y1, Y0, (SI)
+
+skip8:
+	SUBQ $0x01, BX
+	CMPQ BX, $0x01
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+DATA all3f22f983<>+0(SB)/8, $0x3f22f9833f22f983
+DATA all3f22f983<>+8(SB)/8, $0x3f22f9833f22f983
+DATA all3f22f983<>+16(SB)/8, $0x3f22f9833f22f983
+DATA all3f22f983<>+24(SB)/8, $0x3f22f9833f22f983
+GLOBL all3f22f983<>(SB), RODATA|NOPTR, $32
+
+DATA allbfc90fdb<>+0(SB)/8, $0xbfc90fdbbfc90fdb
+DATA allbfc90fdb<>+8(SB)/8, $0xbfc90fdbbfc90fdb
+DATA allbfc90fdb<>+16(SB)/8, $0xbfc90fdbbfc90fdb
+DATA allbfc90fdb<>+24(SB)/8, $0xbfc90fdbbfc90fdb
+GLOBL allbfc90fdb<>(SB), RODATA|NOPTR, $32
+
+DATA all333bbd2e<>+0(SB)/8, $0x333bbd2e333bbd2e
+DATA all333bbd2e<>+8(SB)/8, $0x333bbd2e333bbd2e
+DATA all333bbd2e<>+16(SB)/8, $0x333bbd2e333bbd2e
+DATA all333bbd2e<>+24(SB)/8, $0x333bbd2e333bbd2e
+GLOBL all333bbd2e<>(SB), RODATA|NOPTR, $32
+
+DATA all26f72ced<>+0(SB)/8, $0x26f72ced26f72ced
+DATA all26f72ced<>+8(SB)/8, $0x26f72ced26f72ced
+DATA all26f72ced<>+16(SB)/8, $0x26f72ced26f72ced
+DATA all26f72ced<>+24(SB)/8, $0x26f72ced26f72ced
+GLOBL all26f72ced<>(SB), RODATA|NOPTR, $32
+
+DATA allb94c8128<>+0(SB)/8, $0xb94c8128b94c8128
+DATA allb94c8128<>+8(SB)/8, $0xb94c8128b94c8128
+DATA allb94c8128<>+16(SB)/8, $0xb94c8128b94c8128
+DATA allb94c8128<>+24(SB)/8, $0xb94c8128b94c8128
+GLOBL allb94c8128<>(SB), RODATA|NOPTR, $32
+
+DATA all3c08833d<>+0(SB)/8, $0x3c08833d3c08833d
+DATA all3c08833d<>+8(SB)/8, $0x3c08833d3c08833d
+DATA all3c08833d<>+16(SB)/8, $0x3c08833d3c08833d
+DATA all3c08833d<>+24(SB)/8, $0x3c08833d3c08833d
+GLOBL all3c08833d<>(SB), RODATA|NOPTR, $32
+
+DATA allbe2aaaa2<>+0(SB)/8, $0xbe2aaaa2be2aaaa2
+DATA allbe2aaaa2<>+8(SB)/8, $0xbe2aaaa2be2aaaa2
+DATA allbe2aaaa2<>+16(SB)/8, $0xbe2aaaa2be2aaaa2
+DATA allbe2aaaa2<>+24(SB)/8, $0xbe2aaaa2be2aaaa2
+GLOBL allbe2aaaa2<>(SB), RODATA|NOPTR, $32
+
+DATA all37ccd7d3<>+0(SB)/8, $0x37ccd7d337ccd7d3
+DATA all37ccd7d3<>+8(SB)/8, $0x37ccd7d337ccd7d3
+DATA all37ccd7d3<>+16(SB)/8, $0x37ccd7d337ccd7d3
+DATA all37ccd7d3<>+24(SB)/8, $0x37ccd7d337ccd7d3
+GLOBL all37ccd7d3<>(SB), RODATA|NOPTR, $32
+
+DATA allbab605b1<>+0(SB)/8, $0xbab605b1bab605b1
+DATA allbab605b1<>+8(SB)/8, $0xbab605b1bab605b1
+DATA allbab605b1<>+16(SB)/8, $0xbab605b1bab605b1
+DATA allbab605b1<>+24(SB)/8, $0xbab605b1bab605b1
+GLOBL allbab605b1<>(SB), RODATA|NOPTR, $32
+
+DATA all3d2aaaa4<>+0(SB)/8, $0x3d2aaaa43d2aaaa4
+DATA all3d2aaaa4<>+8(SB)/8, $0x3d2aaaa43d2aaaa4
+DATA all3d2aaaa4<>+16(SB)/8, $0x3d2aaaa43d2aaaa4
+DATA all3d2aaaa4<>+24(SB)/8, $0x3d2aaaa43d2aaaa4
+GLOBL all3d2aaaa4<>(SB), RODATA|NOPTR, $32
+
+DATA all00000001<>+0(SB)/8, $0x0000000100000001
+DATA all00000001<>+8(SB)/8, $0x0000000100000001
+DATA all00000001<>+16(SB)/8, $0x0000000100000001
+DATA all00000001<>+24(SB)/8, $0x0000000100000001
+GLOBL all00000001<>(SB), RODATA|NOPTR, $32
+
+// func cosAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·cosAVX2(SB), NOSPLIT, $64-64
+	MOVQ    x_Col+40(FP), AX
+	IMUL3Q  $0x08, AX, CX
+	LEAQ    32(SP), DX
+	ANDQ    $-32, DX
+	MOVQ    cols+56(FP), AX
+	ANDQ    $0x07, AX
+	LEAQ    tailMasks<>+0(SB), BX
+	NEGQ    AX
+	VMOVUPS 32(BX)(AX*4), Y0
+	MOVQ    rows+48(FP), BX
+	CMPQ    BX, $0x01
+	JL      done2
+
+loop1:
+	MOVQ         cols+56(FP), DI
+	MOVQ         dst_P+0(FP), SI
+	MOVQ         dst_Row+8(FP), AX
+	ADDQ         AX, dst_P+0(FP)
+	MOVQ         x_P+24(FP), AX
+	MOVQ         x_Row+32(FP), R8
+	ADDQ         R8, x_P+24(FP)
+	TESTQ        CX, CX
+	JNE          walks3
+	VBROADCASTSS (AX), Y1
+	VMOVUPS      Y1, (DX)
+	LEAQ         (DX), AX
+
+walks3:
+	CMPQ DI, $0x10
+	JL   done5
+
+loop4:
+	VMOVUPS     (AX), Y1
+	VMOVUPS     (AX)(CX*1), Y2
+	LEAQ        (AX)(CX*2), AX
+	VANDPS      all7fffffff<>+0(SB), Y1, Y1
+	VANDPS      all7fffffff<>+0(SB), Y2, Y2
+	VMULPS      all3f22f983<>+0(SB), Y1, Y3
+	VMULPS      all3f22f983<>+0(SB), Y2, Y4
+	VCVTPS2DQ   Y3, Y3
+	VCVTPS2DQ   Y4, Y4
+	VCVTDQ2PS   Y3, Y5
+	VCVTDQ2PS   Y4, Y6
+	VFMADD231PS allbfc90fdb<>+0(SB), Y5, Y1
+	VFMADD231PS allbfc90fdb<>+0(SB), Y6, Y2
+	VFMADD231PS all333bbd2e<>+0(SB), Y5, Y1
+	VFMADD231PS all333bbd2e<>+0(SB), Y6, Y2
+	VFMADD231PS all26f72ced<>+0(SB), Y5, Y1
+	VFMADD231PS all26f72ced<>+0(SB), Y6, Y2
+	VMULPS      Y1, Y1, Y5
+	VMULPS      Y2, Y2, Y6
+	VMOVUPS     allb94c8128<>+0(SB), Y7
+	VMOVUPS     allb94c8128<>+0(SB), Y8
+	VFMADD213PS all3c08833d<>+0(SB), Y5, Y7
+	VFMADD213PS all3c08833d<>+0(SB), Y6, Y8
+	VFMADD213PS allbe2aaaa2<>+0(SB), Y5, Y7
+	VFMADD213PS allbe2aaaa2<>+0(SB), Y6, Y8
+	VMULPS      Y7, Y5, Y7
+	VMULPS      Y8, Y6, Y8
+	VFMADD213PS Y1, Y1, Y7
+	VFMADD213PS Y2, Y2, Y8
+	VMOVUPS     all37ccd7d3<>+0(SB), Y1
+	VMOVUPS     all37ccd7d3<>+0(SB), Y2
+	VFMADD213PS allbab605b1<>+0(SB), Y5, Y1
+	VFMADD213PS allbab605b1<>+0(SB), Y6, Y2
+	VFMADD213PS all3d2aaaa4<>+0(SB), Y5, Y1
+	VFMADD213PS all3d2aaaa4<>+0(SB), Y6, Y2
+	VFMADD213PS allbf000000<>+0(SB), Y5, Y1
+	VFMADD213PS allbf000000<>+0(SB), Y6, Y2
+	VFMADD213PS all3f800000<>+0(SB), Y5, Y1
+	VFMADD213PS all3f800000<>+0(SB), Y6, Y2
+	VPADDD      all00000001<>+0(SB), Y3, Y3
+	VPADDD      all00000001<>+0(SB), Y4, Y4
+	VANDPS      all00000001<>+0(SB), Y3, Y5
+	VANDPS      all00000001<>+0(SB), Y4, Y6
+	VCVTDQ2PS   Y5, Y5
+	VCVTDQ2PS   Y6, Y6
+	VCMPPS      $0x00, all00000000<>+0(SB), Y5, Y5
+	VCMPPS      $0x00, all00000000<>+0(SB), Y6, Y6
+	VBLENDVPS   Y5, Y7, Y1, Y1
+	VBLENDVPS   Y6, Y8, Y2, Y2
+	VPSLLD      $0x1e, Y3, Y3
+	VPSLLD      $0x1e, Y4, Y4
+	VANDPS      all80000000<>+0(SB), Y3, Y3
+	VANDPS      all80000000<>+0(SB), Y4, Y4
+	VXORPS      Y3, Y1, Y1
+	VXORPS      Y4, Y2, Y2
+	VMOVUPS     Y1, (SI)
+	VMOVUPS     Y2, 32(SI)
+	ADDQ        $0x00000040, SI
+	SUBQ        $0x10, DI
+	CMPQ        DI, $0x10
+	JGE         loop4
+
+done5:
+	CMPQ DI, $0x08
+	JL   done7
+
+loop6:
+	VMOVUPS     (AX), Y1
+	LEAQ        (AX)(CX*1), AX
+	VANDPS      all7fffffff<>+0(SB), Y1, Y1
+	VMULPS      all3f22f983<>+0(SB), Y1, Y2
+	VCVTPS2DQ   Y2, Y2
+	VCVTDQ2PS   Y2, Y3
+	VFMADD231PS allbfc90fdb<>+0(SB), Y3, Y1
+	VFMADD231PS all333bbd2e<>+0(SB), Y3, Y1
+	VFMADD231PS all26f72ced<>+0(SB), Y3, Y1
+	VMULPS      Y1, Y1, Y3
+	VMOVUPS     allb94c8128<>+0(SB), Y4
+	VFMADD213PS all3c08833d<>+0(SB), Y3, Y4
+	VFMADD213PS allbe2aaaa2<>+0(SB), Y3, Y4
+	VMULPS      Y4, Y3, Y4
+	VFMADD213PS Y1, Y1, Y4
+	VMOVUPS     all37ccd7d3<>+0(SB), Y1
+	VFMADD213PS allbab605b1<>+0(SB), Y3, Y1
+	VFMADD213PS all3d2aaaa4<>+0(SB), Y3, Y1
+	VFMADD213PS allbf000000<>+0(SB), Y3, Y1
+	VFMADD213PS all3f800000<>+0(SB), Y3, Y1
+	VPADDD      all00000001<>+0(SB), Y2, Y2
+	VANDPS      all00000001<>+0(SB), Y2, Y3
+	VCVTDQ2PS   Y3, Y3
+	VCMPPS      $0x00, all00000000<>+0(SB), Y3, Y3
+	VBLENDVPS   Y3, Y4, Y1, Y1
+	VPSLLD      $0x1e, Y2, Y2
+	VANDPS      all80000000<>+0(SB), Y2, Y2
+	VXORPS      Y2, Y1, Y1
+	VMOVUPS     Y1, (SI)
+	ADDQ        $0x00000020, SI
+	SUBQ        $0x08, DI
+	CMPQ        DI, $0x08
+	JGE         loop6
+
+done7:
+	CMPQ        DI, $0x00
+	JE          skip8
+	VMASKMOVPS  (AX), Y0, Y1
+	VANDPS      all7fffffff<>+0(SB), Y1, Y1
+	VMULPS      all3f22f983<>+0(SB), Y1, Y2
+	VCVTPS2DQ   Y2, Y2
+	VCVTDQ2PS   Y2, Y3
+	VFMADD231PS allbfc90fdb<>+0(SB), Y3, Y1
+	VFMADD231PS all333bbd2e<>+0(SB), Y3, Y1
+	VFMADD231PS all26f72ced<>+0(SB), Y3, Y1
+	VMULPS      Y1, Y1, Y3
+	VMOVUPS     allb94c8128<>+0(SB), Y4
+	VFMADD213PS all3c08833d<>+0(SB), Y3, Y4
+	VFMADD213PS allbe2aaaa2<>+0(SB), Y3, Y4
+	VMULPS      Y4, Y3, Y4
+	VFMADD213PS Y1, Y1, Y4
+	VMOVUPS     all37ccd7d3<>+0(SB), Y1
+	VFMADD213PS allbab605b1<>+0(SB), Y3, Y1
+	VFMADD213PS all3d2aaaa4<>+0(SB), Y3, Y1
+	VFMADD213PS allbf000000<>+0(SB), Y3, Y1
+	VFMADD213PS all3f800000<>+0(SB), Y3, Y1
+	VPADDD      all00000001<>+0(SB), Y2, Y2
+	VANDPS      all00000001<>+0(SB), Y2, Y3
+	VCVTDQ2PS   Y3, Y3
+	VCMPPS      $0x00, all00000000<>+0(SB), Y3, Y3
+	VBLENDVPS   Y3, Y4, Y1, Y1
+	VPSLLD      $0x1e, Y2, Y2
+	VANDPS      all80000000<>+0(SB), Y2, Y2
+	VXORPS      Y2, Y1, Y1
+	VMASKMOVPS  Y1, Y0, (SI)
+
+skip8:
+	SUBQ $0x01, BX
+	CMPQ BX, $0x01
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
 // func erfAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
 // Requires: AVX, AVX2, FMA3
 TEXT ·erfAVX2(SB), NOSPLIT, $64-64
@@ -2865,12 +3293,6 @@ done8:
 done2:
 	VZEROUPPER
 	RET
-
-DATA all00000001<>+0(SB)/8, $0x0000000100000001
-DATA all00000001<>+8(SB)/8, $0x0000000100000001
-DATA all00000001<>+16(SB)/8, $0x0000000100000001
-DATA all00000001<>+24(SB)/8, $0x0000000100000001
-GLOBL all00000001<>(SB), RODATA|NOPTR, $32
 
 // func lessAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, y struct{P uintptr; Row int; Col int}, rows int, cols int)
 // Requires: AVX, AVX2

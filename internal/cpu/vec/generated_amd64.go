@@ -7,6 +7,7 @@ var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]a
 	"add":              addAVX2,
 	"ceil":             ceilAVX2,
 	"copy":             copyAVX2,
+	"cos":              cosAVX2,
 	"depthwise":        depthwiseAVX2,
 	"div":              divAVX2,
 	"dot":              dotAVX2,
@@ -35,6 +36,7 @@ var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]a
 	"prefetch":         prefetchAVX2,
 	"round":            roundAVX2,
 	"sigmoid":          sigmoidAVX2,
+	"sin":              sinAVX2,
 	"smallest":         smallestAVX2,
 	"sqrt":             sqrtAVX2,
 	"sub":              subAVX2,
@@ -52,6 +54,7 @@ var avx512 = assembly{lanes: 16, height: 6, panelVectors: 4, routines: map[strin
 	"add":              addAVX512,
 	"ceil":             ceilAVX512,
 	"copy":             copyAVX512,
+	"cos":              cosAVX512,
 	"depthwise":        depthwiseAVX512,
 	"div":              divAVX512,
 	"dot":              dotAVX512,
@@ -77,6 +80,7 @@ var avx512 = assembly{lanes: 16, height: 6, panelVectors: 4, routines: map[strin
 	"powers":           powersAVX512,
 	"round":            roundAVX512,
 	"sigmoid":          sigmoidAVX512,
+	"sin":              sinAVX512,
 	"smallest":         smallestAVX512,
 	"sqrt":             sqrtAVX512,
 	"sub":              subAVX512,
@@ -99,6 +103,9 @@ func ceilAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
 func copyAVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
+func cosAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
 func depthwiseAVX2(w Windows)
@@ -185,6 +192,9 @@ func roundAVX2(dst, x Tile, rows, cols int)
 func sigmoidAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
+func sinAVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
 func smallestAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
@@ -225,6 +235,9 @@ func ceilAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
 func copyAVX512(dst, x Tile, rows, cols int)
+
+//go:noescape
+func cosAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
 func depthwiseAVX512(w Windows)
@@ -300,6 +313,9 @@ func roundAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
 func sigmoidAVX512(dst, x Tile, rows, cols int)
+
+//go:noescape
+func sinAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
 func smallestAVX512(dst, x Tile, rows, cols int)

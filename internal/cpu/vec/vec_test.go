@@ -48,11 +48,7 @@ func TestFunctionsAreWithinAFewUlp(t *testing.T) {
 			s.Unary(op, tensor.Float32)(row(got), row(x), 1, len(x))
 			for i := range x {
 				exact := floatFunctions[op](float64(x[i]))
-				if got[i] == float32(exact) || isNaN(got[i]) && isNaN(exact) {
-					continue
-				}
-				_, exponent := math.Frexp(max(math.Abs(exact), 0x1p-126))
-				off := math.Abs(float64(got[i])-exact) / math.Ldexp(1, exponent-24)
+				off := ulpsOff(got[i], exact)
 				if worst = max(worst, off); isNaN(off) || off > limit {
 					t.Fatalf("%v(%v) = %v, which is %.1f ulp from %v", op, x[i], got[i], off, exact)
 				}
@@ -60,6 +56,43 @@ func TestFunctionsAreWithinAFewUlp(t *testing.T) {
 			t.Logf("%v: at most %.2f ulp", op, worst)
 		}
 	})
+}
+
+// Each angle is a row of its own, since one that is too large takes its whole row to plain Go.
+func TestWavesAreWithinTwoUlpEvenBesideTheirZeros(t *testing.T) {
+	x := slices.Clone(specials)
+	for bits := uint64(0); bits < 1<<32; bits += 40_009 {
+		x = append(x, math.Float32frombits(uint32(bits)))
+	}
+	for quarters := -90_000.0; quarters < 90_000; quarters++ {
+		x = append(x, float32(quarters*math.Pi/2))
+	}
+	column := func(values []float32) Tile { return Tile{P: unsafe.Pointer(&values[0]), Row: 4, Col: 4} }
+	eachAssembly(t, func(t *testing.T, s *Set) {
+		for _, op := range []ir.Op{ir.Sin, ir.Cos} {
+			alone, together := slices.Clone(x), slices.Clone(x)
+			s.Unary(op, tensor.Float32)(column(alone), column(alone), len(x), 1)
+			for chunk := range slices.Chunk(together, 100) {
+				s.Unary(op, tensor.Float32)(row(chunk), row(chunk), 1, len(chunk))
+			}
+			for i := range x {
+				exact := floatFunctions[op](float64(x[i]))
+				for _, got := range []float32{alone[i], together[i]} {
+					if off := ulpsOff(got, exact); !(off <= 2) || exact == 0 && math.Signbit(exact) != math.Signbit(float64(got)) {
+						t.Fatalf("%v(%v) = %v, which is %.1f ulp from %v", op, x[i], got, off, exact)
+					}
+				}
+			}
+		}
+	})
+}
+
+func ulpsOff(got float32, exact float64) float64 {
+	if got == float32(exact) || isNaN(got) && isNaN(exact) {
+		return 0
+	}
+	_, exponent := math.Frexp(max(math.Abs(exact), 0x1p-126))
+	return math.Abs(float64(got)-exact) / math.Ldexp(1, exponent-24)
 }
 
 func TestSoftmaxPassesAreWithinAFewUlp(t *testing.T) {
