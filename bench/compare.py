@@ -18,7 +18,9 @@ from torch_peer import median_ms
 
 CASES = ["chain:1", "search:1", "search:32"] + [f"matmul:{size}:{dtype}" for size in (2048, 8192) for dtype in ("float16", "float32")]
 CASES.append("matmul:2048:float32:own")
-MATMUL_RUNS = 100
+# Large products bring the card to its power limit, and its clock takes some tenths of a second to settle there.
+MATMUL_SECONDS = 2
+ROUGH_FLOPS = {"float16": 700e12, "float32": 50e12}
 
 Figures = dict[str, dict[str, Any]]
 
@@ -31,11 +33,16 @@ def figures_of(command: list[str], cases: list[str]) -> Figures:
     return {row["case"]: row for row in (json.loads(line) for line in output.splitlines() if line.startswith("{"))}
 
 
+def matmul_runs(case: str) -> int:
+    size, dtype = case.split(":")[1:3]
+    return min(max(int(MATMUL_SECONDS * ROUGH_FLOPS[dtype] / (2 * int(size) ** 3)), 100), 20_000)
+
+
 def torch_matmul_ms(case: str) -> float:
     size, dtype = case.split(":")[1:3]
     torch.backends.cuda.matmul.allow_tf32 = False
     a, b, out = (torch.randn(int(size), int(size), device="cuda", dtype=getattr(torch, dtype)) for _ in range(3))
-    return median_ms(partial(torch.matmul, a, b, out=out), MATMUL_RUNS)
+    return median_ms(partial(torch.matmul, a, b, out=out), matmul_runs(case))
 
 
 def copy_bandwidth() -> float:
@@ -47,12 +54,11 @@ def copy_bandwidth() -> float:
 def main(binary: str, cases: list[str]) -> int:
     products = [case for case in cases if case.startswith("matmul:")]
     chains = [case for case in cases if case not in products]
-    own = [case for case in products if case.endswith(":own")]
     ours = figures_of([binary], chains)
-    ours |= figures_of([binary, f"-runs={MATMUL_RUNS}"], [case for case in products if case not in own])
-    ours |= figures_of([binary, f"-runs={MATMUL_RUNS}", "-own-kernels"], own)
     peers = figures_of([sys.executable, str(Path(__file__).with_name("torch_peer.py"))], chains)
-    peers |= {case: {"ms": torch_matmul_ms(case)} for case in products}
+    for case in products:
+        ours |= figures_of([binary, f"-runs={matmul_runs(case)}", f"-own-kernels={case.endswith(':own')}"], [case])
+        peers[case] = {"ms": torch_matmul_ms(case)}
     bandwidth = copy_bandwidth()
 
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, copy bandwidth {bandwidth / 1e9:.0f} GB/s")
