@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import time
 
 import numpy as np
 import onnxruntime as ort
@@ -23,6 +24,13 @@ def server(start_module_server, kernel_cache):
 
 def compiled(kernel_cache):
     return {path for path in kernel_cache.rglob("*") if path.is_file()}
+
+
+def await_background_compiling(kernel_cache):
+    """A model's first inference has its kernels for other sizes built, which no token waits for."""
+    before = None
+    while before != (before := compiled(kernel_cache)):
+        time.sleep(2)
 
 
 def send(server, device, method, path, body):
@@ -78,6 +86,8 @@ def test_decoding_with_stored_caches(server, device, shared, kernel_cache, step)
         fed = {"input_ids": [tokens[-1:]], "attention_mask": [[1] * (position + 1)], "position_ids": [[position]]}
         expected, *present = peer.run(None, {name: np.array(data) for name, data in fed.items()} | caches)
         caches = dict(zip(caches, present, strict=True))
+        if position == 3 and device == "cuda" and step is step_through_protocol:
+            await_background_compiling(kernel_cache)
         known = compiled(kernel_cache)
         body, answer = step(server, device, fed)
 
