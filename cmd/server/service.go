@@ -103,6 +103,7 @@ func (s *service) listen(address *net.TCPAddr, handler http.Handler, cert *certi
 	}
 	server := &http.Server{
 		Handler:           handler,
+		ConnState:         newLinger(),
 		ReadHeaderTimeout: s.options.limits.SlowClient,
 		IdleTimeout:       5 * time.Minute, // longer than a proxy's, so that the proxy is the one to close
 		MaxHeaderBytes:    64 << 10,

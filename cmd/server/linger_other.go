@@ -1,0 +1,7 @@
+//go:build !unix
+
+package main
+
+import "net"
+
+func awaitBytes(*net.TCPConn) bool { return false }
