@@ -2,12 +2,12 @@ package gpu_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/cuda/internal/codegen"
@@ -80,15 +80,6 @@ func encoder() *engine.Model {
 	}
 }
 
-func soon(holds func() bool) bool {
-	for end := time.Now().Add(time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(end) {
-			return false
-		}
-	}
-	return true
-}
-
 func TestOneAnswerHasTheKernelsOfAllOtherShapesBuilt(t *testing.T) {
 	model := encoder()
 	at := func(shape ...int) *engine.Inference {
@@ -122,9 +113,8 @@ func TestOneAnswerHasTheKernelsOfAllOtherShapesBuilt(t *testing.T) {
 					t.Fatal(err)
 				}
 				for _, kernel := range generated(planned.Program) {
-					if !soon(func() bool { _, built := device.sources.Load(kernel.Generated); return built }) {
-						t.Fatalf("after %v, [%d,%d] would wait for this kernel:\n%s", first, batch, length, kernel.Generated)
-					}
+					what := fmt.Sprintf("after %v, this kernel of [%d,%d] is built:\n%s", first, batch, length, kernel.Generated)
+					eventually(t, what, func() bool { _, built := device.sources.Load(kernel.Generated); return built })
 				}
 			}
 		}
@@ -145,12 +135,10 @@ func TestAForeseenProgramLoadsFromTheCache(t *testing.T) {
 		t.Fatal(err)
 	}
 	device.(backend.Foreseer).Foresee(program)
-	if !soon(func() bool {
+	eventually(t, "the kernel is in the cache", func() bool {
 		files, _ := os.ReadDir(folder)
 		return slices.ContainsFunc(files, func(f os.DirEntry) bool { return !strings.HasPrefix(f.Name(), "partial") })
-	}) {
-		t.Fatal("nothing was compiled")
-	}
+	})
 	executable, err := device.Load(t.Context(), program)
 	if err != nil {
 		t.Fatal(err)
