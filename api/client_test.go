@@ -14,6 +14,7 @@ import (
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/tensor"
 )
@@ -33,7 +34,7 @@ func check(err error) {
 // newClient returns the generated client of a server on the CPU.
 func newClient(t *testing.T) *api.ClientWithResponses {
 	log, host := slog.New(slog.DiscardHandler), must(cpu.New(cpu.Options{}))
-	noGPUs := func() ([]backend.Backend, error) { return nil, backend.Errorf(backend.NoDriver, "no driver") }
+	noGPUs := func() ([]backend.Backend, error) { return nil, fault.Errorf(fault.NoDriver, "no driver") }
 	e := must(engine.New(engine.Config{CPU: host, Log: log, OpenGPUs: noGPUs}))
 	t.Cleanup(func() { _ = e.Close() })
 	repository := models.New(models.Config{Engine: e, Log: log})

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // Access says who may call the server.
@@ -31,11 +33,11 @@ func (a *Access) checkKey(c *call, need role) error {
 	}
 	switch {
 	case len(offered) == 0:
-		return refuse(codeUnauthorized, `this route needs an API key; send it as "Authorization: Bearer KEY"`)
+		return fault.Errorf(fault.Unauthorized, `this route needs an API key; send it as "Authorization: Bearer KEY"`)
 	case have == roleNone:
-		return refuse(codeUnauthorized, "the API key is not known to this server")
+		return fault.Errorf(fault.Unauthorized, "the API key is not known to this server")
 	case have < need:
-		return refuse(codeForbidden, "this route needs a key with the role %v, and this key has the role %v", need, have)
+		return fault.Errorf(fault.Forbidden, "this route needs a key with the role %v, and this key has the role %v", need, have)
 	}
 	return nil
 }
@@ -84,7 +86,7 @@ func (c *call) upgradeHeader() http.Header {
 func (a *Access) checkBrowser(c *call, need role) (answered bool, err error) {
 	r := c.r
 	if a.CheckHost && !a.allowsHost(r.Host) {
-		return false, refuse(codeForbidden, "the Host %.100q is not served without API keys; use localhost or an IP address, or name it with --allow-host", r.Host)
+		return false, fault.Errorf(fault.Forbidden, "the Host %.100q is not served without API keys; use localhost or an IP address, or name it with --allow-host", r.Host)
 	}
 	origin, site := r.Header.Get("Origin"), r.Header.Get("Sec-Fetch-Site")
 	_, originHost, _ := strings.Cut(origin, "://")
@@ -94,9 +96,9 @@ func (a *Access) checkBrowser(c *call, need role) (answered bool, err error) {
 	case origin == "" && need == roleNone && r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document":
 		return false, nil // a link to the dashboard
 	case origin == "":
-		return false, refuse(codeForbidden, "a web page of another origin may call this server only with CORS, from an origin that --allow-origin names")
+		return false, fault.Errorf(fault.Forbidden, "a web page of another origin may call this server only with CORS, from an origin that --allow-origin names")
 	case !a.allowsOrigin(origin):
-		return false, refuse(codeForbidden, "a web page of another origin (%.100q) may not call this server; name it with --allow-origin", origin)
+		return false, fault.Errorf(fault.Forbidden, "a web page of another origin (%.100q) may not call this server; name it with --allow-origin", origin)
 	}
 	header := c.w.Header()
 	header.Set("Access-Control-Allow-Origin", origin)

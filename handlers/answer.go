@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -85,7 +86,7 @@ func (c *call) tensorForm() (form tensorForm, err error) {
 	case form.format == "":
 		form.format = acceptedFormat(c.r.Header.Get("Accept"))
 	case form.base64 && form.format != tensor.JSON:
-		err = refuse(codeInvalid, "encoding=base64 goes with format=json, not %s", form.format)
+		err = fault.Errorf(fault.Invalid, "encoding=base64 goes with format=json, not %s", form.format)
 	}
 	return form, err
 }
@@ -122,7 +123,7 @@ func acceptedFormat(accept string) tensor.Format {
 // checkJSONValues refuses a JSON answer with too many values.
 func (c *call) checkJSONValues(count int) error {
 	if limit := c.server.Limits.JSONValues; count > limit {
-		return refuse(codeAnswerTooLarge, "the answer would hold %d values, above the limit of %d for JSON (--max-json-values); "+
+		return fault.Errorf(fault.AnswerTooLarge, "the answer would hold %d values, above the limit of %d for JSON (--max-json-values); "+
 			"keep the result on the server with store, download a part with ?rows=, or ask for ?format=npy", count, limit)
 	}
 	return nil
@@ -140,7 +141,7 @@ func (a *textAnswer) appendTensor(s *tensor.Stream, form tensorForm) error {
 func newFile(format tensor.Format, tensors ...tensor.Named) (*tensor.File, error) {
 	file, err := tensor.NewFile(format, tensors...)
 	if err != nil {
-		return nil, refuse(codeInvalid, "%w", err)
+		return nil, fault.Errorf(fault.Invalid, "%w", err)
 	}
 	return file, nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zlib"
 
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/jsonscan"
 )
 
@@ -34,7 +34,7 @@ func (c *call) content() (*content, error) {
 		unpacked, err := packed.unpack(packed)
 		return &content{Reader: unpacked, c: c, size: -1, packed: packed}, err
 	}
-	return nil, refuse(codeBadEncoding, "Content-Encoding %.40q is not supported; use gzip, deflate or none", encoding)
+	return nil, fault.Errorf(fault.UnsupportedEncoding, "Content-Encoding %.40q is not supported; use gzip, deflate or none", encoding)
 }
 
 // stream says that readAll will not be called.
@@ -117,7 +117,7 @@ func (b *content) readText(r io.Reader) ([]byte, error) {
 }
 
 func (c *call) textTooLarge() error {
-	return refuse(codeBodyTooLarge, "the body is above the limit of %d bytes for JSON and CSV (--max-json-bytes); "+
+	return fault.Errorf(fault.BodyTooLarge, "the body is above the limit of %d bytes for JSON and CSV (--max-json-bytes); "+
 		"send large tensors as npy or safetensors, with no JSON Content-Type", c.server.Limits.JSONBytes)
 }
 
@@ -148,7 +148,7 @@ func (c *call) readModel() ([]byte, error) {
 func (b *content) readBinary(r io.Reader) ([]byte, error) {
 	_, kept, limit := b.c.server.HostMemory.Usage()
 	return b.readAll(r, limit-kept, func() error {
-		return refuse(backend.OutOfMemory, "the body is larger than the %d bytes that are free under the host's memory limit (--memory-limit)", limit-kept)
+		return fault.Errorf(fault.OutOfMemory, "the body is larger than the %d bytes that are free under the host's memory limit (--memory-limit)", limit-kept)
 	})
 }
 
@@ -209,7 +209,7 @@ func (p *packedBody) measure(unpacked io.Reader, limit int, tooLarge func() erro
 		case size > limit:
 			return 0, tooLarge()
 		case size > textLimit && size > mostExpansion*p.kept.size():
-			return 0, refuse(codeBodyTooLarge, "the body unpacks to over %d times its size, and to more than the limit of %d bytes "+
+			return 0, fault.Errorf(fault.BodyTooLarge, "the body unpacks to over %d times its size, and to more than the limit of %d bytes "+
 				"for such a body (--max-json-bytes); send it without compression", mostExpansion, textLimit)
 		case errors.Is(err, io.EOF):
 			return size, nil
@@ -247,8 +247,8 @@ func (r unpackedReader) Read(buffer []byte) (int, error) {
 }
 
 func unpackError(err error) error {
-	if codeOf(err) != codeInternal {
+	if codeOf(err) != fault.Internal {
 		return err
 	}
-	return refuse(codeInvalid, "the body does not unpack as its Content-Encoding says: %v", err) // not wrapped, or it could pass for a file's end
+	return fault.Errorf(fault.Invalid, "the body does not unpack as its Content-Encoding says: %v", err) // not wrapped, or it could pass for a file's end
 }

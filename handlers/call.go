@@ -12,8 +12,8 @@ import (
 	"github.com/goccy/go-json"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // call is one request and its answer.
@@ -32,7 +32,7 @@ type call struct {
 	// ran says where the work ran and how it went; Executed is empty until that is known.
 	ran engine.Report
 	// failure is the code of the error that was answered, and ended the time when it was.
-	failure backend.Code
+	failure fault.Code
 	ended   time.Time
 	// id holds the request's id, in the form of a header's values.
 	id [1]string

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/runjson"
 	"github.com/tensord/tensord/plan"
@@ -73,7 +74,7 @@ func (s *Server) runOperator(c *call) error {
 	}
 	options.Check = c.outputCheck(form)
 	result, err := s.Engine.RunOp(c.context(), options, c.param("op"), op.Inputs, op.Attrs, op.Store)
-	if backend.CodeOf(err) == engine.UnknownOp {
+	if fault.CodeOf(err) == fault.UnknownOp {
 		err = inPath{err}
 	}
 	return c.sendResult(result, err, form)

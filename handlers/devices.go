@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/events"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 const (
@@ -77,7 +78,7 @@ func (d *Devices) findDevice(name string) (events.Status, error) {
 		for _, known := range d.Monitor.Devices() {
 			ids = append(ids, known.ID)
 		}
-		return status, refuse(codeDeviceNotFound, "there is no device %.100q; this server has %s", name, strings.Join(ids, ", "))
+		return status, fault.Errorf(fault.DeviceNotFound, "there is no device %.100q; this server has %s", name, strings.Join(ids, ", "))
 	}
 	return status, nil
 }
@@ -98,7 +99,7 @@ func (s *Server) clearDevice(c *call) error {
 	ctx, cancel := context.WithTimeout(c.context(), clearWait)
 	defer cancel()
 	if err := s.Monitor.Clear(ctx, device.ID); err != nil {
-		return refuse(codeStillFaulty, "%s was not cleared: %w", device.ID, err)
+		return fault.Errorf(fault.StillFaulty, "%s was not cleared: %w", device.ID, err)
 	}
 	device, _ = s.Monitor.Device(device.ID)
 	s.Log.Info("cleared a device", "device", device.ID, "health", device.Health)

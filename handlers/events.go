@@ -14,7 +14,7 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/tensord/tensord/events"
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 func (s *Server) eventRoutes() []route {
@@ -35,7 +35,7 @@ func (s *Server) eventFilter(c *call) (f events.Filter, err error) {
 		}
 		t, err := events.ParseType(name)
 		if err != nil {
-			return f, refuse(codeInvalid, `query parameter "types": %w`, err)
+			return f, fault.Errorf(fault.Invalid, `query parameter "types": %w`, err)
 		}
 		if !slices.Contains(f.Types, t) {
 			f.Types = append(f.Types, t)
@@ -71,7 +71,7 @@ func (s *Server) subscribe(f events.Filter) (*events.Subscription, error) {
 	case errors.Is(err, events.ErrClosed):
 		return nil, errShuttingDown
 	case err != nil:
-		return nil, refuse(backend.Busy, "%w (--max-subscribers); try again shortly", err)
+		return nil, fault.Errorf(fault.Busy, "%w (--max-subscribers); try again shortly", err)
 	}
 	return subscription, nil
 }
@@ -128,7 +128,7 @@ func (s *Server) nextEvent(c *call) error {
 		}
 		header.Set("X-Event-Seq", strconv.FormatUint(subscription.Seq(), 10))
 		if device.Health == events.Lost {
-			return refuse(codeGPULost, "%s is lost: %s; once it is back, POST /v1/devices/%[1]s/clear", device.ID, device.Reason)
+			return fault.Errorf(fault.GPULost, "%s is lost: %s; once it is back, POST /v1/devices/%[1]s/clear", device.ID, device.Reason)
 		}
 		if expired {
 			return c.noContent()

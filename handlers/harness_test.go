@@ -22,6 +22,7 @@ import (
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/models"
 )
 
@@ -42,7 +43,7 @@ type setup struct {
 	loading bool
 }
 
-var errNoDriver = backend.Errorf(backend.NoDriver, "no NVIDIA driver is installed")
+var errNoDriver = fault.Errorf(fault.NoDriver, "no NVIDIA driver is installed")
 
 func newHarness(t testing.TB, adjust ...func(*setup)) *harness {
 	t.Helper()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/oip"
@@ -67,7 +68,7 @@ func (c *call) decodeInference(v *models.Version) (request *oip.Request, err err
 	}
 	length, err := parseCount(header)
 	if err != nil {
-		return nil, refuse(codeInvalid, "the header %s: %w", oip.HeaderLength, err)
+		return nil, fault.Errorf(fault.Invalid, "the header %s: %w", oip.HeaderLength, err)
 	} else if length > c.server.Limits.JSONBytes {
 		return nil, c.textTooLarge()
 	}
@@ -76,7 +77,7 @@ func (c *call) decodeInference(v *models.Version) (request *oip.Request, err err
 	case err != nil:
 		return nil, err
 	case length > len(body):
-		return nil, refuse(codeInvalid, "the header %s is %d, and the whole body has only %d bytes", oip.HeaderLength, length, len(body))
+		return nil, fault.Errorf(fault.Invalid, "the header %s is %d, and the whole body has only %d bytes", oip.HeaderLength, length, len(body))
 	case length == 0:
 		name, t, err := v.RawInput(len(body))
 		if err == nil {
@@ -117,7 +118,7 @@ func parameter[T comparable](name string, option **T, text string, parse func(st
 		err = errors.New("the query says otherwise; give it once")
 	}
 	if *option = &value; err != nil {
-		return refuse(codeInvalid, "parameters.%s: %w", name, err)
+		return fault.Errorf(fault.Invalid, "parameters.%s: %w", name, err)
 	}
 	return nil
 }
@@ -147,7 +148,7 @@ func (c *call) inference(v *models.Version, asked *oip.Request) (*models.Request
 	}
 	for _, out := range asked.Outputs {
 		if slices.Contains(r.Fetch, out.Name) {
-			return nil, refuse(codeInvalid, "the output %.100q is asked for twice", out.Name)
+			return nil, fault.Errorf(fault.Invalid, "the output %.100q is asked for twice", out.Name)
 		} else if _, stored := asked.Store[out.Name]; !stored {
 			r.Fetch = append(r.Fetch, out.Name)
 		}
@@ -162,13 +163,13 @@ func (c *call) checkInferred(asked *oip.Request, outputs []engine.Output) error 
 	for _, out := range outputs {
 		switch form := asked.Form(out.Name); {
 		case form.Classes > 0 && out.DType == tensor.Bool:
-			return refuse(codeInvalid, "the output %.100q is BOOL, which has no classification", out.Name)
+			return fault.Errorf(fault.Invalid, "the output %.100q is BOOL, which has no classification", out.Name)
 		case form.Classes == 0 && !*form.Binary:
 			count = min(count+out.Len(), tensor.MaxElements)
 		}
 	}
 	if limit := c.server.Limits.JSONValues; count > limit {
-		return refuse(codeAnswerTooLarge, "the answer would hold %d values, above the limit of %d for JSON (--max-json-values); ask for binary_data, "+
+		return fault.Errorf(fault.AnswerTooLarge, "the answer would hold %d values, above the limit of %d for JSON (--max-json-values); ask for binary_data, "+
 			`or keep the result on the server with "store:OUTPUT" and download it with ?rows= or ?format=npy`, count, limit)
 	}
 	return nil

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // lifecycle is where the server stands between start and exit, and which requests are in flight.
@@ -68,7 +68,7 @@ func (l *lifecycle) count(t ticket, change int64) {
 // admit lets work in, unless too much is there already.
 func (s *Server) admit(c *call) error {
 	if s.work.Load() > int64(s.Limits.Waiting) {
-		err := refuse(backend.Busy, "the limit of %d waiting requests is reached (--max-waiting); try again shortly", s.Limits.Waiting)
+		err := fault.Errorf(fault.Busy, "the limit of %d waiting requests is reached (--max-waiting); try again shortly", s.Limits.Waiting)
 		s.countIfInference(c, err)
 		return err
 	}

@@ -4,7 +4,7 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // littleMemory is what any number of requests may hold while they wait for more.
@@ -14,7 +14,7 @@ const littleMemory = 1 << 20
 // or its end. If others in flight hold the memory, it waits for Limits.MemoryWait.
 func (c *call) reserve(size int) error {
 	err := c.server.HostMemory.Reserve(size)
-	if backend.CodeOf(err) == backend.Busy {
+	if fault.CodeOf(err) == fault.Busy {
 		err = c.awaitMemory(size, err)
 	}
 	if err == nil {
@@ -26,7 +26,7 @@ func (c *call) reserve(size int) error {
 func (c *call) awaitMemory(size int, busy error) error {
 	s := c.server
 	if _, kept, limit := s.HostMemory.Usage(); c.held+size > limit-kept {
-		return refuse(backend.OutOfMemory, "the request needs %d bytes of host memory, and %d are free under the limit of %d (--memory-limit); "+
+		return fault.Errorf(fault.OutOfMemory, "the request needs %d bytes of host memory, and %d are free under the limit of %d (--memory-limit); "+
 			"send large tensors as npy or safetensors, which are not held whole", c.held+size, limit-kept, limit)
 	}
 	// Requests that each hold much and wait for more would wait for each other. So one
@@ -44,7 +44,7 @@ func (c *call) awaitMemory(size int, busy error) error {
 			return c.context().Err()
 		case <-time.After(pause):
 		}
-		if err := s.HostMemory.Reserve(size); backend.CodeOf(err) != backend.Busy {
+		if err := s.HostMemory.Reserve(size); fault.CodeOf(err) != fault.Busy {
 			return err
 		}
 		if c.held <= littleMemory { // the request whose turn it is asks more often

@@ -9,6 +9,8 @@ import (
 	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/metric"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // scopeName names the origin of instruments and spans.
@@ -46,7 +48,7 @@ func (s *Server) metricRoutes() []route {
 
 func (s *Server) serveMetrics(c *call) error {
 	if s.Metrics == nil {
-		return refuse(codeNotFound, "this server has no metrics")
+		return fault.Errorf(fault.NotFound, "this server has no metrics")
 	}
 	c.status = http.StatusOK
 	_ = http.NewResponseController(c.w).SetWriteDeadline(c.start.Add(s.Limits.SlowClient))

@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // paceBytes is what a client must move within Limits.SlowClient.
@@ -60,9 +62,9 @@ func (b *pacedBody) Read(buffer []byte) (int, error) {
 	case err == nil, err == io.EOF:
 		b.err = err
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		b.err = refuse(codeTooSlow, "the body arrived slower than the limit of 1 MiB in %v (--slow-client-timeout)", b.allowed)
+		b.err = fault.Errorf(fault.TooSlow, "the body arrived slower than the limit of 1 MiB in %v (--slow-client-timeout)", b.allowed)
 	default:
-		b.err = refuse(codeInvalid, "the body ended early or is malformed: %v", err) // not wrapped, or it could pass for a file's end
+		b.err = fault.Errorf(fault.Invalid, "the body ended early or is malformed: %v", err) // not wrapped, or it could pass for a file's end
 	}
 	return n, b.err
 }

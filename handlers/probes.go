@@ -3,6 +3,8 @@ package handlers
 import (
 	"net/http"
 	"strings"
+
+	"github.com/tensord/tensord/internal/fault"
 )
 
 func (s *Server) probeRoutes() []route {
@@ -14,17 +16,17 @@ func (s *Server) probeRoutes() []route {
 
 func (s *Server) live(c *call) error {
 	if err := s.fatalFault(); err != nil {
-		return refuse(codeNotLive, "%w", err)
+		return fault.Errorf(fault.NotLive, "%w", err)
 	}
 	return c.json(http.StatusOK, map[string]bool{"live": true})
 }
 
 func (s *Server) ready(c *call) error {
 	if err := s.fatalFault(); err != nil {
-		return refuse(codeNotReady, "%w", err)
+		return fault.Errorf(fault.NotReady, "%w", err)
 	}
 	if reason := s.notReady(); reason != "" {
-		return refuse(codeNotReady, "%s", reason)
+		return fault.Errorf(fault.NotReady, "%s", reason)
 	}
 	if s.NeedGPU {
 		if err := s.checkAnyGPUIsUsable(); err != nil {
@@ -45,5 +47,5 @@ func (d *Devices) checkAnyGPUIsUsable() error {
 			reasons = append(reasons, device.ID+" is "+string(health)+": "+reason)
 		}
 	}
-	return refuse(codeNotReady, "%s", strings.Join(reasons, "; "))
+	return fault.Errorf(fault.NotReady, "%s", strings.Join(reasons, "; "))
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // probedGPU is a GPU whose check and fault the test sets.
@@ -44,7 +45,7 @@ func TestUnhealthyGPUFailsReadinessOnlyUnderStrictAndUntilCleared(t *testing.T) 
 	s.expect("POST /v1/devices/cuda%3A0/clear", 200, `"health":"healthy"`)
 	s.expect("GET /v2/health/ready", 200, "true")
 
-	gpu.check = backend.Errorf(backend.OutOfMemory, "full")
+	gpu.check = fault.Errorf(fault.OutOfMemory, "full")
 	s.expect("POST /v1/devices/cuda:0/clear", 409, "could not run")
 	s.expect("GET /v2/health/ready", 200, "true")
 }

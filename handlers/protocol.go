@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/models"
 )
 
@@ -93,14 +94,14 @@ func (s *Server) modelReady(c *call) error {
 	if err == nil {
 		defer v.Release()
 		if err := v.CheckMembers(); err != nil {
-			return refuse(codeModelNotReady, "model %q is not ready: %w", name, err)
+			return fault.Errorf(fault.ModelNotReady, "model %q is not ready: %w", name, err)
 		}
 		return c.json(http.StatusOK, map[string]any{"name": name, "ready": true})
 	}
 	if status, unknown := s.Models.Status(name); unknown != nil || len(status.Versions) > 0 && !slices.Contains(status.Retired, version) {
 		return err
 	}
-	return refuse(codeModelNotReady, "%w", err)
+	return fault.Errorf(fault.ModelNotReady, "%w", err)
 }
 
 func modelConfig(c *call, v *models.Version) error {
@@ -120,7 +121,7 @@ func (s *Server) statistics(c *call) error {
 		}
 	}
 	if name != "" && len(entries) == 0 {
-		return refuse(codeModelNotReady, "requested model %.200q is not available in that version, so it has no statistics", name)
+		return fault.Errorf(fault.ModelNotReady, "requested model %.200q is not available in that version, so it has no statistics", name)
 	}
 	return c.json(http.StatusOK, map[string]any{"model_stats": entries})
 }

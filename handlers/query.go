@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // parseQuery fills c.query. On /v1 it refuses what the route does not name, so that a mistyped "strict" cannot pass.
@@ -16,7 +18,7 @@ func (c *call) parseQuery(rt *route) error {
 	// net/url refuses a bare semicolon, which is a plain character here.
 	query, err := url.ParseQuery(strings.ReplaceAll(c.r.URL.RawQuery, ";", "%3B"))
 	if err != nil {
-		return refuse(codeInvalid, "the query is malformed: %w", err)
+		return fault.Errorf(fault.Invalid, "the query is malformed: %w", err)
 	}
 	c.query = query
 	if !strings.HasPrefix(rt.pattern, "/v1/") {
@@ -30,9 +32,9 @@ func (c *call) parseQuery(rt *route) error {
 			if takes == "" {
 				takes = "none"
 			}
-			return refuse(codeInvalid, "unknown query parameter %.60q; this route takes %s", name, takes)
+			return fault.Errorf(fault.Invalid, "unknown query parameter %.60q; this route takes %s", name, takes)
 		case !repeats && len(values) > 1:
-			return refuse(codeInvalid, "query parameter %q is given more than once", name)
+			return fault.Errorf(fault.Invalid, "query parameter %q is given more than once", name)
 		}
 	}
 	return nil
@@ -46,7 +48,7 @@ func queryValue[T any](c *call, name string, target *T, parse func(string) (T, e
 	}
 	value, err := parse(values[0])
 	if err != nil {
-		return refuse(codeInvalid, "query parameter %q: %w", name, err)
+		return fault.Errorf(fault.Invalid, "query parameter %q: %w", name, err)
 	}
 	*target = value
 	return nil

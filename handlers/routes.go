@@ -11,6 +11,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/tensord/tensord"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/store"
 )
 
@@ -59,7 +60,7 @@ var servingRoute = regexp.MustCompile(`^/v1/models/(.+):\w+$`)
 
 func unknownRoute(c *call) error {
 	if match := servingRoute.FindStringSubmatch(c.r.URL.Path); match != nil {
-		return refuse(codeNotFound, "there is no route %.200q; run a model with POST %.200q", c.r.URL.Path, "/v2/models/"+match[1]+"/infer")
+		return fault.Errorf(fault.NotFound, "there is no route %.200q; run a model with POST %.200q", c.r.URL.Path, "/v2/models/"+match[1]+"/infer")
 	}
 	if name, found := strings.CutPrefix(c.r.URL.Path, "/v1/tensors/"); found && (name == "" || c.r.Method == http.MethodPut) {
 		if err := store.CheckName("tensor", name); err != nil {
@@ -67,9 +68,9 @@ func unknownRoute(c *call) error {
 		}
 	}
 	if clean := path.Clean(c.r.URL.EscapedPath()); clean != c.r.URL.EscapedPath() && len(c.server.methodsOf(clean)) > 0 {
-		return refuse(codeNotFound, "there is no route %.200q, but there is %.200q", c.r.URL.Path, clean)
+		return fault.Errorf(fault.NotFound, "there is no route %.200q, but there is %.200q", c.r.URL.Path, clean)
 	}
-	return refuse(codeNotFound, "there is no route %s %.200q; GET /openapi.yaml lists them", c.r.Method, c.r.URL.Path)
+	return fault.Errorf(fault.NotFound, "there is no route %s %.200q; GET /openapi.yaml lists them", c.r.Method, c.r.URL.Path)
 }
 
 func (s *Server) methodsOf(escapedPath string) (allowed []string) {
@@ -87,5 +88,5 @@ func (s *Server) wrongMethod(c *call) error {
 		return unknownRoute(c)
 	}
 	c.w.Header().Set("Allow", strings.Join(allowed, ", "))
-	return refuse(codeMethodNotAllowed, "%.200q takes %s, not %.20s", c.r.URL.Path, strings.Join(allowed, ", "), c.r.Method)
+	return fault.Errorf(fault.MethodNotAllowed, "%.200q takes %s, not %.20s", c.r.URL.Path, strings.Join(allowed, ", "), c.r.Method)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 
 	"github.com/tensord/tensord/api"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ops"
 )
 
@@ -57,7 +58,7 @@ func TestRoutesMatchSpec(t *testing.T) {
 
 func TestErrorCodesMatchSpec(t *testing.T) {
 	var mapped, described []string
-	for code := range statuses {
+	for _, code := range fault.Codes() {
 		mapped = append(mapped, string(code))
 	}
 	for _, code := range spec(t).Components.Schemas["ErrorCode"].Value.Enum {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
@@ -36,7 +37,7 @@ func (c *call) session() (string, error) {
 	case len(ids) == 0:
 		return "", nil
 	case len(ids) > 1 || ids[0] == "":
-		return "", refuse(codeInvalid, "X-Session needs exactly one id; leave the header out for the shared tensors")
+		return "", fault.Errorf(fault.Invalid, "X-Session needs exactly one id; leave the header out for the shared tensors")
 	default:
 		return ids[0], nil
 	}
@@ -60,7 +61,7 @@ func (s *Server) listTensors(c *call) error {
 		return err
 	}
 	if page.Limit = min(page.Limit, largestPage); page.Limit == 0 {
-		return refuse(codeInvalid, `query parameter "limit" must be 1 or more`)
+		return fault.Errorf(fault.Invalid, `query parameter "limit" must be 1 or more`)
 	}
 	infos, next, err := s.Engine.List(c.context(), session, page)
 	if err != nil {
@@ -98,9 +99,9 @@ func (s *Server) deleteTensor(c *call) error {
 	err = s.Engine.Delete(c.context(), session, name, c.condition())
 	switch missing, isMissing := errors.AsType[store.Missing](err); {
 	case isMissing && session != "":
-		return refuse(store.NotFound, "%w in this session; to delete a shared tensor, leave out X-Session", missing)
+		return fault.Errorf(fault.TensorNotFound, "%w in this session; to delete a shared tensor, leave out X-Session", missing)
 	case isMissing:
-		return refuse(store.NotFound, "%w; GET /v1/tensors lists them", missing)
+		return fault.Errorf(fault.TensorNotFound, "%w; GET /v1/tensors lists them", missing)
 	case err != nil:
 		return err
 	}
@@ -122,7 +123,7 @@ func (s *Server) downloadTensor(c *call) error {
 
 	condition, version := c.condition(), download.Info.Version
 	if len(condition.Match) > 0 && !slices.Contains(condition.Match, version) {
-		return refuse(store.PreconditionFailed, "tensor %q is at version %d, which If-Match rules out", name, version)
+		return fault.Errorf(fault.PreconditionFailed, "tensor %q is at version %d, which If-Match rules out", name, version)
 	}
 	c.setETag(version)
 	c.w.Header().Add("Vary", "Accept, X-Session")
@@ -186,7 +187,7 @@ func (c *call) refuseIgnoredCondition(rt *route) error {
 	}
 	for _, header := range [...]string{"If-Match", "If-None-Match"} {
 		if len(c.r.Header[header]) > 0 {
-			return refuse(codeInvalid, `%s guards only PUT and DELETE of /v1/tensors/{name}; a run takes "if_version" in its body`, header)
+			return fault.Errorf(fault.Invalid, `%s guards only PUT and DELETE of /v1/tensors/{name}; a run takes "if_version" in its body`, header)
 		}
 	}
 	return nil

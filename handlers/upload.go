@@ -12,9 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
-	"github.com/tensord/tensord/internal/models"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -91,7 +90,7 @@ func (s *Server) checkUploadSize(body *content) error {
 	if _, _ = body.Read(first[:]); first[0] == '{' || first[0] == '[' {
 		return c.textTooLarge()
 	}
-	return refuse(backend.OutOfMemory, "the body has %d bytes, above the memory limit of %d (--memory-limit)", body.size, limit)
+	return fault.Errorf(fault.OutOfMemory, "the body has %d bytes, above the memory limit of %d (--memory-limit)", body.size, limit)
 }
 
 func (c *call) readOptions() (options tensor.ReadOptions, err error) {
@@ -169,7 +168,7 @@ func (f *formBody) watch(part []byte) {
 
 // explain adds the likely cause to an error about the content. f may be nil.
 func (f *formBody) explain(err error) error {
-	aboutContent := errors.Is(err, tensor.ErrInvalid) || backend.CodeOf(err) == models.InvalidModel
+	aboutContent := errors.Is(err, tensor.ErrInvalid) || fault.CodeOf(err) == fault.InvalidModel
 	if f == nil || !f.started || f.isJSON || f.hasLineBreak || !aboutContent {
 		return err
 	}

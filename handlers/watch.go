@@ -9,6 +9,7 @@ import (
 
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // faultPoll is how often backends are asked for faults: a GPU can turn out
@@ -65,7 +66,7 @@ func (d *Devices) Watch(ctx context.Context, backends []backend.Backend) {
 func checkOf(b backend.Backend) func(context.Context) error {
 	return func(ctx context.Context) error {
 		err := b.Check(ctx)
-		if code := backend.CodeOf(err); code == backend.Busy || code == backend.OutOfMemory {
+		if code := fault.CodeOf(err); code == fault.Busy || code == fault.OutOfMemory {
 			return fmt.Errorf("%w: %w", events.ErrNotChecked, err)
 		}
 		return err
@@ -84,7 +85,7 @@ func (s *Server) awaitDevices(c *call) error {
 	}
 }
 
-var errShuttingDown = refuse(backend.Busy, "the server is shutting down")
+var errShuttingDown = fault.Errorf(fault.Busy, "the server is shutting down")
 
 // known returns the backends, or none while they are being opened.
 func (d *Devices) known() []backend.Backend {

@@ -8,6 +8,7 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/tensord/tensord/events"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 const (
@@ -59,7 +60,7 @@ func (c *call) upgrade() (conn *websocket.Conn, refusal error) {
 		CheckOrigin:      func(*http.Request) bool { return true }, // Access has, for every route
 		Error: func(w http.ResponseWriter, _ *http.Request, _ int, reason error) {
 			w.Header().Set("Sec-Websocket-Version", "13")
-			refusal = refuse(codeInvalid, "the WebSocket handshake is malformed: %w", reason)
+			refusal = fault.Errorf(fault.Invalid, "the WebSocket handshake is malformed: %w", reason)
 		},
 	}
 	conn, _ = upgrader.Upgrade(batchHijacker{c.w}, c.r, c.upgradeHeader())

@@ -3,8 +3,8 @@ package gpu
 import (
 	"context"
 
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/compile"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/runner"
 	"github.com/tensord/tensord/tensor"
@@ -32,7 +32,7 @@ func (d *device) Check(ctx context.Context) error {
 	}
 	for i := range x.Len() {
 		if y, want := got[0].Int(i), int64(i*i+7); y != want {
-			return backend.Errorf(backend.DeviceFailed, "%s computed %d in place of %d in a test kernel", d.info.ID, y, want)
+			return fault.Errorf(fault.DeviceFailed, "%s computed %d in place of %d in a test kernel", d.info.ID, y, want)
 		}
 	}
 	return nil

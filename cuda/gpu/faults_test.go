@@ -13,6 +13,7 @@ import (
 	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/cuda/internal/fakecuda"
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // wholeLife opens a GPU, runs plans one by one, captured, replayed and profiled, and closes it.
@@ -86,12 +87,12 @@ func TestStickyErrorFailsTheDeviceForGood(t *testing.T) {
 	w, in, out := startWorkload(t, device, false)
 	fake.Ask("fail", 12, 700)
 	err := w.run(t.Context(), in, out, nil, 0, 1, 2)
-	if backend.CodeOf(err) != backend.DeviceFailed || !strings.Contains(err.Error(), "CUDA_ERROR_ILLEGAL_ADDRESS") {
+	if fault.CodeOf(err) != fault.DeviceFailed || !strings.Contains(err.Error(), "CUDA_ERROR_ILLEGAL_ADDRESS") {
 		t.Fatalf("got %v", err)
 	}
 	_, allocErr := device.Alloc(1)
 	for _, err := range []error{device.Fault(), device.Check(t.Context()), allocErr, w.run(t.Context(), in, out, nil, 0, 1, 2)} {
-		if backend.CodeOf(err) != backend.DeviceFailed {
+		if fault.CodeOf(err) != fault.DeviceFailed {
 			t.Errorf("afterwards: %v", err)
 		}
 	}
@@ -99,7 +100,7 @@ func TestStickyErrorFailsTheDeviceForGood(t *testing.T) {
 
 func TestFullGPUIsOutOfMemoryAndRecovers(t *testing.T) {
 	device, fake := emulatedGPU(t, gpu.Options{MemoryLimit: 1 << 20})
-	if _, err := device.Alloc(2 << 20); backend.CodeOf(err) != backend.OutOfMemory {
+	if _, err := device.Alloc(2 << 20); fault.CodeOf(err) != fault.OutOfMemory {
 		t.Fatalf("beyond the limit: %v", err)
 	}
 	fake.Ask("fail", 1, 2)
@@ -166,7 +167,7 @@ func TestGPUThatStaysBusyIsStuck(t *testing.T) {
 	device, fake := emulatedGPU(t, gpu.Options{StuckAfter: 10 * time.Millisecond})
 	leaveRun(t, device, fake)
 	eventually(t, "the device has a fault", func() bool { return device.Fault() != nil })
-	if err := device.Fault(); backend.CodeOf(err) != backend.DeviceFailed || !strings.Contains(err.Error(), "stuck") {
+	if err := device.Fault(); fault.CodeOf(err) != fault.DeviceFailed || !strings.Contains(err.Error(), "stuck") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -175,7 +176,7 @@ func TestSeveralGPUsAndNone(t *testing.T) {
 	fake := fakecuda.New(t)
 	options := gpu.Options{LibraryFolders: []string{fake.Folder}}
 	fake.Ask("devices", 0)
-	if _, err := gpu.Open(options); backend.CodeOf(err) != backend.NoDevice {
+	if _, err := gpu.Open(options); fault.CodeOf(err) != fault.NoDevice {
 		t.Errorf("without a GPU: %v", err)
 	}
 	fake.Ask("devices", 2)

@@ -13,6 +13,7 @@ import (
 	"github.com/tensord/tensord/cuda/internal/codegen"
 	"github.com/tensord/tensord/cuda/internal/driver"
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // Options configure the GPUs. The zero value is usable.
@@ -83,7 +84,7 @@ func openDevice(system *driver.System, ordinal int, kernels *compiler, options O
 	d.lifetime, d.end = context.WithCancel(context.Background())
 	limit, err := d.start(system, ordinal, kernels)
 	if err != nil {
-		d.startErr = backend.Errorf(backend.DeviceFailed, "%s could not be started: %w", d.info.ID, err)
+		d.startErr = fault.Errorf(fault.DeviceFailed, "%s could not be started: %w", d.info.ID, err)
 	}
 	d.account = backend.NewAccount(d.info.ID, limit)
 	return d
@@ -133,22 +134,22 @@ func (d *device) Fault() error {
 	if d.startErr != nil {
 		return d.startErr
 	}
-	if fault := d.context.Fault(); fault != nil {
-		return backend.Errorf(backend.DeviceFailed, "%s has failed, and only a restart of the server recovers it: %w", d.info.ID, fault)
+	if err := d.context.Fault(); err != nil {
+		return fault.Errorf(fault.DeviceFailed, "%s has failed, and only a restart of the server recovers it: %w", d.info.ID, err)
 	}
 	return nil
 }
 
 // classify gives a code to an error of the driver.
 func (d *device) classify(err error) error {
-	if _, ofDriver := errors.AsType[*driver.Error](err); !ofDriver || backend.CodeOf(err) != "" {
+	if _, ofDriver := errors.AsType[*driver.Error](err); !ofDriver || fault.CodeOf(err) != "" {
 		return err
 	}
 	if fault := d.Fault(); fault != nil {
 		return fault
 	}
 	if driver.IsOutOfMemory(err) {
-		return backend.Errorf(backend.OutOfMemory, "%s is out of memory, which another process may hold (%w); "+
+		return fault.Errorf(fault.OutOfMemory, "%s is out of memory, which another process may hold (%w); "+
 			"delete a tensor or choose another device", d.info.ID, err)
 	}
 	return fmt.Errorf("on %s: %w", d.info.ID, err)
@@ -180,7 +181,7 @@ func (d *device) Close() error {
 func Precompile(ctx context.Context, program *backend.Program, arch int, options Options) error {
 	nvrtc, err := driver.OpenNVRTC(options.LibraryFolders, 0)
 	if err != nil {
-		return backend.Errorf(backend.MissingLibrary, "NVRTC is not usable (%w); install libnvrtc, or name its folder in %s", err, driver.PathVariable)
+		return fault.Errorf(fault.MissingLibrary, "NVRTC is not usable (%w); install libnvrtc, or name its folder in %s", err, driver.PathVariable)
 	}
 	kernels := newCompiler(nvrtc, options)
 	return eachKernel(program, func(_ string, kernel *codegen.Kernel) error {

@@ -11,6 +11,7 @@ import (
 	"github.com/tensord/tensord/cuda/internal/codegen"
 	"github.com/tensord/tensord/cuda/internal/driver"
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/nap"
 	"github.com/tensord/tensord/plan"
@@ -70,7 +71,7 @@ func (x *execution) execute(ctx context.Context) error {
 		return err
 	}
 	if binary.LittleEndian.Uint32(flag) != 0 {
-		return &backend.Error{Code: backend.IndexOutOfRange, Err: ir.ErrIndex}
+		return &fault.Error{Code: fault.IndexOutOfRange, Err: ir.ErrIndex}
 	}
 	x.stage(plan.HostOutput)
 	return x.readProfile()

@@ -12,6 +12,7 @@ import (
 	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/compile"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/runner"
 	"github.com/tensord/tensord/plan"
@@ -143,7 +144,7 @@ func TestReplaysFollowNewDataAndNewAddresses(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			if err := w.run(t.Context(), in, out, nil, 0, 4, 0); backend.CodeOf(err) != backend.IndexOutOfRange {
+			if err := w.run(t.Context(), in, out, nil, 0, 4, 0); fault.CodeOf(err) != fault.IndexOutOfRange {
 				t.Fatalf("an index out of range gave %v", err)
 			}
 			if err := w.run(t.Context(), in, out, nil, 0, 1, 2); err != nil {

@@ -1,6 +1,10 @@
 package backend
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/tensord/tensord/internal/fault"
+)
 
 // Account counts one device's memory against its limit.
 type Account struct {
@@ -28,10 +32,10 @@ func (a *Account) Reserve(size int) error {
 	defer a.mu.Unlock()
 	switch {
 	case size > a.limit-a.kept:
-		return Errorf(OutOfMemory, "%d bytes are needed on %s, which has %d free under its memory limit of %d; "+
+		return fault.Errorf(fault.OutOfMemory, "%d bytes are needed on %s, which has %d free under its memory limit of %d; "+
 			"delete a tensor, choose another device or raise --memory-limit", size, a.device, a.limit-a.kept, a.limit)
 	case size > a.limit-a.used:
-		return Errorf(Busy, "%d bytes are needed on %s, where requests in flight leave %d free under the memory limit; "+
+		return fault.Errorf(fault.Busy, "%d bytes are needed on %s, where requests in flight leave %d free under the memory limit; "+
 			"try again shortly", size, a.device, a.limit-a.used)
 	}
 	a.used += size

@@ -3,7 +3,7 @@ package compile
 import (
 	"slices"
 
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
 )
@@ -39,7 +39,7 @@ func assignBuffers(u *unit) error {
 		for _, m := range j.writes {
 			if a := arenas[m.Space]; a != nil {
 				if m.Offset = a.take(aligned(m.Size), j.clock); a.size > 16*tensor.MaxElements {
-					return backend.Errorf(backend.OutOfMemory, "the run needs more working memory than any device has")
+					return fault.Errorf(fault.OutOfMemory, "the run needs more working memory than any device has")
 				}
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 )
 
@@ -62,7 +63,7 @@ func Compile(g *ir.Graph, target backend.Target, options Options) (*backend.Prog
 	}
 	for _, pass := range passes {
 		if err := pass.run(u); err != nil {
-			if backend.CodeOf(err) != "" {
+			if fault.CodeOf(err) != "" {
 				return nil, err // the target's refusal, which speaks for itself
 			}
 			return nil, fmt.Errorf("compiler pass %s: %w", pass.name, err)

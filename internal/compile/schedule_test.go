@@ -8,6 +8,7 @@ import (
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/backend/backendtest"
 	"github.com/tensord/tensord/internal/compile"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/runner"
 	"github.com/tensord/tensord/plan"
@@ -168,7 +169,7 @@ func TestCPUExecutesAllSevenKindsOfStep(t *testing.T) {
 		inputs := []*tensor.Tensor{tensor.Of(tensor.Shape{3, 2}, x...), tensor.Of(tensor.Shape{2}, rows...)}
 		return runner.New(device, nil).Eval(t.Context(), g, inputs, options)
 	}
-	if _, err := run(0, 3); backend.CodeOf(err) != backend.IndexOutOfRange {
+	if _, err := run(0, 3); fault.CodeOf(err) != fault.IndexOutOfRange {
 		t.Errorf("an index out of range gave %v", err)
 	}
 	got, err := run(2, 0)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu/team"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
 )
@@ -111,7 +112,7 @@ func (x *execution) steps(ctx context.Context) error {
 		return ctx.Err()
 	}
 	if binary.NativeEndian.Uint32(x.hostFlag[:]) != 0 {
-		return &backend.Error{Code: backend.IndexOutOfRange, Err: ir.ErrIndex}
+		return &fault.Error{Code: fault.IndexOutOfRange, Err: ir.ErrIndex}
 	}
 	return nil
 }

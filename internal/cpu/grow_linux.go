@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // AllocGrowable implements backend.Grower. Addresses beyond the buffer's size have no memory behind them.
@@ -18,7 +19,7 @@ func (b *Backend) AllocGrowable(size, reach int) (*backend.Buffer, error) {
 		free := func() { _ = unix.Munmap(bytes) }
 		grow := func(size int) error {
 			if err := unix.Mprotect(bytes[:size], unix.PROT_READ|unix.PROT_WRITE); err != nil {
-				return backend.Errorf(backend.OutOfMemory, "the system refused %d bytes (%w); delete a tensor or lower --memory-limit", size, err)
+				return fault.Errorf(fault.OutOfMemory, "the system refused %d bytes (%w); delete a tensor or lower --memory-limit", size, err)
 			}
 			return nil
 		}

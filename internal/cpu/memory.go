@@ -7,6 +7,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu/team"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // mapFrom is the size from which memory comes straight from the system, and goes
@@ -24,7 +25,7 @@ func allocate(size int) (block, error) {
 	}
 	b, err := mapMemory(size)
 	if err != nil {
-		return b, backend.Errorf(backend.OutOfMemory, "the system refused %d bytes (%w); delete a tensor or lower --memory-limit", size, err)
+		return b, fault.Errorf(fault.OutOfMemory, "the system refused %d bytes (%w); delete a tensor or lower --memory-limit", size, err)
 	}
 	return b, nil
 }

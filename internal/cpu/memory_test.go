@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 func (a *arenas) idleBytes() (total int) {
@@ -52,7 +53,7 @@ func TestIdleArenasStayUnderTheLimit(t *testing.T) {
 	if idle := a.idleBytes(); idle != 0 {
 		t.Errorf("%d bytes lie idle beside 7 MiB of 8", idle)
 	}
-	if _, err := a.get(2 << 20); backend.CodeOf(err) != backend.Busy {
+	if _, err := a.get(2 << 20); fault.CodeOf(err) != fault.Busy {
 		t.Errorf("got %v", err)
 	}
 }

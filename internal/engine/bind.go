@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ops"
 	"github.com/tensord/tensord/internal/store"
 )
@@ -82,7 +82,7 @@ func (b *binder) lookup(names scope, name string) (int, error) {
 		return r, nil
 	}
 	if store.CheckName("tensor", name) != nil && name != "" {
-		return absent, backend.Errorf(store.NotFound, "no step, input or stored tensor has the name %.100q", name)
+		return absent, fault.Errorf(fault.TensorNotFound, "no step, input or stored tensor has the name %.100q", name)
 	}
 	b.reads = append(b.reads, name)
 	b.readInto[name] = b.add(register{read: len(b.reads)})
@@ -251,7 +251,7 @@ func (b *binder) stepList(names scope, steps []Step, graph *Model) (last []strin
 func (b *binder) operator(names scope, step *Step, at site) ([]string, error) {
 	op, err := ops.Find(step.Op)
 	if err != nil {
-		return nil, &backend.Error{Code: UnknownOp, Err: err}
+		return nil, &fault.Error{Code: fault.UnknownOp, Err: err}
 	}
 	if limit := b.engine.limits.Steps; len(step.Inputs) > limit || len(step.Outputs) > limit {
 		return nil, invalidf("the step has more than %d inputs or outputs, which is the limit (--max-steps)", limit)
@@ -295,7 +295,7 @@ func (b *binder) find(step *Step) (*Model, error) {
 	}
 	models := b.engine.models.Load()
 	if models == nil {
-		return nil, backend.Errorf(ModelNotFound, "there is no model named %.100q", step.Model)
+		return nil, fault.Errorf(fault.ModelNotFound, "there is no model named %.100q", step.Model)
 	}
 	m, release, err := (*models).Acquire(step.Model, step.Version)
 	if err != nil {

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
@@ -177,7 +177,7 @@ func TestAnEndlessLoopEndsAndItsTreeStaysSmall(t *testing.T) {
 	m := halving()
 	traces := counted(m)
 	_, err := r.Infer(t.Context(), inference(defaults, m, `["Infinity"]`))
-	wantError(t, err, engine.Timeout)
+	wantError(t, err, fault.Timeout)
 	wantValues(t, r.infer(inference(defaults, m, "[3]")).Outputs[1].Tensor, 2)
 
 	// 100 rounds do not fit the tree, and are traced each time.
@@ -193,11 +193,11 @@ func TestARunWithCutsStartsAgainOnTheCPU(t *testing.T) {
 	gpu := newFakeGPU(t, 0, plenty)
 	gpu.onRun(func(context.Context) error {
 		if gpu.runs.Load() == 4 {
-			return backend.Errorf(backend.MissingLibrary, "cuDNN is missing")
+			return fault.Errorf(fault.MissingLibrary, "cuDNN is missing")
 		}
 		return nil
 	})
 	result := start(t, engine.Config{}, gpu).infer(inference(on("cuda"), halving(), "[40,8]"))
-	wantDecision(t, result.Decision, "cpu", backend.MissingLibrary)
+	wantDecision(t, result.Decision, "cpu", fault.MissingLibrary)
 	wantValues(t, result.Outputs[0].Tensor, 0.625, 0.125)
 }

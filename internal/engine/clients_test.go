@@ -14,6 +14,7 @@ import (
 	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
@@ -64,7 +65,7 @@ func TestManyClientsWhileTheirInputsChange(t *testing.T) {
 							right.Add(1)
 						}
 					}
-					if err != nil && backend.CodeOf(err) != store.NotFound {
+					if err != nil && fault.CodeOf(err) != fault.TensorNotFound {
 						t.Errorf("client %d on %s: %v", client, device, err)
 					}
 				}

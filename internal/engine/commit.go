@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/store"
 )
 
@@ -13,7 +14,7 @@ func (a *attempt) checkStores(st *stage) error {
 	for i, out := range st.stores {
 		name := a.script.stores[i].name
 		if old, replaced := a.writer.Replaces(name); replaced && old.DType != out.dtype && !out.cast {
-			return backend.Errorf(DTypeChange, "the run would change the dtype of tensor %q from %v to %v; "+
+			return fault.Errorf(fault.DTypeChange, "the run would change the dtype of tensor %q from %v to %v; "+
 				"add a cast step to the dtype that you want, or store under another name", name, old.DType, out.dtype)
 		}
 	}

@@ -16,7 +16,7 @@ type Config struct {
 	// CPU, like the GPUs, is closed with the engine.
 	CPU backend.Backend
 	// OpenGPUs is called once, in the background. Its error, with a code such as
-	// backend.NoDriver, is the reason that answers give for running on the CPU.
+	// fault.NoDriver, is the reason that answers give for running on the CPU.
 	OpenGPUs func() ([]backend.Backend, error)
 	// TargetFor returns the target of a GPU architecture, such as 90, for plans without a device.
 	TargetFor func(arch int) (backend.Target, error)

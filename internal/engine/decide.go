@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/tensord/tensord/events"
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // largeInputs is the size from which stored inputs are not worth moving, whatever the work.
@@ -118,7 +118,7 @@ func (j *job) reasonForCPU(ctx context.Context, gpu *device) (why, err error) {
 	case err != nil:
 		return nil, err
 	case onCPU >= largeInputs, onCPU > 0 && (first.work.isLight() || len(j.script.models) == 0 && first.cut):
-		return backend.Errorf(InputsOnCPU, "the stored inputs are on the CPU (%d bytes), and are not moved unless device=cuda asks for it", onCPU), nil
+		return fault.Errorf(InputsOnCPU, "the stored inputs are on the CPU (%d bytes), and are not moved unless device=cuda asks for it", onCPU), nil
 	case onCPU == 0 && !first.cut && first.work.isLight():
 		return j.cpuFaster(gpu, first.work), nil
 	}
@@ -133,10 +133,10 @@ func (j *job) fallbackReason(gpu *device, err error) error {
 	if failure := j.failure(gpu); failure != nil {
 		return failure
 	}
-	switch backend.CodeOf(err) {
-	case backend.UnsupportedOp, backend.UnsupportedDType, backend.MissingLibrary, backend.DeviceFailed:
+	switch fault.CodeOf(err) {
+	case fault.UnsupportedOp, fault.UnsupportedDType, fault.MissingLibrary, fault.DeviceFailed:
 		return err
-	case backend.OutOfMemory:
+	case fault.OutOfMemory:
 		if len(j.script.stores) == 0 || j.options.Strict { // a write never spills to the host
 			return err
 		}
@@ -151,12 +151,12 @@ func (e finalError) Unwrap() error { return e.error }
 
 // explain records why the work goes to the CPU, or under strict returns the refusal.
 func (d *Decision) explain(why error, strict bool) error {
-	d.Executed, d.ReasonCode, d.Reason = cpuID, backend.CodeOf(why), sentence(why.Error())
+	d.Executed, d.ReasonCode, d.Reason = cpuID, fault.CodeOf(why), sentence(why.Error())
 	if !strict {
 		return nil
 	}
 	d.Executed = None
-	return &backend.Error{Code: StrictFallback, Err: &Refusal{*d}}
+	return &fault.Error{Code: fault.StrictFallback, Err: &Refusal{*d}}
 }
 
 // sentence makes a text fit for a header: printable ASCII, and short.

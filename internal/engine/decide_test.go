@@ -10,15 +10,16 @@ import (
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
 
-func (r *rig) refusesStrictly(run *engine.Request, reason backend.Code) {
+func (r *rig) refusesStrictly(run *engine.Request, reason fault.Code) {
 	r.t.Helper()
 	run.Strict = true
 	result, err := r.Run(r.t.Context(), run)
-	wantError(r.t, err, engine.StrictFallback)
+	wantError(r.t, err, fault.StrictFallback)
 	wantDecision(r.t, result.Decision, engine.None, reason)
 	if refusal, ok := errors.AsType[*engine.Refusal](err); !ok || refusal.Decision != result.Decision {
 		r.t.Errorf("the error %v does not carry the decision", err)
@@ -28,34 +29,34 @@ func (r *rig) refusesStrictly(run *engine.Request, reason backend.Code) {
 func TestWithoutAGPUTheCPUAnswersAndSaysWhy(t *testing.T) {
 	r := start(t, engine.Config{})
 	for _, device := range []string{"", "auto", "cuda", "cuda:1"} {
-		wantDecision(t, r.must(request(on(device), "relu [1]")).Decision, "cpu", backend.NoDriver)
-		r.refusesStrictly(request(on(device), "relu [1]"), backend.NoDriver)
+		wantDecision(t, r.must(request(on(device), "relu [1]")).Decision, "cpu", fault.NoDriver)
+		r.refusesStrictly(request(on(device), "relu [1]"), fault.NoDriver)
 	}
 	wantDecision(t, r.must(request(strictly("cpu"), "relu [1]")).Decision, "cpu", "")
-	if got := r.mon.Fallbacks(string(backend.NoDriver)); got != 8 {
+	if got := r.mon.Fallbacks(string(fault.NoDriver)); got != 8 {
 		t.Errorf("%d fallbacks were counted", got)
 	}
 
 	u := upload("cuda", "x", vector(1))
 	put, err := r.Put(t.Context(), u)
-	if wantDecision(t, put.Decision, "cpu", backend.NoDriver); err != nil || put.Requested != "cuda" {
+	if wantDecision(t, put.Decision, "cpu", fault.NoDriver); err != nil || put.Requested != "cuda" {
 		t.Errorf("got %+v, %v", put, err)
 	}
 	u.Strict = true
 	put, err = r.Put(t.Context(), u)
-	wantError(t, err, engine.StrictFallback)
-	wantDecision(t, put.Decision, engine.None, backend.NoDriver)
+	wantError(t, err, fault.StrictFallback)
+	wantDecision(t, put.Decision, engine.None, fault.NoDriver)
 }
 
 func TestTheServersStrictHolds(t *testing.T) {
 	r := start(t, engine.Config{Placement: engine.Placement{Strict: true}})
-	r.refuses(request(defaults, "relu [1]"), engine.StrictFallback, "libcuda")
-	wantError(t, r.Unavailable(), backend.NoDriver)
+	r.refuses(request(defaults, "relu [1]"), fault.StrictFallback, "libcuda")
+	wantError(t, r.Unavailable(), fault.NoDriver)
 }
 
 func TestReasonsFitAHeader(t *testing.T) {
 	r := start(t, engine.Config{OpenGPUs: func() ([]backend.Backend, error) {
-		return nil, backend.Errorf(backend.MissingLibrary, "no \x1b[31mNVRTC\r\nin café %s", strings.Repeat("x", 5000))
+		return nil, fault.Errorf(fault.MissingLibrary, "no \x1b[31mNVRTC\r\nin café %s", strings.Repeat("x", 5000))
 	}})
 	reason := r.must(request(defaults, "relu [1]")).Reason
 	if len(reason) > 500 || strings.ContainsFunc(reason, func(c rune) bool { return c < ' ' || c > '~' }) || !strings.Contains(reason, "NVRTC") {
@@ -91,7 +92,7 @@ func TestAutoFollowsTheDataAndTheMeasuredSpeed(t *testing.T) {
 	for _, c := range []struct {
 		run      *engine.Request
 		executed string
-		reason   backend.Code
+		reason   fault.Code
 	}{
 		{request(defaults, "add [1] [2]"), "cpu", engine.CPUFaster},
 		{request(strictly("auto"), "add [1] [2]"), "cuda:0", ""},
@@ -104,7 +105,7 @@ func TestAutoFollowsTheDataAndTheMeasuredSpeed(t *testing.T) {
 		{storing(defaults, "z = add near large"), "cpu", engine.InputsOnCPU},
 		{request(strictly("auto"), "sum large"), "cuda:0", ""},
 		{request(on("cuda"), "sum large"), "cuda:0", ""},
-		{request(on("cuda:3"), "sum near"), "cpu", backend.NoDevice},
+		{request(on("cuda:3"), "sum near"), "cpu", fault.NoDevice},
 	} {
 		result := r.must(c.run)
 		wantDecision(t, result.Decision, c.executed, c.reason)
@@ -149,20 +150,20 @@ func TestUnsupportedWorkGoesToTheCPU(t *testing.T) {
 
 	wide := func() *engine.Request { return request(defaults, `y = cast x @{"dtype":"float64"}`, "neg y") }
 	result := r.must(wide())
-	wantDecision(t, result.Decision, "cpu", backend.UnsupportedDType)
+	wantDecision(t, result.Decision, "cpu", fault.UnsupportedDType)
 	wantValues(t, result.Outputs[0].Tensor, -1, -2, -3)
-	r.refusesStrictly(wide(), backend.UnsupportedDType)
+	r.refusesStrictly(wide(), fault.UnsupportedDType)
 
 	mixed := func() *engine.Request { return request(defaults, "y = mul x 2", "y = cumsum y", "add y 1") }
 	for range 2 {
 		result = r.must(mixed())
-		wantDecision(t, result.Decision, "cuda:0+cpu", backend.UnsupportedOp)
+		wantDecision(t, result.Decision, "cuda:0+cpu", fault.UnsupportedOp)
 		if wantValues(t, result.Outputs[0].Tensor, 3, 7, 13); !strings.Contains(result.Reason, "cumsum") {
 			t.Errorf("the reason %q does not name the operator", result.Reason)
 		}
 	}
-	r.refusesStrictly(mixed(), backend.UnsupportedOp)
-	if got := r.mon.Fallbacks(string(backend.UnsupportedOp)); got != 3 || len(r.published(events.TypeFallback)) == 0 {
+	r.refusesStrictly(mixed(), fault.UnsupportedOp)
+	if got := r.mon.Fallbacks(string(fault.UnsupportedOp)); got != 3 || len(r.published(events.TypeFallback)) == 0 {
 		t.Errorf("%d fallbacks were counted, and %v published", got, r.published(events.TypeFallback))
 	}
 
@@ -175,14 +176,14 @@ func TestOnlyRunsThatStoreNothingLeaveAFullGPU(t *testing.T) {
 	r := start(t, engine.Config{}, newFakeGPU(t, 0, 4096))
 	r.put("cuda", "x", filled(1, 950))
 	result := r.must(request(defaults, "y = add x x", "cumsum y"))
-	wantDecision(t, result.Decision, "cpu", backend.OutOfMemory)
+	wantDecision(t, result.Decision, "cpu", fault.OutOfMemory)
 	if got := result.Outputs[0].Float(949); got != 1900 {
 		t.Errorf("got %v", got)
 	}
-	r.refusesStrictly(request(defaults, "cumsum x"), backend.OutOfMemory)
-	wantDecision(t, r.refuses(storing(defaults, "y = add x x"), backend.OutOfMemory, "cuda:0").Decision, engine.None, "")
+	r.refusesStrictly(request(defaults, "cumsum x"), fault.OutOfMemory)
+	wantDecision(t, r.refuses(storing(defaults, "y = add x x"), fault.OutOfMemory, "cuda:0").Decision, engine.None, "")
 	_, err := r.Put(t.Context(), upload("auto", "y", filled(1, 950)))
-	wantError(t, err, backend.OutOfMemory, "cuda:0")
+	wantError(t, err, fault.OutOfMemory, "cuda:0")
 	r.put("auto", "y", filled(1, 4))
 	if got := r.published(events.TypeMemoryPressure); len(got) < 2 || !strings.Contains(got[0].Message, "90%") {
 		t.Errorf("published %v", got)
@@ -199,15 +200,15 @@ func TestAFailedGPULosesItsTensorsAndItsWork(t *testing.T) {
 		gpu.fault.Store(&sticky)
 		return sticky
 	})
-	r.refuses(request(defaults, "relu x"), backend.DeviceFailed, `"x"`)
+	r.refuses(request(defaults, "relu x"), fault.DeviceFailed, `"x"`)
 	if r.mon.Fatal() == nil {
 		t.Error("the monitor has not heard of the fault")
 	}
-	r.refuses(request(on("cpu"), "relu x"), backend.DeviceFailed)
+	r.refuses(request(on("cpu"), "relu x"), fault.DeviceFailed)
 	_, err := r.Info(t.Context(), "", "x")
-	wantError(t, err, backend.DeviceFailed)
-	wantDecision(t, r.must(request(on("cuda"), "relu [1]")).Decision, "cpu", backend.DeviceFailed)
-	r.refusesStrictly(request(on("cuda"), "relu [1]"), backend.DeviceFailed)
+	wantError(t, err, fault.DeviceFailed)
+	wantDecision(t, r.must(request(on("cuda"), "relu [1]")).Decision, "cpu", fault.DeviceFailed)
+	r.refusesStrictly(request(on("cuda"), "relu [1]"), fault.DeviceFailed)
 
 	r.put("auto", "x", vector(5))
 	r.holds("x", 5)
@@ -249,6 +250,6 @@ func TestSeveralGPUs(t *testing.T) {
 	}
 	r.mon.Fail("cuda:0", errors.New("fell off the bus"))
 	wantDecision(t, infer().Decision, "cuda:1", "")
-	wantDecision(t, r.must(request(on("cuda:0"), "relu [1]")).Decision, "cpu", backend.DeviceFailed)
+	wantDecision(t, r.must(request(on("cuda:0"), "relu [1]")).Decision, "cpu", fault.DeviceFailed)
 	wantValues(t, r.must(request(strictly("auto"), "max big1")).Outputs[0].Tensor, 2)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/runner"
 	"github.com/tensord/tensord/internal/store"
 )
@@ -64,7 +65,7 @@ func newDevice(b backend.Backend, host *runner.Runner) *device {
 
 func (e *Engine) openGPUs() {
 	if e.config.OpenGPUs == nil {
-		e.noGPU = backend.Errorf(backend.NotBuilt, "this build has no CUDA support")
+		e.noGPU = fault.Errorf(fault.NotBuilt, "this build has no CUDA support")
 		return
 	}
 	gpus, err := e.config.OpenGPUs()
@@ -74,9 +75,9 @@ func (e *Engine) openGPUs() {
 	switch {
 	case len(gpus) > 0:
 	case err == nil:
-		e.noGPU = backend.Errorf(backend.NoDevice, "the CUDA driver sees no GPU")
-	case backend.CodeOf(err) == "":
-		e.noGPU = &backend.Error{Code: backend.DeviceFailed, Err: err}
+		e.noGPU = fault.Errorf(fault.NoDevice, "the CUDA driver sees no GPU")
+	case fault.CodeOf(err) == "":
+		e.noGPU = &fault.Error{Code: fault.DeviceFailed, Err: err}
 	default:
 		e.noGPU = err
 	}
@@ -111,7 +112,7 @@ func (e *Engine) usableGPUs(requested string) ([]*device, error) {
 	if strings.HasPrefix(requested, anyGPU+":") {
 		d := e.deviceByID(requested)
 		if d == nil {
-			return nil, backend.Errorf(backend.NoDevice, "there is no device %s; the last GPU is %s", requested, e.gpus[len(e.gpus)-1].id)
+			return nil, fault.Errorf(fault.NoDevice, "there is no device %s; the last GPU is %s", requested, e.gpus[len(e.gpus)-1].id)
 		}
 		if err := e.failure(d); err != nil {
 			return nil, err
@@ -150,10 +151,10 @@ func (e *Engine) failure(d *device) error {
 		return nil
 	}
 	if err := e.reportFault(d); err != nil {
-		return backend.Errorf(backend.DeviceFailed, "%s has failed: %v", d.id, err) // not wrapped: the fault's own kind must not show through
+		return fault.Errorf(fault.DeviceFailed, "%s has failed: %v", d.id, err) // not wrapped: the fault's own kind must not show through
 	}
 	if health, why := e.config.Monitor.Health(d.id); !health.Usable() {
-		return backend.Errorf(backend.DeviceFailed, "%s is %v: %s", d.id, health, why)
+		return fault.Errorf(fault.DeviceFailed, "%s is %v: %s", d.id, health, why)
 	}
 	return nil
 }
@@ -169,7 +170,7 @@ func (e *Engine) reportFault(d *device) error {
 // checkReadable refuses a tensor whose memory cannot be trusted.
 func (e *Engine) checkReadable(t *store.Tensor) error {
 	if err := e.failure(e.deviceByID(t.Device)); err != nil {
-		return backend.Errorf(backend.DeviceFailed, "tensor %q is lost with its device; replace or delete it: %w", t.Name, err)
+		return fault.Errorf(fault.DeviceFailed, "tensor %q is lost with its device; replace or delete it: %w", t.Name, err)
 	}
 	return nil
 }

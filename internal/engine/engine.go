@@ -12,11 +12,12 @@ import (
 	"sync/atomic"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ops"
 	"github.com/tensord/tensord/internal/store"
 )
 
-// Engine is safe for concurrent use. Its errors carry a backend.Code, unless they are its own fault.
+// Engine is safe for concurrent use. Its errors carry a fault.Code, unless they are its own fault.
 type Engine struct {
 	config Config
 	limits Limits
@@ -106,7 +107,7 @@ func (e *Engine) Wait(ctx context.Context) error {
 func (e *Engine) ready(ctx context.Context) error {
 	err := e.Wait(ctx)
 	if err != nil && ctx.Err() == nil {
-		return backend.Errorf(backend.Busy, "the server failed to start: %w", err)
+		return fault.Errorf(fault.Busy, "the server failed to start: %w", err)
 	}
 	return err
 }
@@ -148,11 +149,11 @@ func (e *Engine) Defaults() (Placement, backend.Precision) {
 	return e.config.Placement, e.config.Precision
 }
 
-// Enqueue counts a request that starts to wait, until done is called. At the limit it fails with backend.Busy.
+// Enqueue counts a request that starts to wait, until done is called. At the limit it fails with fault.Busy.
 func (e *Engine) Enqueue() (done func(), err error) {
 	if e.waiting.Add(1) > int64(e.limits.Waiting) {
 		e.waiting.Add(-1)
-		return nil, backend.Errorf(backend.Busy, "%d requests are waiting already, which is the limit (--max-waiting); try again shortly", e.limits.Waiting)
+		return nil, fault.Errorf(fault.Busy, "%d requests are waiting already, which is the limit (--max-waiting); try again shortly", e.limits.Waiting)
 	}
 	return func() { e.waiting.Add(-1) }, nil
 }

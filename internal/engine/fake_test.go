@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -117,7 +118,7 @@ func (t fakeTarget) Traits() backend.Traits {
 func (t fakeTarget) Lower(k *backend.Kernel) ([]backend.Launch, int, error) {
 	for _, slot := range k.Buffers {
 		if slot.DType == t.gpu.lacks {
-			return nil, 0, backend.Errorf(backend.UnsupportedDType, "the GPU has no kernel for %v", slot.DType)
+			return nil, 0, fault.Errorf(fault.UnsupportedDType, "the GPU has no kernel for %v", slot.DType)
 		}
 	}
 	return t.Target.Lower(k)

@@ -12,6 +12,7 @@ import (
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ops"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
@@ -42,7 +43,7 @@ func start(t testing.TB, config engine.Config, gpus ...backend.Backend) *rig {
 	if config.OpenGPUs == nil {
 		config.OpenGPUs = func() ([]backend.Backend, error) {
 			if len(gpus) == 0 {
-				return nil, backend.Errorf(backend.NoDriver, "libcuda.so.1 was not found")
+				return nil, fault.Errorf(fault.NoDriver, "libcuda.so.1 was not found")
 			}
 			return gpus, nil
 		}
@@ -141,17 +142,17 @@ func (r *rig) must(request *engine.Request) *engine.Result {
 }
 
 // refuses checks a run's code, and that its message has some words.
-func (r *rig) refuses(request *engine.Request, code backend.Code, words ...string) *engine.Result {
+func (r *rig) refuses(request *engine.Request, code fault.Code, words ...string) *engine.Result {
 	r.t.Helper()
 	result, err := r.Run(r.t.Context(), request)
 	wantError(r.t, err, code, words...)
 	return result
 }
 
-func wantError(t testing.TB, err error, code backend.Code, words ...string) {
+func wantError(t testing.TB, err error, code fault.Code, words ...string) {
 	t.Helper()
-	if err == nil || backend.CodeOf(err) != code {
-		t.Fatalf("got %v (code %q), want the code %q", err, backend.CodeOf(err), code)
+	if err == nil || fault.CodeOf(err) != code {
+		t.Fatalf("got %v (code %q), want the code %q", err, fault.CodeOf(err), code)
 	}
 	for _, word := range words {
 		if !strings.Contains(err.Error(), word) {
@@ -212,7 +213,7 @@ func wantValues(t testing.TB, got *tensor.Tensor, want ...float64) {
 	}
 }
 
-func wantDecision(t testing.TB, got engine.Decision, executed string, code backend.Code) {
+func wantDecision(t testing.TB, got engine.Decision, executed string, code fault.Code) {
 	t.Helper()
 	if got.Executed != executed || got.ReasonCode != code || (got.Reason == "") != (code == "") {
 		t.Errorf("got the decision %+v, want %s with the reason %q", got, executed, code)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ops"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
@@ -89,7 +90,7 @@ func (j *job) do(ctx context.Context, bind func(*binder) error, body func(contex
 	r.Requested = j.options.Device
 	j.options.Precision = cmp.Or(j.options.Precision, j.config.Precision)
 	if _, err := backend.ParsePrecision(string(j.options.Precision)); err != nil {
-		return &backend.Error{Code: Invalid, Err: err}
+		return &fault.Error{Code: fault.Invalid, Err: err}
 	}
 	if err := j.ready(ctx); err != nil {
 		return err

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/events"
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/store"
 )
 
@@ -17,25 +17,25 @@ import (
 // cached plans, and that of requests in flight. A try that fails holds nothing
 // afterwards, so no two requests wait for each other.
 func (e *Engine) withMemory(ctx context.Context, d *device, report *Report, try func() error) error {
-	lacks := func(err error, code backend.Code) bool {
+	lacks := func(err error, code fault.Code) bool {
 		_, final := errors.AsType[finalError](err)
-		return !final && backend.CodeOf(err) == code
+		return !final && fault.CodeOf(err) == code
 	}
 	err := try()
 	if err == nil {
 		return nil
 	}
-	if lacks(err, backend.OutOfMemory) && e.cache.dropWeighty(d) {
+	if lacks(err, fault.OutOfMemory) && e.cache.dropWeighty(d) {
 		err = try()
 	}
-	if lacks(err, backend.Busy) {
+	if lacks(err, fault.Busy) {
 		done, full := e.Enqueue()
 		if full != nil {
 			return full
 		}
 		defer done()
 		end := time.Now().Add(e.limits.MemoryWait)
-		for pause := time.Millisecond; lacks(err, backend.Busy) && time.Now().Before(end); pause = min(2*pause, 50*time.Millisecond) {
+		for pause := time.Millisecond; lacks(err, fault.Busy) && time.Now().Before(end); pause = min(2*pause, 50*time.Millisecond) {
 			start := time.Now()
 			select {
 			case <-ctx.Done():
@@ -46,7 +46,7 @@ func (e *Engine) withMemory(ctx context.Context, d *device, report *Report, try 
 			err = try()
 		}
 	}
-	if lacks(err, backend.OutOfMemory) || lacks(err, backend.Busy) {
+	if lacks(err, fault.OutOfMemory) || lacks(err, fault.Busy) {
 		e.announceShortage(d, err)
 	}
 	return err
@@ -56,7 +56,7 @@ func (e *Engine) withMemory(ctx context.Context, d *device, report *Report, try 
 // weight holds. Asked for one by one, they would seem to be waiting for each other.
 func checkFits(d *device, bytes int) error {
 	if _, kept, limit := d.Memory().Usage(); bytes > limit-kept {
-		return backend.Errorf(backend.OutOfMemory, "the run needs %d bytes on %s, which has %d free under its memory limit of %d; "+
+		return fault.Errorf(fault.OutOfMemory, "the run needs %d bytes on %s, which has %d free under its memory limit of %d; "+
 			"delete a tensor, choose another device or raise --memory-limit", bytes, d.id, limit-kept, limit)
 	}
 	return nil
@@ -73,7 +73,7 @@ func (j *job) reserveHost(bytes int) error {
 	if j.options.Reserve != nil {
 		err = j.options.Reserve(more)
 	} else if err = checkFits(j.cpu, j.hostUsed); err == nil {
-		if err = j.cpu.Memory().Reserve(more); backend.CodeOf(err) == backend.Busy {
+		if err = j.cpu.Memory().Reserve(more); fault.CodeOf(err) == fault.Busy {
 			return err
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
@@ -16,7 +16,7 @@ import (
 // Models finds the models that steps name.
 type Models interface {
 	// Acquire returns a model, for an empty version its newest, and keeps it
-	// usable until release is called. Its errors carry a backend.Code.
+	// usable until release is called. Its errors carry a fault.Code.
 	Acquire(name, version string) (model *Model, release func(), err error)
 }
 
@@ -57,7 +57,7 @@ func (m *Model) confine(gpus []*device, requested string) ([]*device, error) {
 		return gpus, nil
 	}
 	if gpus = slices.DeleteFunc(slices.Clone(gpus), func(d *device) bool { return !slices.Contains(m.GPUs, d.id) }); len(gpus) == 0 {
-		return nil, backend.Errorf(backend.NoDevice, "model %q is confined to %.200s, and none of them is usable", m.Name, strings.Join(m.GPUs, ", "))
+		return nil, fault.Errorf(fault.NoDevice, "model %q is confined to %.200s, and none of them is usable", m.Name, strings.Join(m.GPUs, ", "))
 	}
 	return gpus, nil
 }

@@ -7,10 +7,9 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
-	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -69,7 +68,7 @@ func (s *shelf) Acquire(name, version string) (*engine.Model, func(), error) {
 			return m, func() { s.held.Add(-1) }, nil
 		}
 	}
-	return nil, nil, backend.Errorf(engine.ModelNotFound, "no model %s", name)
+	return nil, nil, fault.Errorf(fault.ModelNotFound, "no model %s", name)
 }
 
 func (r *rig) shelve(models ...*engine.Model) {
@@ -113,7 +112,7 @@ func TestInference(t *testing.T) {
 			"not given":             {Model: m, Inputs: []engine.Input{{Name: "x", Operand: engine.Operand{Tensor: &tensor.Tensor{DType: tensor.Float32, Shape: tensor.Shape{3}}}}}},
 		} {
 			_, err := r.Infer(t.Context(), bad)
-			wantError(t, err, engine.Invalid, says)
+			wantError(t, err, fault.Invalid, says)
 		}
 	})
 }
@@ -140,9 +139,9 @@ func TestModelStepsJoinTheRunsOnePlan(t *testing.T) {
 	}
 	wantValues(t, result.Outputs[0].Tensor, 1, 7)
 
-	r.refuses(&engine.Request{Steps: []engine.Step{{Model: "other"}}}, engine.ModelNotFound)
-	r.refuses(&engine.Request{Steps: []engine.Step{{Model: "m", Take: map[string]string{"z": "a"}}}}, engine.Invalid, `"z"`)
-	r.refuses(&engine.Request{Steps: []engine.Step{{Model: "m", Op: "relu"}}}, engine.Invalid, "exactly one")
+	r.refuses(&engine.Request{Steps: []engine.Step{{Model: "other"}}}, fault.ModelNotFound)
+	r.refuses(&engine.Request{Steps: []engine.Step{{Model: "m", Take: map[string]string{"z": "a"}}}}, fault.Invalid, `"z"`)
+	r.refuses(&engine.Request{Steps: []engine.Step{{Model: "m", Op: "relu"}}}, fault.Invalid, "exactly one")
 }
 
 func TestSavedGraphsReadStoredTensorsAtEachRun(t *testing.T) {
@@ -157,9 +156,9 @@ func TestSavedGraphsReadStoredTensorsAtEachRun(t *testing.T) {
 		t.Errorf("it reads %v: %v", reads, err)
 	}
 	_, err := r.CheckModel(endless)
-	wantError(t, err, engine.Invalid, "runs itself")
+	wantError(t, err, fault.Invalid, "runs itself")
 	_, err = r.Infer(t.Context(), inference(defaults, outer, "[1]"))
-	wantError(t, err, store.NotFound, "offset")
+	wantError(t, err, fault.TensorNotFound, "offset")
 
 	mine := upload("", "offset", vector(50))
 	mine.Session = "s"

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
@@ -39,18 +40,18 @@ func (e *Engine) plan(ctx context.Context, options Options, arch int, bind func(
 
 func (j *job) planForArch(ctx context.Context, arch int, planned *Planned) error {
 	if j.config.TargetFor == nil {
-		return backend.Errorf(backend.NotBuilt, "this build cannot plan for a GPU")
+		return fault.Errorf(fault.NotBuilt, "this build cannot plan for a GPU")
 	}
 	target, err := j.config.TargetFor(arch)
 	if err != nil {
-		if backend.CodeOf(err) == "" {
-			return &backend.Error{Code: Invalid, Err: err}
+		if fault.CodeOf(err) == "" {
+			return &fault.Error{Code: fault.Invalid, Err: err}
 		}
 		return err
 	}
 	j.report.Executed = target.Traits().Device
 	err = j.planFor(ctx, target, true, planned)
-	if code := backend.CodeOf(err); j.options.Strict && (code == backend.UnsupportedOp || code == backend.UnsupportedDType) {
+	if code := fault.CodeOf(err); j.options.Strict && (code == fault.UnsupportedOp || code == fault.UnsupportedDType) {
 		return j.report.explain(err, true)
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/compile"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
 )
@@ -39,7 +40,7 @@ func whyOnHost(g *ir.Graph, onHost func(string) bool) string {
 // accept refuses a program that must not run or cannot finish, and reports what it means for the answer.
 func (j *job) accept(compiled *backend.Program, hostReason, deviceID string) error {
 	if hostReason != "" {
-		why := backend.Errorf(backend.UnsupportedOp, "%s", hostReason)
+		why := fault.Errorf(fault.UnsupportedOp, "%s", hostReason)
 		if j.options.Strict {
 			return why
 		}
@@ -48,7 +49,7 @@ func (j *job) accept(compiled *backend.Program, hostReason, deviceID string) err
 	}
 	j.report.Precision = compiled.Precision
 	if compiled.MinDuration > j.limits.RunTime && !j.dry {
-		return backend.Errorf(TooMuchWork, "by its counted work the run takes at least %v on %s, and the time limit is %v (--max-run-time); "+
+		return fault.Errorf(fault.TooMuchWork, "by its counted work the run takes at least %v on %s, and the time limit is %v (--max-run-time); "+
 			"check the operands' shapes, or split the work", compiled.MinDuration.Round(time.Millisecond), deviceID, j.limits.RunTime)
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/ops"
 	"github.com/tensord/tensord/internal/store"
@@ -105,7 +106,7 @@ type Output struct {
 type Decision struct {
 	// Executed is None if the request failed before anything ran, and empty if the request failed before a choice was made.
 	Requested, Executed string
-	ReasonCode          backend.Code
+	ReasonCode          fault.Code
 	Reason              string
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ops"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
@@ -59,7 +60,7 @@ func TestOneOperatorStoresItsFirstOutputsAndFetchesTheRest(t *testing.T) {
 	r.holds("v", 9, 5)
 	r.holds("i", 1, 2)
 	_, err := topk("a", "b", "c")
-	wantError(t, err, engine.Invalid, "2 output")
+	wantError(t, err, fault.Invalid, "2 output")
 }
 
 func TestEmptyAndRankZeroTensors(t *testing.T) {
@@ -85,21 +86,21 @@ func TestBadRunsChangeNothing(t *testing.T) {
 		r.put("", "count", tensor.Of(tensor.Shape{1}, int32(4)))
 		for _, c := range []struct {
 			lines []string
-			code  backend.Code
+			code  fault.Code
 			says  string
 		}{
-			{[]string{"y = add x missing"}, store.NotFound, "missing"},
-			{[]string{"y = frobnicate x"}, engine.UnknownOp, "frobnicate"},
-			{[]string{"y = add x [1,2,3]"}, engine.Invalid, "steps[1]"},
-			{[]string{"y = gather x [2]"}, backend.IndexOutOfRange, ""},
-			{[]string{"y = add count [5000000000]"}, engine.Invalid, "int64"},
-			{[]string{`y = reshape x @{"shape":[1,1,1,2]}`}, engine.Invalid, "--max-rank"},
-			{[]string{"y = relu [[[[1]]]]"}, engine.Invalid, "--max-rank"},
-			{slices.Repeat([]string{"y = relu x"}, 4), engine.Invalid, "--max-steps"},
-			{[]string{".y = relu x"}, store.Invalid, "cannot name"},
-			{[]string{"x = relu x"}, store.Invalid, "twice"},
-			{[]string{`y,y = topk x @{"k":1}`}, engine.Invalid, "twice"},
-			{[]string{"count = div count 2"}, engine.DTypeChange, "int32 to float32"},
+			{[]string{"y = add x missing"}, fault.TensorNotFound, "missing"},
+			{[]string{"y = frobnicate x"}, fault.UnknownOp, "frobnicate"},
+			{[]string{"y = add x [1,2,3]"}, fault.Invalid, "steps[1]"},
+			{[]string{"y = gather x [2]"}, fault.IndexOutOfRange, ""},
+			{[]string{"y = add count [5000000000]"}, fault.Invalid, "int64"},
+			{[]string{`y = reshape x @{"shape":[1,1,1,2]}`}, fault.Invalid, "--max-rank"},
+			{[]string{"y = relu [[[[1]]]]"}, fault.Invalid, "--max-rank"},
+			{slices.Repeat([]string{"y = relu x"}, 4), fault.Invalid, "--max-steps"},
+			{[]string{".y = relu x"}, fault.Invalid, "cannot name"},
+			{[]string{"x = relu x"}, fault.Invalid, "twice"},
+			{[]string{`y,y = topk x @{"k":1}`}, fault.Invalid, "twice"},
+			{[]string{"count = div count 2"}, fault.DTypeChange, "int32 to float32"},
 		} {
 			run := storing(defaults, append([]string{"x = add x 1"}, c.lines...)...)
 			run.Store = append(run.Store, "x")
@@ -109,15 +110,15 @@ func TestBadRunsChangeNothing(t *testing.T) {
 		if len(infos) != 2 || infos[1].Version != x.Version {
 			t.Errorf("the store holds %v", infos)
 		}
-		r.refuses(&engine.Request{}, engine.Invalid, "steps")
-		r.refuses(request(on("gpu"), "relu x"), engine.Invalid, "unknown device")
+		r.refuses(&engine.Request{}, fault.Invalid, "steps")
+		r.refuses(request(on("gpu"), "relu x"), fault.Invalid, "unknown device")
 	})
 }
 
 func TestACastMayChangeAStoredDType(t *testing.T) {
 	r := start(t, engine.Config{})
 	r.put("", "x", vector(1.5, 2))
-	r.refuses(storing(defaults, `i = cast x @{"dtype":"int32"}`, "x = less i 2"), engine.DTypeChange)
+	r.refuses(storing(defaults, `i = cast x @{"dtype":"int32"}`, "x = less i 2"), fault.DTypeChange)
 	if info := r.must(storing(defaults, `i = cast x @{"dtype":"int32"}`, "x = add i 1")).Stored[0]; info.DType != tensor.Int32 {
 		t.Errorf("stored %v", info.DType)
 	}
@@ -154,11 +155,11 @@ func TestIfVersion(t *testing.T) {
 	first := r.put("", "x", vector(1))
 	guarded := func(versions map[string]int64) engine.Options { return engine.Options{IfVersion: versions} }
 	r.must(storing(guarded(map[string]int64{"x": first.Version, "unused": 0}), "x = add x 1"))
-	r.refuses(storing(guarded(map[string]int64{"x": first.Version}), "x = add x 1"), store.PreconditionFailed)
-	r.refuses(storing(guarded(map[string]int64{"x": first.Version}), "y = add x 1"), store.PreconditionFailed)
-	r.refuses(request(guarded(map[string]int64{"x": first.Version}), "relu x"), store.PreconditionFailed)
-	r.refuses(request(guarded(map[string]int64{"gone": 7}), "relu gone"), store.PreconditionFailed)
-	r.refuses(storing(guarded(map[string]int64{"x": 0}), "x = relu [1]"), store.PreconditionFailed)
+	r.refuses(storing(guarded(map[string]int64{"x": first.Version}), "x = add x 1"), fault.PreconditionFailed)
+	r.refuses(storing(guarded(map[string]int64{"x": first.Version}), "y = add x 1"), fault.PreconditionFailed)
+	r.refuses(request(guarded(map[string]int64{"x": first.Version}), "relu x"), fault.PreconditionFailed)
+	r.refuses(request(guarded(map[string]int64{"gone": 7}), "relu gone"), fault.PreconditionFailed)
+	r.refuses(storing(guarded(map[string]int64{"x": 0}), "x = relu [1]"), fault.PreconditionFailed)
 	r.holds("x", 2)
 }
 
@@ -187,8 +188,8 @@ func TestTransfersAreCounted(t *testing.T) {
 func TestWorkThatCannotFinishIsRefusedBeforehand(t *testing.T) {
 	r := start(t, engine.Config{CPU: newCPU(t, 64<<30)})
 	r.refuses(request(defaults, `a = randn @{"shape":[100000000,1]}`, `b = randn @{"shape":[1,100000000]}`, "y = mul a b", "y = sin y", "sum y"),
-		engine.TooMuchWork, "--max-run-time")
-	r.refuses(storing(defaults, `y = full @{"shape":[1000000,1000000,1000],"value":1}`), backend.OutOfMemory, "--memory-limit")
+		fault.TooMuchWork, "--max-run-time")
+	r.refuses(storing(defaults, `y = full @{"shape":[1000000,1000000,1000],"value":1}`), fault.OutOfMemory, "--memory-limit")
 }
 
 func TestARunEndsAtItsTimeLimit(t *testing.T) {
@@ -198,9 +199,9 @@ func TestARunEndsAtItsTimeLimit(t *testing.T) {
 		<-ctx.Done()
 		return ctx.Err()
 	})
-	r.refuses(storing(defaults, "y = relu [1]"), engine.Timeout, "50ms")
+	r.refuses(storing(defaults, "y = relu [1]"), fault.Timeout, "50ms")
 	_, err := r.Info(t.Context(), "", "y")
-	wantError(t, err, store.NotFound)
+	wantError(t, err, fault.TensorNotFound)
 
 	ctx, hangUp := context.WithCancel(t.Context())
 	hangUp()
@@ -244,7 +245,7 @@ func TestOnlySoManyRequestsWait(t *testing.T) {
 			if !eventually(func() bool { return r.Stats().Waiting == 3 }) {
 				t.Fatalf("the engine has %+v", r.Stats())
 			}
-			r.refuses(c.run(), backend.Busy, "--max-waiting")
+			r.refuses(c.run(), fault.Busy, "--max-waiting")
 		})
 	}
 }
@@ -257,7 +258,7 @@ func TestMemoryInFlightIsWaitedFor(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r.refuses(big, backend.Busy)
+	r.refuses(big, fault.Busy)
 	go func() {
 		eventually(func() bool { return r.Stats().Waiting == 1 })
 		other.Release()
@@ -269,7 +270,7 @@ func TestMemoryInFlightIsWaitedFor(t *testing.T) {
 	// Each of these would fit, so waiting would seem to help.
 	both := request(defaults, `u = randn @{"shape":[600]}`, "v = neg u")
 	both.Store = []string{"u", "v"}
-	r.refuses(both, backend.OutOfMemory)
+	r.refuses(both, fault.OutOfMemory)
 }
 
 func TestTheCallerMayRefuseAndCountWhatIsFetched(t *testing.T) {
@@ -327,7 +328,7 @@ func TestPlansAndProfilesShowWhatRuns(t *testing.T) {
 		t.Errorf("planned %+v for another GPU: %v", planned, err)
 	}
 	_, err = r.Plan(t.Context(), run, 12)
-	wantError(t, err, engine.Invalid, "12")
+	wantError(t, err, fault.Invalid, "12")
 }
 
 func BenchmarkCachedRun(b *testing.B) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/compile"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
@@ -62,7 +63,7 @@ func (e *Engine) cpuFaster(gpu *device, w work) error {
 	if estimate >= s.gpuFloor {
 		return nil
 	}
-	return backend.Errorf(CPUFaster, "by measurement this work takes the CPU about %d us, and a round trip to the GPU takes %d us",
+	return fault.Errorf(CPUFaster, "by measurement this work takes the CPU about %d us, and a round trip to the GPU takes %d us",
 		int(math.Ceil(estimate/1e3)), int(math.Ceil(s.gpuFloor/1e3)))
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
@@ -116,14 +117,14 @@ func (e *Engine) allocUpload(ctx context.Context, u *Upload, size int, report *R
 			buffer, err = backend.AllocLasting(d.Backend, size)
 			return err
 		})
-		if backend.CodeOf(err) != backend.OutOfMemory {
+		if fault.CodeOf(err) != fault.OutOfMemory {
 			break
 		}
 	}
 	switch {
 	case err == nil:
 		return d, buffer, nil
-	case u.Strict && backend.CodeOf(err) == backend.OutOfMemory:
+	case u.Strict && fault.CodeOf(err) == fault.OutOfMemory:
 		err = report.explain(err, true)
 		e.announceFallback(report.Decision, d)
 		return nil, nil, err

@@ -15,6 +15,7 @@ import (
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
@@ -52,7 +53,7 @@ func TestDownloadsKeepTheirVersionAndTakeRows(t *testing.T) {
 			wantValues(t, got, cases[i].want...)
 		}
 		_, err := r.Open(t.Context(), "", "x", &engine.Rows{})
-		wantError(t, err, engine.Invalid, "rank 0")
+		wantError(t, err, fault.Invalid, "rank 0")
 	})
 }
 
@@ -75,7 +76,7 @@ func TestAFailedUploadLeavesTheOldTensor(t *testing.T) {
 		}
 		u.Condition.Absent = true // refused before the stream is read
 		_, err = r.Put(t.Context(), u)
-		wantError(t, err, store.PreconditionFailed)
+		wantError(t, err, fault.PreconditionFailed)
 		r.holds("x", 1)
 
 		u = upload("", "x", vector(4))
@@ -139,7 +140,7 @@ func TestConcatsThatAreNoPlainAppend(t *testing.T) {
 		r.holds("y", 1, 2, 3)
 
 		failing := storing(defaults, "bad = gather x [7]", "x = concat x bad")
-		r.refuses(failing, backend.IndexOutOfRange)
+		r.refuses(failing, fault.IndexOutOfRange)
 		run := storing(defaults, "x = concat x x", "x = concat x [[5]]")
 		run.Fetch = run.Store
 		wantValues(t, r.must(run).Outputs[0].Tensor, 1, 2, 4, 1, 2, 4, 5)
@@ -170,7 +171,7 @@ func TestALargeTensorIsNeverHeldTwice(t *testing.T) {
 			r.must(storing(strictly(device), `rows = full @{"shape":[250,1024],"value":3}`, "x = concat x rows"))
 		}
 		wantValues(t, r.must(request(strictly(device), `y = sum x @{"axis":0}`, "min y")).Outputs[0].Tensor, first+3*2000)
-		r.refuses(storing(on(device), `rows = full @{"shape":[1000,1024],"value":3}`, "x = concat x rows"), backend.OutOfMemory)
+		r.refuses(storing(on(device), `rows = full @{"shape":[1000,1024],"value":3}`, "x = concat x rows"), fault.OutOfMemory)
 	}
 	const limit = backend.GrowableFrom * 14 / 10
 	t.Run("cpu", func(t *testing.T) {
@@ -222,7 +223,7 @@ func TestPersistedTensorsArePlacedAnew(t *testing.T) {
 			t.Errorf("the large tensor ends in %v: %v", tail, err)
 		}
 		if d.Close(); d.Info.Device == store.Disk {
-			r.refuses(request(defaults, "max large"), backend.OutOfMemory)
+			r.refuses(request(defaults, "max large"), fault.OutOfMemory)
 		}
 		r.Close()
 	}
@@ -258,9 +259,9 @@ func TestATensorsFolderLoadsAtStart(t *testing.T) {
 	for name, want := range map[string]float64{"wins": 9, "v1.0": 2, "single": 3, "pair.a": 4, "pair.b": 5} {
 		r.holds(name, want)
 	}
-	r.refuses(storing(defaults, "y = relu single"), store.ReadOnly)
+	r.refuses(storing(defaults, "y = relu single"), fault.ReadOnly)
 	r.must(storing(engine.Options{Session: "s"}, "y = relu single"))
-	r.refuses(storing(engine.Options{Session: "s"}, "single = concat single [1]"), store.NameTaken)
+	r.refuses(storing(engine.Options{Session: "s"}, "single = concat single [1]"), fault.NameTaken)
 
 	writeFile(t, filepath.Join(folder, "text.npy"), tensor.JSON, map[string]*tensor.Tensor{"": vector(6)})
 	if err := start(t, engine.Config{TensorsDir: folder}).Wait(t.Context()); !strings.Contains(fmt.Sprint(err), "text.npy") {

@@ -11,9 +11,9 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/onnx/onnxtest"
-	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -72,9 +72,9 @@ func TestABadRequestFailsAlone(t *testing.T) {
 	misshapen := []*reply{r.enqueue("m", "", request(wide)), r.enqueue("m", "", request(wide))}
 	good = append(good, r.enqueue("m", "", request(pairs(2, 1))))
 	release()
-	outOfRange.fails(backend.IndexOutOfRange, "")
+	outOfRange.fails(fault.IndexOutOfRange, "")
 	for _, p := range misshapen {
-		p.fails(engine.Invalid, "shape")
+		p.fails(fault.Invalid, "shape")
 	}
 	for _, p := range good {
 		p.gives(30, 20)
@@ -104,7 +104,7 @@ func TestBatchesNeverMixSessions(t *testing.T) {
 		release()
 		for i, factor := range []float32{10, 100, 0, 10, 100, 100, 0} {
 			if factor == 0 {
-				waiting[i].fails(store.NotFound, "factor")
+				waiting[i].fails(fault.TensorNotFound, "factor")
 			} else {
 				waiting[i].gives(factor, 2*factor)
 			}

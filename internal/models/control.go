@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/events"
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/store"
 )
 
@@ -33,7 +33,7 @@ func (r *Repository) takeTurn(ctx context.Context) (done func(), err error) {
 // CheckChange refuses a request to change a model, before its body is read.
 func (r *Repository) CheckChange(name string) error {
 	if r.Engine.Store().ReadOnly() {
-		return backend.Errorf(store.ReadOnly, "this server is read-only (--read-only), so its models cannot change")
+		return fault.Errorf(fault.ReadOnly, "this server is read-only (--read-only), so its models cannot change")
 	}
 	return store.CheckName("model", name)
 }

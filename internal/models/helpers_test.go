@@ -14,6 +14,7 @@ import (
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/onnx/onnxtest"
 	"github.com/tensord/tensord/tensor"
@@ -233,16 +234,16 @@ func (p *reply) gives(want ...float32) {
 	}
 }
 
-func (p *reply) fails(code backend.Code, words string) {
+func (p *reply) fails(code fault.Code, words string) {
 	p.t.Helper()
 	<-p.done
 	expectError(p.t, p.err, code, words)
 }
 
-func expectError(t testing.TB, err error, code backend.Code, words string) {
+func expectError(t testing.TB, err error, code fault.Code, words string) {
 	t.Helper()
-	if err == nil || backend.CodeOf(err) != code || !strings.Contains(err.Error(), words) {
-		t.Errorf("got %v with the code %q, want %q with %q", err, backend.CodeOf(err), words, code)
+	if err == nil || fault.CodeOf(err) != code || !strings.Contains(err.Error(), words) {
+		t.Errorf("got %v with the code %q, want %q with %q", err, fault.CodeOf(err), words, code)
 	}
 }
 

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 )
 
@@ -100,7 +100,7 @@ func (v *Version) prove(ctx context.Context, j *job, sizes []int) (footing, erro
 	if err == nil {
 		return held, nil
 	}
-	if code := backend.CodeOf(err); ctx.Err() == nil && !errors.Is(err, errUnproved) && (code == "" || code == engine.Invalid) {
+	if code := fault.CodeOf(err); ctx.Err() == nil && !errors.Is(err, errUnproved) && (code == "" || code == fault.Invalid) {
 		v.refuse(ctx, j, held.generation, err)
 	}
 	return held, errUnproved

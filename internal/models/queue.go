@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/models/config"
 	"github.com/tensord/tensord/internal/nap"
 )
@@ -117,7 +117,7 @@ func (q *queue) enter(j *job) []*job {
 	}
 	if size := int(policy.MaxQueueSize); size > 0 && q.perLevel[level] >= size {
 		q.mu.Unlock()
-		j.err = backend.Errorf(backend.Busy, "the model's queue is full at its max_queue_size of %d; try again shortly", size)
+		j.err = fault.Errorf(fault.Busy, "the model's queue is full at its max_queue_size of %d; try again shortly", size)
 		return nil
 	}
 	done, err := q.admit()
@@ -153,7 +153,7 @@ func (q *queue) await(j *job, policy config.QueuePolicy) []*job {
 					q.insert(j)
 					return
 				}
-				j.finish(backend.Errorf(backend.Busy, "the request timed out after %v in the model's queue; try again shortly", microseconds(policy.DefaultTimeout)))
+				j.finish(fault.Errorf(fault.Busy, "the request timed out after %v in the model's queue; try again shortly", microseconds(policy.DefaultTimeout)))
 			})
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/models"
 )
 
@@ -134,8 +134,8 @@ func TestQueuePolicies(t *testing.T) {
 		r.enqueue("m", "late", with(1, 1)), r.enqueue("m", "on time", with(1, 0)),
 		r.enqueue("m", "may not override", with(3, 1)), r.enqueue("m", "has no default", with(0, 1)),
 	}
-	r.send("m", "", with(0, 0)).fails(backend.Busy, "max_queue_size of 1")
-	r.send("m", "", with(2, 200_000)).fails(backend.Busy, "timed out after 200ms")
+	r.send("m", "", with(0, 0)).fails(fault.Busy, "max_queue_size of 1")
+	r.send("m", "", with(2, 200_000)).fails(fault.Busy, "timed out after 200ms")
 	release()
 	for _, p := range waiting {
 		p.gives(2, 4)
@@ -149,7 +149,7 @@ func TestTheServersLimitOnWaitingCountsTheQueue(t *testing.T) {
 	r := start(t, files{"m.onnx": scale(2)}, func(c *engine.Config, _ *models.Config) { c.Limits.Waiting = 1 })
 	release := r.occupy("m", 1)
 	admitted := r.enqueue("m", "", request(pairs(1, 2)))
-	r.ask("m").fails(backend.Busy, "--max-waiting")
+	r.ask("m").fails(fault.Busy, "--max-waiting")
 	release()
 	admitted.gives(2, 4)
 	r.ask("m").gives(2, 4)

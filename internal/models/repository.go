@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/events"
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // Config sets a Repository up. Only Engine is required.
@@ -111,9 +111,9 @@ func (r *Repository) Open(name, version string) (*Version, error) {
 	number, isNumber := versionNumber(version)
 	switch {
 	case e.loading && len(e.versions) == 0:
-		return nil, backend.Errorf(Unavailable, "model %q is still loading", name)
+		return nil, fault.Errorf(fault.ModelUnavailable, "model %q is still loading", name)
 	case isNumber && slices.Contains(e.retired, number):
-		return nil, backend.Errorf(Unavailable, "version %d of model %q is not ready: it was unloaded", number, name)
+		return nil, fault.Errorf(fault.ModelUnavailable, "version %d of model %q is not ready: it was unloaded", number, name)
 	case len(e.versions) == 0:
 		return nil, unknownModel(name, "has no available versions: "+e.reason)
 	}

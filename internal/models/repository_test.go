@@ -10,8 +10,8 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/models"
-	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -26,7 +26,7 @@ func TestLayouts(t *testing.T) {
 	for model, factor := range map[string]float32{"plain/1": 2, "saved": 3, "newest": 4, "newest/10": 4, "nested": 5, "named": 6, "all/1": 7, "all": 8} {
 		r.ask(model).gives(factor, 2*factor)
 	}
-	r.ask("newest/9").fails(engine.ModelNotFound, "has no version")
+	r.ask("newest/9").fails(fault.ModelNotFound, "has no version")
 	if listed := r.List(); len(listed) != 6 {
 		t.Errorf("listed are %v", listed)
 	}
@@ -58,7 +58,7 @@ func TestAModelThatFailsSaysWhyAndLeavesTheOthers(t *testing.T) {
 	r.ask("good").gives(2, 4)
 	for name, reason := range want {
 		r.expectStatus(name, "UNAVAILABLE [] []", reason)
-		r.ask(name).fails(engine.ModelNotFound, reason)
+		r.ask(name).fails(fault.ModelNotFound, reason)
 	}
 }
 
@@ -97,7 +97,7 @@ func TestReshape(t *testing.T) {
 			}
 		}
 		r.expectBatches("m", "map[2:1]")
-		r.ask("m").fails(engine.Invalid, "[-1,1,2]")
+		r.ask("m").fails(fault.Invalid, "[-1,1,2]")
 	}
 }
 
@@ -105,13 +105,13 @@ func TestExplicitMode(t *testing.T) {
 	r := start(t, files{"a.onnx": scale(2), "b.onnx": scale(3)}, func(_ *engine.Config, c *models.Config) { c.Explicit, c.LoadAtStart = true, []string{"a"} })
 	r.expectStatus("a", "READY [1] []")
 	r.expectStatus("b", " [] []")
-	r.ask("b").fails(engine.ModelNotFound, "Request for unknown model")
+	r.ask("b").fails(fault.ModelNotFound, "Request for unknown model")
 	r.must(r.Load(t.Context(), "b", "", nil))
 	r.ask("b").gives(3, 6)
 	r.must(r.Unload(t.Context(), "a", false))
 	r.expectStatus("a", "UNAVAILABLE [] [1]", "unloaded")
-	r.ask("a/1").fails(models.Unavailable, "unloaded")
-	expectError(t, r.Load(t.Context(), "c", "", nil), engine.ModelNotFound, "in no repository")
+	r.ask("a/1").fails(fault.ModelUnavailable, "unloaded")
+	expectError(t, r.Load(t.Context(), "c", "", nil), fault.ModelNotFound, "in no repository")
 
 	r.LoadAtStart = []string{"c"}
 	expectError(t, r.Start(t.Context()), "", `--load-model "c"`)
@@ -136,7 +136,7 @@ func TestRescanFollowsTheFolders(t *testing.T) {
 	rescan(files{"m/2/model.onnx": scale(3)})
 	r.expectStatus("m", "READY [2] [1]")
 	r.ask("m").gives(3, 6)
-	r.ask("new").fails(engine.ModelNotFound, "unloaded")
+	r.ask("new").fails(fault.ModelNotFound, "unloaded")
 	rescan(files{"new.onnx": scale(5)})
 	r.ask("new").gives(5, 10)
 	if loads := r.logged(`"loaded a model" model=same`); loads != 1 {
@@ -186,13 +186,13 @@ func TestWaitingRequestsOutlastAnUnload(t *testing.T) {
 func TestOverrides(t *testing.T) {
 	r := start(t, files{"m/1/model.onnx": scale(2)})
 	r.must(r.Load(t.Context(), "m", `{"max_batch_size": 1}`, nil))
-	r.send("m", "", request(pairs(1, 2, 3, 4))).fails(engine.Invalid, "max_batch_size of 1")
+	r.send("m", "", request(pairs(1, 2, 3, 4))).fails(fault.Invalid, "max_batch_size of 1")
 	uploaded := map[string][]byte{"3/model.onnx": []byte(scale(3))}
 	r.must(r.Load(t.Context(), "m", "{}", uploaded))
 	r.must(r.Rescan(t.Context()))
-	expectError(t, r.Load(t.Context(), "m", "", uploaded), engine.Invalid, `needs the parameter "config"`)
-	expectError(t, r.Load(t.Context(), "m", "{}", map[string][]byte{"../1/model.onnx": nil}), engine.Invalid, "within the model's folder")
-	expectError(t, r.Load(t.Context(), "m", "{", uploaded), models.InvalidModel, "config")
+	expectError(t, r.Load(t.Context(), "m", "", uploaded), fault.Invalid, `needs the parameter "config"`)
+	expectError(t, r.Load(t.Context(), "m", "{}", map[string][]byte{"../1/model.onnx": nil}), fault.Invalid, "within the model's folder")
+	expectError(t, r.Load(t.Context(), "m", "{", uploaded), fault.InvalidModel, "config")
 	r.ask("m/3").gives(3, 6)
 	r.must(r.Load(t.Context(), "m", "", nil))
 	r.send("m", "", request(pairs(1, 2, 3, 4))).gives(2, 4, 6, 8)
@@ -210,7 +210,7 @@ func TestUploadsComeBackAfterARestart(t *testing.T) {
 	}
 	r.must(put("z", scale(2), models.Defaults{}))
 	r.must(put("z", scale(3), models.Defaults{Device: "cpu", Precision: backend.FP16}))
-	expectError(t, put("z", scale(4)[:40], models.Defaults{}), models.InvalidModel, "")
+	expectError(t, put("z", scale(4)[:40], models.Defaults{}), fault.InvalidModel, "")
 	r.must(put("a", graph(`{"model":"z"}`), models.Defaults{})) // sorts before the model that it needs
 	r.must(put("deleted", scale(5), models.Defaults{}))
 	r.must(r.Delete(t.Context(), "deleted"))
@@ -219,7 +219,7 @@ func TestUploadsComeBackAfterARestart(t *testing.T) {
 	r = restart(true)
 	r.ask("z").gives(3, 6)
 	r.ask("a").gives(3, 6)
-	r.ask("deleted").fails(engine.ModelNotFound, "")
+	r.ask("deleted").fails(fault.ModelNotFound, "")
 	v, err := r.Open("z", "")
 	r.must(err)
 	defer v.Release()
@@ -227,6 +227,6 @@ func TestUploadsComeBackAfterARestart(t *testing.T) {
 		t.Errorf("it came back as %+v with %+v", status, v.Defaults)
 	}
 	for _, err := range []error{put("z", scale(2), models.Defaults{}), r.Delete(t.Context(), "z"), r.Unload(t.Context(), "z", false), r.Load(t.Context(), "z", "", nil)} {
-		expectError(t, err, store.ReadOnly, "--read-only")
+		expectError(t, err, fault.ReadOnly, "--read-only")
 	}
 }

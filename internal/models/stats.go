@@ -9,8 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tensord/tensord/internal/backend"
-	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // Tally counts events and their time.
@@ -45,12 +44,12 @@ var FailureReasons = [...]string{"REJECTED", "CANCELED", "BACKEND", "OTHER"}
 
 func failureReason(err error) int {
 	reason := "BACKEND"
-	switch code := backend.CodeOf(err); {
-	case code == backend.Busy:
+	switch code := fault.CodeOf(err); {
+	case code == fault.Busy:
 		reason = "REJECTED"
 	case errors.Is(err, context.Canceled):
 		reason = "CANCELED"
-	case code == engine.Invalid:
+	case code == fault.Invalid:
 		reason = "OTHER"
 	}
 	return slices.Index(FailureReasons[:], reason)

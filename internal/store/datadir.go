@@ -18,7 +18,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // The layout of a data folder, which docs/data-format.md describes.
@@ -277,7 +277,7 @@ func isDiskFull(err error) bool {
 
 func writeError(err error) error {
 	if isDiskFull(err) {
-		return backend.Errorf(DiskFull, "the disk under --data is full, and nothing has changed; free some space: %w", err)
+		return fault.Errorf(fault.DiskFull, "the disk under --data is full, and nothing has changed; free some space: %w", err)
 	}
 	return fmt.Errorf("writing to the data folder: %w", err)
 }

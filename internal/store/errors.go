@@ -4,19 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/tensord/tensord/internal/backend"
-)
-
-// The codes of this package's errors, each with its HTTP status.
-const (
-	Invalid            backend.Code = "invalid_request"     // 400
-	NotFound           backend.Code = "tensor_not_found"    // 404
-	SessionNotFound    backend.Code = "session_not_found"   // 404
-	NameTaken          backend.Code = "name_taken"          // 409
-	ReadOnly           backend.Code = "read_only"           // 409
-	PreconditionFailed backend.Code = "precondition_failed" // 412
-	TooMany            backend.Code = "limit_exceeded"      // 507
-	DiskFull           backend.Code = "disk_full"           // 507
+	"github.com/tensord/tensord/internal/fault"
 )
 
 const maxNameLength = 200
@@ -27,7 +15,7 @@ func CheckName(kind, name string) error {
 		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '_' && c != '.' && c != '-'
 	}
 	if name == "" || len(name) > maxNameLength || name[0] == '.' || strings.ContainsFunc(name, foreign) {
-		return backend.Errorf(Invalid, "%.80q cannot name a %s; use 1 to %d of A-Z a-z 0-9 _ . - and no dot at the start",
+		return fault.Errorf(fault.Invalid, "%.80q cannot name a %s; use 1 to %d of A-Z a-z 0-9 _ . - and no dot at the start",
 			name, kind, maxNameLength)
 	}
 	return nil
@@ -38,7 +26,7 @@ func checkSession(id string) error {
 		return nil
 	}
 	if CheckName("session", id) != nil { // the id itself stays out of errors
-		return backend.Errorf(Invalid, "a session's id takes 1 to %d of A-Z a-z 0-9 _ . - and no dot at the start", maxNameLength)
+		return fault.Errorf(fault.Invalid, "a session's id takes 1 to %d of A-Z a-z 0-9 _ . - and no dot at the start", maxNameLength)
 	}
 	return nil
 }
@@ -48,9 +36,9 @@ func notFound(name string) error {
 		return err
 	}
 	if name == "NaN" || name == "Infinity" || name == "-Infinity" {
-		return backend.Errorf(NotFound, `%w; a string is a name, so write that number as {"data": %q}`, Missing(name), name)
+		return fault.Errorf(fault.TensorNotFound, `%w; a string is a name, so write that number as {"data": %q}`, Missing(name), name)
 	}
-	return backend.Errorf(NotFound, "%w; upload it with PUT /v1/tensors/%s", Missing(name), name)
+	return fault.Errorf(fault.TensorNotFound, "%w; upload it with PUT /v1/tensors/%s", Missing(name), name)
 }
 
 // Missing is the name in a NotFound error, for callers that have other advice than to upload it.

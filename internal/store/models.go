@@ -7,7 +7,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // ModelFile is a persisted model.
@@ -36,7 +36,7 @@ func (s *Store) SaveModel(name string, meta []byte, content io.Reader) (ModelFil
 		return ModelFile{}, err
 	}
 	if s.data == nil {
-		return ModelFile{}, backend.Errorf(Invalid, "saving a model needs a folder to write to; start the server with --data DIR")
+		return ModelFile{}, fault.Errorf(fault.Invalid, "saving a model needs a folder to write to; start the server with --data DIR")
 	}
 	file, err := s.data.createFile(".model", func(w io.Writer) error {
 		_, err := io.Copy(w, content)
@@ -70,7 +70,7 @@ func (s *Store) DeleteModel(name string) error {
 
 func (s *Store) checkModelChange(name string) error {
 	if s.config.ReadOnly {
-		return backend.Errorf(ReadOnly, "this server is read-only (--read-only), so its models cannot change")
+		return fault.Errorf(fault.ReadOnly, "this server is read-only (--read-only), so its models cannot change")
 	}
 	return CheckName("model", name)
 }

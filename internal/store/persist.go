@@ -12,6 +12,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -196,7 +197,7 @@ func (s *Store) load(ctx context.Context, t *Tensor, devices []backend.Backend) 
 			t.Backend, t.Buffer, t.Device = device, buffer, device.Device().ID
 			return nil
 		}
-		if buffer.Release(); backend.CodeOf(err) == "" { // the file's fault, not the device's
+		if buffer.Release(); fault.CodeOf(err) == "" { // the file's fault, not the device's
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -58,7 +58,7 @@ func TestWhatIsPersistedComesBack(t *testing.T) {
 	f.put("", "fleeting", "x", Keep{})
 	timed := f.put("", "timed", "x", Keep{Persist: new(true), TTL: new(time.Hour)})
 	brief := f.put("", "brief", "x", Keep{Persist: new(true), TTL: new(100 * time.Millisecond)})
-	f.refuses(Intent{Session: "s", Names: []string{"x"}, Keep: persist}, Invalid)
+	f.refuses(Intent{Session: "s", Names: []string{"x"}, Keep: persist}, fault.Invalid)
 	f.version += int64(time.Hour / time.Microsecond) // as if the clock were set back before the next start
 	highest := f.put("", "fleeting", "y", Keep{}).Version
 	must(t, f.Close())
@@ -278,7 +278,7 @@ func TestModels(t *testing.T) {
 	if content, _ := os.ReadFile(models[0].Path); string(content) != "second" || string(models[0].Meta) != "about second" {
 		t.Errorf("got %+v with %q", models[0], content)
 	}
-	if err := f.DeleteModel("kept"); backend.CodeOf(err) != ReadOnly {
+	if err := f.DeleteModel("kept"); fault.CodeOf(err) != fault.ReadOnly {
 		t.Errorf("a read-only store gives %v", err)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // SessionInfo describes a session.
@@ -64,7 +64,7 @@ func (s *Store) EndSession(id string) error {
 		return err
 	}
 	if !s.end(id, Deleted, func(*session) bool { return true }) {
-		return backend.Errorf(SessionNotFound, "there is no such session; it has ended, or has never written a tensor")
+		return fault.Errorf(fault.SessionNotFound, "there is no such session; it has ended, or has never written a tensor")
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -109,9 +110,9 @@ func (f *fixture) put(session, name, content string, keep Keep) Info {
 	return infos[0]
 }
 
-func (f *fixture) refuses(intent Intent, code backend.Code) {
+func (f *fixture) refuses(intent Intent, code fault.Code) {
 	f.t.Helper()
-	if _, err := f.write(intent, slices.Repeat([]*tensor.Tensor{text("?")}, len(intent.Names))...); backend.CodeOf(err) != code {
+	if _, err := f.write(intent, slices.Repeat([]*tensor.Tensor{text("?")}, len(intent.Names))...); fault.CodeOf(err) != code {
 		f.t.Errorf("%+v gives %v, want the code %s", intent, err, code)
 	}
 }
@@ -124,12 +125,12 @@ func contentOf(t *Tensor) string {
 	return string(content)
 }
 
-const missing = "<" + string(NotFound) + ">"
+const missing = "<" + string(fault.TensorNotFound) + ">"
 
 func (f *fixture) sees(session, name, want string) {
 	f.t.Helper()
 	t, err := f.Get(session, name)
-	got := fmt.Sprintf("<%s>", backend.CodeOf(err))
+	got := fmt.Sprintf("<%s>", fault.CodeOf(err))
 	if err == nil {
 		defer t.Release()
 		got = contentOf(t)
@@ -162,7 +163,7 @@ func TestNames(t *testing.T) {
 			t.Errorf("%q passes", name)
 		}
 	}
-	if _, err := open(t, Config{}).Get("secret id", "x"); backend.CodeOf(err) != Invalid || strings.Contains(err.Error(), "secret") {
+	if _, err := open(t, Config{}).Get("secret id", "x"); fault.CodeOf(err) != fault.Invalid || strings.Contains(err.Error(), "secret") {
 		t.Errorf("a bad session gives %v", err)
 	}
 }
@@ -204,12 +205,12 @@ func TestConditions(t *testing.T) {
 	} {
 		for name, want := range map[string]bool{"x": c.present, "y": c.absent} {
 			err := f.Check(Intent{Names: []string{name}, Conditions: map[string]Condition{name: c.condition}})
-			if (err == nil) != want || err != nil && backend.CodeOf(err) != PreconditionFailed {
+			if (err == nil) != want || err != nil && fault.CodeOf(err) != fault.PreconditionFailed {
 				t.Errorf("%+v on %s gives %v", c.condition, name, err)
 			}
 		}
 	}
-	if err := f.Delete(t.Context(), "", "x", IfVersion(version+1)); backend.CodeOf(err) != PreconditionFailed {
+	if err := f.Delete(t.Context(), "", "x", IfVersion(version+1)); fault.CodeOf(err) != fault.PreconditionFailed {
 		t.Errorf("a stale delete gives %v", err)
 	}
 	f.sees("", "x", "a")
@@ -238,8 +239,8 @@ func TestSessions(t *testing.T) {
 		f.sees("s", "shared", "all")
 		f.sees("", "x", missing)
 		f.sees("reader", "shared", "all") // begins no session
-		f.refuses(Intent{Session: "s", Names: []string{"y", "shared"}}, NameTaken)
-		if err := f.Delete(t.Context(), "s", "shared", Condition{}); backend.CodeOf(err) != NotFound {
+		f.refuses(Intent{Session: "s", Names: []string{"y", "shared"}}, fault.NameTaken)
+		if err := f.Delete(t.Context(), "s", "shared", Condition{}); fault.CodeOf(err) != fault.TensorNotFound {
 			t.Errorf("deleting a shared tensor from a session gives %v", err)
 		}
 		hour := time.Now().Add(time.Hour)
@@ -255,7 +256,7 @@ func TestSessions(t *testing.T) {
 		if err := f.EndSession("s"); err != nil {
 			t.Error(err)
 		}
-		if err := f.EndSession("s"); backend.CodeOf(err) != SessionNotFound {
+		if err := f.EndSession("s"); fault.CodeOf(err) != fault.SessionNotFound {
 			t.Errorf("ending it again gives %v", err)
 		}
 		f.sees("s", "x", missing)
@@ -289,7 +290,7 @@ func TestTTL(t *testing.T) {
 		if f.wantMemory(1, 1); !slices.Equal(heard, []string{"left expired", "renewed expired"}) {
 			t.Errorf("heard %v", heard)
 		}
-		f.refuses(Intent{Names: []string{"x"}, Keep: Keep{TTL: new(-time.Second)}}, Invalid)
+		f.refuses(Intent{Names: []string{"x"}, Keep: Keep{TTL: new(-time.Second)}}, fault.Invalid)
 	})
 }
 
@@ -297,12 +298,12 @@ func TestLimits(t *testing.T) {
 	f := open(t, Config{MaxTensors: 3, MaxSessions: 1})
 	f.put("", "a", "", Keep{})
 	f.put("s", "b", "", Keep{})
-	f.refuses(Intent{Session: "t", Names: []string{"b"}}, TooMany)
-	f.refuses(Intent{Names: []string{"c", "d"}}, TooMany)
+	f.refuses(Intent{Session: "t", Names: []string{"b"}}, fault.LimitExceeded)
+	f.refuses(Intent{Names: []string{"c", "d"}}, fault.LimitExceeded)
 	f.put("", "c", "", Keep{})
 	f.put("", "c", "again", Keep{})
-	f.refuses(Intent{Session: "s", Names: []string{"d"}}, TooMany)
-	f.refuses(Intent{Names: []string{"a"}, Keep: persist}, Invalid)
+	f.refuses(Intent{Session: "s", Names: []string{"d"}}, fault.LimitExceeded)
+	f.refuses(Intent{Names: []string{"a"}, Keep: persist}, fault.Invalid)
 }
 
 func TestAWriterThatGivesUpLeavesTheLine(t *testing.T) {

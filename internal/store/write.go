@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -39,13 +40,13 @@ func IfVersion(version int64) Condition {
 func (c Condition) Check(name string, t *Tensor) error {
 	switch {
 	case t == nil && (c.Exists || len(c.Match) > 0):
-		return backend.Errorf(PreconditionFailed, "the request is conditional on tensor %q, which does not exist", name)
+		return fault.Errorf(fault.PreconditionFailed, "the request is conditional on tensor %q, which does not exist", name)
 	case t == nil:
 		return nil
 	case c.Absent:
-		return backend.Errorf(PreconditionFailed, "tensor %q exists, at version %d, and the request is conditional on its absence", name, t.Version)
+		return fault.Errorf(fault.PreconditionFailed, "tensor %q exists, at version %d, and the request is conditional on its absence", name, t.Version)
 	case len(c.Match) > 0 && !slices.Contains(c.Match, t.Version), slices.Contains(c.NoneMatch, t.Version):
-		return backend.Errorf(PreconditionFailed, "tensor %q is at version %d, which the request's condition rules out; read it again", name, t.Version)
+		return fault.Errorf(fault.PreconditionFailed, "tensor %q is at version %d, which the request's condition rules out; read it again", name, t.Version)
 	}
 	return nil
 }
@@ -110,13 +111,13 @@ func (s *Store) checkIntent(intent Intent) error {
 	persist := intent.Persist != nil && *intent.Persist
 	switch {
 	case s.config.ReadOnly && intent.Session == "" && len(intent.Names) > 0 && !intent.AtStart:
-		return backend.Errorf(ReadOnly, "this server is read-only (--read-only), so shared tensors cannot change; send X-Session to write tensors of your own")
+		return fault.Errorf(fault.ReadOnly, "this server is read-only (--read-only), so shared tensors cannot change; send X-Session to write tensors of your own")
 	case intent.TTL != nil && *intent.TTL < 0:
-		return backend.Errorf(Invalid, "the ttl %v is negative; give a time such as 10m, or 0 for none", *intent.TTL)
+		return fault.Errorf(fault.Invalid, "the ttl %v is negative; give a time such as 10m, or 0 for none", *intent.TTL)
 	case persist && intent.Session != "":
-		return backend.Errorf(Invalid, "a session's tensors cannot be persisted; leave out X-Session or persist")
+		return fault.Errorf(fault.Invalid, "a session's tensors cannot be persisted; leave out X-Session or persist")
 	case persist && s.data == nil:
-		return backend.Errorf(Invalid, "persist needs a folder to write to; start the server with --data DIR")
+		return fault.Errorf(fault.Invalid, "persist needs a folder to write to; start the server with --data DIR")
 	}
 	return nil
 }
@@ -140,20 +141,20 @@ func (s *Store) checkState(intent Intent) error {
 // checkRoom refuses names that are taken, and more names or sessions than the limits allow. The caller holds the lock.
 func (s *Store) checkRoom(intent Intent) error {
 	if s.closed {
-		return backend.Errorf(backend.Busy, "the server is shutting down")
+		return fault.Errorf(fault.Busy, "the server is shutting down")
 	}
 	if added := s.newNames(intent); added > 0 && len(s.tensors)+s.promised+added > s.config.MaxTensors {
-		return backend.Errorf(TooMany, "the server holds its limit of %d tensors (--max-tensors); delete some", s.config.MaxTensors)
+		return fault.Errorf(fault.LimitExceeded, "the server holds its limit of %d tensors (--max-tensors); delete some", s.config.MaxTensors)
 	}
 	if intent.Session == "" || len(intent.Names) == 0 {
 		return nil
 	}
 	if s.sessions[intent.Session] == nil && len(s.sessions) >= s.config.MaxSessions {
-		return backend.Errorf(TooMany, "the server holds its limit of %d sessions (--max-sessions); end some", s.config.MaxSessions)
+		return fault.Errorf(fault.LimitExceeded, "the server holds its limit of %d sessions (--max-sessions); end some", s.config.MaxSessions)
 	}
 	for _, name := range intent.Names {
 		if s.live(key{name: name}) != nil {
-			return backend.Errorf(NameTaken, "a session cannot write %q, which is the name of a shared tensor; choose another name", name)
+			return fault.Errorf(fault.NameTaken, "a session cannot write %q, which is the name of a shared tensor; choose another name", name)
 		}
 	}
 	return nil
@@ -177,7 +178,7 @@ func (s *Store) Begin(ctx context.Context, intent Intent) (*Writer, error) {
 	slices.Sort(names)
 	for i := 1; i < len(names); i++ {
 		if names[i] == names[i-1] {
-			return nil, backend.Errorf(Invalid, "the request stores %q twice", names[i])
+			return nil, fault.Errorf(fault.Invalid, "the request stores %q twice", names[i])
 		}
 	}
 	if len(intent.Conditions) > 0 {

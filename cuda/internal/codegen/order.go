@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
@@ -53,7 +54,7 @@ func lowerScan(k *backend.Kernel) ([]backend.Launch, int) {
 func lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAttr, out Ref, from int) ([]backend.Launch, int, error) {
 	s, rows, length := rowSource(k, x)
 	if length >= math.MaxUint32 {
-		return nil, 0, backend.Errorf(backend.UnsupportedOp, "the GPU cannot sort an axis of %d values", length)
+		return nil, 0, fault.Errorf(fault.UnsupportedOp, "the GPU cannot sort an axis of %d values", length)
 	}
 	s.pointer("out", "i64", out)
 	s.index("keep", attr.Keep)

@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 )
 
@@ -114,7 +115,7 @@ func (t *Target) Lower(k *backend.Kernel) ([]backend.Launch, int, error) {
 	launches, scratch, err := t.lower(k)
 	for _, launch := range launches {
 		if blocks := launch.Config.Grid; blocks[0] > math.MaxInt32 || max(blocks[1], blocks[2]) > math.MaxUint16 {
-			return nil, 0, backend.Errorf(backend.UnsupportedOp, "kernel %s needs %v blocks, more than a GPU launches", launch.Name, blocks)
+			return nil, 0, fault.Errorf(fault.UnsupportedOp, "kernel %s needs %v blocks, more than a GPU launches", launch.Name, blocks)
 		}
 	}
 	return launches, scratch, err

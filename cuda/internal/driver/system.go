@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // MinArch is the oldest compute capability that the kernels are written for.
@@ -34,27 +34,27 @@ func Discover(folders []string) *System {
 
 func (s *System) discover(folders []string) (err error) {
 	if !Built {
-		return backend.Errorf(backend.NotBuilt, "this binary was built without cgo, and so without CUDA; build it with CGO_ENABLED=1")
+		return fault.Errorf(fault.NotBuilt, "this binary was built without cgo, and so without CUDA; build it with CGO_ENABLED=1")
 	}
-	noDevice := backend.Errorf(backend.NoDevice, "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES, and in a container --gpus")
+	noDevice := fault.Errorf(fault.NoDevice, "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES, and in a container --gpus")
 	if s.Driver, err = Open(folders); IsNoDevice(err) {
 		return noDevice
 	} else if err != nil {
-		return backend.Errorf(backend.NoDriver, "the NVIDIA driver is not usable (%w); "+
+		return fault.Errorf(fault.NoDriver, "the NVIDIA driver is not usable (%w); "+
 			"install it, and start a container with the NVIDIA runtime", err)
 	}
 	s.BLAS = sync.OnceValues(func() (*BLAS, error) { return OpenBLAS(folders, s.Driver.Version) })
 	if s.Devices, err = s.Driver.devices(); err != nil {
-		return backend.Errorf(backend.DeviceFailed, "the GPUs cannot be listed: %w", err)
+		return fault.Errorf(fault.DeviceFailed, "the GPUs cannot be listed: %w", err)
 	}
 	if len(s.Devices) == 0 {
 		return noDevice
 	}
 	if !slices.ContainsFunc(s.Devices, func(p Properties) bool { return p.Arch >= MinArch }) {
-		return backend.Errorf(backend.NoDevice, "%s is too old: compute capability 7.5 or later is needed", s.Devices[0].Name)
+		return fault.Errorf(fault.NoDevice, "%s is too old: compute capability 7.5 or later is needed", s.Devices[0].Name)
 	}
 	if s.NVRTC, err = OpenNVRTC(folders, s.Driver.Version); err != nil {
-		return backend.Errorf(backend.MissingLibrary, "NVRTC is not usable (%w); install libnvrtc for CUDA %d, "+
+		return fault.Errorf(fault.MissingLibrary, "NVRTC is not usable (%w); install libnvrtc for CUDA %d, "+
 			"or name its folder in %s", err, min(s.Driver.Version/1000, 13), PathVariable)
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/compile"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/runner"
 	"github.com/tensord/tensord/tensor"
@@ -73,7 +74,7 @@ func (t *trial) runOnce(prepared *runner.Prepared, memory *guardedMemory, w way)
 	switch err := prepared.Run(t.ctx, &run); {
 	case t.badIndex && err == nil:
 		return errors.New("an index is out of range, but the run succeeded")
-	case err != nil && (!t.badIndex || backend.CodeOf(err) != backend.IndexOutOfRange):
+	case err != nil && (!t.badIndex || fault.CodeOf(err) != fault.IndexOutOfRange):
 		return err
 	}
 	for i, in := range t.inputs {

@@ -8,6 +8,7 @@ import (
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu/team"
 	"github.com/tensord/tensord/internal/cpu/vec"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 )
 
@@ -143,7 +144,7 @@ func (p *program) prepareApply(s *step, set *vec.Set) error {
 		s.unary = set.Unary(s.Op, from)
 	}
 	if s.unary == nil && s.binary == nil && s.ternary == nil {
-		return backend.Errorf(backend.UnsupportedDType, "the CPU backend has no %v of %v", s.Op, from)
+		return fault.Errorf(fault.UnsupportedDType, "the CPU backend has no %v of %v", s.Op, from)
 	}
 	return nil
 }

@@ -4,9 +4,9 @@ import (
 	"math"
 	"unsafe"
 
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu/team"
 	"github.com/tensord/tensord/internal/cpu/vec"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
@@ -49,7 +49,7 @@ func (p *program) prepareReduce(s *step, set *vec.Set) error {
 		r.fold, r.combine = set.Fold(s.Combine, from), set.Binary(s.Combine.Op(), from)
 	}
 	if r.fold == nil && r.extreme.Take == nil {
-		return backend.Errorf(backend.UnsupportedDType, "the CPU backend has no %v of %v", s.Combine, from)
+		return fault.Errorf(fault.UnsupportedDType, "the CPU backend has no %v of %v", s.Combine, from)
 	}
 	chain := 1 // the additions to one accumulator for each tile
 	if p.rowAxis >= p.kept {

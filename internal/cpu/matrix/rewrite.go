@@ -6,6 +6,7 @@ import (
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu/team"
 	"github.com/tensord/tensord/internal/cpu/vec"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
@@ -57,7 +58,7 @@ func New(k *backend.Kernel, set *vec.Set, threads int) (team.Kernel, error) {
 	case native.Name == depthwiseConv:
 		return newDepthwise(k, set)
 	default:
-		return nil, backend.Errorf(backend.UnsupportedOp, "the CPU backend has no kernel for %v", k.Anchor.Op)
+		return nil, fault.Errorf(fault.UnsupportedOp, "the CPU backend has no kernel for %v", k.Anchor.Op)
 	}
 }
 
