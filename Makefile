@@ -16,7 +16,7 @@ run: build
 
 # Ends with the tests that were skipped, and why.
 test:
-	$(GO) run ./internal/testreport $(GO) test -json $(TESTFLAGS) ./...
+	$(GO) run ./internal/testing/testreport $(GO) test -json $(TESTFLAGS) ./...
 
 # ZOO holds what `bench/zoo.py DIR minilm bert` exports. PYTHON needs PyTorch and aiohttp.
 .PHONY: bench-serve

@@ -42,7 +42,7 @@ def uuid(gpu):
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory):
     folder = tmp_path_factory.mktemp("nvml")
-    build = ROOT / "internal/nvmlstub/testdata/build.sh"
+    build = ROOT / "internal/testing/nvmlstub/testdata/build.sh"
     subprocess.run([build, folder / "new"], check=True)
     subprocess.run([build, folder / "old", "-DOLD_DRIVER"], check=True)
     return folder

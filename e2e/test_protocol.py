@@ -125,7 +125,7 @@ def test_the_load_example_of_tritons_manual_is_refused_by_its_wrong_field(server
 
 
 def test_tritons_metric_names(start_server, tmp_path):
-    subprocess.run([Path(__file__).parent / "../internal/nvmlstub/testdata/build.sh", tmp_path / "nvml"], check=True)
+    subprocess.run([Path(__file__).parent / "../internal/testing/nvmlstub/testdata/build.sh", tmp_path / "nvml"], check=True)
     server = start_server("--device", "cpu", env={"LD_LIBRARY_PATH": str(tmp_path / "nvml"), "CUDA_VISIBLE_DEVICES": ""})
     server.request("PUT", "/v1/models/plain", tiny_models.scale(5))
     infer(server, {"inputs": [ROW | {"shape": [2, 3], "data": [0] * 6}]})

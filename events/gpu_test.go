@@ -11,7 +11,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/tensord/tensord/internal/nvmlstub"
+	"github.com/tensord/tensord/internal/testing/nvmlstub"
 )
 
 // rig is a Monitor over the stub, and a subscriber.

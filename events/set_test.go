@@ -10,7 +10,7 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
-	"github.com/tensord/tensord/internal/nvmlstub"
+	"github.com/tensord/tensord/internal/testing/nvmlstub"
 )
 
 // The rules are those of docs/events.md. The tests of this file go through

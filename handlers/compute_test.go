@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tensord/tensord/internal/mutate"
+	"github.com/tensord/tensord/internal/testing/mutate"
 	"github.com/tensord/tensord/tensor"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
-	"github.com/tensord/tensord/internal/nvmlstub"
+	"github.com/tensord/tensord/internal/testing/nvmlstub"
 )
 
 // stubGPU computes on the CPU, and is the stub NVML's second GPU.

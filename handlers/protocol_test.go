@@ -13,7 +13,7 @@ import (
 
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/models"
-	"github.com/tensord/tensord/internal/onnx/onnxtest"
+	"github.com/tensord/tensord/internal/testing/onnxtest"
 )
 
 // loadScale serves a version of m, which multiplies rows of two values by the version's number.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tensord/tensord/internal/onnx/onnxtest"
+	"github.com/tensord/tensord/internal/testing/onnxtest"
 )
 
 func TestAnUploadTakesOptionsInItsBody(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/tensord/tensord/internal/mutate"
+	"github.com/tensord/tensord/internal/testing/mutate"
 )
 
 var fuzzSeeds = map[Format][]string{

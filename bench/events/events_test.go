@@ -24,7 +24,7 @@ import (
 	"github.com/gorilla/websocket"
 	"golang.org/x/sys/unix"
 
-	"github.com/tensord/tensord/internal/nvmlstub"
+	"github.com/tensord/tensord/internal/testing/nvmlstub"
 )
 
 type server struct {

@@ -24,7 +24,7 @@ import (
 
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
-	"github.com/tensord/tensord/internal/nvmlstub"
+	"github.com/tensord/tensord/internal/testing/nvmlstub"
 )
 
 // faultyBackend is a device that does nothing but fail when told to.

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/tensord/tensord/cuda/gpu"
-	"github.com/tensord/tensord/internal/backend/backendtest"
+	"github.com/tensord/tensord/internal/testing/backendtest"
 )
 
 // setting reads a number from the environment.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/tensord/tensord/cuda/internal/codegen"
 	"github.com/tensord/tensord/cuda/internal/driver"
-	"github.com/tensord/tensord/internal/backend/backendtest"
 	"github.com/tensord/tensord/internal/compile"
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/testing/backendtest"
 )
 
 // oldestArch and newestArch bound the architectures of the kernel files that not all GPUs run.

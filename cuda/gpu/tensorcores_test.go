@@ -15,10 +15,10 @@ import (
 	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/cuda/internal/codegen"
 	"github.com/tensord/tensord/internal/backend"
-	"github.com/tensord/tensord/internal/backend/backendtest"
 	"github.com/tensord/tensord/internal/compile"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/runner"
+	"github.com/tensord/tensord/internal/testing/backendtest"
 	"github.com/tensord/tensord/tensor"
 )
 

@@ -6,10 +6,10 @@ import (
 
 	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/internal/backend"
-	"github.com/tensord/tensord/internal/backend/backendtest"
 	"github.com/tensord/tensord/internal/compile"
 	"github.com/tensord/tensord/internal/cpu"
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/testing/backendtest"
 	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
 )

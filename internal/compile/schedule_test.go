@@ -6,11 +6,11 @@ import (
 	"testing"
 
 	"github.com/tensord/tensord/internal/backend"
-	"github.com/tensord/tensord/internal/backend/backendtest"
 	"github.com/tensord/tensord/internal/compile"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/runner"
+	"github.com/tensord/tensord/internal/testing/backendtest"
 	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
 )

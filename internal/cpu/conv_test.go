@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"github.com/tensord/tensord/internal/backend"
-	"github.com/tensord/tensord/internal/backend/backendtest"
 	"github.com/tensord/tensord/internal/cpu/vec"
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/testing/backendtest"
 	"github.com/tensord/tensord/tensor"
 )
 

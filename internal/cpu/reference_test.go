@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tensord/tensord/internal/backend/backendtest"
 	"github.com/tensord/tensord/internal/cpu/vec"
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/testing/backendtest"
 	"github.com/tensord/tensord/tensor"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tensord/tensord/internal/mutate"
+	"github.com/tensord/tensord/internal/testing/mutate"
 )
 
 var decimals = regexp.MustCompile(`^( ?-?\d+(\.\d+)?,)*$`)

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/tensord/tensord/internal/jsonscan"
-	"github.com/tensord/tensord/internal/mutate"
+	"github.com/tensord/tensord/internal/testing/mutate"
 	"github.com/tensord/tensord/tensor"
 )
 

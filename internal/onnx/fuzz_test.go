@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/ir"
-	"github.com/tensord/tensord/internal/mutate"
 	"github.com/tensord/tensord/internal/onnx"
-	"github.com/tensord/tensord/internal/onnx/onnxtest"
+	"github.com/tensord/tensord/internal/testing/mutate"
+	"github.com/tensord/tensord/internal/testing/onnxtest"
 	"github.com/tensord/tensord/tensor"
 )
 

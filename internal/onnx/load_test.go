@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/tensord/tensord/internal/onnx"
-	"github.com/tensord/tensord/internal/onnx/onnxtest"
+	"github.com/tensord/tensord/internal/testing/onnxtest"
 	"github.com/tensord/tensord/tensor"
 )
 

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/tensord/tensord/internal/onnx"
-	"github.com/tensord/tensord/internal/onnx/onnxtest"
+	"github.com/tensord/tensord/internal/testing/onnxtest"
 	"github.com/tensord/tensord/tensor"
 )
 

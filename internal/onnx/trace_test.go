@@ -10,7 +10,7 @@ import (
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/onnx"
-	"github.com/tensord/tensord/internal/onnx/onnxtest"
+	"github.com/tensord/tensord/internal/testing/onnxtest"
 	"github.com/tensord/tensord/tensor"
 )
 

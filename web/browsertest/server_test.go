@@ -95,7 +95,7 @@ func nvmlStub(t *testing.T, setup string) (flag string, do func(command string))
 	folder, err := os.MkdirTemp("", "nvmlstub") // a socket's path has to be short
 	check(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(folder) })
-	if output, err := exec.Command("sh", "../../internal/nvmlstub/testdata/build.sh", folder).CombinedOutput(); err != nil {
+	if output, err := exec.Command("sh", "../../internal/testing/nvmlstub/testdata/build.sh", folder).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	socket := filepath.Join(folder, "control")

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tensord/tensord/internal/mutate"
+	"github.com/tensord/tensord/internal/testing/mutate"
 	"github.com/tensord/tensord/tensor"
 )
 

@@ -70,7 +70,8 @@ func agree(got, want *tensor.Tensor, exact bool) error {
 		if same(i) {
 			continue
 		}
-		if wrong++; wrong <= 4 {
+		wrong++
+		if wrong <= 4 {
 			examples += fmt.Sprintf("; element %d is %v (%#x), not %v (%#x)", i, got.Float(i), got.Bits(i), want.Float(i), want.Bits(i))
 		}
 	}

@@ -122,7 +122,8 @@ func (b *bounded) isInexact() bool {
 func (s site) inFloat64(v ir.Value, f func(arg int, value, slack float64) float64) []float64 {
 	args := make([]*tensor.Tensor, len(s.args))
 	for n, arg := range s.args {
-		if args[n] = arg.result; arg.result.DType.IsFloat() {
+		args[n] = arg.result
+		if arg.result.DType.IsFloat() {
 			changed := make([]float64, len(arg.values))
 			for i, value := range arg.values {
 				changed[i] = f(n, value, arg.slack[i])

@@ -94,7 +94,8 @@ func (m *maker) noise(d tensor.DType, shape tensor.Shape) *tensor.Tensor {
 	}
 	t := tensor.New(d, shape)
 	for i := range t.Len() {
-		if t.SetBits(i, m.rng.Uint64()); d == tensor.Bool {
+		t.SetBits(i, m.rng.Uint64())
+		if d == tensor.Bool {
 			t.Data[i] &= 1
 		}
 	}

@@ -120,7 +120,8 @@ func (m *guardedMemory) place(content []byte, size int, sentinel byte, inHost bo
 		return backend.Arg{Host: whole[:size]}
 	}
 	var buffer *backend.Buffer
-	if buffer, m.err = m.device.Alloc(len(whole)); m.err == nil {
+	buffer, m.err = m.device.Alloc(len(whole))
+	if m.err == nil {
 		m.buffers = append(m.buffers, buffer)
 		m.err = m.device.Upload(m.ctx, buffer, 0, len(whole), bytes.NewReader(whole))
 	}

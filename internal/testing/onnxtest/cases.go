@@ -68,7 +68,8 @@ func ReadTensors(set, kind string, count int) ([]*tensor.Tensor, error) {
 		if err != nil {
 			return nil, err
 		}
-		if tensors[i], err = onnx.ParseTensor(data); err != nil {
+		tensors[i], err = onnx.ParseTensor(data)
+		if err != nil {
 			return nil, err
 		}
 	}

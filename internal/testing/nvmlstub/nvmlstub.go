@@ -41,7 +41,7 @@ var compile = sync.OnceValues(func() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	script := filepath.Join(filepath.Dir(string(goMod)), "internal", "nvmlstub", "testdata", "build.sh")
+	script := filepath.Join(filepath.Dir(string(goMod)), "internal", "testing", "nvmlstub", "testdata", "build.sh")
 	if output, err := exec.Command("sh", script, dir).CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("%w: %s", err, output)
 	}
@@ -81,7 +81,8 @@ func (s *Stub) Do(format string, args ...any) (answer int) {
 	s.t.Helper()
 	var err error
 	if s.conn == nil {
-		if s.conn, err = net.Dial("unix", s.socket); err != nil {
+		s.conn, err = net.Dial("unix", s.socket)
+		if err != nil {
 			s.t.Fatalf("reaching the NVML stub: %v", err)
 		}
 		s.answers = bufio.NewReader(s.conn)
