@@ -146,11 +146,7 @@ func (c *call) sendResult(result *engine.Result, err error, form tensorForm) err
 // appendProfiles writes the first plan as "plan", and any that followed it as "later_plans".
 func appendProfiles(text []byte, profiles []engine.Profile) ([]byte, error) {
 	for i, profile := range profiles {
-		timed := plan.Profile{Plan: profile.Plan}
-		for _, timing := range profile.Steps {
-			timed.Timings = append(timed.Timings, plan.Timing(timing))
-		}
-		encoded, err := json.Marshal(timed)
+		encoded, err := json.Marshal(plan.Profile{Plan: profile.Plan, Timings: profile.Steps})
 		if err != nil {
 			return text, err
 		}

@@ -85,8 +85,8 @@ func (d *device) Load(ctx context.Context, program *backend.Program) (backend.Ex
 	return e, nil
 }
 
-// Foresee implements backend.Foreseer.
-func (d *device) Foresee(program *backend.Program) {
+// Precompile implements backend.Precompiler.
+func (d *device) Precompile(program *backend.Program) {
 	_ = eachKernel(program, func(_ string, kernel *codegen.Kernel) error {
 		d.modules.compiler.foresee(d.lifetime, kernel, d.context.Arch)
 		return nil

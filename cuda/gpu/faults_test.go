@@ -14,6 +14,7 @@ import (
 	"github.com/tensord/tensord/cuda/internal/fakecuda"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/plan"
 )
 
 // wholeLife opens a GPU, runs plans one by one, captured, replayed and profiled, and closes it.
@@ -36,9 +37,9 @@ func wholeLife(ctx context.Context, options gpu.Options) (err error) {
 		}
 		defer in.Release()
 		defer out.Release()
-		profiles := [][]backend.Timing{nil, nil, nil}
+		profiles := [][]plan.Timing{nil, nil, nil}
 		if withCallback {
-			profiles = [][]backend.Timing{make([]backend.Timing, len(w.prepared.Program.Plan.Steps))}
+			profiles = [][]plan.Timing{make([]plan.Timing, len(w.prepared.Program.Plan.Steps))}
 		}
 		for _, profile := range profiles {
 			if err := w.run(ctx, in, out, profile, 0, 1, 2); err != nil {

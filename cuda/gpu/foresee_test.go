@@ -32,11 +32,11 @@ func (*ledger) Target() backend.Target {
 }
 
 func (l *ledger) Load(_ context.Context, p *backend.Program) (backend.Executable, error) {
-	l.Foresee(p)
+	l.Precompile(p)
 	return idle{}, nil
 }
 
-func (l *ledger) Foresee(p *backend.Program) {
+func (l *ledger) Precompile(p *backend.Program) {
 	for _, kernel := range generated(p) {
 		if l.sources.Store(kernel.Generated, true); kernel.Siblings != nil {
 			for _, sibling := range kernel.Siblings() {
@@ -134,7 +134,7 @@ func TestAForeseenProgramLoadsFromTheCache(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	device.(backend.Foreseer).Foresee(program)
+	device.(backend.Precompiler).Precompile(program)
 	eventually(t, "the kernel is in the cache", func() bool {
 		files, _ := os.ReadDir(folder)
 		return slices.ContainsFunc(files, func(f os.DirEntry) bool { return !strings.HasPrefix(f.Name(), "partial") })

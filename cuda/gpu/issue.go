@@ -180,7 +180,7 @@ func (x *execution) mark(stream driver.Stream) error {
 }
 
 func (x *execution) readProfile() (err error) {
-	var end backend.Timing
+	var end plan.Timing
 	for i := range x.run.Profile {
 		timing := &x.run.Profile[i]
 		if 2*i+2 >= len(x.marks) { // the final barrier

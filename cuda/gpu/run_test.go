@@ -66,7 +66,7 @@ func (w *workload) buffers() (in, out *backend.Buffer, err error) {
 }
 
 // run computes on new random data, and compares the answer with the reference evaluator's.
-func (w *workload) run(ctx context.Context, in, out *backend.Buffer, profile []backend.Timing, rows ...int64) error {
+func (w *workload) run(ctx context.Context, in, out *backend.Buffer, profile []plan.Timing, rows ...int64) error {
 	x := tensor.New(tensor.Int32, tensor.Shape{4, 6})
 	for i := range x.Len() {
 		x.SetInt(i, rand.Int64N(1000))
@@ -117,7 +117,7 @@ func TestAllSevenKindsOfStepRunAndAreProfiled(t *testing.T) {
 		if len(kinds) != 7 {
 			t.Fatalf("the plan has only %v:\n%v", kinds, w.prepared.Program.Plan)
 		}
-		profile := make([]backend.Timing, len(steps))
+		profile := make([]plan.Timing, len(steps))
 		if err := w.run(t.Context(), in, out, profile, 3, 0, -1); err != nil {
 			t.Fatal(err)
 		}

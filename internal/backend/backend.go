@@ -5,6 +5,8 @@ import (
 	"context"
 	"io"
 	"time"
+
+	"github.com/tensord/tensord/plan"
 )
 
 // Device names a backend's processor.
@@ -42,10 +44,10 @@ type Backend interface {
 	Close() error
 }
 
-// Foreseer is a Backend whose kernels are slow to build, and can be built before they are needed.
-type Foreseer interface {
-	// Foresee starts on the kernels that a Load of the program would build, and returns at once.
-	Foresee(p *Program)
+// Precompiler is a Backend whose kernels are slow to build, and can be built before they are needed.
+type Precompiler interface {
+	// Precompile starts on the kernels that a Load of the program would build, and returns at once.
+	Precompile(p *Program)
 }
 
 // Executable is a loaded program. Any number of runs may use it at once.
@@ -69,7 +71,7 @@ type Run struct {
 	// the goroutine of Run, with the bytes of the step's Reads and Writes.
 	Call func(ctx context.Context, step int, reads, writes [][]byte) error
 	// Profile, if not nil, has an entry for each step, which Run fills.
-	Profile []Timing
+	Profile []plan.Timing
 	// Queued is set to the time that the run waited for the device.
 	Queued time.Duration
 }
@@ -80,6 +82,3 @@ type Arg struct {
 	Buffer *Buffer
 	Host   []byte
 }
-
-// Timing is a step's start, from the start of its run, and its duration.
-type Timing struct{ Start, Duration time.Duration }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/store"
+	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -191,7 +192,7 @@ func (a *attempt) compute(ctx context.Context, st *stage) ([]backend.Arg, error)
 		}
 	}
 	if a.options.Profile {
-		run.Profile = make([]backend.Timing, len(p.compiled.Plan.Steps))
+		run.Profile = make([]plan.Timing, len(p.compiled.Plan.Steps))
 		a.profiles = append(a.profiles, Profile{p.compiled.Plan, run.Profile})
 	}
 	a.launched = true

@@ -79,7 +79,7 @@ func (f *foresight) stop(chosen func(*Model) bool) {
 // foresee follows an inference that had to compile.
 func (e *Engine) foresee(r *Inference, executed string) {
 	d := e.deviceByID(strings.TrimSuffix(executed, "+"+cpuID))
-	foreseer, ok := d.Backend.(backend.Foreseer)
+	precompiler, ok := d.Backend.(backend.Precompiler)
 	if !ok || slices.ContainsFunc(r.Inputs, func(in Input) bool { return in.Literal != nil }) { // a literal lies in the request's body
 		return
 	}
@@ -87,7 +87,7 @@ func (e *Engine) foresee(r *Inference, executed string) {
 	e.foresight.once(r.Model, kindOfUse(r, d), func(ctx context.Context) {
 		for _, variant := range variants {
 			if program := e.planAhead(ctx, variant, d); program != nil {
-				foreseer.Foresee(program)
+				precompiler.Precompile(program)
 			}
 		}
 	})

@@ -19,7 +19,7 @@ type foreseeingGPU struct {
 	foreseen atomic.Int64
 }
 
-func (g *foreseeingGPU) Foresee(*backend.Program) { g.foreseen.Add(1) }
+func (g *foreseeingGPU) Precompile(*backend.Program) { g.foreseen.Add(1) }
 
 func startForeseeing(t *testing.T) (*rig, *foreseeingGPU) {
 	gpu := &foreseeingGPU{fakeGPU: newFakeGPU(t, 0, plenty)}

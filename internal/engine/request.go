@@ -139,7 +139,7 @@ type Result struct {
 // Profile is a plan with the timing of each of its steps.
 type Profile struct {
 	Plan  *plan.Plan
-	Steps []backend.Timing
+	Steps []plan.Timing
 }
 
 // Planned is the plan that a request would run. It is never nil: with an error it holds only the Report.
