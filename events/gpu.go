@@ -97,7 +97,8 @@ func (g *gpu) connect() (*link, error) {
 	}
 	l.memoryHandle = l.handle
 	if bareUUID(g.device.UUID) != bareUUID(g.uuid) {
-		if l.memoryHandle, ret = migHandle(g.lib, g.device.UUID); ret != nvml.SUCCESS {
+		l.memoryHandle, ret = migHandle(g.lib, g.device.UUID)
+		if ret != nvml.SUCCESS {
 			return nil, nvmlError("nvmlDeviceGetHandleByUUID", ret)
 		}
 		if id, ret := l.memoryHandle.GetGpuInstanceId(); ret == nvml.SUCCESS {
@@ -152,7 +153,8 @@ func (l *link) watch(ctx context.Context, set *Set) {
 			l.lose(err)
 			return
 		}
-		if sleep(ctx, retryWait); ctx.Err() != nil {
+		sleep(ctx, retryWait)
+		if ctx.Err() != nil {
 			return
 		}
 	}

@@ -78,7 +78,8 @@ func ParsePolicy(text string) (Policy, error) {
 		if err != nil {
 			return Policy{}, err
 		}
-		if p.overrides[f], err = parseName("health", state, healthStates); err != nil {
+		p.overrides[f], err = parseName("health", state, healthStates)
+		if err != nil {
 			return Policy{}, err
 		}
 	}

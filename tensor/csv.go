@@ -39,7 +39,8 @@ func decodeCSV(text []byte, options *ReadOptions) (*Tensor, error) {
 	}
 	dtype := options.DType
 	if dtype == 0 {
-		if dtype = Float32; table.allBool {
+		dtype = Float32
+		if table.allBool {
 			dtype = Bool
 		}
 	}
@@ -125,7 +126,8 @@ func (c *csvTable) measure(decimal byte) error {
 	c.skipFirst = c.hasIndex || firstEmpty && named && c.header.firstEmpty
 	c.skipLast = lastEmpty && (named && c.header.lastEmpty || c.header.cells == c.cells-1) && c.cells > 1+boolCount(c.skipFirst)
 	var err error
-	if c.decimal = decimal; decimal == 0 {
+	c.decimal = decimal
+	if decimal == 0 {
 		c.decimal, err = marks.decide(c.delimiter)
 	}
 	return err

@@ -43,7 +43,8 @@ func (p *cellParser) parse(cell []byte) bool {
 	}
 	if comma := bytes.IndexByte(cell, ','); comma >= 0 && p.decimal == ',' && bytes.IndexByte(cell, '.') < 0 {
 		p.scratch = append(p.scratch[:0], cell...)
-		if p.scratch[comma] = '.'; p.number.Scan(p.scratch) == len(cell) {
+		p.scratch[comma] = '.'
+		if p.number.Scan(p.scratch) == len(cell) {
 			return true
 		}
 	}
@@ -95,7 +96,8 @@ func (p *cellParser) respell(cell []byte) []byte {
 
 // parseEither reports whether the cell is a number with either decimal mark.
 func (p *cellParser) parseEither(cell []byte) bool {
-	if p.decimal = '.'; p.parse(cell) {
+	p.decimal = '.'
+	if p.parse(cell) {
 		return true
 	}
 	p.decimal = ','

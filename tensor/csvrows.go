@@ -62,7 +62,8 @@ func quotedLength(text []byte) int {
 	const longest = 4096
 	for i := 1; i < min(len(text), longest); i++ {
 		if text[i] == '"' {
-			if i++; i == len(text) || text[i] != '"' {
+			i++
+			if i == len(text) || text[i] != '"' {
 				return i
 			}
 		}

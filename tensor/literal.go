@@ -87,7 +87,8 @@ func (l *Literal) scanObject(s *jsonscan.Scanner, extra extraFields) error {
 		switch field {
 		case "dtype":
 			var name string
-			if name, err = s.Text(); err == nil {
+			name, err = s.Text()
+			if err == nil {
 				l.DType, err = ParseDType(name)
 			}
 		case "shape":
@@ -103,7 +104,8 @@ func (l *Literal) scanObject(s *jsonscan.Scanner, extra extraFields) error {
 			_, err = s.Bytes()
 		default:
 			var value []byte
-			if value, err = s.Raw(); err == nil {
+			value, err = s.Raw()
+			if err == nil {
 				err = extra[field](value)
 			}
 		}
@@ -149,7 +151,8 @@ func (l *Literal) measureBase64(declared Shape) error {
 	if l.DType == 0 {
 		l.DType = Float32
 	}
-	if l.Shape = declared; declared == nil {
+	l.Shape = declared
+	if declared == nil {
 		l.Shape = Shape{size / l.DType.Size()}
 	}
 	if need := l.Shape.Bytes(l.DType); size != need {

@@ -134,7 +134,8 @@ func fromColumnMajor(s *Stream) (*Stream, error) {
 			out.SetBits(at, chunk.Bits(i))
 			for axis, size := range s.Shape {
 				at += strides[axis]
-				if index[axis]++; index[axis] < size {
+				index[axis]++
+				if index[axis] < size {
 					break
 				}
 				index[axis] = 0

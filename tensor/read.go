@@ -76,7 +76,8 @@ func Open(r io.Reader, options ReadOptions) (*Stream, error) {
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
 		}
-		if options.Format, err = sniff(start); err != nil {
+		options.Format, err = sniff(start)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -74,7 +74,8 @@ func (s *argSort) first(w *team.Worker, row vec.Tile, keys []uint64, held, spare
 		block := keys[:min(keyBlock, s.length-start)]
 		s.keys(vec.Tile{P: unsafe.Pointer(&block[0]), Col: 8}, row.From(0, start), 1, len(block))
 		for i, key := range block {
-			if key ^= s.flip; key > limit {
+			key ^= s.flip
+			if key > limit {
 				continue
 			}
 			if len(held) == cap(held) {

@@ -36,7 +36,8 @@ func (b *Backend) Load(_ context.Context, p *backend.Program) (backend.Executabl
 		switch step := step.(type) {
 		case plan.KernelLaunch:
 			var ok bool
-			if e.kernels[i], ok = p.Tasks[i].Launch.Impl.(team.Kernel); !ok {
+			e.kernels[i], ok = p.Tasks[i].Launch.Impl.(team.Kernel)
+			if !ok {
 				return nil, fmt.Errorf("the CPU cannot load a plan that was compiled for %s", p.Plan.Backend)
 			}
 		case plan.EventRecord:

@@ -136,7 +136,8 @@ func TestDefaultThreadsFollowGOMAXPROCS(t *testing.T) {
 
 func TestEnvironmentForcesTheInstructionSet(t *testing.T) {
 	for _, isa := range vec.Supported() {
-		if t.Setenv("TENSORD_CPU_ISA", isa); newBackend(t, Options{}).Info().ISA != isa {
+		t.Setenv("TENSORD_CPU_ISA", isa)
+		if newBackend(t, Options{}).Info().ISA != isa {
 			t.Errorf("%s was not taken", isa)
 		}
 	}

@@ -51,7 +51,8 @@ func (s *scatter) Do(w *team.Worker, item int) {
 	indices := s.indices.Matrix(w.Run, 0)
 	for n := first; n < min(first+s.matricesPerItem, s.outer); n++ {
 		dst := vec.Tile{P: unsafe.Add(w.Buffers[s.result], n*s.size*s.inner*size), Row: s.inner * size, Col: size}
-		if x := s.x.Matrix(w.Run, n).From(top, 0); s.inner == 1 {
+		x := s.x.Matrix(w.Run, n).From(top, 0)
+		if s.inner == 1 {
 			s.copy(dst.From(top, 0).Transposed(), x.Transposed(), 1, bottom-top)
 		} else {
 			s.copy(dst.From(top, 0), x, bottom-top, s.inner)

@@ -78,7 +78,8 @@ func (v *Number) scanFraction(text []byte, i int) int {
 		word = (word*10 + word>>8) & 0x00ff00ff00ff00ff
 		word = (word*100 + word>>16) & 0x0000ffff0000ffff
 		v.digits = shifted + (word*10000+word>>32)&0xffffffff
-		if i += count; count < 8 {
+		i += count
+		if count < 8 {
 			return i
 		}
 	}
@@ -99,7 +100,8 @@ func SkipDecimals(text []byte, fractions bool) (count, length int) {
 			i++
 		}
 		_, digits := leadingDigits(window[i:])
-		if i += digits; digits > 0 && window[i] == '.' && fractions {
+		i += digits
+		if digits > 0 && window[i] == '.' && fractions {
 			_, digits = leadingDigits(window[i+1:])
 			_, second := leadingDigits(window[i+9:])
 			_, third := leadingDigits(window[i+17:])
@@ -188,7 +190,8 @@ func (v *Number) Whole() (magnitude uint64, ok bool) {
 	}
 	for e := v.exponent; e > 0 && magnitude != 0; e-- {
 		var over uint64
-		if over, magnitude = bits.Mul64(magnitude, 10); over != 0 {
+		over, magnitude = bits.Mul64(magnitude, 10)
+		if over != 0 {
 			return 0, false
 		}
 	}
@@ -213,7 +216,8 @@ func (v *Number) estimate() (f float64, ok bool) {
 	if !v.finite || v.exponent <= -len(exactPowers) || v.exponent >= len(exactPowers) {
 		return 0, false
 	}
-	if f = float64(v.digits); v.exponent < 0 {
+	f = float64(v.digits)
+	if v.exponent < 0 {
 		f /= exactPowers[-v.exponent]
 	} else {
 		f *= exactPowers[v.exponent]

@@ -192,7 +192,8 @@ func (s *Scanner) list(opening, closing, what string, item func() error) error {
 	if !s.take(opening) {
 		return Expected(what, s.rest)
 	}
-	if s.depth++; s.depth > s.depthStop {
+	s.depth++
+	if s.depth > s.depthStop {
 		return fmt.Errorf("the JSON nests deeper than the limit of %d levels", s.depthStop)
 	}
 	for first := true; !s.take(closing); first = false {

@@ -10,7 +10,8 @@ import (
 func TestANapIsNeverShort(t *testing.T) {
 	for _, length := range []time.Duration{-time.Hour, 0, 200 * time.Microsecond, nap.TimerSlack, 3500 * time.Microsecond} {
 		end := time.Now().Add(length)
-		if nap.Until(end); time.Now().Before(end) {
+		nap.Until(end)
+		if time.Now().Before(end) {
 			t.Errorf("a nap of %v ended early", length)
 		}
 	}

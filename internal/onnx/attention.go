@@ -81,7 +81,8 @@ func (h *heads) scores(b *ir.Builder) *ir.Value {
 }
 
 func (h *heads) weigh(b *ir.Builder, scores *ir.Value) (y, weights *ir.Value) {
-	if weights = b.Softmax(scores, -1); h.attr.ZeroMasked {
+	weights = b.Softmax(scores, -1)
+	if h.attr.ZeroMasked {
 		weights = orZero(b, b.Not(b.IsNaN(weights)), weights)
 	}
 	return b.Cast(b.MatMul(weights, b.Cast(h.forEachQueryHead(b, h.v), weights.DType)), h.q.DType), weights

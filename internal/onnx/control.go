@@ -67,7 +67,8 @@ func (it *iteration) live() []*ir.Value {
 
 // advance takes a round's outputs: the state, then the scan outputs.
 func (it *iteration) advance(outputs []value) {
-	if it.rounds++; it.rounds > maxRounds {
+	it.rounds++
+	if it.rounds > maxRounds {
 		ir.Failf("it has not ended after %d rounds, which is the limit", maxRounds)
 	}
 	it.state = outputs[:len(it.state)]

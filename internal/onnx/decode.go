@@ -30,7 +30,8 @@ func newDecoder(main *contents, open opener, maxNodes int) *decoder {
 }
 
 func (d *decoder) countPart() {
-	if d.parts++; d.parts/partsPerNode > max(d.maxNodes, DefaultMaxNodes) {
+	d.parts++
+	if d.parts/partsPerNode > max(d.maxNodes, DefaultMaxNodes) {
 		ir.Failf("the model holds more than %d names, attributes and sizes", d.parts-partsPerNode)
 	}
 }
@@ -41,7 +42,8 @@ func (d *decoder) countNodes(message []byte, nodeField protowire.Number) {
 		if f.number != nodeField {
 			continue
 		}
-		if d.nodes++; d.nodes > d.maxNodes {
+		d.nodes++
+		if d.nodes > d.maxNodes {
 			ir.Failf("the model has more nodes than the limit of %d (--max-nodes)", d.maxNodes)
 		}
 	}
@@ -125,7 +127,8 @@ func (d *decoder) function(message []byte) (id operatorID, fn *function) {
 }
 
 func (d *decoder) graph(message []byte) *graph {
-	if d.nesting++; d.nesting > maxNesting {
+	d.nesting++
+	if d.nesting > maxNesting {
 		ir.Failf("the model's subgraphs are nested more than %d deep", maxNesting)
 	}
 	d.countNodes(message, 1)

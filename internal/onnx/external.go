@@ -49,7 +49,8 @@ func (d *decoder) externalData(c *constant, entries map[string]string, size int)
 	file := d.external[location]
 	if file == nil {
 		var err error
-		if file, err = d.open(location); err != nil {
+		file, err = d.open(location)
+		if err != nil {
 			ir.Failf("%s: %v", where, err)
 		}
 		d.external[location] = file

@@ -76,7 +76,8 @@ func (r *fileReader) read(open func(string, int, fs.FileMode) (*os.File, error),
 	if !before.Mode().IsRegular() {
 		return nil, invalidf("it is not a regular file")
 	}
-	if r.total += before.Size(); r.limit > 0 && r.total > r.limit {
+	r.total += before.Size()
+	if r.limit > 0 && r.total > r.limit {
 		return nil, invalidf("the model's files take more than the limit of %d bytes", r.limit)
 	}
 	c, err := snapshot(f, before.Size())

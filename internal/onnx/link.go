@@ -83,7 +83,8 @@ func (l *linker) closedGraph(g *graph, versions opsets) {
 
 // graph links g, and returns the names that it takes from the graphs around it.
 func (l *linker) graph(g *graph, versions opsets) (outside []name) {
-	if l.nesting++; l.nesting > maxNesting {
+	l.nesting++
+	if l.nesting > maxNesting {
 		ir.Failf("the model's subgraphs and functions are nested more than %d deep", maxNesting)
 	}
 	for _, n := range g.nodes {

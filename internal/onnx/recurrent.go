@@ -193,7 +193,8 @@ func (c cell) unroll(d *direction, projected *ir.Value, state []*ir.Value, backw
 			time = steps - 1 - i
 		}
 		next := c.step(d, pick(b, projected, 0, time), state)
-		if history[time] = next[0]; lengths != nil { // past its end a row keeps its state, and shows zeros
+		history[time] = next[0]
+		if lengths != nil { // past its end a row keeps its state, and shows zeros
 			active := b.Less(like(b, lengths, float64(time)), lengths)
 			history[time] = orZero(b, active, next[0])
 			next = generate(len(next), func(k int) *ir.Value { return b.Where(active, next[k], state[k]) })

@@ -91,7 +91,8 @@ func running(combine ir.Combine) lowering {
 		if n.flag("exclusive") {
 			x = padAxis(b, x, axis, 1, -1, combine.Identity(x.DType).Float(0))
 		}
-		if x = b.Scan(combine, x, axis); n.flag("reverse") {
+		x = b.Scan(combine, x, axis)
+		if n.flag("reverse") {
 			return b.Flip(x, axis)
 		}
 		return x

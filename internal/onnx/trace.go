@@ -87,7 +87,8 @@ type scope struct {
 }
 
 func (t *tracer) open(g *graph, parent *scope) *scope {
-	if t.depth++; t.depth > maxNesting {
+	t.depth++
+	if t.depth > maxNesting {
 		ir.Failf("the model's subgraphs and functions are nested more than %d deep", maxNesting)
 	}
 	s := &scope{tracer: t, graph: g, parent: parent, values: map[name]value{}}

@@ -104,7 +104,8 @@ func (f field) numbers(next func([]byte) (uint64, int)) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
 		for rest := f.data; len(rest) > 0; {
 			v, size := next(rest)
-			if rest = rest[consumed(size):]; !yield(v) {
+			rest = rest[consumed(size):]
+			if !yield(v) {
 				return
 			}
 		}

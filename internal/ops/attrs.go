@@ -133,7 +133,8 @@ func parseAttr(t AttrType, text []byte) (value attrValue, ok bool) {
 		err = json.Unmarshal(text, &value.text)
 	case DType:
 		if err = json.Unmarshal(text, &value.text); err == nil {
-			if value.dtype, err = tensor.ParseDType(value.text); err != nil {
+			value.dtype, err = tensor.ParseDType(value.text)
+			if err != nil {
 				ir.Failf("%v", err)
 			}
 		}

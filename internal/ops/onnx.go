@@ -81,7 +81,8 @@ func (c *call) nodeInputs(parameters []onnx.Parameter) []*ir.Value {
 	for i, o := range c.in {
 		as := conversions[typeOf(i)]
 		if fixed, err := tensor.ParseDType(strings.Replace(typeOf(i), "index", "int64", 1)); err == nil {
-			if as = (Conversion{DType: fixed}); o.Value != nil {
+			as = (Conversion{DType: fixed})
+			if o.Value != nil {
 				as.DType = o.Value.DType // the importer judges it
 			}
 		}

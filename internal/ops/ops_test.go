@@ -28,7 +28,8 @@ func evaluate(op, body string) ([]*tensor.Tensor, error) {
 			continue
 		}
 		var err error
-		if call.Operands[i].Literal, err = tensor.ParseLiteral(text); err != nil {
+		call.Operands[i].Literal, err = tensor.ParseLiteral(text)
+		if err != nil {
 			return nil, err
 		}
 	}

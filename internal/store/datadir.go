@@ -52,7 +52,8 @@ type dataDir struct {
 // openDataDir also returns the highest version that the folder has seen.
 func openDataDir(path string, log *slog.Logger) (d *dataDir, version int64, err error) {
 	d = &dataDir{path: path, log: log}
-	if version, err = d.open(); err != nil {
+	version, err = d.open()
+	if err != nil {
 		if d.index != nil {
 			_ = d.index.Close() // the first error says more
 		}

@@ -145,7 +145,8 @@ func (s *fileSet) ReadAt(p []byte, offset int64) (int, error) {
 		}
 		n, err := f.ReadAt(p[done:min(len(p), done+seg.Bytes-skip)], int64(seg.Header+skip))
 		f.Close()
-		if done, skip = done+n, 0; err != nil {
+		done, skip = done+n, 0
+		if err != nil {
 			return done, fmt.Errorf("reading %s: %w", seg.Name, err)
 		}
 	}

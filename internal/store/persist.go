@@ -197,7 +197,8 @@ func (s *Store) load(ctx context.Context, t *Tensor, devices []backend.Backend) 
 			t.Backend, t.Buffer, t.Device = device, buffer, device.Device().ID
 			return nil
 		}
-		if buffer.Release(); fault.CodeOf(err) == "" { // the file's fault, not the device's
+		buffer.Release()
+		if fault.CodeOf(err) == "" { // the file's fault, not the device's
 			return err
 		}
 	}

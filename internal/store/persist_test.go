@@ -115,7 +115,8 @@ func TestAppendsWriteOnlyTheirRowsAndLeaveFewFiles(t *testing.T) {
 	if reader.Device != Disk || contentOf(reader) != content {
 		t.Errorf("on %s it reads otherwise", reader.Device)
 	}
-	if reader.Release(); len(filesIn(t, dir, filesFolder)) != 0 {
+	reader.Release()
+	if len(filesIn(t, dir, filesFolder)) != 0 {
 		t.Error("its files are left")
 	}
 }
@@ -234,7 +235,8 @@ func TestAFolderThatCannotBeUsedStopsTheStart(t *testing.T) {
 
 	newer := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(newer, formatFile), []byte("tensord data format 2\n"), 0o600))
-	if refused(newer, "newer tensord"); len(filesIn(t, newer, "")) != 1 {
+	refused(newer, "newer tensord")
+	if len(filesIn(t, newer, "")) != 1 {
 		t.Errorf("the newer folder now holds %v", filesIn(t, newer, ""))
 	}
 }

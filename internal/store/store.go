@@ -86,7 +86,8 @@ func Open(config Config) (*Store, error) {
 	}
 	if config.DataDir != "" {
 		var err error
-		if s.data, s.version, err = openDataDir(config.DataDir, config.Log); err != nil {
+		s.data, s.version, err = openDataDir(config.DataDir, config.Log)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -227,7 +228,8 @@ func (s *Store) set(k key, t *Tensor) (old *Tensor) {
 		delete(s.tensors, k)
 		s.order.Delete(k)
 	} else {
-		if s.tensors[k] = t; old == nil {
+		s.tensors[k] = t
+		if old == nil {
 			s.order.ReplaceOrInsert(k)
 		}
 		grown += t.Bytes

@@ -51,7 +51,8 @@ func openWithMemory(t *testing.T, config Config, limit int) *fixture {
 	f := &fixture{t: t, host: &hostMemory{account: backend.NewAccount("cpu", limit)}}
 	config.Log = slog.New(slog.NewTextHandler(&f.log, nil))
 	var err error
-	if f.Store, err = Open(config); err != nil {
+	f.Store, err = Open(config)
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
@@ -287,7 +288,8 @@ func TestTTL(t *testing.T) {
 		time.Sleep(50 * time.Second)
 		synctest.Wait()
 		f.lists("", Page{}, "cleared", "")
-		if f.wantMemory(1, 1); !slices.Equal(heard, []string{"left expired", "renewed expired"}) {
+		f.wantMemory(1, 1)
+		if !slices.Equal(heard, []string{"left expired", "renewed expired"}) {
 			t.Errorf("heard %v", heard)
 		}
 		f.refuses(Intent{Names: []string{"x"}, Keep: Keep{TTL: new(-time.Second)}}, fault.Invalid)

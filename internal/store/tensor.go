@@ -111,7 +111,8 @@ type sliceWriter struct{ room []byte }
 
 func (w *sliceWriter) Write(p []byte) (int, error) {
 	n := copy(w.room, p)
-	if w.room = w.room[n:]; n < len(p) {
+	w.room = w.room[n:]
+	if n < len(p) {
 		return n, io.ErrShortWrite
 	}
 	return n, nil

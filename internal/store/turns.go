@@ -57,7 +57,8 @@ func (t *turns) leave(k key) *line {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	l := t.lines[k]
-	if l.members--; l.members == 0 {
+	l.members--
+	if l.members == 0 {
 		delete(t.lines, k)
 	}
 	return l

@@ -255,7 +255,8 @@ func (w *Writer) Commit(ctx context.Context, contents []Content) ([]Info, error)
 		s.mu.Unlock()
 		err := s.data.commit(ctx, changes)
 		s.mu.Lock()
-		if s.promised -= added; err != nil {
+		s.promised -= added
+		if err != nil {
 			s.mu.Unlock()
 			return nil, err
 		}

@@ -83,7 +83,8 @@ func (s *server) do(line, body string) {
 	check(s.t, err)
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
-	if check(s.t, err); response.StatusCode >= http.StatusBadRequest {
+	check(s.t, err)
+	if response.StatusCode >= http.StatusBadRequest {
 		s.t.Fatalf("%s: %s", line, answer)
 	}
 }

@@ -147,7 +147,8 @@ func (m *machine) loadPart(s *step, dst vec.Tile, rows, cols int) {
 		top, bottom, left, right := from, from+band, 0, cols
 		for i := range s.bounds {
 			b := &s.bounds[i]
-			if first := b.at(m.index); b.col == 0 {
+			first := b.at(m.index)
+			if b.col == 0 {
 				top, bottom = Within(first, b.row, b.size, top, bottom)
 			} else {
 				left, right = Within(first+from*b.row, b.col, b.size, left, right)

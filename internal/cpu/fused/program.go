@@ -187,7 +187,8 @@ func (p *program) assignRegisters() {
 	computed := func(s *step) bool { return s.Kind != backend.Scalar && s.Kind != backend.Anchored && s.output == nil }
 	lasting := func(s *step) bool { return s.PerRow || s.Kind == backend.Reduce }
 	release := func(s *step, now int) {
-		if c := (class{s.form, s.size}); lastUse[s.index] == now && computed(s) && !lasting(s) {
+		if lastUse[s.index] == now && computed(s) && !lasting(s) {
+			c := class{s.form, s.size}
 			free[c], lastUse[s.index] = append(free[c], s.home), -1
 		}
 	}

@@ -51,7 +51,8 @@ func endingOf(e *backend.Expr, columns int) *ending {
 			found.residual, found.residualBias = peel(biased, ir.Add, isBias)
 		}
 	}
-	if at, found.bias = peel(at, ir.Add, isBias); at.Kind != backend.Anchored {
+	at, found.bias = peel(at, ir.Add, isBias)
+	if at.Kind != backend.Anchored {
 		return nil
 	}
 	return &found

@@ -90,7 +90,8 @@ func TestEachRunTakesACoreFromTheHelpers(t *testing.T) {
 	r := begin(t, team, nil)
 	begin(t, team, nil)
 	r.Each(jobFunc(func(w *Worker, item int) {
-		if time.Sleep(time.Millisecond); w != &r.owner {
+		time.Sleep(time.Millisecond)
+		if w != &r.owner {
 			t.Errorf("a helper took item %d, although both cores have a run", item)
 		}
 	}), 20)

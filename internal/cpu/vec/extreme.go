@@ -61,7 +61,8 @@ func firstBest[T number](x line[T], n int, largest bool) (at int) {
 		if largest && rival <= best || !largest && rival >= best {
 			continue
 		}
-		if at, best = j, rival; isNaN(rival) {
+		at, best = j, rival
+		if isNaN(rival) {
 			break
 		}
 	}

@@ -49,7 +49,8 @@ func TestFunctionsAreWithinAFewUlp(t *testing.T) {
 			for i := range x {
 				exact := floatFunctions[op](float64(x[i]))
 				off := ulpsOff(got[i], exact)
-				if worst = max(worst, off); isNaN(off) || off > limit {
+				worst = max(worst, off)
+				if isNaN(off) || off > limit {
 					t.Fatalf("%v(%v) = %v, which is %.1f ulp from %v", op, x[i], got[i], off, exact)
 				}
 			}
@@ -109,7 +110,8 @@ func TestSoftmaxPassesAreWithinAFewUlp(t *testing.T) {
 			s.Softmax.Powers(row(total), row(got), row(highest), 1, cols)
 			for j, score := range scores[:cols] {
 				exact := math.Exp(float64(score))
-				if exactTotal += exact; !(math.Abs(float64(got[j])-exact) <= exact*0x1p-22+0x1p-126) {
+				exactTotal += exact
+				if !(math.Abs(float64(got[j])-exact) <= exact*0x1p-22+0x1p-126) {
 					t.Fatalf("the power of %v is %v, not %v", score, got[j], exact)
 				}
 			}
@@ -124,7 +126,8 @@ func TestSoftmaxPassesAreWithinAFewUlp(t *testing.T) {
 func sample(rng *rand.Rand, dtype tensor.DType, special bool) *tensor.Tensor {
 	t := tensor.New(dtype, tensor.Shape{4096})
 	for i := range t.Len() {
-		if t.SetInt(i, int64(rng.IntN(9)-4)); special && rng.IntN(8) == 0 {
+		t.SetInt(i, int64(rng.IntN(9)-4))
+		if special && rng.IntN(8) == 0 {
 			t.SetFloat(i, float64(specials[rng.IntN(7)]))
 		}
 	}
