@@ -6,9 +6,7 @@ Times run from the start of tensord's process, or from the making of ONNX Runtim
 
 import json
 import multiprocessing
-import re
 import statistics
-import subprocess
 import sys
 import time
 import urllib.request
@@ -16,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
+from launch import memory_bytes, serving
 
 ROUNDS = 5
 FEED = {"input_ids": np.arange(1000, 1128)[None], "attention_mask": np.ones((1, 128), np.int64)}
@@ -24,30 +23,14 @@ FEED = {"input_ids": np.arange(1000, 1128)[None], "attention_mask": np.ones((1, 
 Sample = tuple[float, float, int, list[float]]
 
 
-def peak_bytes(process: int | str) -> int:
-    return int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-
-
 def ours(binary: str, model: Path) -> Sample:
     inputs = [{"name": name, "datatype": "INT64", "shape": x.shape, "data": x.tolist()} for name, x in FEED.items()]
-    flags = ["--addr=127.0.0.1:0", "--device=cpu", f"--models={model.parent}", "--model-control-mode=explicit", f"--load-model={model.stem}"]
     start = time.perf_counter()
-    with subprocess.Popen([binary, "serve", *flags], stderr=subprocess.PIPE, text=True) as server:
-        try:
-            log = ""
-            for line in server.stderr or ():
-                if "msg=ready" in (log := log + line):
-                    break
-            else:
-                sys.exit(f"the server did not start:\n{log}")
-            loaded = time.perf_counter()
-            url = re.findall(r"url=(\S+)", log)[0]
-            with urllib.request.urlopen(f"{url}/v2/models/{model.stem}/infer", json.dumps({"inputs": inputs}).encode()) as response:
-                answer = json.load(response)["outputs"][0]["data"]
-            return loaded - start, time.perf_counter() - start, peak_bytes(server.pid), answer
-        finally:
-            server.terminate()
-            server.communicate()
+    with serving(binary, model, "--device=cpu") as (url, pid):
+        loaded = time.perf_counter()
+        with urllib.request.urlopen(f"{url}/v2/models/{model.stem}/infer", json.dumps({"inputs": inputs}).encode()) as response:
+            answer = json.load(response)["outputs"][0]["data"]
+        return loaded - start, time.perf_counter() - start, memory_bytes(pid, "VmHWM"), answer
 
 
 def peer(model: Path) -> Sample:
@@ -55,7 +38,7 @@ def peer(model: Path) -> Sample:
     session = ort.InferenceSession(model, providers=["CPUExecutionProvider"])
     loaded = time.perf_counter()
     answer = session.run(None, FEED)[0].ravel().tolist()
-    return loaded - start, time.perf_counter() - start, peak_bytes("self"), answer
+    return loaded - start, time.perf_counter() - start, memory_bytes("self", "VmHWM"), answer
 
 
 def main(binary: str, path: str) -> None:

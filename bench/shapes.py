@@ -7,9 +7,7 @@ same token and is padded to its length, so all answers must agree with the first
 import contextlib
 import json
 import random
-import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from launch import memory_bytes, serving
 
 SHAPES, LENGTHS = 500, range(1, 513)
 
@@ -53,24 +52,15 @@ class Server:
         return 1e3 * (sum(times) - len(times) * min(times))
 
     def memory(self) -> str:
-        resident = int(Path(f"/proc/{self.pid}/status").read_text().split("VmRSS:")[1].split()[0]) * 1024
+        resident = memory_bytes(self.pid, "VmRSS")
         used = [f"{d['id']} {d['memory']['used_bytes'] / 1e6:.0f} MB" for d in self.ask("/v1/devices")["devices"] if d["id"] != "cpu"]
         return ", ".join([f"host {resident / 1e6:.0f} MB", *used])
 
 
 @contextlib.contextmanager
-def serving(binary: str, model: Path, device: str, cache: str) -> Iterator[Server]:
-    flags = ["--addr=127.0.0.1:0", f"--device={device}", "--strict", "--precision=fp16", f"--cache={cache}", f"--models={model.parent}",
-             "--model-control-mode=explicit", f"--load-model={model.stem}"]
-    with tempfile.NamedTemporaryFile("r") as log, subprocess.Popen([binary, "serve", *flags], stderr=log) as process:
-        try:
-            while "msg=ready" not in (text := Path(log.name).read_text()):
-                if process.poll() is not None:
-                    sys.exit(f"the server did not start:\n{text}")
-                time.sleep(0.005)
-            yield Server(re.findall(r"url=(\S+)", text)[0], process.pid, model.stem)
-        finally:
-            process.terminate()
+def started(binary: str, model: Path, device: str, cache: str) -> Iterator[Server]:
+    with serving(binary, model, f"--device={device}", "--strict", "--precision=fp16", f"--cache={cache}") as (url, pid):
+        yield Server(url, pid, model.stem)
 
 
 def await_quiet(cache: str) -> None:
@@ -83,13 +73,13 @@ def await_quiet(cache: str) -> None:
 def main(binary: str, path: str, device: str = "cuda") -> None:
     with tempfile.TemporaryDirectory() as cache:
         start = time.perf_counter()
-        with serving(binary, Path(path), device, cache) as server:
+        with started(binary, Path(path), device, cache) as server:
             server.infer(1, 128)
             print(f"first answer with an empty kernel cache: {time.perf_counter() - start:.2f} s")
             await_quiet(cache)
             print(f"kernels for other sizes are compiled within {time.perf_counter() - start:.1f} s")
         start = time.perf_counter()
-        with serving(binary, Path(path), device, cache) as server:
+        with started(binary, Path(path), device, cache) as server:
             server.infer(1, 128)
             print(f"first answer with a warm one: {time.perf_counter() - start:.2f} s")
             rng = random.Random(1)

@@ -100,7 +100,8 @@ func run(ctx context.Context) error {
 	}
 
 	var f figures
-	if f.Idle, err = b.search(ctx); err != nil {
+	f.Idle, err = b.search(ctx)
+	if err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
@@ -146,7 +147,8 @@ func (b *bench) appendUntil(ctx context.Context, end <-chan struct{}, f *figures
 			Inputs: []engine.Input{{Name: "new", Operand: engine.Operand{Tensor: drawn.Outputs[0].Tensor}}},
 			Steps:  []engine.Step{rig.Step("rows", "concat", nil, "rows", "new")}, Store: []string{"rows"},
 		})
-		if times = append(times, time.Since(start)); err != nil {
+		times = append(times, time.Since(start))
+		if err != nil {
 			return err
 		}
 		if err := b.aimAtLastRow(ctx); err != nil {
@@ -170,7 +172,8 @@ func (b *bench) search(ctx context.Context) (p phase, err error) {
 		want := b.newest.Load()
 		start := time.Now()
 		result, err := b.Run(ctx, &engine.Request{Inputs: []engine.Input{{Name: "x", Operand: engine.Operand{Tensor: want.row}}}, Steps: steps})
-		if times = append(times, time.Since(start)); err != nil {
+		times = append(times, time.Since(start))
+		if err != nil {
 			return p, err
 		}
 		if end.IsZero() { // the first search may compile

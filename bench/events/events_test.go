@@ -5,67 +5,49 @@
 package events_test
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/gorilla/websocket"
 	"golang.org/x/sys/unix"
 
+	"github.com/tensord/tensord/bench/launch"
 	"github.com/tensord/tensord/internal/testing/nvmlstub"
 )
 
 type server struct {
 	*nvmlstub.Stub
-	b       *testing.B
-	pid     int
-	address string
+	*launch.Server
+	b *testing.B
 }
 
 func startServer(b *testing.B, gpus int) *server {
-	s := &server{b: b, Stub: nvmlstub.New(b, fmt.Sprint("gpus ", gpus))}
-	command := exec.Command(cmp.Or(os.Getenv("TENSORD_BINARY"), "../../bin/tensord"),
-		"serve", "--addr", "127.0.0.1:0", "--health-policy", "xid:unknown=healthy")
-	command.Env = append(os.Environ(), "LD_LIBRARY_PATH="+filepath.Dir(s.Library), "CUDA_VISIBLE_DEVICES=")
-	log, err := command.StderrPipe()
-	if err == nil {
-		err = command.Start()
-	}
+	stub := nvmlstub.New(b, fmt.Sprint("gpus ", gpus))
+	started, err := launch.Start(cmp.Or(os.Getenv("TENSORD_BINARY"), "../../bin/tensord"),
+		[]string{"--health-policy", "xid:unknown=healthy"},
+		[]string{"LD_LIBRARY_PATH=" + filepath.Dir(stub.Library), "CUDA_VISIBLE_DEVICES="}, io.Discard)
 	if err != nil {
 		b.Fatal(err)
 	}
 	b.Cleanup(func() {
-		_ = command.Process.Signal(syscall.SIGTERM)
-		if err := command.Wait(); err != nil {
+		if err := started.Stop(); err != nil {
 			b.Errorf("the server ended with %v", err)
 		}
 	})
-	s.pid = command.Process.Pid
-	listening := regexp.MustCompile(`url=http://(\S+)`)
-	for lines := bufio.NewScanner(log); s.address == "" && lines.Scan(); {
-		if match := listening.FindStringSubmatch(lines.Text()); match != nil {
-			s.address = match[1]
-		}
-	}
-	go func() { _, _ = io.Copy(io.Discard, log) }()
-	return s
+	return &server{stub, started, b}
 }
 
 // subscribe returns a client that has read its hello.
 func (s *server) subscribe() *websocket.Conn {
-	conn, answer, err := new(websocket.Dialer).Dial("ws://"+s.address+"/v1/events?types=xid", nil)
+	conn, answer, err := new(websocket.Dialer).Dial("ws://"+s.Address+"/v1/events?types=xid", nil)
 	if err != nil {
 		s.b.Fatal(err)
 	}
@@ -80,20 +62,18 @@ func (s *server) subscribe() *websocket.Conn {
 // cpuTime reads the server's CPU clock, which unlike /proc has no 10 ms steps.
 func (s *server) cpuTime() time.Duration {
 	var now unix.Timespec
-	if err := unix.ClockGettime(int32(^s.pid<<3|2), &now); err != nil { // as clock_getcpuclockid does
+	if err := unix.ClockGettime(int32(^s.PID<<3|2), &now); err != nil { // as clock_getcpuclockid does
 		s.b.Fatal(err)
 	}
 	return time.Duration(now.Nano())
 }
 
 func (s *server) peakMB() float64 {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.pid))
-	match := regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)
-	if match == nil {
-		s.b.Fatal("the kernel reports no peak memory")
+	peak, err := s.PeakResident()
+	if err != nil {
+		s.b.Fatal(err)
 	}
-	kib, _ := strconv.ParseFloat(string(match[1]), 64)
-	return kib * 1024 / 1e6
+	return float64(peak) / 1e6
 }
 
 // Each Xid has a code of its own, so that a client can tell the order.

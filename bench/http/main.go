@@ -45,7 +45,7 @@ func run() error {
 	if err := measureStart(arguments); err != nil {
 		return err
 	}
-	s, err := startServer(*binary, arguments...)
+	s, err := startServer(arguments)
 	if err != nil {
 		return err
 	}
@@ -73,13 +73,14 @@ func measureStart(arguments []string) error {
 		var times []time.Duration
 		for range 6 {
 			start := time.Now()
-			s, err := startServer(*binary, arguments...)
+			s, err := startServer(arguments)
 			if err != nil {
 				return err
 			}
 			err = s.do(first)
 			times = append(times, time.Since(start))
-			if s.stop(); err != nil {
+			s.stop()
+			if err != nil {
 				return err
 			}
 		}
@@ -94,7 +95,7 @@ func measureIdle(s *server) error {
 		return err
 	}
 	time.Sleep(time.Second)
-	resident, err := s.resident()
+	resident, err := s.Resident()
 	fmt.Printf("idle: %.1f MB resident\n", float64(resident)/1e6)
 	return err
 }
@@ -193,7 +194,7 @@ func measureUpload(s *server) error {
 
 // growthDuring returns by how much the server's resident memory rose at its peak.
 func (s *server) growthDuring(work func() error) (int, error) {
-	before, err := s.resident()
+	before, err := s.Resident()
 	if err != nil {
 		return 0, err
 	}
@@ -202,10 +203,10 @@ func (s *server) growthDuring(work func() error) (int, error) {
 	for {
 		select {
 		case err := <-done:
-			now, readErr := s.resident()
+			now, readErr := s.Resident()
 			return max(peak, now) - before, errors.Join(err, readErr)
 		case <-time.After(10 * time.Millisecond):
-			now, _ := s.resident()
+			now, _ := s.Resident()
 			peak = max(peak, now)
 		}
 	}

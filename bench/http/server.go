@@ -8,64 +8,31 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
-	"os/exec"
-	"regexp"
-	"strconv"
-	"strings"
-	"syscall"
+
+	"github.com/tensord/tensord/bench/launch"
 )
 
 // server is a running binary and one kept-alive connection to it.
 type server struct {
+	*launch.Server
 	*connection
-	process *exec.Cmd
 }
 
-var listening = regexp.MustCompile(`msg=listening url=http://(\S+)`)
-
-func startServer(binary string, arguments ...string) (*server, error) {
-	s := &server{process: exec.Command(binary, append([]string{"serve", "--addr", "127.0.0.1:0"}, arguments...)...)}
-	log, err := s.process.StderrPipe()
+func startServer(flags []string) (*server, error) {
+	started, err := launch.Start(*binary, flags, nil, io.Discard)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.process.Start(); err != nil {
-		return nil, err
+	c, err := dial(started.Address)
+	if err != nil {
+		return nil, errors.Join(err, started.Stop())
 	}
-	var seen []string
-	for lines := bufio.NewScanner(log); lines.Scan(); {
-		if match := listening.FindStringSubmatch(lines.Text()); match != nil {
-			go func() { _, _ = io.Copy(io.Discard, log) }()
-			if s.connection, err = dial(match[1]); err != nil {
-				s.stop()
-			}
-			return s, err
-		}
-		seen = append(seen, lines.Text())
-	}
-	return nil, errors.Join(fmt.Errorf("the server did not start: %s", strings.Join(seen, "\n")), s.process.Wait())
+	return &server{started, c}, nil
 }
 
 func (s *server) stop() {
-	if s.connection != nil {
-		_ = s.conn.Close()
-	}
-	_ = s.process.Process.Signal(syscall.SIGTERM)
-	_ = s.process.Wait()
-}
-
-var residentLine = regexp.MustCompile(`VmRSS:\s+(\d+) kB`)
-
-// resident returns the process's resident bytes.
-func (s *server) resident() (int, error) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.process.Process.Pid))
-	match := residentLine.FindSubmatch(status)
-	if match == nil {
-		return 0, errors.New("/proc does not give the server's resident memory")
-	}
-	kilobytes, err := strconv.Atoi(string(match[1]))
-	return kilobytes << 10, err
+	_ = s.conn.Close()
+	_ = s.Stop()
 }
 
 // connection speaks HTTP/1.1 from one goroutine, so that the client adds as little to a time as it can.

@@ -85,7 +85,8 @@ func measure(ctx context.Context, e *engine.Engine, w *workload) (f figures, err
 		model.Outputs, kept[name] = append(model.Outputs, engine.Port{Name: name}), name
 	}
 
-	if f.Median, err = median(ctx, e, &engine.Inference{Model: model, Resident: true}); err != nil {
+	f.Median, err = median(ctx, e, &engine.Inference{Model: model, Resident: true})
+	if err != nil {
 		return f, err
 	}
 	// Stored outputs stay on the device too, so the program that is checked is the one that was timed.
@@ -93,7 +94,8 @@ func measure(ctx context.Context, e *engine.Engine, w *workload) (f figures, err
 		return f, err
 	}
 	if w.smallAnswer {
-		if f.Fetched, err = median(ctx, e, &engine.Inference{Model: model}); err != nil {
+		f.Fetched, err = median(ctx, e, &engine.Inference{Model: model})
+		if err != nil {
 			return f, err
 		}
 	}
@@ -105,7 +107,8 @@ func measure(ctx context.Context, e *engine.Engine, w *workload) (f figures, err
 
 	tensors := map[string]*tensor.Tensor{}
 	for _, name := range append(w.inputs, w.outputs...) {
-		if tensors[name], err = rig.Download(ctx, e, name); err != nil {
+		tensors[name], err = rig.Download(ctx, e, name)
+		if err != nil {
 			return f, err
 		}
 		if err := e.Delete(ctx, "", name, store.Condition{}); err != nil {
@@ -133,7 +136,8 @@ func median(ctx context.Context, e *engine.Engine, inference *engine.Inference) 
 func printProfile(ctx context.Context, e *engine.Engine, model *engine.Model) (err error) {
 	var result *engine.Result
 	for range 3 { // the first runs warm up
-		if result, err = e.Infer(ctx, &engine.Inference{Options: engine.Options{Profile: true}, Model: model, Resident: true}); err != nil {
+		result, err = e.Infer(ctx, &engine.Inference{Options: engine.Options{Profile: true}, Model: model, Resident: true})
+		if err != nil {
 			return err
 		}
 	}

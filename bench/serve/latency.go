@@ -17,7 +17,7 @@ func measureLatency(s *server, peer string) error {
 	if err != nil {
 		return err
 	}
-	c, err := dial(s.address)
+	c, err := dial(s.Address)
 	if err != nil {
 		return err
 	}
@@ -26,7 +26,7 @@ func measureLatency(s *server, peer string) error {
 	if err != nil {
 		return err
 	}
-	empty, ours, err := alternate(s.address, questions)
+	empty, ours, err := alternate(s.Address, questions)
 	if err != nil {
 		return err
 	}

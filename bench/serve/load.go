@@ -14,7 +14,7 @@ func measureLoad(s *server, peer string) error {
 	if err != nil {
 		return err
 	}
-	c, err := dial(s.address)
+	c, err := dial(s.Address)
 	if err != nil {
 		return err
 	}
@@ -27,14 +27,15 @@ func measureLoad(s *server, peer string) error {
 	if err != nil {
 		return err
 	}
-	empty, all, err := closedLoop(s.address, []question{{request: emptyRequest}}, *span/2)
+	empty, all, err := closedLoop(s.Address, []question{{request: emptyRequest}}, *span/2)
 	if err != nil {
 		return err
 	}
 	note("the same clients get %.0f empty requests a second: %v", empty, all)
 	if peer != "" {
 		var theirs float64
-		if theirs, all, err = closedLoop(peer, questions, 2**span); err == nil {
+		theirs, all, err = closedLoop(peer, questions, 2**span)
+		if err == nil {
 			note("tensord serves %.2f times the rows of the peer, which serves %.0f a second: %v", peak/theirs, theirs, all)
 		} else {
 			err = fmt.Errorf("the peer: %w", err)
@@ -61,7 +62,7 @@ func closedLoop(address string, questions []question, length time.Duration) (flo
 
 func measureThroughput(s *server, questions []question, reference float64) (float64, error) {
 	start := time.Now()
-	w, err := startCrowd(s.address, *clients, questions, nil)
+	w, err := startCrowd(s.Address, *clients, questions, nil)
 	if err != nil {
 		return 0, err
 	}
@@ -87,7 +88,7 @@ func measureThroughput(s *server, questions []question, reference float64) (floa
 func measureOverload(s *server, questions []question, peak float64) error {
 	fmt.Printf("\n%.0f requests a second, bert\n", 2*peak)
 	tickets := make(chan struct{}, 1<<24)
-	w, err := startCrowd(s.address, *waiting+*waiting/4+*clients, questions, tickets)
+	w, err := startCrowd(s.Address, *waiting+*waiting/4+*clients, questions, tickets)
 	if err != nil {
 		return err
 	}
@@ -99,7 +100,8 @@ func measureOverload(s *server, questions []question, peak float64) error {
 	before, beforeErr := s.usage()
 	for range looks {
 		w.pause(4 * *span / looks)
-		resident = append(resident, s.residentMB())
+		size, _ := s.Resident() // 0 without /proc
+		resident = append(resident, size/1e6)
 	}
 	after, afterErr := s.usage()
 	all, err := w.dismiss(before.at, after.at)

@@ -54,7 +54,7 @@ func measure(smallPeer, largePeer string) error {
 	if err != nil {
 		return err
 	}
-	defer s.stop()
+	defer func() { _ = s.Stop() }()
 	if strings.Contains(*parts, "latency") {
 		err = measureLatency(s, smallPeer)
 	}

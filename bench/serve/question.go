@@ -30,7 +30,8 @@ func inferRequest(model string, seed uint64) []byte {
 	random := rand.New(rand.NewPCG(seed, 0))
 	tokens := make([]int64, 2*sequence)
 	for i := range sequence {
-		if tokens[i] = random.Int64N(vocabulary); i < unmasked {
+		tokens[i] = random.Int64N(vocabulary)
+		if i < unmasked {
 			tokens[sequence+i] = 1
 		}
 	}

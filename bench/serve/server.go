@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -14,48 +13,22 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
+
+	"github.com/tensord/tensord/bench/launch"
 )
 
 // server is a running tensord.
-type server struct {
-	process *exec.Cmd
-	address string
-}
+type server struct{ *launch.Server }
 
 func computing() []string { return []string{"--device", *device, "--strict", "--precision", "fp16"} }
 
 func startServer() (*server, error) {
-	s := &server{process: exec.Command(*program, slices.Concat([]string{
-		"serve", "--addr", "127.0.0.1:0", "--max-waiting", strconv.Itoa(*waiting),
+	started, err := launch.Start(*program, slices.Concat([]string{
+		"--max-waiting", strconv.Itoa(*waiting),
 		"--models", *folder, "--model-control-mode", "explicit", "--load-model", "minilm,bert",
-	}, computing(), flag.Args())...)}
-	log, err := s.process.StderrPipe()
-	if err == nil {
-		err = s.process.Start()
-	}
-	if err != nil {
-		return nil, err
-	}
-	var seen strings.Builder
-	for lines := bufio.NewReader(log); err == nil; {
-		var line string
-		line, err = lines.ReadString('\n')
-		seen.WriteString(line)
-		if _, rest, found := strings.Cut(line, "msg=listening url=http://"); found {
-			s.address = strings.Fields(rest)[0]
-		} else if strings.Contains(line, "msg=ready") {
-			go func() { _, _ = io.Copy(os.Stderr, lines) }()
-			return s, nil
-		}
-	}
-	return nil, errors.Join(fmt.Errorf("the server did not start:\n%s", &seen), s.process.Wait())
-}
-
-func (s *server) stop() {
-	_ = s.process.Process.Signal(syscall.SIGTERM)
-	_ = s.process.Wait()
+	}, computing(), flag.Args()), nil, os.Stderr)
+	return &server{started}, err
 }
 
 // awaitPeer waits for a peer, which opens its port at once and answers once it has compiled its model.
@@ -92,7 +65,7 @@ func modelRun(model string, rows int) (time.Duration, error) {
 }
 
 func (s *server) get(path string) ([]byte, error) {
-	response, err := http.Get("http://" + s.address + path)
+	response, err := http.Get("http://" + s.Address + path)
 	if err != nil {
 		return nil, err
 	}
@@ -135,12 +108,4 @@ func (s *server) usage() (usage, error) {
 		}
 	}
 	return u, err
-}
-
-// residentMB returns the server's resident memory, or 0 where /proc does not have it.
-func (s *server) residentMB() int {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", s.process.Process.Pid))
-	var size, pages int
-	_, _ = fmt.Sscan(string(text), &size, &pages)
-	return pages * os.Getpagesize() / 1e6
 }

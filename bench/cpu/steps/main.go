@@ -35,7 +35,8 @@ var (
 
 func main() {
 	log.SetFlags(0)
-	if flag.Parse(); flag.NArg() == 0 {
+	flag.Parse()
+	if flag.NArg() == 0 {
 		log.Fatal("usage: steps [flags] MODEL.onnx NAME=SIZES...")
 	}
 	if err := run(context.Background(), flag.Arg(0), flag.Args()[1:]); err != nil {
