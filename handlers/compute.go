@@ -56,7 +56,7 @@ func (c *call) decodeRun(decode func(*runjson.Decoder, *runjson.Given) error) (e
 }
 
 func (c *call) decodeSteps() (*engine.Request, error) {
-	var request engine.Request
+	request := engine.Request{Models: c.server.Models}
 	options, err := c.decodeRun(func(d *runjson.Decoder, given *runjson.Given) error { return d.Run(&request, given) })
 	request.Options = options
 	return &request, err

@@ -105,7 +105,7 @@ func attachEngine(_ context.Context, svc *service) error {
 	if err != nil {
 		return err
 	}
-	config.Hub, config.Monitor, config.Foresee = svc.config.Hub, svc.config.Monitor, true
+	config.Hub, config.Monitor, config.Precompile = svc.config.Hub, svc.config.Monitor, true
 	config.OpenGPUs = svc.watched(host, config.OpenGPUs)
 	config.Limits.Waiting, config.Limits.MemoryWait = svc.options.limits.Waiting, svc.options.limits.MemoryWait
 	e, err := engine.New(config)

@@ -96,7 +96,7 @@ func TestOneAnswerHasTheKernelsOfAllOtherShapesBuilt(t *testing.T) {
 	for _, first := range []tensor.Shape{{1, 128}, {1, 1}, {5, 7}, {32, 512}} {
 		device := &ledger{Backend: open()}
 		e, err := engine.New(engine.Config{
-			CPU: open(), Placement: engine.Placement{Strict: true}, Precision: backend.FP16, Foresee: true,
+			CPU: open(), Placement: engine.Placement{Strict: true}, Precision: backend.FP16, Precompile: true,
 			OpenGPUs: func() ([]backend.Backend, error) { return []backend.Backend{device}, nil },
 		})
 		if err != nil {

@@ -1,13 +1,15 @@
 package engine
 
 import (
-	"context"
 	"crypto/sha256"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine/trace"
 	"github.com/tensord/tensord/internal/runner"
 )
 
@@ -30,14 +32,31 @@ type pool struct {
 	programs lru[programKey, *program]
 }
 
-// tree holds the stages that runs of one signature have gone through, by the answers to their cuts.
+// tree holds the stages that runs of one signature have gone through, by the answers to their graph breaks.
 type tree struct {
 	signature string
 	models    []*Model
-	tracing   turn
-	root      atomic.Pointer[stage]
+	tracing   *semaphore.Weighted
+	root      atomic.Pointer[node]
 	// rootCost and cost, which includes it, are under the cache's lock.
 	rootCost, cost int
+}
+
+type digest = [sha256.Size]byte
+
+// node is a stage in a tree.
+type node struct {
+	*trace.Stage
+	next map[digest]*node // by answer, under the cache's lock
+}
+
+// cost is about the memory that a stage holds, counted in primitives.
+func (n *node) cost() int {
+	cost := 64 + n.Answer.Shape.Elements()/32
+	if n.Graph != nil {
+		cost += len(n.Graph.Values)
+	}
+	return cost
 }
 
 type programKey struct {
@@ -50,12 +69,12 @@ type programKey struct {
 type program struct {
 	models   []*Model
 	refs     atomic.Int64
-	building turn
-	// These are written during a turn, and never again once prepared is set.
-	compiled   *backend.Program
-	err        error
-	hostReason string // why some step runs on the host, if one does
-	prepared   atomic.Pointer[runner.Prepared]
+	building *semaphore.Weighted
+	// These are written while building is held, and never again once prepared is set.
+	compiled *backend.Program
+	err      error
+	onHost   reason // why some step runs on the host, if one does
+	prepared atomic.Pointer[runner.Prepared]
 }
 
 func (p *program) release() {
@@ -72,20 +91,6 @@ func releaseAll(programs []*program) {
 		p.release()
 	}
 }
-
-// turn is a lock that a request can give up waiting for.
-type turn chan struct{}
-
-func (t turn) take(ctx context.Context) error {
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (t turn) end() { <-t }
 
 // pool returns that of a model, or for nil that of other runs. The caller holds the lock.
 func (c *planCache) pool(owner *Model) *pool {
@@ -115,13 +120,13 @@ func (c *planCache) tree(owner *Model, signature []byte, models []*Model) *tree 
 	trees := &c.pool(owner).trees
 	t, ok := trees.use(trees.entries[string(signature)]) // spelled out, the look-up makes no string
 	if !ok {
-		t = &tree{signature: string(signature), models: slices.Clone(models), tracing: make(turn, 1), rootCost: cost, cost: cost}
+		t = &tree{signature: string(signature), models: slices.Clone(models), tracing: semaphore.NewWeighted(1), rootCost: cost, cost: cost}
 		trees.put(t.signature, t, cost)
 	}
 	return t
 }
 
-func (c *planCache) setRoot(owner *Model, t *tree, root *stage) {
+func (c *planCache) setRoot(owner *Model, t *tree, root *node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t.root.Store(root)
@@ -138,7 +143,7 @@ func (c *planCache) charge(owner *Model, t *tree, cost int) {
 	}
 }
 
-func (c *planCache) child(parent *stage, answer digest) *stage {
+func (c *planCache) child(parent *node, answer digest) *node {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return parent.next[answer]
@@ -146,7 +151,7 @@ func (c *planCache) child(parent *stage, answer digest) *stage {
 
 // attach adds a stage to a tree, and reports whether there was room. A tree that
 // fills a quarter of its pool is cut back to its root, to learn the paths that runs take now.
-func (c *planCache) attach(owner *Model, t *tree, parent *stage, answer digest, child *stage) bool {
+func (c *planCache) attach(owner *Model, t *tree, parent *node, answer digest, child *node) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if t.cost+child.cost() > t.rootCost+c.pool(owner).trees.limit/4 {
@@ -155,7 +160,7 @@ func (c *planCache) attach(owner *Model, t *tree, parent *stage, answer digest, 
 		return false
 	}
 	if parent.next == nil {
-		parent.next = map[digest]*stage{}
+		parent.next = map[digest]*node{}
 	}
 	parent.next[answer] = child
 	c.charge(owner, t, t.cost+child.cost())
@@ -169,7 +174,7 @@ func (c *planCache) program(owner *Model, key programKey, primitives int, models
 	programs := &c.pool(owner).programs
 	p, ok := programs.get(key)
 	if !ok {
-		p = &program{models: slices.Clone(models), building: make(turn, 1)}
+		p = &program{models: slices.Clone(models), building: semaphore.NewWeighted(1)}
 		p.refs.Store(1)
 		evicted = programs.put(key, p, 1+primitives/primitivesPerPlan)
 	}
@@ -179,8 +184,8 @@ func (c *planCache) program(owner *Model, key programKey, primitives int, models
 	return p
 }
 
-// dropWeighty frees the memory that plans other than a model's own hold on a device, and reports whether there was any.
-func (c *planCache) dropWeighty(d *device) bool {
+// dropRunWeights frees the memory that plans other than a model's own hold on a device, and reports whether there was any.
+func (c *planCache) dropRunWeights(d *device) bool {
 	c.mu.Lock()
 	dropped := c.pool(nil).programs.drop(func(key programKey, p *program) bool {
 		return key.device == d && p.prepared.Load() != nil && len(p.compiled.Weights) > 0

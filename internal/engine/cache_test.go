@@ -40,7 +40,8 @@ func TestPlansAreSharedOnlyWhereTheyGiveTheRightAnswer(t *testing.T) {
 			{"sub b a", true, []float64{9, 18}},
 		} {
 			result := r.must(request(defaults, c.line))
-			if wantValues(t, result.Outputs[0].Tensor, c.want...); result.CacheHit != c.hit {
+			wantValues(t, result.Outputs[0].Tensor, c.want...)
+			if result.CacheHit != c.hit {
 				t.Errorf("%s: hit is %v", c.line, result.CacheHit)
 			}
 		}
@@ -102,7 +103,7 @@ func halving() *engine.Model {
 	}
 }
 
-func TestCutsFormATreeOfCachedStages(t *testing.T) {
+func TestGraphBreaksFormATreeOfCachedStages(t *testing.T) {
 	gpu := newFakeGPU(t, 0, plenty)
 	r := start(t, engine.Config{}, gpu)
 	m := halving()
@@ -150,7 +151,8 @@ func TestAShapeFromAnInputNeedsNoDeviceWork(t *testing.T) {
 			t.Errorf("planned %+v: %v", planned, err)
 		}
 		before := gpu.runs.Load()
-		if wantValues(t, r.infer(call).Outputs[0].Tensor, want...); gpu.runs.Load() != before+1 {
+		wantValues(t, r.infer(call).Outputs[0].Tensor, want...)
+		if gpu.runs.Load() != before+1 {
 			t.Errorf("count %s took %d runs", count, gpu.runs.Load()-before)
 		}
 	}
@@ -159,7 +161,7 @@ func TestAShapeFromAnInputNeedsNoDeviceWork(t *testing.T) {
 	}
 }
 
-func TestStepsGoOnAfterACut(t *testing.T) {
+func TestStepsGoOnAfterAGraphBreak(t *testing.T) {
 	eachBackend(t, engine.Config{}, func(_ *testing.T, r *rig) {
 		for _, c := range []struct {
 			drop string
@@ -183,13 +185,14 @@ func TestAnEndlessLoopEndsAndItsTreeStaysSmall(t *testing.T) {
 	// 100 rounds do not fit the tree, and are traced each time.
 	for range 2 {
 		before := traces.Load()
-		if wantValues(t, r.infer(inference(defaults, m, "[1e30]")).Outputs[1].Tensor, 100); traces.Load() != before+1 {
+		wantValues(t, r.infer(inference(defaults, m, "[1e30]")).Outputs[1].Tensor, 100)
+		if traces.Load() != before+1 {
 			t.Errorf("%d traces", traces.Load()-before)
 		}
 	}
 }
 
-func TestARunWithCutsStartsAgainOnTheCPU(t *testing.T) {
+func TestARunWithGraphBreaksStartsAgainOnTheCPU(t *testing.T) {
 	gpu := newFakeGPU(t, 0, plenty)
 	gpu.onRun(func(context.Context) error {
 		if gpu.runs.Load() == 4 {

@@ -5,33 +5,35 @@ import (
 	"errors"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine/bind"
+	"github.com/tensord/tensord/internal/engine/trace"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/store"
 )
 
 // checkStores keeps promotion from changing a stored name's dtype unnoticed.
-func (a *attempt) checkStores(st *stage) error {
-	for i, out := range st.stores {
-		name := a.script.stores[i].name
-		if old, replaced := a.writer.Replaces(name); replaced && old.DType != out.dtype && !out.cast {
+func (a *attempt) checkStores(st *trace.Stage) error {
+	for i, out := range st.Stores {
+		name := a.script.Stores[i].Name
+		if old, replaced := a.writer.Replaces(name); replaced && old.DType != out.DType && !out.Cast {
 			return fault.Errorf(fault.DTypeChange, "the run would change the dtype of tensor %q from %v to %v; "+
-				"add a cast step to the dtype that you want, or store under another name", name, old.DType, out.dtype)
+				"add a cast step to the dtype that you want, or store under another name", name, old.DType, out.DType)
 		}
 	}
 	return nil
 }
 
-func (a *attempt) commit(ctx context.Context, st *stage, outputs []backend.Arg) (infos []store.Info, err error) {
-	contents := make([]store.Content, len(st.stores))
-	for i, out := range st.stores {
+func (a *attempt) commit(ctx context.Context, st *trace.Stage, outputs []backend.Arg) (infos []store.Info, err error) {
+	contents := make([]store.Content, len(st.Stores))
+	for i, out := range st.Stores {
 		c := &contents[i]
-		*c = store.Content{DType: out.dtype, Shape: out.shape, Backend: a.device.Backend, Extends: a.storedAt(out.base)}
-		if out.output != absent {
-			c.Buffer = outputs[out.output].Buffer
+		*c = store.Content{DType: out.DType, Shape: out.Shape, Backend: a.device.Backend, Extends: a.storedAt(out.Base)}
+		if out.Output != bind.Absent {
+			c.Buffer = outputs[out.Output].Buffer
 		}
 		switch {
 		case c.Extends != nil:
-			c.Buffer, err = a.extend(ctx, c.Extends, c.Buffer, out.bytes())
+			c.Buffer, err = a.extend(ctx, c.Extends, c.Buffer, out.Bytes())
 		case c.Buffer == nil:
 			c.Buffer, err = a.alloc(0, false)
 		}
@@ -42,7 +44,8 @@ func (a *attempt) commit(ctx context.Context, st *stage, outputs []backend.Arg) 
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if infos, err = a.writer.Commit(ctx, contents); err != nil {
+	infos, err = a.writer.Commit(ctx, contents)
+	if err != nil {
 		return nil, finalError{err}
 	}
 	return infos, nil
@@ -51,14 +54,15 @@ func (a *attempt) commit(ctx context.Context, st *stage, outputs []backend.Arg) 
 // extend returns a buffer of at least size bytes with base's elements, and then those of rest, which may be nil.
 //
 // Where base's own buffer has room or can grow, that is it: readers of base never
-// look past its end, and only the holder of the name's turn writes there.
+// look past its end, and only the holder of the name's lock writes there.
 func (a *attempt) extend(ctx context.Context, base *store.Tensor, rest *backend.Buffer, size int) (*backend.Buffer, error) {
 	buffer, err := base.Buffer, backend.ErrCannotGrow
 	if replaced, _ := a.writer.Replaces(base.Name); replaced.Version == base.Version && base.Backend == a.device.Backend {
 		err = a.grow(buffer, size)
 	}
 	if errors.Is(err, backend.ErrCannotGrow) {
-		if buffer, err = a.allocWithSpare(size, rest != nil); err == nil {
+		buffer, err = a.allocWithSpare(size, rest != nil)
+		if err == nil {
 			err = a.move(ctx, base, buffer)
 		}
 	}

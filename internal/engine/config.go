@@ -8,6 +8,7 @@ import (
 
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine/bind"
 	"github.com/tensord/tensord/internal/store"
 )
 
@@ -26,8 +27,8 @@ type Config struct {
 	Precision backend.Precision
 	// CPUOps names operators that are kept off GPUs.
 	CPUOps []string
-	// Foresee has a model's kernels for other sizes built in the background, which pays in a process that lasts.
-	Foresee bool
+	// Precompile has a model's kernels for other sizes built in the background, which pays in a process that lasts.
+	Precompile bool
 
 	// DataDir holds what is persisted, and TensorsDir files that are loaded at start.
 	DataDir, TensorsDir string
@@ -72,3 +73,5 @@ func (l Limits) filled() Limits {
 		Plans:       cmp.Or(l.Plans, 512),
 	}
 }
+
+func (l Limits) ofScripts() bind.Limits { return bind.Limits{Rank: l.Rank, Steps: l.Steps} }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"slices"
 	"strconv"
@@ -9,6 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
+	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/runner"
@@ -44,100 +48,96 @@ type device struct {
 	gpu    bool
 	runner *runner.Runner
 	// slots bounds the runs that hold memory for their outputs. The others wait.
-	slots chan struct{}
+	slots *semaphore.Weighted
 	// load counts the requests that have chosen the device.
 	load atomic.Int64
-	// bornFaulty marks a GPU that failed before it ever served, which a restart would not cure.
-	bornFaulty bool
-	pressure   pressure
-	alone      []*device // a list of only itself
+	// failedAtOpen marks a GPU that failed before it ever served, which a restart would not cure.
+	failedAtOpen bool
+	pressure     pressure
+	alone        []*device // a list of only itself
 }
 
 func newDevice(b backend.Backend, host *runner.Runner) *device {
-	d := &device{Backend: b, id: b.Device().ID, gpu: b.Device().GPU, runner: runner.New(b, host), bornFaulty: b.Fault() != nil}
+	d := &device{Backend: b, id: b.Device().ID, gpu: b.Device().GPU, runner: runner.New(b, host), failedAtOpen: b.Fault() != nil}
 	slots := gpuSlots
 	if !d.gpu { // more than there are cores, so that short runs get past long ones
 		slots = max(8, 4*runtime.GOMAXPROCS(0))
 	}
-	d.slots, d.alone = make(chan struct{}, slots), []*device{d}
+	d.slots, d.alone = semaphore.NewWeighted(int64(slots)), []*device{d}
 	return d
 }
 
-func (e *Engine) openGPUs() {
-	if e.config.OpenGPUs == nil {
-		e.noGPU = fault.Errorf(fault.NotBuilt, "this build has no CUDA support")
+// deviceSet is the CPU and the GPUs, with their health.
+type deviceSet struct {
+	cpu     *device
+	monitor *events.Monitor
+
+	// opened is closed once gpus and noGPU are set.
+	opened chan struct{}
+	gpus   []*device
+	noGPU  reason
+}
+
+func (s *deviceSet) open(openGPUs func() ([]backend.Backend, error)) {
+	defer close(s.opened)
+	if openGPUs == nil {
+		s.noGPU = reasonf(fault.NotBuilt, "this build has no CUDA support")
 		return
 	}
-	gpus, err := e.config.OpenGPUs()
+	gpus, err := openGPUs()
 	for _, b := range gpus {
-		e.gpus = append(e.gpus, newDevice(b, e.cpu.runner))
+		s.gpus = append(s.gpus, newDevice(b, s.cpu.runner))
 	}
 	switch {
 	case len(gpus) > 0:
 	case err == nil:
-		e.noGPU = fault.Errorf(fault.NoDevice, "the CUDA driver sees no GPU")
-	case fault.CodeOf(err) == "":
-		e.noGPU = &fault.Error{Code: fault.DeviceFailed, Err: err}
+		s.noGPU = reasonf(fault.NoDevice, "the CUDA driver sees no GPU")
 	default:
-		e.noGPU = err
+		s.noGPU = reasonOf(err)
 	}
 }
 
-// CPU returns the host's backend.
-func (e *Engine) CPU() backend.Backend { return e.cpu.Backend }
-
-// GPUs waits until the GPUs are open, and returns them, failed ones included.
-func (e *Engine) GPUs() []backend.Backend {
-	<-e.opened
-	gpus := make([]backend.Backend, len(e.gpus))
-	for i, d := range e.gpus {
-		gpus[i] = d.Backend
+func (s *deviceSet) close() (err error) {
+	for _, d := range s.gpus {
+		err = errors.Join(err, d.Close())
 	}
-	return gpus
+	return errors.Join(err, s.cpu.Close())
 }
 
-// Unavailable waits until the GPUs are open, and returns why the server's
-// default device cannot be one, or nil. The default "cpu" counts as any GPU.
-func (e *Engine) Unavailable() error {
-	<-e.opened
-	_, err := e.usableGPUs(e.config.Device)
-	return err
-}
-
-// usableGPUs returns those that a device's name stands for, or why there is none. The caller must not change the list.
-func (e *Engine) usableGPUs(requested string) ([]*device, error) {
-	if len(e.gpus) == 0 {
-		return nil, e.noGPU
+// usable returns the GPUs that a device's name stands for, or why there is none. The caller must not change the list.
+func (s *deviceSet) usable(requested string) ([]*device, reason) {
+	if len(s.gpus) == 0 {
+		return nil, s.noGPU
 	}
 	if strings.HasPrefix(requested, anyGPU+":") {
-		d := e.deviceByID(requested)
+		d := s.byID(requested)
 		if d == nil {
-			return nil, fault.Errorf(fault.NoDevice, "there is no device %s; the last GPU is %s", requested, e.gpus[len(e.gpus)-1].id)
+			return nil, reasonf(fault.NoDevice, "there is no device %s; the last GPU is %s", requested, s.gpus[len(s.gpus)-1].id)
 		}
-		if err := e.failure(d); err != nil {
-			return nil, err
+		if why := s.failure(d); why.given() {
+			return nil, why
 		}
-		return d.alone, nil
+		return d.alone, reason{}
 	}
-	usable := e.gpus
-	var failed error
-	for _, d := range e.gpus {
-		if err := e.failure(d); err != nil {
-			usable, failed = slices.DeleteFunc(slices.Clone(usable), func(other *device) bool { return other == d }), err
+	usable := s.gpus
+	var failed reason
+	for _, d := range s.gpus {
+		if why := s.failure(d); why.given() {
+			usable, failed = slices.DeleteFunc(slices.Clone(usable), func(other *device) bool { return other == d }), why
 		}
 	}
 	if len(usable) == 0 {
 		return nil, failed
 	}
-	return usable, nil
+	return usable, reason{}
 }
 
-// deviceByID returns nil for store.Disk, and for a GPU that is not here.
-func (e *Engine) deviceByID(id string) *device {
-	if id == e.cpu.id {
-		return e.cpu
+// byID returns nil for store.Disk, and for a GPU that is not here.
+func (s *deviceSet) byID(id string) *device {
+	if id == s.cpu.id {
+		return s.cpu
 	}
-	for _, d := range e.gpus {
+	for _, d := range s.gpus {
 		if d.id == id {
 			return d
 		}
@@ -145,53 +145,46 @@ func (e *Engine) deviceByID(id string) *device {
 	return nil
 }
 
-// failure returns why a device must not be used, or nil.
-func (e *Engine) failure(d *device) error {
+// failure returns why a device must not be used, if it must not.
+func (s *deviceSet) failure(d *device) reason {
 	if d == nil || !d.gpu {
-		return nil
+		return reason{}
 	}
-	if err := e.reportFault(d); err != nil {
-		return fault.Errorf(fault.DeviceFailed, "%s has failed: %v", d.id, err) // not wrapped: the fault's own kind must not show through
+	if err := s.reportFault(d); err != nil {
+		return reasonf(fault.DeviceFailed, "%s has failed: %v", d.id, err)
 	}
-	if health, why := e.config.Monitor.Health(d.id); !health.Usable() {
-		return fault.Errorf(fault.DeviceFailed, "%s is %v: %s", d.id, health, why)
+	if health, why := s.monitor.Health(d.id); !health.Usable() {
+		return reasonf(fault.DeviceFailed, "%s is %v: %s", d.id, health, why)
 	}
-	return nil
+	return reason{}
 }
 
-func (e *Engine) reportFault(d *device) error {
+func (s *deviceSet) reportFault(d *device) error {
 	err := d.Fault()
-	if err != nil && !d.bornFaulty {
-		e.config.Monitor.Fail(d.id, err)
+	if err != nil && !d.failedAtOpen {
+		s.monitor.Fail(d.id, err)
 	}
 	return err
 }
 
 // checkReadable refuses a tensor whose memory cannot be trusted.
-func (e *Engine) checkReadable(t *store.Tensor) error {
-	if err := e.failure(e.deviceByID(t.Device)); err != nil {
-		return fault.Errorf(fault.DeviceFailed, "tensor %q is lost with its device; replace or delete it: %w", t.Name, err)
+func (s *deviceSet) checkReadable(t *store.Tensor) error {
+	if why := s.failure(s.byID(t.Device)); why.given() {
+		return fault.Errorf(fault.DeviceFailed, "tensor %q is lost with its device; replace or delete it: %s", t.Name, why.text)
 	}
 	return nil
 }
 
-// takeSlot waits until a device has room for another run. The caller then receives from d.slots.
-func (j *job) takeSlot(ctx context.Context, d *device) error {
-	select {
-	case d.slots <- struct{}{}:
+// takeSlot waits until the device has room for another run. The caller then releases d.slots.
+func (d *device) takeSlot(ctx context.Context, waiting *waitCount, report *Report) error {
+	if d.slots.TryAcquire(1) {
 		return nil
-	default:
 	}
-	done, err := j.Enqueue()
+	done, err := waiting.enter()
 	if err != nil {
 		return finalError{err}
 	}
 	defer done()
-	defer func(start time.Time) { j.report.Queue += time.Since(start) }(time.Now())
-	select {
-	case d.slots <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	defer report.countQueue(time.Now())
+	return d.slots.Acquire(ctx, 1)
 }

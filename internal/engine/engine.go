@@ -8,10 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine/bind"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ops"
 	"github.com/tensord/tensord/internal/store"
@@ -22,21 +26,21 @@ type Engine struct {
 	config Config
 	limits Limits
 	store  *store.Store
-	models atomic.Pointer[Models]
-	onHost func(op string) bool // nil without Config.CPUOps
-	cpu    *device
-	cache  planCache
-	speeds speeds
 
-	foresight foresight
+	devices     deviceSet
+	waiting     waitCount
+	cache       planCache
+	memory      memoryGuard
+	placer      placer
+	planner     planner
+	executor    executor
+	precompiler precompiler
 
-	// opened is closed once gpus and noGPU are set, and started once startErr is.
-	opened, started chan struct{}
-	gpus            []*device
-	noGPU           error
-	startErr        error
+	// started is closed once startErr is set.
+	started  chan struct{}
+	startErr error
 
-	waiting, running, hits, misses atomic.Int64
+	running, hits, misses atomic.Int64
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -49,18 +53,23 @@ func New(config Config) (*Engine, error) {
 	config.Device = cmp.Or(config.Device, auto)
 	config.Precision = cmp.Or(config.Precision, backend.Exact)
 	config.Log = cmp.Or(config.Log, slog.Default())
-	e := &Engine{config: config, limits: config.Limits.filled(), opened: make(chan struct{}), started: make(chan struct{})}
 	_, err := backend.ParsePrecision(string(config.Precision))
-	if err := errors.Join(err, CheckDevice(config.Device), e.keepOnHost(config.CPUOps)); err != nil {
+	cpuOps, opsErr := selectOps(config.CPUOps)
+	if err := errors.Join(err, CheckDevice(config.Device), opsErr); err != nil {
 		return nil, err
 	}
-	e.cpu = newDevice(config.CPU, nil)
-	e.cache.limit = e.limits.Plans
-	e.foresight.turn, e.foresight.models = make(turn, 1), map[*Model]*outlook{}
+	e := &Engine{config: config, limits: config.Limits.filled(), started: make(chan struct{})}
+	e.devices = deviceSet{cpu: newDevice(config.CPU, nil), monitor: config.Monitor, opened: make(chan struct{})}
+	e.waiting.limit, e.cache.limit = e.limits.Waiting, e.limits.Plans
+	e.memory = memoryGuard{devices: &e.devices, cache: &e.cache, waiting: &e.waiting, maxWait: e.limits.MemoryWait, hub: config.Hub}
+	e.placer = placer{devices: &e.devices, memory: &e.memory, defaults: config.Placement, runTime: e.limits.RunTime, log: config.Log}
+	e.planner = planner{cache: &e.cache, cpuOps: cpuOps, runTime: e.limits.RunTime}
+	e.executor = executor{planner: &e.planner, waiting: &e.waiting}
+	e.precompiler = precompiler{planning: semaphore.NewWeighted(1), models: map[*Model]*precompiled{}}
 	e.store, err = store.Open(store.Config{
 		DataDir: config.DataDir, ReadOnly: config.ReadOnly, Log: config.Log,
 		MaxTensors: e.limits.Tensors, MaxSessions: e.limits.Sessions, SessionIdle: e.limits.SessionIdle,
-		OnChange: e.tensorChanged, Enqueue: e.Enqueue,
+		OnChange: e.memory.tensorChanged, Enqueue: e.Enqueue,
 	})
 	if err != nil {
 		return nil, err
@@ -68,23 +77,23 @@ func New(config Config) (*Engine, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	e.stop = stop
 	e.background.Go(func() {
-		e.openGPUs()
-		close(e.opened)
+		e.devices.open(config.OpenGPUs)
 		e.startErr = e.loadTensors(ctx)
 		close(e.started)
 	})
 	return e, nil
 }
 
-func (e *Engine) keepOnHost(names []string) error {
+// selectOps returns nil for no names.
+func selectOps(names []string) (func(op string) bool, error) {
 	kept, err := ops.Select(names)
 	if err != nil {
-		return fmt.Errorf("--cpu-ops: %w", err)
+		return nil, fmt.Errorf("--cpu-ops: %w", err)
 	}
-	if len(kept) > 0 {
-		e.onHost = func(op string) bool { return kept[op] }
+	if len(kept) == 0 {
+		return nil, nil
 	}
-	return nil
+	return func(op string) bool { return kept[op] }, nil
 }
 
 // Wait returns once the GPUs are open and the tensors of DataDir and TensorsDir
@@ -117,24 +126,47 @@ func (e *Engine) Close() (err error) {
 	e.closeOnce.Do(func() {
 		e.stop()
 		e.background.Wait()
-		e.foresight.stop(func(*Model) bool { return true })
+		e.precompiler.stop(func(*Model) bool { return true })
 		e.cache.clear()
-		err = e.store.Close()
-		for _, d := range e.gpus {
-			err = errors.Join(err, d.Close())
-		}
-		err = errors.Join(err, e.cpu.Close())
+		err = errors.Join(e.store.Close(), e.devices.close())
 	})
 	return err
 }
 
-// SetModels says where model steps find their models.
-func (e *Engine) SetModels(models Models) { e.models.Store(&models) }
+// CPU returns the host's backend.
+func (e *Engine) CPU() backend.Backend { return e.devices.cpu.Backend }
+
+// GPUs waits until the GPUs are open, and returns them, failed ones included.
+func (e *Engine) GPUs() []backend.Backend {
+	<-e.devices.opened
+	gpus := make([]backend.Backend, len(e.devices.gpus))
+	for i, d := range e.devices.gpus {
+		gpus[i] = d.Backend
+	}
+	return gpus
+}
+
+// Unavailable waits until the GPUs are open, and returns why the server's
+// default device cannot be one, or nil. The default "cpu" counts as any GPU.
+func (e *Engine) Unavailable() error {
+	<-e.devices.opened
+	_, why := e.devices.usable(e.config.Device)
+	return why.err()
+}
+
+// CheckModel binds a saved graph's steps as a run would, so the models that they name must be
+// loaded. It returns the stored tensors that a run reads, which need not exist yet.
+func (e *Engine) CheckModel(m *Model) (reads []string, err error) {
+	b := bind.New(e.limits.ofScripts())
+	defer b.Release()
+	err = b.Alone(m)
+	return slices.Clone(b.Reads), err
+}
 
 // Forget drops the plans that hold a model, and with them its weights on every
 // device. The caller knows that no request uses the model any more.
 func (e *Engine) Forget(model *Model) {
-	e.foresight.stop(func(m *Model) bool { return m == model })
+	e.precompiler.stop(func(m *Model) bool { return m == model })
 	e.cache.forget(model)
 }
 
@@ -150,13 +182,7 @@ func (e *Engine) Defaults() (Placement, backend.Precision) {
 }
 
 // Enqueue counts a request that starts to wait, until done is called. At the limit it fails with fault.Busy.
-func (e *Engine) Enqueue() (done func(), err error) {
-	if e.waiting.Add(1) > int64(e.limits.Waiting) {
-		e.waiting.Add(-1)
-		return nil, fault.Errorf(fault.Busy, "%d requests are waiting already, which is the limit (--max-waiting); try again shortly", e.limits.Waiting)
-	}
-	return func() { e.waiting.Add(-1) }, nil
-}
+func (e *Engine) Enqueue() (done func(), err error) { return e.waiting.enter() }
 
 // Stats are an engine's gauges and counters.
 type Stats struct {
@@ -171,7 +197,7 @@ type Stats struct {
 // Stats never waits for the start.
 func (e *Engine) Stats() Stats {
 	stats := Stats{
-		Running: int(e.running.Load()), Waiting: int(e.waiting.Load()),
+		Running: int(e.running.Load()), Waiting: int(e.waiting.count.Load()),
 		Plans: e.cache.programCount(), PlanHits: e.hits.Load(), PlanMisses: e.misses.Load(),
 	}
 	stats.Tensors, stats.Sessions = e.store.Counts()

@@ -7,41 +7,55 @@ import (
 	"io"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine/bind"
+	"github.com/tensord/tensord/internal/engine/trace"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
 )
 
+// executor runs jobs on the devices that were chosen for them.
+type executor struct {
+	planner *planner
+	waiting *waitCount
+}
+
 // attempt is a job's run on one device. It owns the buffers that it allocates.
 type attempt struct {
 	*job
+	executor *executor
 	device   *device
 	buffers  []*backend.Buffer
 	held     int
-	args     map[source]backend.Arg // inputs that were decoded, moved or carried over
+	args     map[trace.Feed]backend.Arg // inputs that were decoded, moved or carried over
 	profiles []Profile
 }
 
-func (j *job) execute(ctx context.Context, d *device, result *Result) error {
+func (x *executor) execute(ctx context.Context, j *job, d *device, result *Result) error {
 	j.restart()
-	a := &attempt{job: j, device: d, buffers: make([]*backend.Buffer, 0, 4)}
+	a := &attempt{job: j, executor: x, device: d, buffers: make([]*backend.Buffer, 0, 4)}
 	defer func() {
 		for _, buffer := range a.buffers {
 			buffer.Release()
 		}
 	}()
-	st, err := j.firstStage(ctx)
-	var way path
-	for err == nil && st.cut {
-		var answer *tensor.Tensor
-		if answer, err = a.runCut(ctx, st); err == nil {
-			st, err = j.nextStage(ctx, &way, st, answer)
-		}
-	}
+	st, err := j.stages.walk(ctx, func(st *trace.Stage) (*tensor.Tensor, error) { return a.runBreak(ctx, st) })
 	if err != nil {
 		return err
 	}
 	return a.finish(ctx, st, result)
+}
+
+// firstGraph returns a job's first stage that has work for a device. It answers the graph breaks before it from the inputs.
+func firstGraph(ctx context.Context, j *job, cpu *device) (*trace.Stage, error) {
+	j.restart()
+	a := &attempt{job: j, device: cpu}
+	return j.stages.walk(ctx, func(st *trace.Stage) (*tensor.Tensor, error) {
+		if st.Graph != nil {
+			return nil, nil
+		}
+		return a.readInput(ctx, st)
+	})
 }
 
 // alloc returns a buffer for a run's use, or if lasting one that is worth making growable.
@@ -58,43 +72,43 @@ func (a *attempt) alloc(size int, lasting bool) (buffer *backend.Buffer, err err
 	return buffer, nil
 }
 
-func (a *attempt) remember(from source, arg backend.Arg) {
+func (a *attempt) remember(from trace.Feed, arg backend.Arg) {
 	if a.args == nil {
-		a.args = map[source]backend.Arg{}
+		a.args = map[trace.Feed]backend.Arg{}
 	}
 	a.args[from] = arg
 }
 
-// storedAt returns the stored tensor behind a source, or nil.
+// storedAt returns the stored tensor in a register, or nil.
 func (j *job) storedAt(register int) *store.Tensor {
-	if register == absent || j.script.registers[register].read == 0 {
+	if register == bind.Absent || j.script.Registers[register].Read == 0 {
 		return nil
 	}
-	return j.stored[j.script.registers[register].read-1]
+	return j.stored[j.script.Registers[register].Read-1]
 }
 
-// hostTensor returns a source that the request itself brought.
-func (j *job) hostTensor(from source) (*tensor.Tensor, error) {
-	r := j.script.registers[from.register]
-	if r.tensor != nil {
-		if len(r.tensor.Data) != r.tensor.Shape.Bytes(r.tensor.DType) {
-			return nil, invalidf("the values of an input of shape %v are needed, and were not given", r.tensor.Shape)
+// hostTensor returns an input that the request itself brought.
+func (j *job) hostTensor(from trace.Feed) (*tensor.Tensor, error) {
+	r := j.script.Registers[from.Register]
+	if r.Tensor != nil {
+		if len(r.Tensor.Data) != r.Tensor.Shape.Bytes(r.Tensor.DType) {
+			return nil, invalidf("the values of an input of shape %v are needed, and were not given", r.Tensor.Shape)
 		}
-		return r.tensor, nil
+		return r.Tensor, nil
 	}
-	if err := j.reserveHost(r.literal.Shape.Bytes(from.as.DType)); err != nil {
+	if err := j.host.reserve(r.Literal.Shape.Bytes(from.As.DType)); err != nil {
 		return nil, err
 	}
-	t, err := from.as.Apply(r.literal)
+	t, err := from.As.Apply(r.Literal)
 	if err != nil {
-		return nil, finalError{fmt.Errorf("an inline tensor of shape %v: %w", r.literal.Shape, err)}
+		return nil, finalError{fmt.Errorf("an inline tensor of shape %v: %w", r.Literal.Shape, err)}
 	}
 	return t, nil
 }
 
 // arg returns an input where the device's program expects it.
-func (a *attempt) arg(ctx context.Context, from source) (arg backend.Arg, err error) {
-	stored := a.storedAt(from.register)
+func (a *attempt) arg(ctx context.Context, from trace.Feed) (arg backend.Arg, err error) {
+	stored := a.storedAt(from.Register)
 	if stored != nil && stored.Backend == a.device.Backend {
 		return backend.Arg{Buffer: stored.Buffer}, nil
 	}
@@ -102,15 +116,17 @@ func (a *attempt) arg(ctx context.Context, from source) (arg backend.Arg, err er
 		return arg, nil
 	}
 	if stored != nil {
-		if arg.Buffer, err = a.alloc(stored.Bytes, false); err == nil {
+		arg.Buffer, err = a.alloc(stored.Bytes, false)
+		if err == nil {
 			err = a.move(ctx, stored, arg.Buffer)
 		}
 	} else {
 		var t *tensor.Tensor
-		if t, err = a.hostTensor(from); err == nil {
+		t, err = a.hostTensor(from)
+		if err == nil {
 			arg.Host = t.Data
 		}
-		if a.script.registers[from.register].tensor != nil {
+		if a.script.Registers[from.Register].Tensor != nil {
 			return arg, err
 		}
 	}
@@ -138,17 +154,17 @@ func (r *Report) countDownload(from backend.Backend, bytes int) {
 }
 
 // needs returns the memory that the attempt has on its device once a stage's inputs and outputs are there.
-func (a *attempt) needs(st *stage) int {
+func (a *attempt) needs(st *trace.Stage) int {
 	bytes := a.held
-	for _, from := range st.inputs {
+	for _, from := range st.Inputs {
 		if _, moved := a.args[from]; !moved {
-			if t := a.storedAt(from.register); t != nil && t.Backend != a.device.Backend {
+			if t := a.storedAt(from.Register); t != nil && t.Backend != a.device.Backend {
 				bytes += t.Bytes
 			}
 		}
 	}
-	for i, out := range st.graph.Outputs {
-		if !st.hostOutputs[i] || !a.device.gpu {
+	for i, out := range st.Graph.Outputs {
+		if !st.HostOutputs[i] || !a.device.gpu {
 			bytes = min(bytes+out.Bytes(), 1<<62)
 		}
 	}
@@ -156,35 +172,36 @@ func (a *attempt) needs(st *stage) int {
 }
 
 // compute runs a stage's graph, and returns its outputs.
-func (a *attempt) compute(ctx context.Context, st *stage) ([]backend.Arg, error) {
+func (a *attempt) compute(ctx context.Context, st *trace.Stage) ([]backend.Arg, error) {
 	d := a.device
 	needs := a.needs(st)
 	if err := checkFits(d, needs); err != nil {
 		return nil, err
 	}
-	p, err := a.prepare(ctx, d, st, needs)
+	p, err := a.executor.planner.prepare(ctx, a.job, d, st, needs)
 	if err != nil {
 		return nil, err
 	}
 	defer p.release()
 
-	if err := a.takeSlot(ctx, d); err != nil {
+	if err := d.takeSlot(ctx, a.executor.waiting, a.report); err != nil {
 		return nil, err
 	}
-	defer func() { <-d.slots }()
+	defer d.slots.Release(1)
 
-	args := make([]backend.Arg, len(st.inputs)+len(st.graph.Outputs))
-	run := backend.Run{Inputs: args[:len(st.inputs)], Outputs: args[len(st.inputs):]}
-	for i, from := range st.inputs {
-		if run.Inputs[i], err = a.arg(ctx, from); err != nil {
+	args := make([]backend.Arg, len(st.Inputs)+len(st.Graph.Outputs))
+	run := backend.Run{Inputs: args[:len(st.Inputs)], Outputs: args[len(st.Inputs):]}
+	for i, from := range st.Inputs {
+		run.Inputs[i], err = a.arg(ctx, from)
+		if err != nil {
 			return nil, err
 		}
 	}
-	persists := !st.cut && a.writer != nil && a.writer.Persists()
-	for i, out := range st.graph.Outputs {
-		if !st.hostOutputs[i] {
+	persists := !st.Break && a.writer != nil && a.writer.Persists()
+	for i, out := range st.Graph.Outputs {
+		if !st.HostOutputs[i] {
 			run.Outputs[i].Buffer, err = a.alloc(out.Bytes(), persists)
-		} else if err = a.reserveHost(out.Bytes()); err == nil {
+		} else if err = a.host.reserve(out.Bytes()); err == nil {
 			run.Outputs[i].Host = tensor.New(out.DType, out.Shape).Data
 		}
 		if err != nil {
@@ -205,9 +222,9 @@ func (a *attempt) compute(ctx context.Context, st *stage) ([]backend.Arg, error)
 	return run.Outputs, err
 }
 
-// runCut returns the value that tracing needs, and keeps what the cut carries over.
-func (a *attempt) runCut(ctx context.Context, st *stage) (*tensor.Tensor, error) {
-	if st.graph == nil {
+// runBreak returns the value that tracing needs, and keeps what the graph break carries over.
+func (a *attempt) runBreak(ctx context.Context, st *trace.Stage) (*tensor.Tensor, error) {
+	if st.Graph == nil {
 		return a.readInput(ctx, st)
 	}
 	outputs, err := a.compute(ctx, st)
@@ -215,18 +232,18 @@ func (a *attempt) runCut(ctx context.Context, st *stage) (*tensor.Tensor, error)
 		return nil, err
 	}
 	for i, carried := range outputs[1:] {
-		a.remember(source{register: absent, index: st.firstCarried + i}, carried)
+		a.remember(trace.Feed{Register: bind.Absent, Index: st.FirstCarried + i}, carried)
 	}
-	return &tensor.Tensor{DType: st.answer.dtype, Shape: st.answer.shape, Data: outputs[0].Host}, nil
+	return &tensor.Tensor{DType: st.Answer.DType, Shape: st.Answer.Shape, Data: outputs[0].Host}, nil
 }
 
-// readInput answers a cut at an input. The answer is a copy, since cached graphs keep it.
-func (a *attempt) readInput(ctx context.Context, st *stage) (*tensor.Tensor, error) {
-	if err := a.reserveHost(st.answer.bytes()); err != nil {
+// readInput answers a graph break at an input. The answer is a copy, since cached graphs keep it.
+func (a *attempt) readInput(ctx context.Context, st *trace.Stage) (*tensor.Tensor, error) {
+	if err := a.host.reserve(st.Answer.Bytes()); err != nil {
 		return nil, err
 	}
-	from, answer := st.inputs[0], tensor.New(st.answer.dtype, st.answer.shape)
-	if t := a.storedAt(from.register); t != nil {
+	from, answer := st.Inputs[0], tensor.New(st.Answer.DType, st.Answer.Shape)
+	if t := a.storedAt(from.Register); t != nil {
 		a.report.countDownload(t.Backend, t.Bytes)
 		_, err := io.ReadFull(t.Reader(ctx, 0, t.Bytes), answer.Data)
 		return answer, err
@@ -244,7 +261,7 @@ func (a *attempt) readInput(ctx context.Context, st *stage) (*tensor.Tensor, err
 }
 
 // finish runs the last stage, and commits its stores.
-func (a *attempt) finish(ctx context.Context, st *stage, result *Result) (err error) {
+func (a *attempt) finish(ctx context.Context, st *trace.Stage, result *Result) (err error) {
 	fetched := a.describeFetches(st)
 	if a.options.Check != nil {
 		if err := a.options.Check(fetched); err != nil {
@@ -255,20 +272,22 @@ func (a *attempt) finish(ctx context.Context, st *stage, result *Result) (err er
 		return err
 	}
 	var outputs []backend.Arg
-	if st.graph != nil {
-		if outputs, err = a.compute(ctx, st); err != nil {
+	if st.Graph != nil {
+		outputs, err = a.compute(ctx, st)
+		if err != nil {
 			return err
 		}
 	} else if a.report.Precision == "" {
 		a.report.Precision = backend.Exact
 	}
-	for i, out := range st.fetches {
-		if out.output != absent {
-			fetched[i].Data = outputs[out.output].Host
+	for i, out := range st.Fetches {
+		if out.Output != bind.Absent {
+			fetched[i].Data = outputs[out.Output].Host
 		}
 	}
-	if len(st.stores) > 0 {
-		if result.Stored, err = a.commit(ctx, st, outputs); err != nil {
+	if len(st.Stores) > 0 {
+		result.Stored, err = a.commit(ctx, st, outputs)
+		if err != nil {
 			return err
 		}
 	}
@@ -276,15 +295,15 @@ func (a *attempt) finish(ctx context.Context, st *stage, result *Result) (err er
 	return nil
 }
 
-func (j *job) describeFetches(st *stage) []Output {
-	fetched, tensors := make([]Output, len(st.fetches)), make([]tensor.Tensor, len(st.fetches))
-	for i, out := range st.fetches {
-		tensors[i] = tensor.Tensor{DType: out.dtype, Shape: out.shape}
+func (j *job) describeFetches(st *trace.Stage) []Output {
+	fetched, tensors := make([]Output, len(st.Fetches)), make([]tensor.Tensor, len(st.Fetches))
+	for i, out := range st.Fetches {
+		tensors[i] = tensor.Tensor{DType: out.DType, Shape: out.Shape}
 		fetched[i].Tensor = &tensors[i]
-		if named := j.script.fetches; i < len(named) {
-			fetched[i].Name = named[i].name
+		if named := j.script.Fetches; i < len(named) {
+			fetched[i].Name = named[i].Name
 		} else {
-			fetched[i].Name = j.script.extraName(i - len(named))
+			fetched[i].Name = j.script.ExtraName(i - len(named))
 		}
 	}
 	return fetched

@@ -49,7 +49,8 @@ func start(t testing.TB, config engine.Config, gpus ...backend.Backend) *rig {
 		}
 	}
 	var err error
-	if r.Engine, err = engine.New(config); err != nil {
+	r.Engine, err = engine.New(config)
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {

@@ -82,15 +82,15 @@ func readTensors(path string, npy bool, visit func(name string, s *tensor.Stream
 // homesFor lists where a persisted tensor may go: where it was, then where an upload would go, then the CPU.
 func (e *Engine) homesFor(was string) []backend.Backend {
 	var devices []*device
-	if d := e.deviceByID(was); d != nil && e.failure(d) == nil {
+	if d := e.devices.byID(was); d != nil && !e.devices.failure(d).given() {
 		devices = append(devices, d)
 	}
 	if e.config.Device != cpuID {
-		gpus, _ := e.usableGPUs(e.config.Device) // without any, the CPU is left
+		gpus, _ := e.devices.usable(e.config.Device) // without any, the CPU is left
 		devices = append(devices, gpus...)
 	}
 	var homes []backend.Backend
-	for _, d := range append(devices, e.cpu) {
+	for _, d := range append(devices, e.devices.cpu) {
 		if !slices.Contains(homes, d.Backend) {
 			homes = append(homes, d.Backend)
 		}

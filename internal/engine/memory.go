@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
@@ -13,28 +12,48 @@ import (
 	"github.com/tensord/tensord/internal/store"
 )
 
-// withMemory calls try until it no longer lacks memory that can be had: that of
+// waitCount counts the requests that wait for a device, a name or memory.
+type waitCount struct {
+	limit int
+	count atomic.Int64
+}
+
+func (w *waitCount) enter() (done func(), err error) {
+	if w.count.Add(1) > int64(w.limit) {
+		w.count.Add(-1)
+		return nil, fault.Errorf(fault.Busy, "%d requests are waiting already, which is the limit (--max-waiting); try again shortly", w.limit)
+	}
+	return func() { w.count.Add(-1) }, nil
+}
+
+// memoryGuard deals with a device that lacks memory, and tells subscribers.
+type memoryGuard struct {
+	devices *deviceSet
+	cache   *planCache
+	waiting *waitCount
+	maxWait time.Duration
+	hub     *events.Hub
+}
+
+// retry calls try until it no longer lacks memory that can be had: that of
 // cached plans, and that of requests in flight. A try that fails holds nothing
 // afterwards, so no two requests wait for each other.
-func (e *Engine) withMemory(ctx context.Context, d *device, report *Report, try func() error) error {
-	lacks := func(err error, code fault.Code) bool {
-		_, final := errors.AsType[finalError](err)
-		return !final && fault.CodeOf(err) == code
-	}
+func (g *memoryGuard) retry(ctx context.Context, d *device, report *Report, try func() error) error {
+	lacks := func(err error, code fault.Code) bool { return !isFinal(err) && fault.CodeOf(err) == code }
 	err := try()
 	if err == nil {
 		return nil
 	}
-	if lacks(err, fault.OutOfMemory) && e.cache.dropWeighty(d) {
+	if lacks(err, fault.OutOfMemory) && g.cache.dropRunWeights(d) {
 		err = try()
 	}
 	if lacks(err, fault.Busy) {
-		done, full := e.Enqueue()
+		done, full := g.waiting.enter()
 		if full != nil {
 			return full
 		}
 		defer done()
-		end := time.Now().Add(e.limits.MemoryWait)
+		end := time.Now().Add(g.maxWait)
 		for pause := time.Millisecond; lacks(err, fault.Busy) && time.Now().Before(end); pause = min(2*pause, 50*time.Millisecond) {
 			start := time.Now()
 			select {
@@ -47,7 +66,7 @@ func (e *Engine) withMemory(ctx context.Context, d *device, report *Report, try 
 		}
 	}
 	if lacks(err, fault.OutOfMemory) || lacks(err, fault.Busy) {
-		e.announceShortage(d, err)
+		g.announceShortage(d, err)
 	}
 	return err
 }
@@ -62,26 +81,38 @@ func checkFits(d *device, bytes int) error {
 	return nil
 }
 
-// reserveHost counts host memory that the current attempt is about to allocate.
-func (j *job) reserveHost(bytes int) error {
-	j.hostUsed += bytes
-	more := j.hostUsed - j.hostReserved // an earlier attempt's share is used again
+// hostMemory counts the host memory of a job's decoded inputs and fetched outputs.
+type hostMemory struct {
+	cpu *device
+	// caller, if set, counts it in place of the CPU's account.
+	caller         func(bytes int) error
+	used, reserved int
+}
+
+// reserve counts what the current attempt is about to allocate.
+func (h *hostMemory) reserve(bytes int) error {
+	h.used += bytes
+	more := h.used - h.reserved // an earlier attempt's share is used again
 	if more <= 0 {
 		return nil
 	}
-	var err error
-	if j.options.Reserve != nil {
-		err = j.options.Reserve(more)
-	} else if err = checkFits(j.cpu, j.hostUsed); err == nil {
-		if err = j.cpu.Memory().Reserve(more); fault.CodeOf(err) == fault.Busy {
-			return err
+	if h.caller != nil {
+		if err := h.caller(more); err != nil {
+			return finalError{err}
 		}
-	}
-	if err != nil {
+	} else if err := checkFits(h.cpu, h.used); err != nil {
 		return finalError{err}
+	} else if err := h.cpu.Memory().Reserve(more); err != nil {
+		return err
 	}
-	j.hostReserved += more
+	h.reserved += more
 	return nil
+}
+
+func (h *hostMemory) release() {
+	if h.caller == nil && h.reserved > 0 {
+		h.cpu.Memory().Release(h.reserved)
+	}
 }
 
 // pressure remembers what subscribers have heard of a device's memory.
@@ -90,30 +121,30 @@ type pressure struct {
 	refusedAt atomic.Int64 // in seconds
 }
 
-func (e *Engine) announceShortage(d *device, err error) {
+func (g *memoryGuard) announceShortage(d *device, err error) {
 	if now := time.Now().Unix(); d.pressure.refusedAt.Swap(now) != now {
-		e.announcePressure(d, err.Error())
+		g.announcePressure(d, err.Error())
 	}
 }
 
-func (e *Engine) announcePressure(d *device, message string) {
+func (g *memoryGuard) announcePressure(d *device, message string) {
 	used, _, limit := d.Memory().Usage()
-	e.config.Hub.Publish(events.Event{
+	g.hub.Publish(events.Event{
 		Type: events.TypeMemoryPressure, Severity: events.Warning, Device: d.id, UUID: d.Device().UUID, Message: message,
 		Data: map[string]any{"used_bytes": used, "limit_bytes": limit},
 	})
 }
 
 // tensorChanged publishes a change of the store, and warns once when a device gets nearly full.
-func (e *Engine) tensorChanged(action store.Action, info store.Info) {
-	if e.config.Hub == nil {
+func (g *memoryGuard) tensorChanged(action store.Action, info store.Info) {
+	if g.hub == nil {
 		return
 	}
-	e.config.Hub.Publish(events.Event{
+	g.hub.Publish(events.Event{
 		Type: events.TypeTensor, Device: info.Device, Message: "tensor " + info.Name + " " + string(action),
 		Data: map[string]any{"action": string(action), "name": info.Name, "version": info.Version, "bytes": info.Bytes},
 	})
-	d := e.deviceByID(info.Device)
+	d := g.devices.byID(info.Device)
 	if d == nil {
 		return
 	}
@@ -121,6 +152,6 @@ func (e *Engine) tensorChanged(action store.Action, info store.Info) {
 	case kept < limit/10*8: // well below the mark, so that hovering there is one event
 		d.pressure.high.Store(false)
 	case kept >= limit/10*9 && !d.pressure.high.Swap(true):
-		e.announcePressure(d, fmt.Sprintf("tensors and weights hold %d bytes on %s, over 90%% of its memory limit of %d", kept, d.id, limit))
+		g.announcePressure(d, fmt.Sprintf("tensors and weights hold %d bytes on %s, over 90%% of its memory limit of %d", kept, d.id, limit))
 	}
 }

@@ -71,14 +71,17 @@ func (s *shelf) Acquire(name, version string) (*engine.Model, func(), error) {
 	return nil, nil, fault.Errorf(fault.ModelNotFound, "no model %s", name)
 }
 
-func (r *rig) shelve(models ...*engine.Model) {
+func (r *rig) shelve(models ...*engine.Model) *shelf {
 	s := &shelf{models: models}
-	r.SetModels(s)
+	for _, m := range models {
+		m.Members = s
+	}
 	r.t.Cleanup(func() {
 		if held := s.held.Load(); held != 0 {
 			r.t.Errorf("%d models are still held", held)
 		}
 	})
+	return s
 }
 
 func TestInference(t *testing.T) {
@@ -122,11 +125,11 @@ func TestModelStepsJoinTheRunsOnePlan(t *testing.T) {
 	r := start(t, engine.Config{}, gpu)
 	old, newer := affine(2), affine(3)
 	old.Version, newer.Version = "1", "2"
-	r.shelve(old, newer)
+	models := r.shelve(old, newer)
 	r.put("cuda", "x", vector(1, 2))
 	r.put("cuda", "bias", filled(100)) // an optional input is fed only on purpose
 
-	run := &engine.Request{Steps: slices.Concat(
+	run := &engine.Request{Models: models, Steps: slices.Concat(
 		[]engine.Step{{Model: "m", Take: map[string]string{"y": "tripled"}}},
 		steps("less = sub tripled total"),
 		[]engine.Step{{Model: "m", Version: "1", Feed: map[string]engine.Operand{"x": {Name: "less"}, "bias": operand("1")}, Take: map[string]string{"y": "out"}}},
@@ -139,9 +142,9 @@ func TestModelStepsJoinTheRunsOnePlan(t *testing.T) {
 	}
 	wantValues(t, result.Outputs[0].Tensor, 1, 7)
 
-	r.refuses(&engine.Request{Steps: []engine.Step{{Model: "other"}}}, fault.ModelNotFound)
-	r.refuses(&engine.Request{Steps: []engine.Step{{Model: "m", Take: map[string]string{"z": "a"}}}}, fault.Invalid, `"z"`)
-	r.refuses(&engine.Request{Steps: []engine.Step{{Model: "m", Op: "relu"}}}, fault.Invalid, "exactly one")
+	r.refuses(&engine.Request{Models: models, Steps: []engine.Step{{Model: "other"}}}, fault.ModelNotFound)
+	r.refuses(&engine.Request{Models: models, Steps: []engine.Step{{Model: "m", Take: map[string]string{"z": "a"}}}}, fault.Invalid, `"z"`)
+	r.refuses(&engine.Request{Models: models, Steps: []engine.Step{{Model: "m", Op: "relu"}}}, fault.Invalid, "exactly one")
 }
 
 func TestSavedGraphsReadStoredTensorsAtEachRun(t *testing.T) {
@@ -177,10 +180,10 @@ func TestForgettingAModelFreesItsWeights(t *testing.T) {
 	r := start(t, engine.Config{Placement: engine.Placement{Device: "cuda"}}, gpu)
 	m := affine(2)
 	saved := &engine.Model{Name: "saved", Inputs: anyVector, Outputs: m.Outputs, Steps: []engine.Step{{Model: "m"}}}
-	r.shelve(m)
+	models := r.shelve(m, saved)
 	r.infer(inference(defaults, m, "[1]"))
 	r.infer(inference(defaults, saved, "[1,2]"))
-	r.must(&engine.Request{Steps: []engine.Step{{Model: "m", Feed: map[string]engine.Operand{"x": operand("[1,2,3]")}}}})
+	r.must(&engine.Request{Models: models, Steps: []engine.Step{{Model: "m", Feed: map[string]engine.Operand{"x": operand("[1,2,3]")}}}})
 	if _, kept, _ := gpu.Memory().Usage(); kept != 4000 {
 		t.Errorf("three plans keep %d bytes for one weight of 4000", kept)
 	}
@@ -213,6 +216,6 @@ func TestTraceNumbersInputsAsTheInferenceDoes(t *testing.T) {
 		t.Errorf("it read %v", traced.Read)
 	}
 	if _, err = r.Trace(t.Context(), inference(defaults, halving(), "[9]")); !errors.Is(err, ir.ErrNeedsData) {
-		t.Errorf("a graph with cuts gives %v", err)
+		t.Errorf("a graph with graph breaks gives %v", err)
 	}
 }

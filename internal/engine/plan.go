@@ -6,31 +6,32 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine/bind"
+	"github.com/tensord/tensord/internal/engine/trace"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
-	"github.com/tensord/tensord/tensor"
 )
 
 // Plan returns the plan that a run would start with, and runs nothing. With an
 // arch other than 0 it is the plan for a GPU of that architecture, here or not.
 func (e *Engine) Plan(ctx context.Context, r *Request, arch int) (*Planned, error) {
-	return e.plan(ctx, r.Options, arch, func(b *binder) error { return b.request(r) })
+	return e.plan(ctx, r.Options, arch, r.bind)
 }
 
 // PlanInference is Plan for a model.
 func (e *Engine) PlanInference(ctx context.Context, r *Inference, arch int) (*Planned, error) {
-	return e.plan(ctx, r.Options, arch, func(b *binder) error { return b.inference(r) })
+	return e.plan(ctx, r.Options, arch, r.bind)
 }
 
-func (e *Engine) plan(ctx context.Context, options Options, arch int, bind func(*binder) error) (*Planned, error) {
+func (e *Engine) plan(ctx context.Context, options Options, arch int, binding func(*bind.Binder) error) (*Planned, error) {
 	planned := &Planned{}
-	j := &job{Engine: e, options: options, report: &planned.Report, dry: true, named: true}
-	err := j.do(ctx, bind, func(ctx context.Context) error {
+	j := &job{options: options, report: &planned.Report, dry: true, named: true}
+	err := e.do(ctx, j, binding, func(ctx context.Context) error {
 		if arch != 0 {
-			return j.planForArch(ctx, arch, planned)
+			return e.planForArch(ctx, j, arch, planned)
 		}
-		return j.place(ctx, func(ctx context.Context, d *device) error { return j.planFor(ctx, d.Target(), d.gpu, planned) })
+		return e.placer.place(ctx, j, func(d *device) error { return e.planFor(ctx, j, d.Target(), d.gpu, planned) })
 	})
 	if err != nil {
 		*planned = Planned{Report: planned.Report}
@@ -38,11 +39,11 @@ func (e *Engine) plan(ctx context.Context, options Options, arch int, bind func(
 	return planned, err
 }
 
-func (j *job) planForArch(ctx context.Context, arch int, planned *Planned) error {
-	if j.config.TargetFor == nil {
+func (e *Engine) planForArch(ctx context.Context, j *job, arch int, planned *Planned) error {
+	if e.config.TargetFor == nil {
 		return fault.Errorf(fault.NotBuilt, "this build cannot plan for a GPU")
 	}
-	target, err := j.config.TargetFor(arch)
+	target, err := e.config.TargetFor(arch)
 	if err != nil {
 		if fault.CodeOf(err) == "" {
 			return &fault.Error{Code: fault.Invalid, Err: err}
@@ -50,47 +51,32 @@ func (j *job) planForArch(ctx context.Context, arch int, planned *Planned) error
 		return err
 	}
 	j.report.Executed = target.Traits().Device
-	err = j.planFor(ctx, target, true, planned)
+	err = e.planFor(ctx, j, target, true, planned)
 	if code := fault.CodeOf(err); j.options.Strict && (code == fault.UnsupportedOp || code == fault.UnsupportedDType) {
-		return j.report.explain(err, true)
+		return j.report.refuse(reasonOf(err))
 	}
 	return err
 }
 
-func (j *job) planFor(ctx context.Context, target backend.Target, gpu bool, planned *Planned) error {
-	st, err := j.firstGraph(ctx)
+func (e *Engine) planFor(ctx context.Context, j *job, target backend.Target, gpu bool, planned *Planned) error {
+	st, err := firstGraph(ctx, j, e.devices.cpu)
 	if err != nil {
 		return err
 	}
 	id := target.Traits().Device
-	planned.Partial = st.cut
-	if st.graph == nil {
+	planned.Partial = st.Break
+	if st.Graph == nil {
 		planned.Plan = &plan.Plan{Backend: id, Streams: 1}
 		planned.Program, planned.Precision = &backend.Program{Plan: planned.Plan, Precision: backend.Exact}, backend.Exact
 		return nil
 	}
-	defer j.countCompile(time.Now())
-	compiled, hostReason, err := j.compile(st, target, gpu)
+	defer j.report.countCompile(time.Now())
+	compiled, onHost, err := e.planner.compile(j, st, target, gpu)
 	if err != nil {
 		return err
 	}
 	planned.Plan, planned.Program = compiled.Plan, compiled
-	return j.accept(compiled, hostReason, id)
-}
-
-// firstGraph returns the first stage that has work for a device. It answers the cuts before it from the inputs.
-func (j *job) firstGraph(ctx context.Context) (*stage, error) {
-	j.restart()
-	a := &attempt{job: j, device: j.cpu}
-	st, err := j.firstStage(ctx)
-	var way path
-	for err == nil && st.cut && st.graph == nil {
-		var answer *tensor.Tensor
-		if answer, err = a.readInput(ctx, st); err == nil {
-			st, err = j.nextStage(ctx, &way, st, answer)
-		}
-	}
-	return st, err
+	return e.planner.accept(j, compiled, onHost, id)
 }
 
 // Warm loads an inference's first plan, and with it the model's weights, on each
@@ -98,22 +84,25 @@ func (j *job) firstGraph(ctx context.Context) (*stage, error) {
 func (e *Engine) Warm(ctx context.Context, r *Inference) error {
 	options := r.Options
 	var err error
-	if options.Placement, err = e.placement(options.Placement); err != nil {
+	options.Placement, err = e.placer.withDefaults(options.Placement)
+	if err != nil {
 		return err
 	}
 	if err := e.ready(ctx); err != nil {
 		return err
 	}
 	devices := []string{options.Device}
-	if gpus, _ := e.usableGPUs(options.Device); len(gpus) > 0 && options.Device != cpuID {
+	if gpus, _ := e.devices.usable(options.Device); len(gpus) > 0 && options.Device != cpuID {
 		devices = nil
 		for _, d := range gpus {
 			devices = append(devices, d.id)
 		}
 	}
 	for _, options.Device = range devices {
-		j := &job{Engine: e, options: options, owner: r.Model, report: &Report{}, dry: true}
-		err := j.do(ctx, func(b *binder) error { return b.inference(r) }, func(ctx context.Context) error { return j.place(ctx, j.warm) })
+		j := &job{options: options, owner: r.Model, report: &Report{}, dry: true}
+		err := e.do(ctx, j, r.bind, func(ctx context.Context) error {
+			return e.placer.place(ctx, j, func(d *device) error { return e.warm(ctx, j, d) })
+		})
 		if err != nil {
 			return err
 		}
@@ -121,12 +110,12 @@ func (e *Engine) Warm(ctx context.Context, r *Inference) error {
 	return nil
 }
 
-func (j *job) warm(ctx context.Context, d *device) error {
-	st, err := j.firstGraph(ctx)
-	if err != nil || st.graph == nil {
+func (e *Engine) warm(ctx context.Context, j *job, d *device) error {
+	st, err := firstGraph(ctx, j, e.devices.cpu)
+	if err != nil || st.Graph == nil {
 		return err
 	}
-	p, err := j.prepare(ctx, d, st, 0)
+	p, err := e.planner.prepare(ctx, j, d, st, 0)
 	if err == nil {
 		p.release()
 	}
@@ -137,21 +126,17 @@ func (j *job) warm(ctx context.Context, d *device) error {
 // Where a shape or a branch depends on their values it fails with ir.ErrNeedsData.
 func (e *Engine) Trace(ctx context.Context, r *Inference) (*Traced, error) {
 	traced := &Traced{}
-	j := &job{Engine: e, options: r.Options, report: &Report{}, dry: true}
-	err := j.do(ctx, func(b *binder) error { return b.inference(r) }, func(ctx context.Context) error {
+	j := &job{options: r.Options, report: &Report{}, dry: true}
+	err := e.do(ctx, j, r.bind, func(ctx context.Context) error {
 		for _, t := range j.stored {
 			traced.Read = append(traced.Read, t.Info)
 		}
-		t := newTracer(e, j.script, j.stored)
-		return ir.Try(func() {
-			t.run(ctx)
-			outputs := t.fetched()
-			for _, res := range j.script.stores {
-				outputs = append(outputs, t.value(res.register))
-			}
-			traced.Graph = ir.Extract(outputs...)
-			t.numberAs(traced.Graph, r)
-		})
+		g, feeds, err := trace.Whole(ctx, j.script, j.stored)
+		if err == nil {
+			r.numberInputs(g, feeds, j.script)
+		}
+		traced.Graph = g
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -159,15 +144,15 @@ func (e *Engine) Trace(ctx context.Context, r *Inference) (*Traced, error) {
 	return traced, nil
 }
 
-// numberAs gives a graph's inputs the numbers of an inference's, and higher ones to the others.
-func (t *tracer) numberAs(g *ir.Graph, r *Inference) {
-	registers := t.script.instructions[0].in // by the model's ports
+// numberInputs gives a graph's inputs the numbers of an inference's, and higher ones to the others.
+func (r *Inference) numberInputs(g *ir.Graph, feeds []trace.Feed, script *bind.Script) {
+	registers := script.Instructions[0].In // by the model's ports
 	others := len(r.Inputs)
 	for _, v := range g.Values {
 		if v.Op != ir.Input {
 			continue
 		}
-		if port := slices.Index(registers, t.sources[v.Attr.(int)].register); port >= 0 {
+		if port := slices.Index(registers, feeds[v.Attr.(int)].Register); port >= 0 {
 			v.Attr = slices.IndexFunc(r.Inputs, func(in Input) bool { return in.Name == r.Model.Inputs[port].Name })
 		} else {
 			v.Attr = others

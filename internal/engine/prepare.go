@@ -6,61 +6,70 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/compile"
+	"github.com/tensord/tensord/internal/engine/trace"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
 )
 
-func (j *job) compile(st *stage, target backend.Target, gpu bool) (compiled *backend.Program, hostReason string, err error) {
-	options := compile.Options{Precision: j.options.Precision, HostInputs: st.hostInputs, HostOutputs: st.hostOutputs}
+// planner turns stages into programs that are ready to run.
+type planner struct {
+	cache   *planCache
+	cpuOps  func(op string) bool // nil without Config.CPUOps
+	runTime time.Duration
+}
+
+// compile also returns why some step runs on the host, if one does.
+func (pl *planner) compile(j *job, st *trace.Stage, target backend.Target, gpu bool) (compiled *backend.Program, onHost reason, err error) {
+	options := compile.Options{Precision: j.options.Precision, HostInputs: st.HostInputs, HostOutputs: st.HostOutputs}
 	if gpu {
-		options.OnHost = j.onHost
+		options.OnHost = pl.cpuOps
 	}
-	if compiled, err = compile.Compile(st.graph, target, options); err != nil {
-		return nil, "", err
+	compiled, err = compile.Compile(st.Graph, target, options)
+	if err != nil {
+		return nil, reason{}, err
 	}
 	for i, step := range compiled.Plan.Steps {
-		if _, onHost := step.(plan.HostCallback); onHost && gpu {
-			return compiled, whyOnHost(compiled.Tasks[i].Graph, j.onHost), nil
+		if _, callback := step.(plan.HostCallback); callback && gpu {
+			return compiled, whyOnHost(compiled.Tasks[i].Graph, pl.cpuOps), nil
 		}
 	}
-	return compiled, "", nil
+	return compiled, reason{}, nil
 }
 
 // whyOnHost names the operator for whose sake a graph runs on the host.
-func whyOnHost(g *ir.Graph, onHost func(string) bool) string {
+func whyOnHost(g *ir.Graph, onHost func(string) bool) reason {
 	for _, v := range g.Values {
 		if v.Op != ir.Input && onHost != nil && onHost(v.Origin.Op) {
-			return "operator " + v.Origin.Op + " is kept off the GPU by --cpu-ops"
+			return reasonf(fault.UnsupportedOp, "operator %s is kept off the GPU by --cpu-ops", v.Origin.Op)
 		}
 	}
-	return "operator " + g.Outputs[0].Origin.Op + " has no GPU kernel"
+	return reasonf(fault.UnsupportedOp, "operator %s has no GPU kernel", g.Outputs[0].Origin.Op)
 }
 
 // accept refuses a program that must not run or cannot finish, and reports what it means for the answer.
-func (j *job) accept(compiled *backend.Program, hostReason, deviceID string) error {
-	if hostReason != "" {
-		why := fault.Errorf(fault.UnsupportedOp, "%s", hostReason)
+func (pl *planner) accept(j *job, compiled *backend.Program, onHost reason, deviceID string) error {
+	if onHost.given() {
 		if j.options.Strict {
-			return why
+			return onHost.err()
 		}
-		_ = j.report.explain(why, false) // only strict makes it an error
+		j.report.fallBack(onHost)
 		j.report.Executed = deviceID + "+" + cpuID
 	}
 	j.report.Precision = compiled.Precision
-	if compiled.MinDuration > j.limits.RunTime && !j.dry {
+	if compiled.MinDuration > pl.runTime && !j.dry {
 		return fault.Errorf(fault.TooMuchWork, "by its counted work the run takes at least %v on %s, and the time limit is %v (--max-run-time); "+
-			"check the operands' shapes, or split the work", compiled.MinDuration.Round(time.Millisecond), deviceID, j.limits.RunTime)
+			"check the operands' shapes, or split the work", compiled.MinDuration.Round(time.Millisecond), deviceID, pl.runTime)
 	}
 	return nil
 }
 
 // prepare returns a stage's program, ready to run on a device, which the caller
 // must release. bytes is the memory that the run needs there besides the program's own.
-func (j *job) prepare(ctx context.Context, d *device, st *stage, bytes int) (*program, error) {
-	p := j.cache.program(j.owner, programKey{st.key, d, j.options.Precision}, len(st.graph.Values), j.script.models)
+func (pl *planner) prepare(ctx context.Context, j *job, d *device, st *trace.Stage, bytes int) (*program, error) {
+	p := pl.cache.program(j.owner, programKey{st.Key, d, j.options.Precision}, len(st.Graph.Values), j.script.Models)
 	admit := func() error {
-		if err := j.accept(p.compiled, p.hostReason, d.id); err != nil {
+		if err := pl.accept(j, p.compiled, p.onHost, d.id); err != nil {
 			return err
 		}
 		return checkFits(d, bytes+p.compiled.ArenaBytes)
@@ -72,7 +81,7 @@ func (j *job) prepare(ctx context.Context, d *device, st *stage, bytes int) (*pr
 		}
 	}()
 	if p.prepared.Load() == nil {
-		if err := j.build(ctx, d, st, p, admit); err != nil {
+		if err := pl.build(ctx, j, d, st, p, admit); err != nil {
 			return nil, err
 		}
 	}
@@ -84,18 +93,18 @@ func (j *job) prepare(ctx context.Context, d *device, st *stage, bytes int) (*pr
 }
 
 // build compiles and loads a program, unless another request does so first.
-func (j *job) build(ctx context.Context, d *device, st *stage, p *program, admit func() error) error {
-	defer j.countCompile(time.Now())
+func (pl *planner) build(ctx context.Context, j *job, d *device, st *trace.Stage, p *program, admit func() error) error {
+	defer j.report.countCompile(time.Now())
 	j.compiled = true
-	if err := p.building.take(ctx); err != nil {
+	if err := p.building.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer p.building.end()
+	defer p.building.Release(1)
 	if p.prepared.Load() != nil {
 		return nil
 	}
 	if p.compiled == nil && p.err == nil {
-		p.compiled, p.hostReason, p.err = j.compile(st, d.Target(), d.gpu)
+		p.compiled, p.onHost, p.err = pl.compile(j, st, d.Target(), d.gpu)
 	}
 	if p.err != nil {
 		return p.err

@@ -4,9 +4,9 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/engine/bind"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
-	"github.com/tensord/tensord/internal/ops"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
@@ -41,43 +41,23 @@ type Options struct {
 	Reserve func(bytes int) error
 }
 
-// Operand is one of a name, a typed tensor, and a tensor or number in JSON. The
-// zero value leaves an optional input out.
-type Operand struct {
-	// Name is a step's output, else an input of the request, else a stored tensor.
-	Name string
-	// Tensor may lack Data in a request that is only planned.
-	Tensor  *tensor.Tensor
-	Literal *tensor.Literal
-}
-
-// Input is a named operand.
-type Input struct {
-	Name string
-	Operand
-}
-
-// Step applies an operator or a model. The engine does not change it.
-type Step struct {
-	Op     string
-	Inputs []Operand
-	Attrs  ops.Attrs
-	// Outputs default to the operator's own names.
-	Outputs []string
-
-	Model, Version string
-	// Pinned, if set, is the model itself, which the caller holds.
-	Pinned *Model
-	// Feed gives the model's inputs, and Take renames its outputs. What they leave out goes by the model's own names.
-	Feed map[string]Operand
-	Take map[string]string
-}
+// The types that describe steps and models.
+type (
+	Operand = bind.Operand
+	Input   = bind.Input
+	Step    = bind.Step
+	Model   = bind.Model
+	Models  = bind.Models
+	Port    = ir.Port
+)
 
 // Request is a run of steps.
 type Request struct {
 	Options
 	Inputs []Input
 	Steps  []Step
+	// Models finds the models that the steps name. It may be nil if they name none.
+	Models Models
 	// With neither Fetch nor Store, the last step's outputs are fetched.
 	Fetch, Store []string
 }
@@ -127,6 +107,9 @@ type Report struct {
 	Queue, Compile, Run time.Duration
 }
 
+func (r *Report) countQueue(start time.Time)   { r.Queue += time.Since(start) }
+func (r *Report) countCompile(start time.Time) { r.Compile += time.Since(start) }
+
 // Result is what a run gives. It is never nil: with an error it holds only the Report.
 type Result struct {
 	Report
@@ -158,4 +141,13 @@ type Traced struct {
 	Graph *ir.Graph
 	// Read lists the stored tensors that the graph was traced for.
 	Read []store.Info
+}
+
+func (r *Request) bind(b *bind.Binder) error {
+	return b.Steps(r.Models, r.Inputs, r.Steps, r.Fetch, r.Store)
+}
+
+func (r *Inference) bind(b *bind.Binder) error {
+	b.Resident = r.Resident
+	return b.Inference(r.Model, r.Inputs, r.Fetch, r.Store)
 }

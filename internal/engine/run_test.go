@@ -29,7 +29,8 @@ func TestNamesMeanOutputsThenInputsThenStoredTensors(t *testing.T) {
 		run.Fetch, run.Store = []string{"w", "x", "y", "w"}, []string{"z", "y"}
 		result := r.must(run)
 		for i, want := range [][]float64{{102, 204}, {202, 404}, {100, 200}, {102, 204}} {
-			if wantValues(t, result.Outputs[i].Tensor, want...); result.Outputs[i].Name != run.Fetch[i] {
+			wantValues(t, result.Outputs[i].Tensor, want...)
+			if result.Outputs[i].Name != run.Fetch[i] {
 				t.Errorf("output %d is named %q", i, result.Outputs[i].Name)
 			}
 		}
@@ -291,7 +292,8 @@ func TestTheCallerMayRefuseAndCountWhatIsFetched(t *testing.T) {
 		t.Errorf("got %v with %d bytes reserved and %+v", err, reserved, r.Stats())
 	}
 	run.Steps = steps("y = relu [1,2,3]")
-	if r.must(run); reserved != 2*12 {
+	r.must(run)
+	if reserved != 2*12 {
 		t.Errorf("%d bytes were reserved for an input and an output of 12", reserved)
 	}
 }

@@ -8,39 +8,10 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/compile"
-	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/engine/trace"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
-
-// work is what a graph asks of a processor.
-type work struct{ elements, matrixOps float64 }
-
-func workOf(g *ir.Graph) (w work) {
-	for _, v := range g.Values {
-		if v.Op == ir.Input || v.Op == ir.Const || v.Op == ir.View {
-			continue
-		}
-		elements := v.Elements()
-		for _, arg := range v.Args {
-			if v.Op != ir.Gather {
-				elements = max(elements, arg.Elements())
-			}
-		}
-		cost := float64(elements)
-		if v.Op == ir.ArgSort {
-			cost *= math.Log2(float64(2 + elements))
-		}
-		w.elements, w.matrixOps = w.elements+cost, w.matrixOps+v.MatrixOps()
-	}
-	for _, out := range g.Outputs {
-		w.elements += float64(out.Elements())
-	}
-	return w
-}
-
-// isLight reports whether any CPU could finish the work in about the time that a GPU takes to answer at all.
-func (w work) isLight() bool { return w.elements <= 1<<18 && w.matrixOps <= 1<<23 }
 
 // speeds are measured on this machine, once, when the first light work arrives. Times are in nanoseconds.
 type speeds struct {
@@ -49,27 +20,27 @@ type speeds struct {
 	cpuFloor, perElement, perMatrixOp float64
 }
 
-// cpuFaster returns the reason to keep light work on the CPU, or nil.
-func (e *Engine) cpuFaster(gpu *device, w work) error {
-	s := &e.speeds
+// cpuFaster returns the reason to keep light work on the CPU, if there is one.
+func (p *placer) cpuFaster(gpu *device, w trace.Work) reason {
+	s := &p.speeds
 	s.once.Do(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), e.limits.RunTime)
+		ctx, cancel := context.WithTimeout(context.Background(), p.runTime)
 		defer cancel()
-		if err := s.measure(ctx, e.cpu, gpu); err != nil {
-			e.config.Log.Warn("the CPU and the GPU could not be compared, so small work goes to the GPU too", "error", err)
+		if err := s.measure(ctx, p.devices.cpu, gpu); err != nil {
+			p.log.Warn("the CPU and the GPU could not be compared, so small work goes to the GPU too", "error", err)
 		}
 	})
-	estimate := s.cpuFloor + w.elements*s.perElement + w.matrixOps*s.perMatrixOp
+	estimate := s.cpuFloor + w.Elements*s.perElement + w.MatrixOps*s.perMatrixOp
 	if estimate >= s.gpuFloor {
-		return nil
+		return reason{}
 	}
-	return fault.Errorf(CPUFaster, "by measurement this work takes the CPU about %d us, and a round trip to the GPU takes %d us",
+	return reasonf(CPUFaster, "by measurement this work takes the CPU about %d us, and a round trip to the GPU takes %d us",
 		int(math.Ceil(estimate/1e3)), int(math.Ceil(s.gpuFloor/1e3)))
 }
 
 func (s *speeds) measure(ctx context.Context, cpu, gpu *device) (err error) {
 	// probe returns the best time of a function of a float32 matrix, from host memory to host memory.
-	probe := func(d *device, size int, f func(*ir.Builder, *ir.Value) *ir.Value) (best float64, w work) {
+	probe := func(d *device, size int, f func(*ir.Builder, *ir.Value) *ir.Value) (best float64, w trace.Work) {
 		var g *ir.Graph
 		if err == nil {
 			g, err = ir.Build(func(b *ir.Builder) []*ir.Value {
@@ -77,10 +48,10 @@ func (s *speeds) measure(ctx context.Context, cpu, gpu *device) (err error) {
 			})
 		}
 		if err != nil {
-			return 0, work{}
+			return 0, trace.Work{}
 		}
 		best, err = bestTime(ctx, d, g, tensor.Shape{size, size})
-		return best, workOf(g)
+		return best, trace.WorkOf(g)
 	}
 	double := func(b *ir.Builder, x *ir.Value) *ir.Value { return b.Add(x, x) }
 	cpuFloor, _ := probe(cpu, 2, double)
@@ -91,7 +62,7 @@ func (s *speeds) measure(ctx context.Context, cpu, gpu *device) (err error) {
 		return err
 	}
 	s.cpuFloor, s.gpuFloor = cpuFloor, gpuFloor
-	s.perElement, s.perMatrixOp = max(chainTime-cpuFloor, 0)/chain.elements, max(productTime-cpuFloor, 0)/product.matrixOps
+	s.perElement, s.perMatrixOp = max(chainTime-cpuFloor, 0)/chain.Elements, max(productTime-cpuFloor, 0)/product.MatrixOps
 	return nil
 }
 

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tensord/tensord/internal/backend"
-	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
@@ -49,7 +47,8 @@ func (e *Engine) CheckPut(ctx context.Context, u Upload) error {
 func (e *Engine) Put(ctx context.Context, u Upload) (*PutResult, error) {
 	result := &PutResult{Report: Report{Started: time.Now()}}
 	err := e.ready(ctx)
-	if result.Queue = time.Since(result.Started); err == nil {
+	result.Queue = time.Since(result.Started)
+	if err == nil {
 		err = e.put(ctx, u, u.intent(), result)
 	}
 	result.Run = time.Since(result.Started) - result.Queue
@@ -57,25 +56,26 @@ func (e *Engine) Put(ctx context.Context, u Upload) (*PutResult, error) {
 }
 
 func (e *Engine) put(ctx context.Context, u Upload, intent store.Intent, result *PutResult) (err error) {
-	if u.Placement, err = e.placement(u.Placement); err != nil {
+	u.Placement, err = e.placer.withDefaults(u.Placement)
+	if err != nil {
 		return err
 	}
 	result.Requested = u.Device
-	if err := e.checkRank(u.Stream.Shape); err != nil {
+	if err := e.limits.ofScripts().CheckRank(u.Stream.Shape); err != nil {
 		return err
 	}
 	if err := e.store.Check(intent); err != nil {
 		return err
 	}
 	size := u.Stream.Shape.Bytes(u.Stream.DType)
-	d, buffer, err := e.allocUpload(ctx, &u, size, &result.Report)
+	d, buffer, err := e.placer.allocUpload(ctx, &u, size, &result.Report)
 	if err != nil {
 		return err
 	}
 	defer buffer.Release()
 	if size > 0 {
 		if err := d.Upload(ctx, buffer, 0, size, u.Stream.Reader); err != nil {
-			_ = e.reportFault(d) // the upload's error says the same
+			_ = e.devices.reportFault(d) // the upload's error says the same
 			return fmt.Errorf("storing %q: %w", u.Name, err)
 		}
 	}
@@ -85,7 +85,8 @@ func (e *Engine) put(ctx context.Context, u Upload, intent store.Intent, result 
 
 	start := time.Now()
 	writer, err := e.store.Begin(ctx, intent)
-	if result.Queue += time.Since(start); err != nil {
+	result.Queue += time.Since(start)
+	if err != nil {
 		return err
 	}
 	defer writer.End()
@@ -98,41 +99,6 @@ func (e *Engine) put(ctx context.Context, u Upload, intent store.Intent, result 
 	return nil
 }
 
-// allocUpload takes memory on the first GPU that has room, so that tensors stay together, or on the CPU if none is usable.
-func (e *Engine) allocUpload(ctx context.Context, u *Upload, size int, report *Report) (d *device, buffer *backend.Buffer, err error) {
-	devices := []*device{e.cpu}
-	if u.Device != cpuID {
-		if gpus, why := e.usableGPUs(u.Device); why == nil {
-			devices = gpus
-		} else {
-			err := report.explain(why, u.Strict)
-			if e.announceFallback(report.Decision, nil); err != nil {
-				return nil, nil, err
-			}
-		}
-	}
-	for _, d = range devices {
-		report.Executed = d.id
-		err = e.withMemory(ctx, d, report, func() (err error) {
-			buffer, err = backend.AllocLasting(d.Backend, size)
-			return err
-		})
-		if fault.CodeOf(err) != fault.OutOfMemory {
-			break
-		}
-	}
-	switch {
-	case err == nil:
-		return d, buffer, nil
-	case u.Strict && fault.CodeOf(err) == fault.OutOfMemory:
-		err = report.explain(err, true)
-		e.announceFallback(report.Decision, d)
-		return nil, nil, err
-	}
-	report.Executed = None
-	return nil, nil, fmt.Errorf("storing %q: %w", u.Name, err)
-}
-
 func (e *Engine) get(ctx context.Context, session, name string) (*store.Tensor, error) {
 	if err := e.ready(ctx); err != nil {
 		return nil, err
@@ -141,7 +107,7 @@ func (e *Engine) get(ctx context.Context, session, name string) (*store.Tensor, 
 	if err != nil {
 		return nil, err
 	}
-	if err := e.checkReadable(t); err != nil {
+	if err := e.devices.checkReadable(t); err != nil {
 		t.Release()
 		return nil, err
 	}

@@ -107,7 +107,8 @@ func TestAppendingCostsOnlyTheNewRows(t *testing.T) {
 		switch i {
 		case 1:
 			var err error
-			if early, err = r.Open(t.Context(), "", "x", &engine.Rows{Start: new(-1)}); err != nil {
+			early, err = r.Open(t.Context(), "", "x", &engine.Rows{Start: new(-1)})
+			if err != nil {
 				t.Fatal(err)
 			}
 		case 3:
@@ -222,7 +223,8 @@ func TestPersistedTensorsArePlacedAnew(t *testing.T) {
 		if tail, err := d.ReadAll(); err != nil || !slices.Equal(valuesOf(tail), []float64{4998, 4999, 7}) {
 			t.Errorf("the large tensor ends in %v: %v", tail, err)
 		}
-		if d.Close(); d.Info.Device == store.Disk {
+		d.Close()
+		if d.Info.Device == store.Disk {
 			r.refuses(request(defaults, "max large"), fault.OutOfMemory)
 		}
 		r.Close()

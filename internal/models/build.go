@@ -67,7 +67,8 @@ func configuredDefaults(c *config.Model) (d Defaults, err error) {
 		d.Precision, err = backend.ParsePrecision(text)
 	}
 	if text := c.Parameters["strict"].StringValue; text != "" && err == nil {
-		if d.Strict, err = strconv.ParseBool(text); err != nil {
+		d.Strict, err = strconv.ParseBool(text)
+		if err != nil {
 			err = fmt.Errorf("the parameter strict is %.20q, not true or false", text)
 		}
 	}
@@ -118,10 +119,12 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 	if err != nil {
 		return err
 	}
-	if v.Model, err = configure(graph, c); err != nil {
+	v.Model, err = configure(graph, c)
+	if err != nil {
 		return err
 	}
 	v.Model.Name, v.Model.Version, v.Model.GPUs = c.Name, strconv.Itoa(v.number), c.GPUs()
+	v.Model.Members = v.repository
 	v.Defaults, v.maxRows = p.defaults.or(configured).or(v.Defaults), c.MaxBatch()
 	v.hasRows = v.maxRows > 0 || !unbatched && hasBatchAxis(v.Model)
 	v.queue = newQueue(c, len(v.devices()), v.engine().Enqueue)
@@ -158,11 +161,13 @@ func (v *Version) readGraph(ctx context.Context, p recipe) (graph *engine.Model,
 		return nil, err
 	}
 	held := len(read.graph)
-	if v.Bytes = held; read.onnx != nil {
+	v.Bytes = held
+	if read.onnx != nil {
 		v.Bytes, held = int(read.onnx.Bytes()), int(read.onnx.HeldBytes())
 	}
 	if v.memory = read.counted; v.memory == nil {
-		if v.memory, err = r.countMemory(held); err != nil {
+		v.memory, err = r.countMemory(held)
+		if err != nil {
 			return nil, err
 		}
 	}

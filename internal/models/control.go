@@ -21,13 +21,12 @@ import (
 // maxIdleEntries bounds the names that are remembered only for why they are not served.
 const maxIdleEntries = 1000
 
-func (r *Repository) takeTurn(ctx context.Context) (done func(), err error) {
-	select {
-	case r.changing <- struct{}{}:
-		return func() { <-r.changing }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+// lock waits for the changes that came before.
+func (r *Repository) lock(ctx context.Context) (unlock func(), err error) {
+	if err := r.changing.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	return func() { r.changing.Release(1) }, nil
 }
 
 // CheckChange refuses a request to change a model, before its body is read.
@@ -43,7 +42,7 @@ func (r *Repository) change(ctx context.Context, name string, apply func() error
 	if err := r.CheckChange(name); err != nil {
 		return err
 	}
-	done, err := r.takeTurn(ctx)
+	done, err := r.lock(ctx)
 	if err != nil {
 		return err
 	}
@@ -73,7 +72,8 @@ func (r *Repository) Load(ctx context.Context, name, configJSON string, files ma
 func (r *Repository) newUpload(files map[string][]byte) (upload, error) {
 	size := 0
 	for name, data := range files {
-		if size += len(data); !fs.ValidPath(name) || name == "." {
+		size += len(data)
+		if !fs.ValidPath(name) || name == "." {
 			return upload{}, invalidf("the path %.200q must lie within the model's folder, as 1/model.onnx does", name)
 		}
 	}
@@ -128,7 +128,8 @@ func (r *Repository) dropIdleEntry() {
 	count, oldest := 0, ""
 	for name, e := range r.entries {
 		if len(e.versions) == 0 && !e.loading && e.put == nil && e.stamp == "" {
-			if count++; oldest == "" || e.changed.Before(r.entries[oldest].changed) {
+			count++
+			if oldest == "" || e.changed.Before(r.entries[oldest].changed) {
 				oldest = name
 			}
 		}
@@ -181,7 +182,8 @@ func (r *Repository) loadMember(ctx context.Context, name string, within []strin
 func (r *Repository) fail(name string, cause error) error {
 	reason, state := fmt.Sprintf("%.2000s", cause.Error()), StateUnavailable
 	r.update(name, func(e *entry) {
-		if e.reason = reason; len(e.versions) > 0 {
+		e.reason = reason
+		if len(e.versions) > 0 {
 			e.reason, state = "the last reload failed, so the model stays as it was: "+reason, StateReady
 		}
 	})
@@ -283,7 +285,8 @@ func (r *Repository) Put(ctx context.Context, name string, data []byte, defaults
 			r.announce(events.Warning, "failed to load", name, "", StateUnavailable, err.Error())
 			return loadError(name, err)
 		}
-		if p.source, err = r.keep(name, from, data, saved); err != nil {
+		p.source, err = r.keep(name, from, data, saved)
+		if err != nil {
 			releaseAll(versions)
 			return err
 		}
@@ -322,7 +325,8 @@ func (r *Repository) Delete(ctx context.Context, name string) error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		e.put.release()
-		if e.put = nil; e.stamp == "" {
+		e.put = nil
+		if e.stamp == "" {
 			delete(r.entries, name)
 		}
 		return nil
@@ -332,7 +336,7 @@ func (r *Repository) Delete(ctx context.Context, name string) error {
 // LoadFile loads an .onnx or .json file or a model's folder, and does not serve it. The caller releases it.
 func (r *Repository) LoadFile(ctx context.Context, path string) (*Version, error) {
 	name := filepath.Base(path)
-	done, err := r.takeTurn(ctx)
+	done, err := r.lock(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -74,7 +74,8 @@ func (r *Repository) ensembleStep(s config.EnsembleStep, maxBatch int, made map[
 		return step, Defaults{}, fmt.Errorf("its max_batch_size of %d is below the ensemble's %d", member.maxRows, maxBatch)
 	}
 	for _, port := range member.Model.Inputs {
-		if step.Feed[port.Name] = (engine.Operand{Name: s.InputMap[port.Name]}); s.InputMap[port.Name] == "" && !port.Optional {
+		step.Feed[port.Name] = (engine.Operand{Name: s.InputMap[port.Name]})
+		if s.InputMap[port.Name] == "" && !port.Optional {
 			return step, Defaults{}, fmt.Errorf("input_map lacks the input %.100q", port.Name)
 		}
 	}

@@ -33,7 +33,8 @@ func TestAnEnsembleIsOneBatchedRun(t *testing.T) {
 		second.gives(want[2:]...)
 	}
 	twoAtOnce(4, 7, 10, 13)
-	if r.expectBatches("e", "map[1:2 2:1]"); r.runs() != 3 {
+	r.expectBatches("e", "map[1:2 2:1]")
+	if r.runs() != 3 {
 		t.Errorf("the engine ran %d times", r.runs())
 	}
 

@@ -45,7 +45,8 @@ func parseGraph(text []byte, limits engine.Limits) (*engine.Model, error) {
 	} else if len(model.Steps) == 0 {
 		return nil, errors.New(`a saved graph needs "steps"`)
 	}
-	if last := model.Steps[len(model.Steps)-1]; len(fetch) == 0 {
+	if len(fetch) == 0 {
+		last := model.Steps[len(model.Steps)-1]
 		fetch = slices.Concat(last.Outputs, slices.Sorted(maps.Values(last.Take)))
 	}
 	if len(fetch) == 0 {

@@ -15,14 +15,11 @@ import (
 )
 
 func fromONNX(m *onnx.Model) *engine.Model {
-	ports := func(list []onnx.Port, optional bool) (ports []engine.Port) {
-		for _, p := range list {
-			ports = append(ports, engine.Port{Name: p.Name, DType: p.DType, Shape: p.Shape, Symbols: p.Symbols, AnyRank: p.AnyRank, Optional: optional})
-		}
-		return ports
+	inputs := slices.Concat(m.Inputs, m.Defaults)
+	for i := len(m.Inputs); i < len(inputs); i++ {
+		inputs[i].Optional = true
 	}
-	inputs := append(ports(m.Inputs, false), ports(m.Defaults, true)...)
-	return &engine.Model{Inputs: inputs, Outputs: ports(m.Outputs, false), Trace: func(ctx context.Context, b *ir.Builder, values []*ir.Value) []*ir.Value {
+	return &engine.Model{Inputs: inputs, Outputs: m.Outputs, Trace: func(ctx context.Context, b *ir.Builder, values []*ir.Value) []*ir.Value {
 		feed := make(map[string]*ir.Value, len(values))
 		for i, v := range values {
 			if v != nil {
@@ -99,7 +96,8 @@ func bind(t *config.Tensor, ports []engine.Port, batched bool) (binding, error) 
 	}
 	var batch []int
 	if batched {
-		if batch = []int{-1}; !port.AnyRank && (len(port.Shape) == 0 || port.Shape[0] >= 0) {
+		batch = []int{-1}
+		if !port.AnyRank && (len(port.Shape) == 0 || port.Shape[0] >= 0) {
 			return b, fmt.Errorf("max_batch_size needs a variable first axis, and the model has the shape %v", port.Shape)
 		}
 	}
@@ -155,13 +153,15 @@ func wrap(graph *engine.Model, inputs, outputs []binding) (*engine.Model, error)
 	model.Trace = func(ctx context.Context, b *ir.Builder, values []*ir.Value) []*ir.Value {
 		feed := make([]*ir.Value, len(graph.Inputs))
 		for i, in := range inputs {
-			if feed[in.index] = values[i]; in.inner != nil && values[i] != nil {
+			feed[in.index] = values[i]
+			if in.inner != nil && values[i] != nil {
 				feed[in.index] = reshape(b, values[i], in.Shape, in.inner)
 			}
 		}
 		made, results := graph.Trace(ctx, b, feed), make([]*ir.Value, len(outputs))
 		for i, out := range outputs {
-			if results[i] = made[out.index]; out.inner != nil {
+			results[i] = made[out.index]
+			if out.inner != nil {
 				results[i] = reshape(b, results[i], out.inner, out.Shape)
 			}
 		}

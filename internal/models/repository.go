@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
@@ -41,7 +43,7 @@ type Repository struct {
 	Config
 
 	// changing is held through each load, unload and scan.
-	changing chan struct{}
+	changing *semaphore.Weighted
 	// logged holds the notes on ignored settings that are in the log. It needs changing.
 	logged map[string]bool
 	// generation rises with each change of what is served.
@@ -86,12 +88,10 @@ type entry struct {
 	along []string
 }
 
-// New returns an empty repository, in which the engine then finds its models.
+// New returns an empty repository.
 func New(config Config) *Repository {
 	config.Log = cmp.Or(config.Log, slog.Default())
-	r := &Repository{Config: config, changing: make(chan struct{}, 1), logged: map[string]bool{}, entries: map[string]*entry{}}
-	config.Engine.SetModels(r)
-	return r
+	return &Repository{Config: config, changing: semaphore.NewWeighted(1), logged: map[string]bool{}, entries: map[string]*entry{}}
 }
 
 // Open returns a version of a model, for an empty one the highest. The caller releases it.
@@ -191,7 +191,7 @@ func (r *Repository) List() []Status {
 
 // Close unloads everything. Versions that are still held are freed on their release.
 func (r *Repository) Close() {
-	done, _ := r.takeTurn(context.Background())
+	done, _ := r.lock(context.Background())
 	defer done()
 	r.mu.Lock()
 	entries := r.entries

@@ -79,7 +79,8 @@ func TestWarmUpLeavesAPlanAndNoCounts(t *testing.T) {
 		t.Errorf("%d runs warmed it up, of which %d were counted", r.runs(), r.totals("m").Runs)
 	}
 	p := r.send("m", "", request(pairs(1, 2, 3, 4)))
-	if p.gives(2, 4, 6, 8); !p.result.CacheHit {
+	p.gives(2, 4, 6, 8)
+	if !p.result.CacheHit {
 		t.Error("the first request compiled")
 	}
 }
@@ -92,7 +93,8 @@ func TestReshape(t *testing.T) {
 		waiting := []*reply{r.enqueue("m", "", request(x)), r.enqueue("m", "", request(x))}
 		release()
 		for _, p := range waiting {
-			if p.gives(2, 4); !p.result.Outputs[0].Shape.Equal(tensor.Shape{1, 2, 1}) {
+			p.gives(2, 4)
+			if !p.result.Outputs[0].Shape.Equal(tensor.Shape{1, 2, 1}) {
 				t.Errorf("%s gives the shape %v", file, p.result.Outputs[0].Shape)
 			}
 		}

@@ -173,7 +173,10 @@ func (u upload) open(version int, filename string, options onnx.Options) (c cont
 		}
 		if fileAt(name).isGraph {
 			c.graph = data
-		} else if c.onnx, err = onnx.Parse(data, options); err != nil {
+		} else {
+			c.onnx, err = onnx.Parse(data, options)
+		}
+		if err != nil {
 			return c, err
 		}
 		c.counted = u.memory.Retain()
@@ -218,7 +221,8 @@ func scan(repositories []string) (map[string]found, error) {
 			if strings.HasPrefix(name, ".") || name == "lost+found" {
 				continue
 			}
-			if ending := filepath.Ext(name); !isFolder(full) {
+			if !isFolder(full) {
+				ending := filepath.Ext(name)
 				if !strings.EqualFold(ending, ".onnx") && !fileAt(name).isGraph {
 					continue
 				}

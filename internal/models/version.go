@@ -131,7 +131,8 @@ func (v *Version) Outputs(ctx context.Context, session string) []engine.Port {
 	}
 	for i := range outputs {
 		port, first, second := &outputs[i], graphs[0].Outputs[i], graphs[1].Outputs[i]
-		if port.DType = cmp.Or(port.DType, first.DType); port.AnyRank && first.Rank() == second.Rank() {
+		port.DType = cmp.Or(port.DType, first.DType)
+		if port.AnyRank && first.Rank() == second.Rank() {
 			port.AnyRank, port.Shape = false, slices.Clone(first.Shape)
 			for axis, size := range second.Shape {
 				if size != port.Shape[axis] {
@@ -202,7 +203,8 @@ func sampleShape(port engine.Port, symbols map[string]int, open int) tensor.Shap
 		if size >= 0 {
 			continue
 		}
-		if shape[axis] = open; axis < len(port.Symbols) {
+		shape[axis] = open
+		if axis < len(port.Symbols) {
 			if named, ok := symbols[port.Symbols[axis]]; ok {
 				shape[axis] = named
 			}
@@ -222,7 +224,8 @@ func (v *Version) RawInput(size int) (name string, t *tensor.Tensor, err error) 
 		shape[0] = 1
 	}
 	if open := slices.Index(shape, -1); open >= 0 {
-		if shape[open] = 1; shape.Check() == nil {
+		shape[open] = 1
+		if shape.Check() == nil {
 			shape[open] = size / max(shape.Bytes(port.DType), 1)
 		}
 	}

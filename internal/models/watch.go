@@ -14,7 +14,7 @@ import (
 // Start loads the persisted models and those of the folders. A model that fails
 // leaves the others served; only a folder or a name that does not exist is an error.
 func (r *Repository) Start(ctx context.Context) error {
-	done, err := r.takeTurn(ctx)
+	done, err := r.lock(ctx)
 	if err != nil {
 		return err
 	}
@@ -32,7 +32,9 @@ func (r *Repository) Start(ctx context.Context) error {
 	for _, name := range r.LoadAtStart {
 		if name == "*" {
 			continue
-		} else if names = append(names, name); inFolders[name].path == "" && r.entries[name] == nil {
+		}
+		names = append(names, name)
+		if inFolders[name].path == "" && r.entries[name] == nil {
 			return fmt.Errorf("--load-model %q: no repository has such a model", name)
 		}
 	}
@@ -83,7 +85,7 @@ func (r *Repository) Poll(ctx context.Context, interval time.Duration) {
 
 // Rescan loads the folders' models whose files have changed, and unloads those that have gone. It leaves uploaded ones alone.
 func (r *Repository) Rescan(ctx context.Context) error {
-	done, err := r.takeTurn(ctx)
+	done, err := r.lock(ctx)
 	if err != nil {
 		return err
 	}

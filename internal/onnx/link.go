@@ -60,7 +60,7 @@ func link(file *modelFile, names *names) *Model {
 
 func (l *linker) lack(format string, args ...any) { l.lacks[fmt.Sprintf(format, args...)] = true }
 
-func (l *linker) port(role string, info valueInfo) Port {
+func (l *linker) port(role string, info valueInfo) ir.Port {
 	switch {
 	case info.name == omitted:
 		ir.Failf("an %s of the model has no name", role)
@@ -71,7 +71,7 @@ func (l *linker) port(role string, info valueInfo) Port {
 	case !info.element.isPlain():
 		l.lack("the %s %s, whose elements are %v", role, l.names.quote(info.name), info.element)
 	}
-	return Port{Name: l.names.texts[info.name], DType: info.element.held(), Shape: info.shape, Symbols: info.symbols, AnyRank: !info.ranked}
+	return ir.Port{Name: l.names.texts[info.name], DType: info.element.held(), Shape: info.shape, Symbols: info.symbols, AnyRank: !info.ranked}
 }
 
 // closedGraph links a graph that can see no other's values.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/onnx"
 	"github.com/tensord/tensord/internal/testing/onnxtest"
 	"github.com/tensord/tensord/tensor"
@@ -109,12 +110,12 @@ func TestModelTextIsEscapedAndShort(t *testing.T) {
 func TestPorts(t *testing.T) {
 	m := parse(t, model(9, input("x", float32Type, -1, 3), input("w", float32Type, 3), output("y", float32Type),
 		node("Add", "x w", "y"), initializer("w", vector[float32](1, 2, 3))))
-	want := [][]onnx.Port{
+	want := [][]ir.Port{
 		{{Name: "x", DType: tensor.Float32, Shape: tensor.Shape{-1, 3}, Symbols: []string{"batch", ""}}},
 		{{Name: "w", DType: tensor.Float32, Shape: tensor.Shape{3}, Symbols: []string{""}}},
 		{{Name: "y", DType: tensor.Float32, AnyRank: true}},
 	}
-	if got := [][]onnx.Port{m.Inputs, m.Defaults, m.Outputs}; !reflect.DeepEqual(got, want) {
+	if got := [][]ir.Port{m.Inputs, m.Defaults, m.Outputs}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

@@ -10,8 +10,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
@@ -33,10 +31,10 @@ type Options struct {
 // Model is a loaded model. It never changes, and is safe for concurrent use.
 type Model struct {
 	// Inputs must all be fed.
-	Inputs []Port
+	Inputs []ir.Port
 	// Defaults are the inputs that have an initializer, and so may be fed.
-	Defaults []Port
-	Outputs  []Port
+	Defaults []ir.Port
+	Outputs  []ir.Port
 	// Opset is the version of the standard operators, or 0 if the model uses none.
 	Opset    int
 	Producer string
@@ -45,31 +43,6 @@ type Model struct {
 	graph *graph
 	names *names
 	files []*contents
-}
-
-// Port is an input or an output, as the model declares it.
-type Port struct {
-	Name  string
-	DType tensor.DType
-	// Shape has -1 for each size that the model leaves open.
-	Shape tensor.Shape
-	// Symbols has each open size's name, such as "batch", and otherwise "".
-	Symbols []string
-	// AnyRank means that the model declares no shape.
-	AnyRank bool
-}
-
-// Accepts reports whether a tensor of this shape fits the port.
-func (p Port) Accepts(shape tensor.Shape) bool {
-	return p.AnyRank || slices.EqualFunc(p.Shape, shape, func(declared, size int) bool { return declared < 0 || declared == size })
-}
-
-func (p Port) describeShape() string {
-	sizes := make([]string, len(p.Shape))
-	for axis, size := range p.Shape {
-		sizes[axis] = cmp.Or(label(p.Symbols[axis]), strconv.Itoa(size))
-	}
-	return "[" + strings.Join(sizes, ",") + "]"
 }
 
 // Parse loads a model from its bytes, which it keeps: they must not change
@@ -114,7 +87,7 @@ func (m *Model) Trace(ctx context.Context, b *ir.Builder, feed map[string]*ir.Va
 	ports := slices.Concat(m.Inputs, m.Defaults)
 	for i, port := range ports {
 		if v := feed[port.Name]; v != nil {
-			port.check(v)
+			checkPort(port, v)
 			top.values[m.names.ids[port.Name]] = value{tensor: v}
 		} else if i < len(m.Inputs) {
 			ir.Failf("the model's input %s is missing", quote(port.Name))
@@ -122,7 +95,7 @@ func (m *Model) Trace(ctx context.Context, b *ir.Builder, feed map[string]*ir.Va
 	}
 	if len(top.values) < len(feed) {
 		for _, name := range slices.Sorted(maps.Keys(feed)) {
-			if !slices.ContainsFunc(ports, func(p Port) bool { return p.Name == name }) {
+			if !slices.ContainsFunc(ports, func(p ir.Port) bool { return p.Name == name }) {
 				ir.Failf("the model has no input %s", quote(name))
 			}
 		}
@@ -137,12 +110,12 @@ func (m *Model) Trace(ctx context.Context, b *ir.Builder, feed map[string]*ir.Va
 	return outputs
 }
 
-func (p Port) check(v *ir.Value) {
+func checkPort(p ir.Port, v *ir.Value) {
 	if v.DType != p.DType {
 		ir.Failf("the model's input %s takes %v, not %v", quote(p.Name), p.DType, v.DType)
 	}
 	if !p.Accepts(v.Shape) {
-		ir.Failf("the model's input %s takes shape %s, not %v", quote(p.Name), p.describeShape(), v.Shape)
+		ir.Failf("the model's input %s takes shape %s, not %v", quote(p.Name), p.ShapeText(), v.Shape)
 	}
 }
 

@@ -4,7 +4,6 @@ package runner
 
 import (
 	"context"
-	"sync/atomic"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/compile"
@@ -28,8 +27,7 @@ func New(device backend.Backend, host *Runner) *Runner {
 	return r
 }
 
-// Prepared is a program with its kernels and weights on the device. It is
-// counted: the last Release frees them, unless other programs share them.
+// Prepared is a program with its kernels and weights on the device.
 type Prepared struct {
 	Program *backend.Program
 
@@ -37,13 +35,11 @@ type Prepared struct {
 	executable backend.Executable
 	weights    []*backend.Buffer
 	callbacks  map[int]*Prepared // by step
-	refs       atomic.Int64
 }
 
-// Prepare loads a program that was compiled for the runner's device. The result has one reference.
+// Prepare loads a program that was compiled for the runner's device. The caller releases it.
 func (r *Runner) Prepare(ctx context.Context, program *backend.Program) (*Prepared, error) {
 	p := &Prepared{Program: program, runner: r, callbacks: map[int]*Prepared{}}
-	p.refs.Store(1)
 	if err := p.load(ctx); err != nil {
 		p.Release()
 		return nil, err
@@ -53,10 +49,12 @@ func (r *Runner) Prepare(ctx context.Context, program *backend.Program) (*Prepar
 
 func (p *Prepared) load(ctx context.Context) (err error) {
 	r := p.runner
-	if p.executable, err = r.Backend.Load(ctx, p.Program); err != nil {
+	p.executable, err = r.Backend.Load(ctx, p.Program)
+	if err != nil {
 		return err
 	}
-	if p.weights, err = r.acquireWeights(ctx, p.Program.Weights); err != nil {
+	p.weights, err = r.acquireWeights(ctx, p.Program.Weights)
+	if err != nil {
 		return err
 	}
 	for step, task := range p.Program.Tasks {
@@ -94,17 +92,8 @@ func onHost(g *ir.Graph) compile.Options {
 	return options
 }
 
-// Retain adds a reference, and returns p.
-func (p *Prepared) Retain() *Prepared {
-	p.refs.Add(1)
-	return p
-}
-
-// Release drops a reference.
+// Release frees the kernels and weights, unless other programs share them.
 func (p *Prepared) Release() {
-	if p.refs.Add(-1) != 0 {
-		return
-	}
 	if p.executable != nil {
 		p.executable.Close()
 	}

@@ -40,7 +40,8 @@ func (c *weightCache) release(weights []backend.Weight) {
 	defer c.mu.Unlock()
 	for _, released := range weights {
 		w := c.entries[released.Key]
-		if w.users--; w.users > 0 {
+		w.users--
+		if w.users > 0 {
 			continue
 		}
 		delete(c.entries, released.Key)

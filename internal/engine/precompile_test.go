@@ -14,16 +14,16 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
-type foreseeingGPU struct {
+type precompilingGPU struct {
 	*fakeGPU
-	foreseen atomic.Int64
+	precompiled atomic.Int64
 }
 
-func (g *foreseeingGPU) Precompile(*backend.Program) { g.foreseen.Add(1) }
+func (g *precompilingGPU) Precompile(*backend.Program) { g.precompiled.Add(1) }
 
-func startForeseeing(t *testing.T) (*rig, *foreseeingGPU) {
-	gpu := &foreseeingGPU{fakeGPU: newFakeGPU(t, 0, plenty)}
-	return start(t, engine.Config{Placement: engine.Placement{Strict: true}, Foresee: true}, gpu), gpu
+func startPrecompiling(t *testing.T) (*rig, *precompilingGPU) {
+	gpu := &precompilingGPU{fakeGPU: newFakeGPU(t, 0, plenty)}
+	return start(t, engine.Config{Placement: engine.Placement{Strict: true}, Precompile: true}, gpu), gpu
 }
 
 // rectifier calls traced with its input's shape.
@@ -42,7 +42,7 @@ func withShape(m *engine.Model, shape ...int) *engine.Inference {
 }
 
 func TestAModelIsPlannedAheadOnceAndNothingIsLoadedOrRun(t *testing.T) {
-	r, gpu := startForeseeing(t)
+	r, gpu := startPrecompiling(t)
 	var mu sync.Mutex
 	var shapes []string
 	m := rectifier(func(_ context.Context, shape tensor.Shape) {
@@ -57,8 +57,8 @@ func TestAModelIsPlannedAheadOnceAndNothingIsLoadedOrRun(t *testing.T) {
 	})
 	r.infer(withShape(m, 1, 10, 3))
 	r.infer(withShape(m, 4, 20, 3))
-	if !eventually(func() bool { return gpu.foreseen.Load() == 3 }) {
-		t.Errorf("%d programs were foreseen", gpu.foreseen.Load())
+	if !eventually(func() bool { return gpu.precompiled.Load() == 3 }) {
+		t.Errorf("%d programs were precompiled", gpu.precompiled.Load())
 	}
 	r.Forget(m)
 	slices.Sort(shapes)
@@ -71,7 +71,7 @@ func TestAModelIsPlannedAheadOnceAndNothingIsLoadedOrRun(t *testing.T) {
 }
 
 func TestForgettingAModelEndsItsPlanningFirst(t *testing.T) {
-	r, gpu := startForeseeing(t)
+	r, gpu := startPrecompiling(t)
 	begun, ended := make(chan struct{}), false
 	m := rectifier(func(ctx context.Context, shape tensor.Shape) {
 		if shape[0] == 2 {
@@ -83,7 +83,8 @@ func TestForgettingAModelEndsItsPlanningFirst(t *testing.T) {
 	})
 	r.infer(withShape(m, 1, 10, 3))
 	<-begun
-	if r.Forget(m); !ended || gpu.foreseen.Load() != 0 {
-		t.Errorf("the trace has ended: %v; %d programs were foreseen", ended, gpu.foreseen.Load())
+	r.Forget(m)
+	if !ended || gpu.precompiled.Load() != 0 {
+		t.Errorf("the trace has ended: %v; %d programs were precompiled", ended, gpu.precompiled.Load())
 	}
 }

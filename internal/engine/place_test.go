@@ -39,7 +39,8 @@ func TestWithoutAGPUTheCPUAnswersAndSaysWhy(t *testing.T) {
 
 	u := upload("cuda", "x", vector(1))
 	put, err := r.Put(t.Context(), u)
-	if wantDecision(t, put.Decision, "cpu", fault.NoDriver); err != nil || put.Requested != "cuda" {
+	wantDecision(t, put.Decision, "cpu", fault.NoDriver)
+	if err != nil || put.Requested != "cuda" {
 		t.Errorf("got %+v, %v", put, err)
 	}
 	u.Strict = true
@@ -158,7 +159,8 @@ func TestUnsupportedWorkGoesToTheCPU(t *testing.T) {
 	for range 2 {
 		result = r.must(mixed())
 		wantDecision(t, result.Decision, "cuda:0+cpu", fault.UnsupportedOp)
-		if wantValues(t, result.Outputs[0].Tensor, 3, 7, 13); !strings.Contains(result.Reason, "cumsum") {
+		wantValues(t, result.Outputs[0].Tensor, 3, 7, 13)
+		if !strings.Contains(result.Reason, "cumsum") {
 			t.Errorf("the reason %q does not name the operator", result.Reason)
 		}
 	}
@@ -237,7 +239,8 @@ func TestSeveralGPUs(t *testing.T) {
 	go func() { blocked <- infer() }()
 	eventually(func() bool { return first.runs.Load() == 1 })
 	result := infer()
-	if wantDecision(t, result.Decision, "cuda:1", ""); !result.CacheHit {
+	wantDecision(t, result.Decision, "cuda:1", "")
+	if !result.CacheHit {
 		t.Error("the second GPU was not warm")
 	}
 	unblock()

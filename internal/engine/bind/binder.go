@@ -1,4 +1,4 @@
-package engine
+package bind
 
 import (
 	"maps"
@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/ops"
 	"github.com/tensord/tensord/internal/store"
 )
@@ -13,10 +14,11 @@ import (
 // maxNesting bounds saved graphs within saved graphs.
 const maxNesting = 16
 
-// binder writes a script. It holds the models that steps name until release.
-type binder struct {
-	script
-	engine   *Engine
+// Binder writes a script. It holds the models that steps name until Release.
+type Binder struct {
+	Script
+	// finder resolves the steps at hand: the request's, or those of the innermost saved graph.
+	finder   Models
 	acquired map[[2]string]*Model
 	releases []func()
 	nesting  []*Model
@@ -28,31 +30,32 @@ type binder struct {
 }
 
 // binders are used again with their slices and maps, so that binding a usual request allocates nothing.
-var binders = sync.Pool{New: func() any { return &binder{script: script{readInto: map[string]int{}}, top: scope{}} }}
+var binders = sync.Pool{New: func() any { return &Binder{Script: Script{readInto: map[string]int{}}, top: scope{}} }}
 
-func newBinder(e *Engine) *binder {
-	b := binders.Get().(*binder)
-	b.engine = e
+// New returns an empty binder, which the caller releases.
+func New(limits Limits) *Binder {
+	b := binders.Get().(*Binder)
+	b.Limits = limits
 	return b
 }
 
 // scope maps the names of inputs and outputs to registers.
 type scope map[string]int
 
-// release ends the use of the binder and of its script.
-func (b *binder) release() {
+// Release ends the use of the binder and of its script.
+func (b *Binder) Release() {
 	for _, release := range b.releases {
 		release()
 	}
 	const usual = 256
-	if max(len(b.registers), len(b.operands), len(b.top), len(b.fetches), len(b.stores)) > usual {
+	if max(len(b.Registers), len(b.operands), len(b.top), len(b.Fetches), len(b.Stores)) > usual {
 		return
 	}
 	clear(b.readInto)
 	clear(b.top)
-	*b = binder{top: b.top, operands: b.operands[:0], script: script{
-		registers: emptied(b.registers), instructions: emptied(b.instructions), reads: emptied(b.reads), readInto: b.readInto,
-		models: emptied(b.models), fetches: emptied(b.fetches), stores: emptied(b.stores),
+	*b = Binder{top: b.top, operands: b.operands[:0], Script: Script{
+		Registers: emptied(b.Registers), Instructions: emptied(b.Instructions), Reads: emptied(b.Reads), readInto: b.readInto,
+		Models: emptied(b.Models), Fetches: emptied(b.Fetches), Stores: emptied(b.Stores),
 	}}
 	binders.Put(b)
 }
@@ -63,18 +66,18 @@ func emptied[T any](s []T) []T {
 }
 
 // registerList returns room for some register numbers.
-func (b *binder) registerList(count int) []int {
+func (b *Binder) registerList(count int) []int {
 	from := len(b.operands)
 	b.operands = append(b.operands, make([]int, count)...)
 	return slices.Clip(b.operands[from:])
 }
 
-func (b *binder) add(r register) int {
-	b.registers = append(b.registers, r)
-	return len(b.registers) - 1
+func (b *Binder) add(r Register) int {
+	b.Registers = append(b.Registers, r)
+	return len(b.Registers) - 1
 }
 
-func (b *binder) lookup(names scope, name string) (int, error) {
+func (b *Binder) lookup(names scope, name string) (int, error) {
 	if r, ok := names[name]; ok {
 		return r, nil
 	}
@@ -82,27 +85,27 @@ func (b *binder) lookup(names scope, name string) (int, error) {
 		return r, nil
 	}
 	if store.CheckName("tensor", name) != nil && name != "" {
-		return absent, fault.Errorf(fault.TensorNotFound, "no step, input or stored tensor has the name %.100q", name)
+		return Absent, fault.Errorf(fault.TensorNotFound, "no step, input or stored tensor has the name %.100q", name)
 	}
-	b.reads = append(b.reads, name)
-	b.readInto[name] = b.add(register{read: len(b.reads)})
+	b.Reads = append(b.Reads, name)
+	b.readInto[name] = b.add(Register{Read: len(b.Reads)})
 	return b.readInto[name], nil
 }
 
-func (b *binder) operand(names scope, o Operand) (int, error) {
+func (b *Binder) operand(names scope, o Operand) (int, error) {
 	switch {
 	case o.Tensor != nil:
-		return b.add(register{tensor: o.Tensor}), b.engine.checkRank(o.Tensor.Shape)
+		return b.add(Register{Tensor: o.Tensor}), b.Limits.CheckRank(o.Tensor.Shape)
 	case o.Literal != nil:
-		return b.add(register{literal: o.Literal}), b.engine.checkRank(o.Literal.Shape)
+		return b.add(Register{Literal: o.Literal}), b.Limits.CheckRank(o.Literal.Shape)
 	case o.Name != "":
 		return b.lookup(names, o.Name)
 	}
-	return absent, nil
+	return Absent, nil
 }
 
 // inputs returns the scope of a request's inputs, whose names mean stored tensors.
-func (b *binder) inputs(inputs []Input) (scope, error) {
+func (b *Binder) inputs(inputs []Input) (scope, error) {
 	names := b.top
 	for _, in := range inputs {
 		if _, twice := names[in.Name]; twice || in.Name == "" {
@@ -112,123 +115,126 @@ func (b *binder) inputs(inputs []Input) (scope, error) {
 		if err != nil {
 			return nil, err
 		}
-		if r != absent {
+		if r != Absent {
 			names[in.Name] = r
 		}
 	}
 	return names, nil
 }
 
-func (b *binder) request(r *Request) error {
-	if len(r.Steps) == 0 && len(r.Fetch) == 0 && len(r.Store) == 0 {
+// Steps binds a run. With neither fetch nor store, the last step's outputs are fetched.
+func (b *Binder) Steps(finder Models, inputs []Input, steps []Step, fetch, store []string) error {
+	b.finder = finder
+	if len(steps) == 0 && len(fetch) == 0 && len(store) == 0 {
 		return invalidf(`the run has no "steps"`)
 	}
-	names, err := b.inputs(r.Inputs)
+	names, err := b.inputs(inputs)
 	if err != nil {
 		return err
 	}
-	last, err := b.stepList(names, r.Steps, nil)
+	last, err := b.stepList(names, steps, nil)
 	if err != nil {
 		return err
 	}
-	fetch := r.Fetch
-	b.fetchFrom = -1
-	if len(fetch) == 0 && len(r.Store) == 0 {
-		if step := r.Steps[len(r.Steps)-1]; step.Op != "" && len(step.Outputs) == 0 {
-			b.fetchFrom = 0
+	b.FetchFrom = -1
+	if len(fetch) == 0 && len(store) == 0 {
+		if step := steps[len(steps)-1]; step.Op != "" && len(step.Outputs) == 0 {
+			b.FetchFrom = 0
 			return nil
 		}
 		fetch = last
 	}
-	if b.fetches, err = b.appendResults(b.fetches, names, fetch); err != nil {
+	b.Fetches, err = b.appendResults(b.Fetches, names, fetch)
+	if err != nil {
 		return err
 	}
-	b.stores, err = b.appendResults(b.stores, names, r.Store)
+	b.Stores, err = b.appendResults(b.Stores, names, store)
 	return err
 }
 
-func (b *binder) appendResults(results []result, names scope, wanted []string) ([]result, error) {
-	if len(wanted) > b.engine.limits.Steps {
-		return nil, invalidf("the run asks for %d outputs, above the limit of %d (--max-steps)", len(wanted), b.engine.limits.Steps)
+func (b *Binder) appendResults(results []Result, names scope, wanted []string) ([]Result, error) {
+	if len(wanted) > b.Limits.Steps {
+		return nil, invalidf("the run asks for %d outputs, above the limit of %d (--max-steps)", len(wanted), b.Limits.Steps)
 	}
 	for _, name := range wanted {
 		r, err := b.lookup(names, name)
 		if err != nil {
 			return nil, err
 		}
-		results = append(results, result{name, r})
+		results = append(results, Result{name, r})
 	}
 	return results, nil
 }
 
-// call binds one operator, of whose outputs the first are stored and the others fetched.
-func (b *binder) call(step *Step) error {
+// Call binds one operator, of whose outputs the first are stored and the others fetched.
+func (b *Binder) Call(step *Step) error {
 	names := b.top
-	if _, err := b.operator(names, step, site{step: -1}); err != nil {
+	if _, err := b.operator(names, step, Site{step: -1}); err != nil {
 		return err
 	}
-	in := &b.instructions[0]
-	if in.wanted <= len(in.op.Outputs) {
-		in.wanted = 0
+	in := &b.Instructions[0]
+	if in.Wanted <= len(in.Op.Outputs) {
+		in.Wanted = 0
 	}
-	b.fetchFrom = len(step.Outputs)
+	b.FetchFrom = len(step.Outputs)
 	var err error
-	b.stores, err = b.appendResults(b.stores, names, step.Outputs)
+	b.Stores, err = b.appendResults(b.Stores, names, step.Outputs)
 	return err
 }
 
-func (b *binder) inference(r *Inference) error {
-	m := r.Model
-	names, err := b.inputs(r.Inputs)
+// Inference binds one run of a model. store maps outputs to stored names, and a nil fetch stands for all others.
+func (b *Binder) Inference(m *Model, given []Input, fetch []string, store map[string]string) error {
+	names, err := b.inputs(given)
 	if err != nil {
 		return err
 	}
-	for _, in := range r.Inputs {
-		if portIndex(m.Inputs, in.Name) < 0 {
+	for _, in := range given {
+		if ir.PortIndex(m.Inputs, in.Name) < 0 {
 			return unknownPort(m, "input", in.Name, m.Inputs)
 		}
 	}
 	inputs := b.registerList(len(m.Inputs))
 	for i, port := range m.Inputs {
-		var given bool
-		if inputs[i], given = names[port.Name]; !given {
-			inputs[i] = absent
+		inputs[i] = Absent
+		if r, ok := names[port.Name]; ok {
+			inputs[i] = r
 		}
 	}
-	outputs, err := b.apply(m, inputs, site{step: -1})
+	outputs, err := b.apply(m, inputs, Site{step: -1})
 	if err != nil {
 		return err
 	}
-	b.fetchFrom, b.resident = -1, r.Resident
-	for _, name := range r.Fetch {
-		at := portIndex(m.Outputs, name)
+	b.FetchFrom = -1
+	for _, name := range fetch {
+		at := ir.PortIndex(m.Outputs, name)
 		if at < 0 {
 			return unknownPort(m, "output", name, m.Outputs)
 		}
-		b.fetches = append(b.fetches, result{name, outputs[at]})
+		b.Fetches = append(b.Fetches, Result{name, outputs[at]})
 	}
-	for name := range r.Store {
-		if portIndex(m.Outputs, name) < 0 {
+	for name := range store {
+		if ir.PortIndex(m.Outputs, name) < 0 {
 			return unknownPort(m, "output", name, m.Outputs)
 		}
 	}
 	for i, port := range m.Outputs {
-		if name, stored := r.Store[port.Name]; stored {
-			b.stores = append(b.stores, result{name, outputs[i]})
-		} else if r.Fetch == nil {
-			b.fetches = append(b.fetches, result{port.Name, outputs[i]})
+		if name, stored := store[port.Name]; stored {
+			b.Stores = append(b.Stores, Result{name, outputs[i]})
+		} else if fetch == nil {
+			b.Fetches = append(b.Fetches, Result{port.Name, outputs[i]})
 		}
 	}
 	return nil
 }
 
 // stepList binds the steps of a request or a saved graph, and returns the names that the last one gave.
-func (b *binder) stepList(names scope, steps []Step, graph *Model) (last []string, err error) {
-	if b.steps += len(steps); b.steps > b.engine.limits.Steps {
-		return nil, invalidf("the run has %d steps or more, above the limit of %d (--max-steps)", b.steps, b.engine.limits.Steps)
+func (b *Binder) stepList(names scope, steps []Step, graph *Model) (last []string, err error) {
+	b.steps += len(steps)
+	if b.steps > b.Limits.Steps {
+		return nil, invalidf("the run has %d steps or more, above the limit of %d (--max-steps)", b.steps, b.Limits.Steps)
 	}
 	for i := range steps {
-		step, at := &steps[i], site{graph, i}
+		step, at := &steps[i], Site{graph, i}
 		switch isModel := step.Model != "" || step.Pinned != nil; {
 		case isModel == (step.Op != ""):
 			err = invalidf(`a step needs exactly one of "op" and "model"`)
@@ -242,23 +248,24 @@ func (b *binder) stepList(names scope, steps []Step, graph *Model) (last []strin
 			last, err = b.operator(names, step, at)
 		}
 		if err != nil {
-			return nil, at.wrap(err)
+			return nil, at.Wrap(err)
 		}
 	}
 	return last, nil
 }
 
-func (b *binder) operator(names scope, step *Step, at site) ([]string, error) {
+func (b *Binder) operator(names scope, step *Step, at Site) ([]string, error) {
 	op, err := ops.Find(step.Op)
 	if err != nil {
 		return nil, &fault.Error{Code: fault.UnknownOp, Err: err}
 	}
-	if limit := b.engine.limits.Steps; len(step.Inputs) > limit || len(step.Outputs) > limit {
+	if limit := b.Limits.Steps; len(step.Inputs) > limit || len(step.Outputs) > limit {
 		return nil, invalidf("the step has more than %d inputs or outputs, which is the limit (--max-steps)", limit)
 	}
 	inputs := b.registerList(len(step.Inputs))
 	for i, o := range step.Inputs {
-		if inputs[i], err = b.operand(names, o); err != nil {
+		inputs[i], err = b.operand(names, o)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -266,7 +273,7 @@ func (b *binder) operator(names scope, step *Step, at site) ([]string, error) {
 	if len(outputs) == 0 {
 		outputs = op.Outputs
 	}
-	first := b.emit(instruction{op: op, attrs: step.Attrs, wanted: len(step.Outputs), in: inputs, outs: len(outputs), name: outputs[0], site: at})
+	first := b.emit(Instruction{Op: op, Attrs: step.Attrs, Wanted: len(step.Outputs), In: inputs, Outs: len(outputs), Name: outputs[0], Site: at})
 	for i, name := range outputs {
 		if earlier, named := names[name]; name == "" || named && earlier >= first {
 			return nil, invalidf("the output name %.100q is empty or given twice", name)
@@ -277,15 +284,15 @@ func (b *binder) operator(names scope, step *Step, at site) ([]string, error) {
 }
 
 // emit adds an instruction and its output registers, of which it returns the first.
-func (b *binder) emit(in instruction) int {
-	in.out = len(b.registers)
-	b.registers = append(b.registers, make([]register, in.outs)...)
-	b.instructions = append(b.instructions, in)
-	return in.out
+func (b *Binder) emit(in Instruction) int {
+	in.Out = len(b.Registers)
+	b.Registers = append(b.Registers, make([]Register, in.Outs)...)
+	b.Instructions = append(b.Instructions, in)
+	return in.Out
 }
 
 // find returns the same version of a model for all the steps of one run.
-func (b *binder) find(step *Step) (*Model, error) {
+func (b *Binder) find(step *Step) (*Model, error) {
 	if step.Pinned != nil {
 		return step.Pinned, nil
 	}
@@ -293,11 +300,10 @@ func (b *binder) find(step *Step) (*Model, error) {
 	if m := b.acquired[id]; m != nil {
 		return m, nil
 	}
-	models := b.engine.models.Load()
-	if models == nil {
+	if b.finder == nil {
 		return nil, fault.Errorf(fault.ModelNotFound, "there is no model named %.100q", step.Model)
 	}
-	m, release, err := (*models).Acquire(step.Model, step.Version)
+	m, release, err := b.finder.Acquire(step.Model, step.Version)
 	if err != nil {
 		return nil, err
 	}
@@ -308,18 +314,18 @@ func (b *binder) find(step *Step) (*Model, error) {
 	return m, nil
 }
 
-func (b *binder) model(names scope, step *Step, at site) (taken []string, err error) {
+func (b *Binder) model(names scope, step *Step, at Site) (taken []string, err error) {
 	m, err := b.find(step)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(step.Feed)) {
-		if portIndex(m.Inputs, name) < 0 {
+		if ir.PortIndex(m.Inputs, name) < 0 {
 			return nil, unknownPort(m, "input", name, m.Inputs)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(step.Take)) {
-		if portIndex(m.Outputs, name) < 0 {
+		if ir.PortIndex(m.Outputs, name) < 0 {
 			return nil, unknownPort(m, "output", name, m.Outputs)
 		}
 	}
@@ -329,7 +335,8 @@ func (b *binder) model(names scope, step *Step, at site) (taken []string, err er
 		if _, named := names[port.Name]; !fed && (named || !port.Optional) {
 			o = Operand{Name: port.Name}
 		}
-		if inputs[i], err = b.operand(names, o); err != nil {
+		inputs[i], err = b.operand(names, o)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -357,18 +364,18 @@ func (b *binder) model(names scope, step *Step, at site) (taken []string, err er
 }
 
 // apply binds a model to the registers of its inputs, and returns those of its outputs.
-func (b *binder) apply(m *Model, inputs []int, at site) ([]int, error) {
+func (b *Binder) apply(m *Model, inputs []int, at Site) ([]int, error) {
 	for i, port := range m.Inputs {
-		if inputs[i] == absent && !port.Optional {
+		if inputs[i] == Absent && !port.Optional {
 			return nil, invalidf("model %q needs the input %.100q", m.Name, port.Name)
 		}
 	}
-	if !slices.Contains(b.models, m) {
-		b.models = append(b.models, m)
+	if !slices.Contains(b.Models, m) {
+		b.Models = append(b.Models, m)
 	}
 	outputs := b.registerList(len(m.Outputs))
 	if m.Trace != nil {
-		first := b.emit(instruction{model: m, in: inputs, outs: len(outputs), name: m.Name, site: at})
+		first := b.emit(Instruction{Model: m, In: inputs, Outs: len(outputs), Name: m.Name, Site: at})
 		for i := range outputs {
 			outputs[i] = first + i
 		}
@@ -378,13 +385,15 @@ func (b *binder) apply(m *Model, inputs []int, at site) ([]int, error) {
 	if len(b.nesting) == maxNesting || slices.Contains(b.nesting, m) {
 		return nil, invalidf("model %q runs itself, or lies more than %d saved graphs deep", m.Name, maxNesting)
 	}
-	b.nesting = append(b.nesting, m)
-	defer func() { b.nesting = b.nesting[:len(b.nesting)-1] }()
-	first := b.emit(instruction{model: m, in: inputs, outs: len(inputs), name: m.Name, site: at})
+	outer := b.finder
+	b.nesting, b.finder = append(b.nesting, m), m.Members
+	defer func() { b.nesting, b.finder = b.nesting[:len(b.nesting)-1], outer }()
+	first := b.emit(Instruction{Model: m, In: inputs, Outs: len(inputs), Name: m.Name, Site: at})
 	names := scope{}
 	for i, port := range m.Inputs {
-		if names[port.Name] = first + i; inputs[i] == absent {
-			names[port.Name] = absent
+		names[port.Name] = first + i
+		if inputs[i] == Absent {
+			names[port.Name] = Absent
 		}
 	}
 	if _, err := b.stepList(names, m.Steps, m); err != nil {
@@ -392,24 +401,22 @@ func (b *binder) apply(m *Model, inputs []int, at site) ([]int, error) {
 	}
 	for i, port := range m.Outputs {
 		var err error
-		if outputs[i], err = b.lookup(names, port.Name); err != nil {
+		outputs[i], err = b.lookup(names, port.Name)
+		if err != nil {
 			return nil, err
-		} else if outputs[i] == absent {
+		} else if outputs[i] == Absent {
 			return nil, invalidf("model %q needs the input %.100q, which is also its output", m.Name, port.Name)
 		}
 	}
 	return outputs, nil
 }
 
-// CheckModel binds a saved graph's steps as a run would, so the models that they name must be
-// loaded. It returns the stored tensors that a run reads, which need not exist yet.
-func (e *Engine) CheckModel(m *Model) (reads []string, err error) {
-	b := newBinder(e)
-	defer b.release()
+// Alone binds a model to inputs of no value, which checks its steps.
+func (b *Binder) Alone(m *Model) error {
 	inputs := b.registerList(len(m.Inputs))
 	for i := range inputs {
-		inputs[i] = b.add(register{})
+		inputs[i] = b.add(Register{})
 	}
-	_, err = b.apply(m, inputs, site{step: -1})
-	return slices.Clone(b.reads), err
+	_, err := b.apply(m, inputs, Site{step: -1})
+	return err
 }

@@ -9,7 +9,10 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -26,16 +29,16 @@ const (
 	maxKeptBytes = 256
 )
 
-// foresight is the planning ahead of all models.
-type foresight struct {
-	turn turn // one plan at a time leaves the other cores to requests
+// precompiler runs the planning ahead of all models.
+type precompiler struct {
+	planning *semaphore.Weighted // one plan at a time leaves the other cores to requests
 
 	mu     sync.Mutex
-	models map[*Model]*outlook
+	models map[*Model]*precompiled
 }
 
-// outlook is that of one model.
-type outlook struct {
+// precompiled is what was started for one model.
+type precompiled struct {
 	kinds   map[string]bool
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -43,12 +46,12 @@ type outlook struct {
 }
 
 // once calls work in the background, unless it has done so for this kind of use.
-func (f *foresight) once(m *Model, kind string, work func(context.Context)) {
+func (f *precompiler) once(m *Model, kind string, work func(context.Context)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	o := f.models[m]
 	if o == nil {
-		o = &outlook{kinds: map[string]bool{}}
+		o = &precompiled{kinds: map[string]bool{}}
 		o.ctx, o.cancel = context.WithCancel(context.Background())
 		f.models[m] = o
 	}
@@ -60,8 +63,8 @@ func (f *foresight) once(m *Model, kind string, work func(context.Context)) {
 }
 
 // stop returns once nothing is planned for the chosen models any more, so that their weights may go.
-func (f *foresight) stop(chosen func(*Model) bool) {
-	var stopped []*outlook
+func (f *precompiler) stop(chosen func(*Model) bool) {
+	var stopped []*precompiled
 	f.mu.Lock()
 	for m, o := range f.models {
 		if chosen(m) {
@@ -76,18 +79,18 @@ func (f *foresight) stop(chosen func(*Model) bool) {
 	}
 }
 
-// foresee follows an inference that had to compile.
-func (e *Engine) foresee(r *Inference, executed string) {
-	d := e.deviceByID(strings.TrimSuffix(executed, "+"+cpuID))
-	precompiler, ok := d.Backend.(backend.Precompiler)
+// precompile follows an inference that had to compile.
+func (e *Engine) precompile(r *Inference, executed string) {
+	d := e.devices.byID(strings.TrimSuffix(executed, "+"+cpuID))
+	compiler, ok := d.Backend.(backend.Precompiler)
 	if !ok || slices.ContainsFunc(r.Inputs, func(in Input) bool { return in.Literal != nil }) { // a literal lies in the request's body
 		return
 	}
 	variants := atOtherSizes(r)
-	e.foresight.once(r.Model, kindOfUse(r, d), func(ctx context.Context) {
+	e.precompiler.once(r.Model, kindOfUse(r, d), func(ctx context.Context) {
 		for _, variant := range variants {
 			if program := e.planAhead(ctx, variant, d); program != nil {
-				precompiler.Precompile(program)
+				compiler.Precompile(program)
 			}
 		}
 	})
@@ -104,19 +107,19 @@ func kindOfUse(r *Inference, d *device) string {
 
 // planAhead returns nil for sizes that the model does not take. No one has asked for them, so that is no error.
 func (e *Engine) planAhead(ctx context.Context, r *Inference, d *device) *backend.Program {
-	if ctx.Err() != nil || e.foresight.turn.take(ctx) != nil {
+	if ctx.Err() != nil || e.precompiler.planning.Acquire(ctx, 1) != nil {
 		return nil
 	}
-	defer e.foresight.turn.end()
+	defer e.precompiler.planning.Release(1)
 	defer func() { // no handler stands above this goroutine
-		if fault := recover(); fault != nil {
-			e.config.Log.Error("planning ahead failed", "model", r.Model.Name, "panic", fault)
+		if cause := recover(); cause != nil {
+			e.config.Log.Error("planning ahead failed", "model", r.Model.Name, "panic", cause)
 		}
 	}()
 	planned := &Planned{}
-	j := &job{Engine: e, options: r.Options, owner: r.Model, report: &planned.Report, dry: true}
-	plan := func(ctx context.Context) error { return j.planFor(ctx, d.Target(), d.gpu, planned) }
-	if j.do(ctx, func(b *binder) error { return b.inference(r) }, plan) != nil {
+	j := &job{options: r.Options, owner: r.Model, report: &planned.Report, dry: true}
+	plan := func(ctx context.Context) error { return e.planFor(ctx, j, d.Target(), d.gpu, planned) }
+	if e.do(ctx, j, r.bind, plan) != nil {
 		return nil
 	}
 	return planned.Program
@@ -131,13 +134,14 @@ type openSize struct {
 
 // openSizes returns those of the tensor, if any, that an input brings.
 func openSizes(m *Model, in Input) (open []openSize) {
-	port := &m.Inputs[portIndex(m.Inputs, in.Name)]
+	port := &m.Inputs[ir.PortIndex(m.Inputs, in.Name)]
 	for axis, declared := range port.Shape {
 		if declared >= 0 || in.Tensor == nil || port.AnyRank {
 			continue
 		}
 		s := openSize{axis: axis, size: in.Tensor.Shape[axis]}
-		if s.symbol = strconv.Itoa(axis) + "=" + strconv.Itoa(s.size); axis < len(port.Symbols) && port.Symbols[axis] != "" {
+		s.symbol = strconv.Itoa(axis) + "=" + strconv.Itoa(s.size)
+		if axis < len(port.Symbols) && port.Symbols[axis] != "" {
 			s.symbol = port.Symbols[axis]
 		}
 		open = append(open, s)

@@ -1,0 +1,66 @@
+package bind
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/ir"
+)
+
+// Models finds the models that steps name.
+type Models interface {
+	// Acquire returns a model, for an empty version its newest, and keeps it
+	// usable until release is called. Its errors carry a fault.Code.
+	Acquire(name, version string) (model *Model, release func(), err error)
+}
+
+// Model is one loaded version of a model. Plans are cached under its identity,
+// so it must not change after its first use, nor be copied.
+type Model struct {
+	Name, Version string
+	// Inputs are checked before Trace sees them. Of Outputs only the names are used.
+	Inputs, Outputs []ir.Port
+
+	// Trace lowers the model. It gets a value for each input, nil for an optional
+	// one that is left out, and returns one for each output. It fails as the
+	// builder does, and watches ctx in loops that make no graph break. Equal inputs and
+	// equal answers to its graph breaks must give equal graphs.
+	Trace func(ctx context.Context, b *ir.Builder, inputs []*ir.Value) []*ir.Value
+	// Steps stand in for Trace in a saved graph or an ensemble. They see the
+	// inputs by name, and any other name is a stored tensor, read at each run.
+	// Outputs name what is fetched from them.
+	Steps []Step
+	// Members finds the models that Steps name.
+	Members Models
+	// GPUs, if not nil, are the only ones that auto and cuda choose for an inference.
+	GPUs []string
+
+	id atomic.Uint64
+}
+
+var modelCount atomic.Uint64
+
+func (m *Model) identity() uint64 {
+	if m.id.Load() == 0 {
+		m.id.CompareAndSwap(0, modelCount.Add(1))
+	}
+	return m.id.Load()
+}
+
+// unknownPort says that a model lacks an input or an output, and which it has.
+func unknownPort(m *Model, kind, name string, ports []ir.Port) error {
+	const shown = 12
+	var names []string
+	for _, p := range ports[:min(len(ports), shown)] {
+		names = append(names, fmt.Sprintf("%.60q", p.Name))
+	}
+	if len(ports) > shown {
+		names = append(names, fmt.Sprintf("and %d more", len(ports)-shown))
+	}
+	return invalidf("model %q has no %s %.100q; it has %s", m.Name, kind, name, strings.Join(names, ", "))
+}
+
+func invalidf(format string, args ...any) error { return fault.Errorf(fault.Invalid, format, args...) }

@@ -1,0 +1,108 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"time"
+
+	"github.com/tensord/tensord/internal/engine/bind"
+	"github.com/tensord/tensord/internal/engine/trace"
+	"github.com/tensord/tensord/internal/store"
+	"github.com/tensord/tensord/tensor"
+)
+
+// stageWalker gives a job its stages: from the cache, or else by tracing.
+type stageWalker struct {
+	cache  *planCache
+	owner  *Model
+	script *bind.Script
+	stored []*store.Tensor
+	named  bool
+	report *Report
+
+	tree    *tree
+	tracing *trace.Stages // nil until a stage is missing from the tree
+}
+
+// first traces the first graph, unless the cache has it or another request is tracing it.
+func (w *stageWalker) first(ctx context.Context) (*node, error) {
+	if w.tree == nil {
+		var room [shortSignature]byte
+		w.tree = w.cache.tree(w.owner, w.script.AppendSignature(room[:0], w.stored, w.named), w.script.Models)
+	}
+	if root := w.tree.root.Load(); root != nil {
+		return root, nil
+	}
+	defer w.report.countCompile(time.Now())
+	if err := w.tree.tracing.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer w.tree.tracing.Release(1)
+	if root := w.tree.root.Load(); root != nil {
+		return root, nil
+	}
+	root, err := w.trace(ctx, nil)
+	if err == nil {
+		w.cache.setRoot(w.owner, w.tree, root)
+	}
+	return root, err
+}
+
+// walk has answer resolve each graph break, and returns the last stage, or the first for which answer gives nil.
+func (w *stageWalker) walk(ctx context.Context, answer func(*trace.Stage) (*tensor.Tensor, error)) (*trace.Stage, error) {
+	at, err := w.first(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var answers []*tensor.Tensor
+	cached := true // until the tree has no room for this path
+	for at.Break {
+		given, err := answer(at.Stage)
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return nil, err
+		}
+		if given == nil {
+			break
+		}
+		answers = append(answers, given)
+		key := sha256.Sum256(given.Data)
+		next := w.cache.child(at, key)
+		if next == nil {
+			start := time.Now()
+			next, err = w.trace(ctx, answers)
+			w.report.countCompile(start)
+			if err != nil {
+				return nil, err
+			}
+			cached = cached && w.cache.attach(w.owner, w.tree, at, key, next)
+		}
+		at = next
+	}
+	return at.Stage, nil
+}
+
+func (w *stageWalker) trace(ctx context.Context, answers []*tensor.Tensor) (*node, error) {
+	if w.tracing == nil {
+		w.tracing = trace.Start(ctx, w.script, w.stored, w.named)
+	}
+	st, err := w.tracing.After(answers)
+	if err != nil {
+		return nil, finalError{err}
+	}
+	return &node{Stage: st}, nil
+}
+
+// rewind readies the walker for another walk, which may get other answers than the trace has had.
+func (w *stageWalker) rewind() {
+	if w.tracing != nil && w.tracing.Answered() {
+		w.stop()
+	}
+}
+
+func (w *stageWalker) stop() {
+	if w.tracing != nil {
+		w.tracing.Stop()
+		w.tracing = nil
+	}
+}

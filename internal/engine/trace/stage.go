@@ -1,0 +1,213 @@
+package trace
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"iter"
+	"slices"
+	"strconv"
+
+	"github.com/tensord/tensord/internal/engine/bind"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/store"
+	"github.com/tensord/tensord/tensor"
+)
+
+// Stage is one graph of a run. A run without graph breaks has only one. It is the same for every device, holds nothing of a request, and never changes.
+type Stage struct {
+	// Graph is nil if there is nothing to compute. Its inputs are numbered from 0 without gaps.
+	Graph                   *ir.Graph
+	Key                     [sha256.Size]byte
+	Inputs                  []Feed
+	HostInputs, HostOutputs []bool
+	Work                    Work
+
+	// Break says that tracing goes on from this stage's Answer: its graph's first output,
+	// or without a graph its only input. The other outputs are carried over from FirstCarried on.
+	Break        bool
+	Answer       Result
+	FirstCarried int
+
+	Fetches []Result
+	Stores  []StoredResult
+}
+
+// Result is a tensor that a stage gives.
+type Result struct {
+	DType tensor.DType
+	Shape tensor.Shape
+	// Output is its index among the graph's outputs, or bind.Absent if it needs no computing.
+	Output int
+}
+
+// Bytes returns the tensor's size.
+func (r Result) Bytes() int { return r.Shape.Bytes(r.DType) }
+
+// StoredResult is a result that goes to the store.
+type StoredResult struct {
+	Result
+	// Base is bind.Absent, or the register of the replaced tensor, which this one starts with. The output is then only the rest.
+	Base int
+	// Cast says that the request asked for the dtype.
+	Cast bool
+}
+
+// setGraph takes over a graph whose inputs have the builder's numbers. Numbering
+// them anew gives equal keys to the rounds of a loop.
+func (t *tracer) setGraph(st *Stage, g *ir.Graph, named bool) {
+	var origins []byte
+	for _, v := range g.Values {
+		origins = append(append(origins, v.Origin.Op...), 0)
+		if named {
+			origins = strconv.AppendQuote(origins, v.Origin.Name)
+		}
+		if v.Op != ir.Input {
+			continue
+		}
+		from := t.feeds[v.Attr.(int)]
+		v.Attr = len(st.Inputs)
+		st.Inputs = append(st.Inputs, from)
+		st.HostInputs = append(st.HostInputs, from.Register != bind.Absent && t.script.Registers[from.Register].Read == 0)
+	}
+	for _, onHost := range slices.Concat(st.HostInputs, st.HostOutputs) {
+		origins = strconv.AppendBool(origins, onHost)
+	}
+	key := g.Key()
+	st.Graph, st.Key, st.Work = g, sha256.Sum256(append(origins, key[:]...)), WorkOf(g)
+}
+
+func (t *tracer) breakStage(cut ir.Cut, named bool) *Stage {
+	needed := cut.Graph.Outputs[0]
+	st := &Stage{Break: true, Answer: Result{DType: needed.DType, Shape: needed.Shape}, FirstCarried: cut.FirstInput}
+	if needed.Op == ir.Input {
+		st.Inputs = []Feed{t.feeds[needed.Attr.(int)]}
+		return st
+	}
+	st.HostOutputs = make([]bool, len(cut.Graph.Outputs))
+	st.HostOutputs[0] = true
+	t.setGraph(st, cut.Graph, named)
+	for range cut.Graph.Outputs[1:] {
+		t.feeds = append(t.feeds, Feed{Register: bind.Absent, Index: len(t.feeds)})
+	}
+	return st
+}
+
+func (t *tracer) fetched() []*ir.Value {
+	var values []*ir.Value
+	for _, fetch := range t.script.Fetches {
+		values = append(values, t.value(fetch.Register))
+	}
+	return append(values, t.extra...)
+}
+
+func (t *tracer) finalStage(named bool) *Stage {
+	st := &Stage{}
+	var outputs []*ir.Value
+	emit := func(v, computed *ir.Value, onHost bool) Result {
+		if computed == nil || computed.Elements() == 0 {
+			return Result{v.DType, v.Shape, bind.Absent}
+		}
+		outputs, st.HostOutputs = append(outputs, computed), append(st.HostOutputs, onHost)
+		return Result{v.DType, v.Shape, len(outputs) - 1}
+	}
+	for _, v := range t.fetched() {
+		st.Fetches = append(st.Fetches, emit(v, v, !t.script.Resident))
+	}
+	for _, res := range t.script.Stores {
+		v := t.value(res.Register)
+		computed, base := v, t.script.StoredRegister(res.Name)
+		if base != bind.Absent {
+			if rest, extends := t.after(t.values[base], v); extends {
+				computed = rest
+			} else {
+				base = bind.Absent
+			}
+		}
+		st.Stores = append(st.Stores, StoredResult{emit(v, computed, false), base, t.cast[res.Register]})
+	}
+	if len(outputs) > 0 {
+		t.setGraph(st, ir.Extract(outputs...), named)
+	}
+	return st
+}
+
+// after returns the rows that v has after those of base, nil for none, if v plainly starts with base.
+func (t *tracer) after(base, v *ir.Value) (rest *ir.Value, extends bool) {
+	var parts []*ir.Value
+	for v != base {
+		if v.Op != ir.Concat || v.Attr != 0 {
+			return nil, false
+		}
+		t.b.Origin = v.Origin
+		for _, part := range slices.Backward(v.Args[1:]) {
+			parts = append(parts, part)
+		}
+		v = v.Args[0]
+	}
+	if base.Op != ir.Input {
+		return nil, false
+	} else if len(parts) == 0 {
+		return nil, true
+	}
+	slices.Reverse(parts)
+	return t.b.Concat(0, parts...), true
+}
+
+// Stages traces a script in step with its run: the trace pauses at each graph break until it gets the answer.
+type Stages struct {
+	pull   func() (*Stage, error, bool)
+	stop   func()
+	given  int // the number of answers that the trace has had
+	answer *tensor.Tensor
+	begun  bool
+}
+
+var errAbandoned = errors.New("the run has ended")
+
+// Start begins a trace, which the caller stops. With named, the names of values are a part of each stage's key.
+func Start(ctx context.Context, script *bind.Script, stored []*store.Tensor, named bool) *Stages {
+	s, t := &Stages{}, newTracer(script, stored)
+	s.pull, s.stop = iter.Pull2(func(yield func(*Stage, error) bool) {
+		wanted := true
+		t.b.Resolver = func(cut ir.Cut) (*tensor.Tensor, error) {
+			wanted = wanted && yield(t.breakStage(cut, named), nil)
+			if !wanted {
+				return nil, errAbandoned
+			}
+			return s.answer, nil
+		}
+		var final *Stage
+		err := ir.Try(func() {
+			t.run(ctx)
+			final = t.finalStage(named)
+		})
+		if wanted {
+			yield(final, err)
+		}
+	})
+	return s
+}
+
+// After returns the stage that follows some answers. The trace passes over the stages of those that it has not had yet.
+func (s *Stages) After(answers []*tensor.Tensor) (st *Stage, err error) {
+	if !s.begun {
+		s.begun = true
+		st, err, _ = s.pull()
+	}
+	for err == nil && s.given < len(answers) {
+		s.answer = answers[s.given]
+		s.given++
+		st, err, _ = s.pull()
+	}
+	if st == nil && err == nil {
+		return nil, errors.New("a trace made other graph breaks than it did before")
+	}
+	return st, err
+}
+
+// Answered reports whether the trace has gone past a graph break.
+func (s *Stages) Answered() bool { return s.given > 0 }
+
+// Stop ends the trace.
+func (s *Stages) Stop() { s.stop() }
