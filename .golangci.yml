@@ -25,7 +25,7 @@ linters:
     depguard:
       rules:
         leaves:
-          files: ["**/tensor/*.go", "**/events/*.go", "**/api/*.go", "**/web/*.go", "**/plan/*.go", "**/internal/ir/*.go", "!$test"]
+          files: ["**/tensor/*.go", "**/events/*.go", "**/api/*.go", "**/web/*.go", "**/plan/*.go", "**/internal/ir/*.go", "**/internal/fault/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/tensord/tensord/tensor
@@ -46,11 +46,40 @@ linters:
           deny:
             - {pkg: github.com/tensord/tensord/internal/engine, desc: the engine stands above}
             - {pkg: github.com/tensord/tensord/internal/models, desc: models stand above}
+            - {pkg: github.com/tensord/tensord/internal/sched, desc: queues stand above}
+            - {pkg: github.com/tensord/tensord/internal/service, desc: the service stands above}
             - {pkg: github.com/tensord/tensord/internal/onnx, desc: below the engine there are only primitives}
             - {pkg: github.com/tensord/tensord/internal/ops, desc: below the engine there are only primitives}
             - {pkg: github.com/tensord/tensord/handlers, desc: handlers stand above}
+        bind-and-trace:
+          files: ["**/internal/engine/bind/*.go", "**/internal/engine/trace/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/tensord/tensord/internal/backend, desc: a graph is the same for every device}
+            - {pkg: github.com/tensord/tensord/internal/compile, desc: a graph is the same for every device}
+        engine:
+          files: ["**/internal/engine/*.go", "**/internal/engine/**/*.go", "**/internal/runner/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/tensord/tensord/internal/sched, desc: queues stand above}
+            - {pkg: github.com/tensord/tensord/internal/models, desc: a request brings what resolves its model steps}
+            - {pkg: github.com/tensord/tensord/internal/service, desc: the service stands above}
+            - {pkg: github.com/tensord/tensord/handlers, desc: handlers stand above}
+        sched:
+          files: ["**/internal/sched/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/tensord/tensord/internal/models$, desc: the repository stands above}
+            - {pkg: github.com/tensord/tensord/internal/service, desc: the service stands above}
+            - {pkg: github.com/tensord/tensord/handlers, desc: handlers stand above}
+        models:
+          files: ["**/internal/models/*.go", "**/internal/models/**/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/tensord/tensord/internal/service, desc: the service stands above}
+            - {pkg: github.com/tensord/tensord/handlers, desc: handlers stand above}
+        service:
+          files: ["**/internal/service/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/tensord/tensord/handlers, desc: handlers stand above}
         no-concrete-backend:
-          files: ["**/internal/engine/*.go", "**/internal/models/*.go", "**/internal/runner/*.go", "**/internal/compile/*.go", "**/internal/store/*.go", "**/handlers/*.go", "!$test"]
+          files: ["**/internal/engine/*.go", "**/internal/sched/*.go", "**/internal/service/*.go", "**/internal/models/*.go", "**/internal/runner/*.go", "**/internal/compile/*.go", "**/internal/store/*.go", "**/handlers/*.go", "!$test"]
           deny:
             - {pkg: github.com/tensord/tensord/cuda, desc: only cmd/server names a backend}
             - {pkg: github.com/tensord/tensord/internal/cpu, desc: only cmd/server names a backend}
