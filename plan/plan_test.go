@@ -51,7 +51,8 @@ func TestStepsCompareAndClone(t *testing.T) {
 		"callback write": func(p *Plan) { p.Steps[9].(HostCallback).Writes[0].Size++ },
 	} {
 		clone := p.Clone()
-		if change(clone); clone.Equal(p) || !p.Equal(branches()) {
+		change(clone)
+		if clone.Equal(p) || !p.Equal(branches()) {
 			t.Errorf("a change of the clone's %s is missed, or reaches the original", name)
 		}
 	}

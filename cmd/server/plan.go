@@ -63,7 +63,8 @@ func newPlanCommand() *cobra.Command {
 		default:
 			err = model.engine.Warm(ctx, model.inference(inputs))
 		}
-		if done(); err != nil {
+		done()
+		if err != nil {
 			return err
 		}
 		if planned.Reason != "" {

@@ -12,41 +12,40 @@ import (
 	"github.com/tensord/tensord/cuda/internal/driver"
 	"github.com/tensord/tensord/internal/backend"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 )
 
 // compiler turns kernels into module images, for all GPUs of a process.
 type compiler struct {
 	nvrtc *driver.NVRTC
 	cache *diskCache
-	slots chan struct{} // they leave a core to the requests that are running
+	cores *semaphore.Weighted // one fewer than there are, for the requests that are running
 
-	// spareSlots bounds the share of slots that kernels take which no one waits for.
-	spareSlots chan struct{}
-	foreseen   sync.Map // the digests of the sources that have been asked for ahead
+	// backgroundCores bounds the compilations that no one waits for.
+	backgroundCores *semaphore.Weighted
+	requested       sync.Map // the digests of the sources that have been given to the background
 }
 
 func newCompiler(nvrtc *driver.NVRTC, options Options) *compiler {
 	return &compiler{
 		nvrtc: nvrtc,
 		cache: &diskCache{folder: options.CacheDir, limit: int64(cmp.Or(options.CacheLimit, 2<<30))},
-		slots: make(chan struct{}, max(runtime.GOMAXPROCS(0)-1, 1)),
+		cores: semaphore.NewWeighted(int64(max(runtime.GOMAXPROCS(0)-1, 1))),
 
-		spareSlots: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1)),
+		backgroundCores: semaphore.NewWeighted(int64(max(runtime.GOMAXPROCS(0)/2, 1))),
 	}
 }
 
-func (c *compiler) image(ctx context.Context, kernel *codegen.Kernel, arch int) ([]byte, error) {
+func (c *compiler) image(ctx context.Context, kernel *codegen.Code, arch int) ([]byte, error) {
 	source := kernel.Source()
 	key := sha256.Sum256(fmt.Append(nil, c.nvrtc.Version, arch, codegen.Options, source))
 	if image := c.cache.get(key); image != nil {
 		return image, nil
 	}
-	select {
-	case c.slots <- struct{}{}:
-		defer func() { <-c.slots }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := c.cores.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	defer c.cores.Release(1)
 	image, err := c.nvrtc.Compile(source, arch, codegen.Options...)
 	if err != nil {
 		return nil, err
@@ -55,26 +54,25 @@ func (c *compiler) image(ctx context.Context, kernel *codegen.Kernel, arch int) 
 	return image, nil
 }
 
-// foresee fills the disk cache, in the background, with a kernel and those that its work takes at other sizes.
-func (c *compiler) foresee(ctx context.Context, kernel *codegen.Kernel, arch int) {
-	if c.cache.folder == "" || !c.compileAhead(ctx, kernel, arch) || kernel.Siblings == nil {
+// precompile fills the disk cache, in the background, with a kernel and its variants.
+func (c *compiler) precompile(ctx context.Context, kernel *codegen.Code, arch int) {
+	if c.cache.folder == "" || !c.compileInBackground(ctx, kernel, arch) || kernel.Variants == nil {
 		return
 	}
-	for _, launch := range kernel.Siblings() {
-		c.compileAhead(ctx, launch.Impl.(*codegen.Kernel), arch)
+	for _, launch := range kernel.Variants() {
+		c.compileInBackground(ctx, launch.Impl.(*codegen.Code), arch)
 	}
 }
 
-// compileAhead reports whether the kernel was new.
-func (c *compiler) compileAhead(ctx context.Context, kernel *codegen.Kernel, arch int) bool {
-	if _, known := c.foreseen.LoadOrStore(sha256.Sum256(fmt.Append(nil, arch, kernel.Generated)), true); known {
+// compileInBackground reports whether the kernel was new.
+func (c *compiler) compileInBackground(ctx context.Context, kernel *codegen.Code, arch int) bool {
+	if _, known := c.requested.LoadOrStore(sha256.Sum256(fmt.Append(nil, arch, kernel.Generated)), true); known {
 		return false
 	}
-	source := &codegen.Kernel{Generated: kernel.Generated} // Siblings would keep the model's weights alive
+	source := &codegen.Code{Generated: kernel.Generated} // Variants would keep the model's weights alive
 	go func() {
-		c.spareSlots <- struct{}{}
-		defer func() { <-c.spareSlots }()
-		if ctx.Err() == nil {
+		if c.backgroundCores.Acquire(ctx, 1) == nil {
+			defer c.backgroundCores.Release(1)
 			_, _ = c.image(ctx, source, arch) // a run that needs it will report the failure
 		}
 	}()
@@ -82,7 +80,7 @@ func (c *compiler) compileAhead(ctx context.Context, kernel *codegen.Kernel, arc
 }
 
 // eachKernel calls f, in parallel, once for each distinct kernel of a program.
-func eachKernel(program *backend.Program, f func(name string, kernel *codegen.Kernel) error) error {
+func eachKernel(program *backend.Program, f func(name string, kernel *codegen.Code) error) error {
 	var group errgroup.Group
 	group.SetLimit(4 * runtime.GOMAXPROCS(0))
 	seen := map[string]bool{}
@@ -90,7 +88,7 @@ func eachKernel(program *backend.Program, f func(name string, kernel *codegen.Ke
 		if task == nil {
 			continue
 		}
-		if kernel, ok := task.Launch.Impl.(*codegen.Kernel); ok && !seen[kernel.Generated] {
+		if kernel, ok := task.Launch.Impl.(*codegen.Code); ok && !seen[kernel.Generated] {
 			seen[kernel.Generated] = true
 			group.Go(func() error { return f(task.Launch.Name, kernel) })
 		}

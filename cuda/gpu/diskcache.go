@@ -60,7 +60,8 @@ func (c *diskCache) put(key [sha256.Size]byte, image []byte) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.size += int64(sha256.Size + len(image)); !c.counted || c.size > c.limit {
+	c.size += int64(sha256.Size + len(image))
+	if !c.counted || c.size > c.limit {
 		c.evict()
 	}
 }

@@ -11,7 +11,8 @@ import (
 func TestDamagedOrUnwritableCacheOnlyMisses(t *testing.T) {
 	key, image := [32]byte{1}, []byte("a kernel")
 	cache := &diskCache{folder: t.TempDir(), limit: 1 << 20}
-	if cache.put(key, image); !bytes.Equal(cache.get(key), image) {
+	cache.put(key, image)
+	if !bytes.Equal(cache.get(key), image) {
 		t.Fatal("the image did not come back")
 	}
 	file, _ := os.ReadFile(cache.path(key))
@@ -21,7 +22,8 @@ func TestDamagedOrUnwritableCacheOnlyMisses(t *testing.T) {
 		}
 	}
 	blocked := &diskCache{folder: filepath.Join(cache.path(key), "below a file"), limit: 1 << 20}
-	if blocked.put(key, image); blocked.get(key) != nil {
+	blocked.put(key, image)
+	if blocked.get(key) != nil {
 		t.Error("an unwritable cache had a hit")
 	}
 }

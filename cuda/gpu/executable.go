@@ -22,9 +22,9 @@ type executable struct {
 	refs    atomic.Int64
 
 	modules map[string]*module
-	// By step: a generated kernel's function, and whether it may start before the step ahead of it has ended.
-	functions []driver.Function
-	early     []bool
+	// By step: a generated kernel's function, and whether it takes a programmatic dependent launch.
+	functions    []driver.Function
+	programmatic []bool
 	// nextWeighted holds, by step, the next task whose kernel has Weights.
 	nextWeighted []*backend.Task
 
@@ -57,8 +57,8 @@ func (d *device) Load(ctx context.Context, program *backend.Program) (backend.Ex
 	e := &executable{device: d, program: program, modules: map[string]*module{}}
 	e.refs.Store(1)
 	var mu sync.Mutex
-	var kernels []*codegen.Kernel
-	err := eachKernel(program, func(name string, kernel *codegen.Kernel) error {
+	var kernels []*codegen.Code
+	err := eachKernel(program, func(name string, kernel *codegen.Code) error {
 		m, err := d.modules.acquire(ctx, name, kernel)
 		if err == nil {
 			mu.Lock()
@@ -72,8 +72,8 @@ func (d *device) Load(ctx context.Context, program *backend.Program) (backend.Ex
 		return nil, d.classify(err)
 	}
 	for _, kernel := range kernels {
-		if kernel.Siblings != nil {
-			d.modules.compiler.foresee(d.lifetime, kernel, d.context.Arch)
+		if kernel.Variants != nil {
+			d.modules.compiler.precompile(d.lifetime, kernel, d.context.Arch)
 		}
 	}
 	e.findFunctions()
@@ -87,8 +87,8 @@ func (d *device) Load(ctx context.Context, program *backend.Program) (backend.Ex
 
 // Precompile implements backend.Precompiler.
 func (d *device) Precompile(program *backend.Program) {
-	_ = eachKernel(program, func(_ string, kernel *codegen.Kernel) error {
-		d.modules.compiler.foresee(d.lifetime, kernel, d.context.Arch)
+	_ = eachKernel(program, func(_ string, kernel *codegen.Code) error {
+		d.modules.compiler.precompile(d.lifetime, kernel, d.context.Arch)
 		return nil
 	})
 }
@@ -104,13 +104,13 @@ func holdsHost(step plan.Step) bool {
 
 func (e *executable) findFunctions() {
 	steps := e.program.Plan.Steps
-	e.functions, e.early = make([]driver.Function, len(steps)), make([]bool, len(steps))
+	e.functions, e.programmatic = make([]driver.Function, len(steps)), make([]bool, len(steps))
 	var afterKernel [codegen.Streams]bool
 	for i, step := range steps {
 		if task := e.program.Tasks[i]; task != nil {
-			if kernel, ok := task.Launch.Impl.(*codegen.Kernel); ok {
+			if kernel, ok := task.Launch.Impl.(*codegen.Code); ok {
 				e.functions[i] = e.modules[kernel.Generated].function
-				e.early[i] = afterKernel[step.Stream()] && e.device.context.Arch >= 90 && !synchronous
+				e.programmatic[i] = afterKernel[step.Stream()] && e.device.context.Arch >= 90 && !synchronous
 			}
 		}
 		switch step.(type) {
@@ -127,10 +127,11 @@ func (e *executable) findNextWeights() {
 	e.nextWeighted = make([]*backend.Task, len(e.program.Tasks))
 	var next *backend.Task
 	for i, task := range slices.Backward(e.program.Tasks) {
-		if e.nextWeighted[i] = next; task == nil {
+		e.nextWeighted[i] = next
+		if task == nil {
 			continue
 		}
-		if kernel, ok := task.Launch.Impl.(*codegen.Kernel); ok && kernel.Weights.Size > 0 {
+		if kernel, ok := task.Launch.Impl.(*codegen.Code); ok && kernel.Weights.Size > 0 {
 			next = task
 		}
 	}
@@ -154,7 +155,8 @@ func (e *executable) layOutStaging() {
 			}
 		}
 	}
-	if e.staged, e.stagingBytes = size <= maxStagingBytes, size; !e.staged {
+	e.staged, e.stagingBytes = size <= maxStagingBytes, size
+	if !e.staged {
 		e.stagingBytes = flagBytes
 	}
 }

@@ -66,12 +66,12 @@ type device struct {
 	lifetime context.Context
 	end      context.CancelFunc
 
-	context  *driver.Context
-	pool     *driver.Pool
-	spares   spares
-	modules  *modules
-	lanes    *lanes
-	couriers *couriers
+	context        *driver.Context
+	pool           *driver.Pool
+	spares         spares
+	modules        *modules
+	lanes          *lanes
+	stagingBuffers *stagingBuffers
 
 	blasOnce sync.Once
 	blas     *driver.BLASHandle
@@ -95,7 +95,8 @@ func (d *device) start(system *driver.System, ordinal int, kernels *compiler) (l
 	if system.Devices[ordinal].Arch < driver.MinArch {
 		return 0, errors.New("its compute capability is below 7.5")
 	}
-	if d.context, err = system.Driver.Retain(ordinal); err != nil {
+	d.context, err = system.Driver.Retain(ordinal)
+	if err != nil {
 		return 0, err
 	}
 	free, err := d.context.FreeMemory()
@@ -106,7 +107,7 @@ func (d *device) start(system *driver.System, ordinal int, kernels *compiler) (l
 		d.report(d.context.Release())
 		return 0, err
 	}
-	d.modules, d.lanes, d.couriers = newModules(d, kernels), newLanes(d), newCouriers(d)
+	d.modules, d.lanes, d.stagingBuffers = newModules(d, kernels), newLanes(d), newStagingBuffers(d)
 	return min(cmp.Or(d.options.MemoryLimit, free/10*9), free), nil
 }
 
@@ -164,14 +165,16 @@ func (d *device) report(err error) {
 
 // Close waits for the runs in flight, and frees what the device holds. Buffers and executables are released before it.
 func (d *device) Close() error {
-	if d.end(); d.startErr != nil || d.context.Fault() != nil {
+	d.end()
+	if d.startErr != nil || d.context.Fault() != nil {
 		return nil //nolint:nilerr // a failed context frees nothing, and a stuck one would never answer
 	}
 	d.lanes.close()
-	d.couriers.close()
+	d.stagingBuffers.close()
 	d.dropSpares()
 	var err error
-	if d.blasOnce.Do(func() {}); d.blas != nil {
+	d.blasOnce.Do(func() {})
+	if d.blas != nil {
 		err = d.blas.Close()
 	}
 	return errors.Join(err, d.pool.Close(), d.context.Release())
@@ -184,7 +187,7 @@ func Precompile(ctx context.Context, program *backend.Program, arch int, options
 		return fault.Errorf(fault.MissingLibrary, "NVRTC is not usable (%w); install libnvrtc, or name its folder in %s", err, driver.PathVariable)
 	}
 	kernels := newCompiler(nvrtc, options)
-	return eachKernel(program, func(_ string, kernel *codegen.Kernel) error {
+	return eachKernel(program, func(_ string, kernel *codegen.Code) error {
 		_, err := kernels.image(ctx, kernel, arch)
 		return err
 	})

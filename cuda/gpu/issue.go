@@ -130,14 +130,14 @@ func (x *execution) memcpy(ctx context.Context, step plan.Memcpy, stream driver.
 }
 
 func (x *execution) launch(i int, task *backend.Task, stream driver.Stream) error {
-	kernel, config := task.Launch.Impl.(*codegen.Kernel), task.Launch.Config
+	kernel, config := task.Launch.Impl.(*codegen.Code), task.Launch.Config
 	x.lane.params = append(x.lane.params[:0], kernel.Params...)
 	params := x.lane.params
 	for _, p := range kernel.Pointers {
 		binary.LittleEndian.PutUint64(params[p.At:], uint64(x.resolve(task, p.Ref)))
 	}
 	if next := x.nextWeighted[i]; next != nil && kernel.NextWeightsAt > 0 {
-		weights := next.Launch.Impl.(*codegen.Kernel).Weights
+		weights := next.Launch.Impl.(*codegen.Code).Weights
 		binary.LittleEndian.PutUint64(params[kernel.NextWeightsAt:], uint64(x.resolve(next, weights.Ref)))
 		binary.LittleEndian.PutUint32(params[kernel.NextWeightsAt+8:], uint32(weights.Size))
 	}
@@ -146,7 +146,7 @@ func (x *execution) launch(i int, task *backend.Task, stream driver.Stream) erro
 			return err
 		}
 	}
-	launch := driver.Launch{Grid: config.Grid, Block: config.Block, SharedBytes: config.SharedBytes, Cluster: kernel.Cluster, Early: x.early[i]}
+	launch := driver.Launch{Grid: config.Grid, Block: config.Block, SharedBytes: config.SharedBytes, Cluster: kernel.Cluster, Programmatic: x.programmatic[i]}
 	return x.context.Launch(x.functions[i], launch, params, stream)
 }
 
@@ -154,7 +154,8 @@ func (x *execution) callLibrary(task *backend.Task, call *codegen.LibraryCall, s
 	state := &x.perLane[x.lane.number]
 	product := state.products[call.Product]
 	if product == nil {
-		if product, err = x.device.blas.Plan(call.Product); err != nil {
+		product, err = x.device.blas.Plan(call.Product)
+		if err != nil {
 			return err
 		}
 		if state.products == nil {
@@ -188,10 +189,12 @@ func (x *execution) readProfile() (err error) {
 			continue
 		}
 		before, after := x.marks[2*i+1], x.marks[2*i+2]
-		if timing.Start, err = x.context.Elapsed(x.marks[0], before); err != nil {
+		timing.Start, err = x.context.Elapsed(x.marks[0], before)
+		if err != nil {
 			return err
 		}
-		if timing.Duration, err = x.context.Elapsed(before, after); err != nil {
+		timing.Duration, err = x.context.Elapsed(before, after)
+		if err != nil {
 			return err
 		}
 		end.Start = max(end.Start, timing.Start+timing.Duration)

@@ -5,6 +5,8 @@ import (
 	"math/bits"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tensord/tensord/cuda/internal/codegen"
 	"github.com/tensord/tensord/cuda/internal/driver"
 )
@@ -30,13 +32,13 @@ const flagBytes = 256
 
 // lanes hands out the lane that was last in use, whose memory and graphs are warm.
 type lanes struct {
-	tickets chan struct{}
-	mu      sync.Mutex
-	idle    []*lane
+	free *semaphore.Weighted
+	mu   sync.Mutex
+	idle []*lane
 }
 
 func newLanes(d *device) *lanes {
-	ls := &lanes{tickets: make(chan struct{}, laneCount)}
+	ls := &lanes{free: semaphore.NewWeighted(laneCount)}
 	for number := range laneCount {
 		ls.idle = append(ls.idle, &lane{device: d, number: number})
 	}
@@ -44,13 +46,10 @@ func newLanes(d *device) *lanes {
 }
 
 func (ls *lanes) acquire(ctx context.Context) (*lane, error) {
-	select {
-	case ls.tickets <- struct{}{}:
-	default: // only now is Done asked for, which sets the timer of the run's deadline
-		select {
-		case ls.tickets <- struct{}{}:
-		case <-ctx.Done():
-			return nil, ctx.Err()
+	// Acquire calls ctx.Done, which starts the timer of the run's deadline. A free lane needs none.
+	if !ls.free.TryAcquire(1) {
+		if err := ls.free.Acquire(ctx, 1); err != nil {
+			return nil, err
 		}
 	}
 	ls.mu.Lock()
@@ -68,7 +67,7 @@ func (ls *lanes) release(l *lane) {
 	ls.mu.Lock()
 	ls.idle = append(ls.idle, l)
 	ls.mu.Unlock()
-	<-ls.tickets
+	ls.free.Release(1)
 }
 
 func (ls *lanes) dropIdleArenas() {
@@ -80,9 +79,7 @@ func (ls *lanes) dropIdleArenas() {
 }
 
 func (ls *lanes) close() {
-	for range laneCount {
-		ls.tickets <- struct{}{}
-	}
+	_ = ls.free.Acquire(context.Background(), laneCount) // fails only if its context ends
 	for _, l := range ls.idle {
 		l.close()
 	}
@@ -93,7 +90,8 @@ func (l *lane) fit(streams, events, arenaBytes, stagingBytes int) (err error) {
 	c := l.device.context
 	for i := range streams {
 		if l.streams[i] == 0 {
-			if l.streams[i], err = c.NewStream(); err != nil {
+			l.streams[i], err = c.NewStream()
+			if err != nil {
 				return err
 			}
 		}
@@ -107,7 +105,8 @@ func (l *lane) fit(streams, events, arenaBytes, stagingBytes int) (err error) {
 	}
 	if arenaBytes > l.arenaBytes {
 		l.dropArena()
-		if l.arena, err = l.device.allocate(arenaBytes); err != nil {
+		l.arena, err = l.device.allocate(arenaBytes)
+		if err != nil {
 			return err
 		}
 		l.arenaBytes = arenaBytes

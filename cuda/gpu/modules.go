@@ -31,7 +31,7 @@ func newModules(d *device, c *compiler) *modules {
 }
 
 // acquire returns a kernel's module. Callers that want the same one wait for a single compilation.
-func (ms *modules) acquire(ctx context.Context, name string, kernel *codegen.Kernel) (*module, error) {
+func (ms *modules) acquire(ctx context.Context, name string, kernel *codegen.Code) (*module, error) {
 	ms.mu.Lock()
 	m := ms.loaded[kernel.Generated]
 	if m == nil {
@@ -51,21 +51,22 @@ func (ms *modules) acquire(ctx context.Context, name string, kernel *codegen.Ker
 	return m, nil
 }
 
-func (ms *modules) load(ctx context.Context, m *module, name string, kernel *codegen.Kernel) error {
+func (ms *modules) load(ctx context.Context, m *module, name string, kernel *codegen.Code) error {
 	c := ms.device.context
 	if m.handle == 0 {
 		image, err := ms.compiler.image(ctx, kernel, c.Arch)
 		if err != nil {
 			return err
 		}
-		if m.handle, err = c.LoadModule(image); err != nil {
+		m.handle, err = c.LoadModule(image)
+		if err != nil {
 			return err
 		}
 	}
 	if m.function != 0 {
 		return nil
 	}
-	function, err := c.Function(m.handle, name, kernel.MaxSharedBytes, kernel.LeavesRoom)
+	function, err := c.Function(m.handle, name, kernel.MaxSharedBytes, kernel.PrefersShared)
 	if err == nil {
 		m.function = function
 	}

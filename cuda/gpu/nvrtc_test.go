@@ -21,8 +21,8 @@ import (
 
 // oldestArch and newestArch bound the architectures of the kernel files that not all GPUs run.
 var (
-	oldestArch = map[string]int{"attention.cu": 80, "warp.cuh": 80, "packed.cu": 90, "hopper.cuh": 90}
-	newestArch = map[string]int{"packed.cu": 90, "hopper.cuh": 90}
+	oldestArch = map[string]int{"flash_sm80.cu": 80, "warp.cuh": 80, "gemm_sm90.cu": 90, "hopper.cuh": 90}
+	newestArch = map[string]int{"gemm_sm90.cu": 90, "hopper.cuh": 90}
 )
 
 // TestKernelsCompile needs NVRTC and no GPU. For sm_90a it compiles the kernels of all
@@ -72,8 +72,8 @@ func TestKernelsCompile(t *testing.T) {
 }
 
 // kernelsOf returns the distinct kernels that the graphs take without cuBLASLt, in a fixed order.
-func kernelsOf(t *testing.T, graphs []*ir.Graph, arch int) (kernels []*codegen.Kernel) {
-	target, bySource := codegen.NewTarget("cuda:0", arch, 132, func() bool { return false }), map[string]*codegen.Kernel{}
+func kernelsOf(t *testing.T, graphs []*ir.Graph, arch int) (kernels []*codegen.Code) {
+	target, bySource := codegen.NewTarget("cuda:0", arch, 132, func() bool { return false }), map[string]*codegen.Code{}
 	for _, g := range graphs {
 		program, err := compile.Compile(g, target, compile.Options{})
 		if err != nil {
@@ -83,7 +83,7 @@ func kernelsOf(t *testing.T, graphs []*ir.Graph, arch int) (kernels []*codegen.K
 			if task == nil {
 				continue
 			}
-			if kernel, ok := task.Launch.Impl.(*codegen.Kernel); ok {
+			if kernel, ok := task.Launch.Impl.(*codegen.Code); ok {
 				bySource[kernel.Generated] = kernel
 			}
 		}
@@ -94,7 +94,7 @@ func kernelsOf(t *testing.T, graphs []*ir.Graph, arch int) (kernels []*codegen.K
 	return kernels
 }
 
-func oneOfEachFile(t *testing.T, kernels []*codegen.Kernel, arch int) (chosen []*codegen.Kernel) {
+func oneOfEachFile(t *testing.T, kernels []*codegen.Code, arch int) (chosen []*codegen.Code) {
 	files, err := os.ReadDir("../internal/codegen/kernels")
 	if err != nil {
 		t.Fatal(err)
@@ -104,7 +104,7 @@ func oneOfEachFile(t *testing.T, kernels []*codegen.Kernel, arch int) (chosen []
 		if newest, bounded := newestArch[name]; arch < oldestArch[name] || bounded && arch > newest {
 			continue
 		}
-		at := slices.IndexFunc(kernels, func(k *codegen.Kernel) bool { return strings.Contains(k.Generated, "#include "+name+"\n") })
+		at := slices.IndexFunc(kernels, func(k *codegen.Code) bool { return strings.Contains(k.Generated, "#include "+name+"\n") })
 		if at < 0 {
 			t.Errorf("no case uses %s", name)
 		} else if !slices.Contains(chosen, kernels[at]) {

@@ -55,10 +55,12 @@ func newWorkload(ctx context.Context, device backend.Backend, withCallback bool)
 
 // buffers returns the device's side of a run: its stored input and output.
 func (w *workload) buffers() (in, out *backend.Buffer, err error) {
-	if in, err = w.device.Alloc(4 * 6 * 4); err != nil {
+	in, err = w.device.Alloc(4 * 6 * 4)
+	if err != nil {
 		return nil, nil, err
 	}
-	if out, err = w.device.Alloc(w.graph.Outputs[0].Bytes()); err != nil {
+	out, err = w.device.Alloc(w.graph.Outputs[0].Bytes())
+	if err != nil {
 		in.Release()
 		return nil, nil, err
 	}
@@ -99,7 +101,8 @@ func startWorkload(t *testing.T, device backend.Backend, withCallback bool) (w *
 		t.Fatal(err)
 	}
 	t.Cleanup(w.prepared.Release)
-	if in, out, err = w.buffers(); err != nil {
+	in, out, err = w.buffers()
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(in.Release)

@@ -74,14 +74,14 @@ func TestFusedAttentionEmulated(t *testing.T) {
 	backendtest.Run(t, device, host(), named(backendtest.HalfCases(), "^attention/narrow values/float16"))
 }
 
-func TestEachSchedule(t *testing.T) {
+func TestEachTileConfig(t *testing.T) {
 	device := hopper(t)
 	// With so few multiprocessors each block takes several tiles.
 	target := codegen.NewTarget(device.Device().ID, 90, 2, func() bool { return false })
-	for _, schedule := range codegen.Schedules() {
-		t.Run(fmt.Sprint(schedule), func(t *testing.T) {
+	for _, config := range codegen.TileConfigs() {
+		t.Run(fmt.Sprint(config), func(t *testing.T) {
 			t.Parallel()
-			backendtest.Run(t, retargeted{device, target.WithSchedule(schedule)}, host(), backendtest.LayerCases(tensor.Float16))
+			backendtest.Run(t, retargeted{device, target.WithTileConfig(config)}, host(), backendtest.LayerCases(tensor.Float16))
 		})
 	}
 }
@@ -148,9 +148,9 @@ func (t inOrder) Traits() backend.Traits {
 	return traits
 }
 
-// BenchmarkSchedules prints the microseconds that each schedule takes for common layers.
+// BenchmarkTileConfigs prints the microseconds that each config takes for common layers.
 // The estimate by which codegen chooses among them is fitted to this table.
-func BenchmarkSchedules(b *testing.B) {
+func BenchmarkTileConfigs(b *testing.B) {
 	const repeats = 8
 	device := hopper(b)
 	r, target := runner.New(device, nil), device.Target().(*codegen.Target)
@@ -173,13 +173,14 @@ func BenchmarkSchedules(b *testing.B) {
 	for _, l := range commonLayers() {
 		g, err := l.graph(repeats)
 		must(err)
-		schedules := codegen.Schedules()
-		prepared, errs := make([]*runner.Prepared, len(schedules)), make([]error, len(schedules))
+		configs := codegen.TileConfigs()
+		prepared, errs := make([]*runner.Prepared, len(configs)), make([]error, len(configs))
 		var preparing sync.WaitGroup
-		for i, schedule := range schedules {
+		for i, config := range configs {
 			preparing.Go(func() {
 				var program *backend.Program
-				if program, errs[i] = compile.Compile(g, inOrder{target.WithSchedule(schedule)}, compile.Options{Precision: backend.FP16}); errs[i] == nil {
+				program, errs[i] = compile.Compile(g, inOrder{target.WithTileConfig(config)}, compile.Options{Precision: backend.FP16})
+				if errs[i] == nil {
 					prepared[i], errs[i] = r.Prepare(b.Context(), program)
 				}
 			})
@@ -189,7 +190,7 @@ func BenchmarkSchedules(b *testing.B) {
 		for i, p := range prepared {
 			must(errs[i])
 			defer p.Release()
-			if grid := p.Program.Tasks[0].Launch.Config.Grid; grid[2] > 1 && grid[0]*grid[2] > 300 || grid[2] != schedules[i].Splits {
+			if grid := p.Program.Tasks[0].Launch.Config.Grid; grid[2] > 1 && grid[0]*grid[2] > 300 || grid[2] != configs[i].SplitK {
 				continue
 			}
 			times := make([]time.Duration, 9)
@@ -199,7 +200,7 @@ func BenchmarkSchedules(b *testing.B) {
 				times[i] = time.Since(start)
 			}
 			slices.Sort(times)
-			fmt.Fprintf(&row, " %v=%.2f", schedules[i], times[3].Seconds()*1e6/repeats)
+			fmt.Fprintf(&row, " %v=%.2f", configs[i], times[3].Seconds()*1e6/repeats)
 		}
 		fmt.Println(l, row.String())
 	}

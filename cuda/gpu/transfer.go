@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -13,28 +14,28 @@ import (
 const (
 	// chunkBytes is small enough to be in the processor's cache still when the GPU fetches it.
 	chunkBytes = 1 << 20
-	// maxPinnedCouriers bounds pinned memory. Transfers beyond it go through ordinary memory, so slow clients hold up no one.
-	maxPinnedCouriers = 16
-	unpinnedBytes     = 64 << 10
+	// maxPinnedBuffers bounds pinned memory. Transfers beyond it go through ordinary memory, so slow clients hold up no one.
+	maxPinnedBuffers = 16
+	unpinnedBytes    = 64 << 10
 )
 
-// courier carries one transfer at a time, through two chunks that the host and the GPU take turns on.
-type courier struct {
+// stagingBuffer serves one transfer at a time. It is double-buffered: the host fills one chunk while the GPU copies the other.
+type stagingBuffer struct {
 	stream driver.Stream
 	chunks []byte
 	pinned bool
 }
 
-type couriers struct {
+type stagingBuffers struct {
 	device *device
 	mu     sync.Mutex
-	idle   []*courier
+	idle   []*stagingBuffer
 	pinned int
 }
 
-func newCouriers(d *device) *couriers { return &couriers{device: d} }
+func newStagingBuffers(d *device) *stagingBuffers { return &stagingBuffers{device: d} }
 
-func (cs *couriers) acquire() (*courier, error) {
+func (cs *stagingBuffers) acquire() (*stagingBuffer, error) {
 	cs.mu.Lock()
 	if last := len(cs.idle) - 1; last >= 0 {
 		defer cs.mu.Unlock()
@@ -42,29 +43,30 @@ func (cs *couriers) acquire() (*courier, error) {
 		cs.idle = cs.idle[:last]
 		return c, nil
 	}
-	c := &courier{pinned: cs.pinned < maxPinnedCouriers}
+	c := &stagingBuffer{pinned: cs.pinned < maxPinnedBuffers}
 	if c.pinned {
 		cs.pinned++
 	}
 	cs.mu.Unlock()
 
 	var err error
-	if c.stream, err = cs.device.context.NewStream(); err == nil && c.pinned {
+	c.stream, err = cs.device.context.NewStream()
+	if err == nil && c.pinned {
 		c.chunks, err = cs.device.context.AllocPinned(2 * chunkBytes)
 	} else {
 		c.chunks = make([]byte, 2*unpinnedBytes)
 	}
 	if err != nil {
 		c.chunks = nil
-		cs.dismiss(c)
+		cs.free(c)
 		return nil, err
 	}
 	return c, nil
 }
 
-func (cs *couriers) release(c *courier) {
+func (cs *stagingBuffers) release(c *stagingBuffer) {
 	if !c.pinned {
-		cs.dismiss(c)
+		cs.free(c)
 		return
 	}
 	cs.mu.Lock()
@@ -72,7 +74,7 @@ func (cs *couriers) release(c *courier) {
 	cs.idle = append(cs.idle, c)
 }
 
-func (cs *couriers) dismiss(c *courier) {
+func (cs *stagingBuffers) free(c *stagingBuffer) {
 	d := cs.device
 	if c.stream != 0 {
 		d.report(d.context.DestroyStream(c.stream))
@@ -88,37 +90,35 @@ func (cs *couriers) dismiss(c *courier) {
 	cs.pinned--
 }
 
-func (cs *couriers) close() {
+func (cs *stagingBuffers) close() {
 	for _, c := range cs.idle {
-		cs.dismiss(c)
+		cs.free(c)
 	}
 }
 
 // chunk returns the room for the part of a transfer that starts at an offset.
-func (c *courier) chunk(offset, size int) []byte {
+func (c *stagingBuffer) chunk(offset, size int) []byte {
 	half := len(c.chunks) / 2
 	return c.chunks[offset/half%2*half:][:min(half, size-offset)]
 }
 
-// transfer lends a courier to move, and waits for its stream however that ends.
-func (d *device) transfer(size int, move func(*courier) error) error {
+// transfer lends a stagingBuffer to move, and waits for its stream however that ends.
+func (d *device) transfer(size int, move func(*stagingBuffer) error) error {
 	if err := d.Fault(); err != nil || size == 0 {
 		return err
 	}
-	c, err := d.couriers.acquire()
+	c, err := d.stagingBuffers.acquire()
 	if err != nil {
 		return d.classify(err)
 	}
-	defer d.couriers.release(c)
+	defer d.stagingBuffers.release(c)
 	err = move(c)
-	if drained := d.context.Drain(c.stream); err == nil {
-		err = drained
-	}
-	return d.classify(err)
+	drained := d.context.Drain(c.stream)
+	return d.classify(cmp.Or(err, drained))
 }
 
 func (d *device) Upload(ctx context.Context, dst *backend.Buffer, offset, size int, r io.Reader) error {
-	return d.transfer(size, func(c *courier) error {
+	return d.transfer(size, func(c *stagingBuffer) error {
 		for done := 0; done < size; {
 			chunk := c.chunk(done, size)
 			if _, err := io.ReadFull(r, chunk); err != nil {
@@ -138,7 +138,7 @@ func (d *device) Upload(ctx context.Context, dst *backend.Buffer, offset, size i
 }
 
 func (d *device) Download(ctx context.Context, w io.Writer, src *backend.Buffer, offset, size int) error {
-	return d.transfer(size, func(c *courier) error {
+	return d.transfer(size, func(c *stagingBuffer) error {
 		fetch := func(from int) error {
 			return d.context.CopyToHost(c.chunk(from, size), src.Address+uintptr(offset+from), c.stream)
 		}
@@ -158,7 +158,7 @@ func (d *device) Download(ctx context.Context, w io.Writer, src *backend.Buffer,
 }
 
 func (d *device) Copy(_ context.Context, dst *backend.Buffer, dstOffset int, src *backend.Buffer, srcOffset, size int) error {
-	return d.transfer(size, func(c *courier) error {
+	return d.transfer(size, func(c *stagingBuffer) error {
 		return d.context.CopyOnDevice(dst.Address+uintptr(dstOffset), src.Address+uintptr(srcOffset), size, c.stream)
 	})
 }

@@ -31,7 +31,8 @@ func NewBuffer(account *Account, size int, alloc func(*Buffer) (free func(), err
 	}
 	b := &Buffer{size: size, account: account}
 	var err error
-	if b.free, err = alloc(b); err != nil {
+	b.free, err = alloc(b)
+	if err != nil {
 		account.Release(size)
 		return nil, err
 	}

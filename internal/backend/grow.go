@@ -56,7 +56,8 @@ func (b *Buffer) Grow(size int) error {
 		b.account.Release(more)
 		return err
 	}
-	if b.size = size; b.kept {
+	b.size = size
+	if b.kept {
 		b.account.keep(more)
 	}
 	return nil

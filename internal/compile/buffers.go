@@ -38,14 +38,16 @@ func assignBuffers(u *unit) error {
 	for _, j := range u.jobs {
 		for _, m := range j.writes {
 			if a := arenas[m.Space]; a != nil {
-				if m.Offset = a.take(aligned(m.Size), j.clock); a.size > 16*tensor.MaxElements {
+				m.Offset = a.take(aligned(m.Size), j.clock)
+				if a.size > 16*tensor.MaxElements {
 					return fault.Errorf(fault.OutOfMemory, "the run needs more working memory than any device has")
 				}
 			}
 		}
 		for _, m := range slices.Concat(j.reads, j.writes) {
 			if a := arenas[m.Space]; a != nil && lastUse[m] != nil {
-				if used[m] = used[m].join(j.clock); lastUse[m] == j {
+				used[m] = used[m].join(j.clock)
+				if lastUse[m] == j {
 					a.give(gap{m.Offset, aligned(m.Size), used[m]})
 					lastUse[m] = nil // a job may name it twice
 				}
@@ -75,7 +77,8 @@ func (a *arena) take(size int, now clock) int {
 	}
 	g := &a.gaps[best]
 	offset := g.offset
-	if g.offset, g.size = g.offset+size, g.size-size; g.size == 0 {
+	g.offset, g.size = g.offset+size, g.size-size
+	if g.size == 0 {
 		a.gaps = slices.Delete(a.gaps, best, best+1)
 	}
 	return offset

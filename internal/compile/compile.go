@@ -34,12 +34,14 @@ type unit struct {
 	program backend.Program
 }
 
-// Folding, common subexpressions and dead code have no row: ir's builder does
-// all three whenever a graph is built or rewritten.
-var passes = []struct {
+type pass struct {
 	name string
 	run  func(*unit) error
-}{
+}
+
+// Folding, common subexpressions and dead code have no row: ir's builder does
+// all three whenever a graph is built or rewritten.
+var passes = []pass{
 	{"offload", rewrite(offload)}, // first: later passes blur which operator a value came from
 	{"recognise", rewrite(recognise)},
 	{"layout", rewrite(sinkViews)},  // after recognise, whose patterns are spelled in logical order
@@ -57,6 +59,15 @@ var passes = []struct {
 
 // Compile returns g's program. It checks the graph after each rewrite, and the plan at the end.
 func Compile(g *ir.Graph, target backend.Target, options Options) (*backend.Program, error) {
+	u, err := runPasses(passes, g, target, options)
+	if err != nil {
+		return nil, err
+	}
+	program := u.program // a copy, so that the unit can be collected
+	return &program, nil
+}
+
+func runPasses(passes []pass, g *ir.Graph, target backend.Target, options Options) (*unit, error) {
 	u := &unit{Options: options, target: target, traits: target.Traits(), graph: g}
 	if u.Precision == "" || !u.traits.ReducedPrecision {
 		u.Precision = backend.Exact
@@ -69,8 +80,7 @@ func Compile(g *ir.Graph, target backend.Target, options Options) (*backend.Prog
 			return nil, fmt.Errorf("compiler pass %s: %w", pass.name, err)
 		}
 	}
-	program := u.program // a copy, so that the unit can be collected
-	return &program, nil
+	return u, nil
 }
 
 // rewrite makes a pass of a function that studies the graph and returns a rule, or nil if there is nothing to do.
@@ -80,7 +90,8 @@ func rewrite(prepare func(*unit) ir.Rule) func(*unit) error {
 		if rule == nil {
 			return nil
 		}
-		if u.graph, err = ir.Rewrite(u.graph, rule); err != nil {
+		u.graph, err = ir.Rewrite(u.graph, rule)
+		if err != nil {
 			return err
 		}
 		return ir.Check(u.graph)

@@ -164,20 +164,51 @@ func (f *fuser) place(v *ir.Value, p *placement) {
 	}
 }
 
+// placeComputed tries the ways to fuse a value, from the cheapest to the dearest.
 func (f *fuser) placeComputed(v *ir.Value, p *placement) {
 	for _, u := range p.uses {
 		f.expectRows(u, p.rowLength)
 	}
-	once := len(p.uses) == 1 && !p.uses[0].repeats()
-	trivial := p.cost <= min(2, f.traits.MaxRecompute) && p.tensors <= 1
-	widens := v.Op == ir.Cast && v.Args[0].DType.IsHalf() && v.DType == tensor.Float32 // so the narrower one is stored
-	switch {
-	case !p.stored && (once || trivial || widens) && f.inlineAll(p.uses):
-	case f.storeFromFirstReader(p):
-	case !p.stored && p.cost <= f.traits.MaxRecompute && f.inlineAll(p.uses):
-	default:
-		f.newGroup(v)
+	isFree := p.isComputedOnce() || f.isTrivial(p) || widensHalf(v)
+	if !p.stored && isFree && f.inlineAll(p.uses) {
+		return
 	}
+	if f.storeFromFirstReader(p) {
+		return
+	}
+	if !p.stored && !f.tooCostlyToRecompute(p) && f.inlineAll(p.uses) {
+		return
+	}
+	f.newGroup(v)
+}
+
+// isComputedOnce reports whether inlining the value computes each of its elements once.
+func (p *placement) isComputedOnce() bool { return len(p.uses) == 1 && !p.uses[0].repeats() }
+
+// isTrivial reports whether computing the value again costs no more than loading it.
+func (f *fuser) isTrivial(p *placement) bool {
+	return p.cost <= min(2, f.traits.MaxRecompute) && p.tensors <= 1
+}
+
+// widensHalf reports whether v is a cast whose argument takes half the memory, and so is the one to store.
+func widensHalf(v *ir.Value) bool {
+	return v.Op == ir.Cast && v.Args[0].DType.IsHalf() && v.DType == tensor.Float32
+}
+
+func (f *fuser) tooCostlyToRecompute(p *placement) bool { return p.cost > f.traits.MaxRecompute }
+
+// isNeededBefore reports whether something reads the value from memory no later than g runs.
+func (p *placement) isNeededBefore(g *group) bool { return p.stored && p.firstReader <= g.root.ID }
+
+// isReadTwiceBy reports whether g reads the value through two layouts, of which a store could serve only one.
+func (p *placement) isReadTwiceBy(g *group) bool {
+	count := 0
+	for _, u := range p.uses {
+		if u.group == g {
+			count++
+		}
+	}
+	return count > 1
 }
 
 // expectRows gives rows to a group that spreads a function of a reduction along them.
@@ -203,7 +234,7 @@ func (f *fuser) endsReduction(g *group) bool {
 // inlineAll reports whether no use is left that loads the value.
 func (f *fuser) inlineAll(uses []*use) bool {
 	for _, u := range uses {
-		if !u.inline && (len(u.group.layouts)+len(u.group.uses) > maxGroupSize || !f.inline(u)) {
+		if !u.inline && (u.group.isFull() || !f.inline(u)) {
 			return false
 		}
 	}
@@ -217,8 +248,7 @@ func (f *fuser) storeFromFirstReader(p *placement) bool {
 	}
 	first := slices.MinFunc(p.uses, func(x, y *use) int { return x.group.root.ID - y.group.root.ID })
 	g := first.group
-	if p.stored && p.firstReader <= g.root.ID ||
-		slices.ContainsFunc(p.uses, func(u *use) bool { return u.group == g && u != first }) {
+	if p.isNeededBefore(g) || p.isReadTwiceBy(g) {
 		return false
 	}
 	perPoint := first.walksAll() && g.rowLength <= f.traits.MaxRow
@@ -251,17 +281,23 @@ func (f *fuser) request(g *group, v *ir.Value, at *ir.Layout) *use {
 	return u
 }
 
+func takesEpilogue(v *ir.Value) bool {
+	return v.Op == ir.MatMul || v.Op == ir.Conv || v.Op == ir.Native
+}
+
+// isWalkedOnce reports whether the value's only reader takes each element once, in order.
+func (p *placement) isWalkedOnce() bool { return !p.stored && len(p.uses) == 1 && p.uses[0].walksAll() }
+
 // attachEpilogues joins each product to the one group that walks its result, where the target can run both as one.
 func (f *fuser) attachEpilogues() {
 	f.groups = slices.DeleteFunc(f.groups, func(product *group) bool {
 		v := product.root
 		p := &f.values[v.ID]
-		if f.Unfused || v.Op != ir.MatMul && v.Op != ir.Conv && v.Op != ir.Native ||
-			p.stored || len(p.uses) != 1 || !p.uses[0].walksAll() {
+		if f.Unfused || !takesEpilogue(v) || !p.isWalkedOnce() {
 			return false
 		}
 		g := p.uses[0].group
-		if g.anchor != nil || g.reduces > 0 {
+		if !g.canBeEpilogue() {
 			return false
 		}
 		g.anchor = v

@@ -52,6 +52,11 @@ type bound struct {
 	size int
 }
 
+func (g *group) isFull() bool { return len(g.layouts)+len(g.uses) > maxGroupSize }
+
+// canBeEpilogue reports whether the group is elementwise, and follows no other anchor.
+func (g *group) canBeEpilogue() bool { return g.anchor == nil && g.reduces == 0 }
+
 func (g *group) track(l ir.Layout) *ir.Layout {
 	l.Strides = slices.Clone(l.Strides)
 	g.layouts = append(g.layouts, &l)

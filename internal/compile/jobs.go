@@ -43,8 +43,8 @@ type job struct {
 	awaited bool
 }
 
-// lister turns groups into jobs, and copies values between host and device where they are first needed.
-type lister struct {
+// jobBuilder turns groups into jobs, and copies values between host and device where they are first needed.
+type jobBuilder struct {
 	*unit
 	onDevice, onHost map[*ir.Value]*memory
 	flag             *memory
@@ -52,7 +52,7 @@ type lister struct {
 }
 
 func listJobs(u *unit) error {
-	l := &lister{unit: u, onDevice: map[*ir.Value]*memory{}, onHost: map[*ir.Value]*memory{}}
+	l := &jobBuilder{unit: u, onDevice: map[*ir.Value]*memory{}, onHost: map[*ir.Value]*memory{}}
 	if u.traits.SharesHostMemory {
 		l.onHost = l.onDevice
 	}
@@ -82,7 +82,7 @@ func newMemory(space plan.Space, index, size int) *memory {
 func isSet(flags []bool, i int) bool { return i < len(flags) && flags[i] }
 
 // claimOutputs returns each output's memory, and has values computed straight into it where they can be.
-func (l *lister) claimOutputs() []*memory {
+func (l *jobBuilder) claimOutputs() []*memory {
 	outputs := make([]*memory, len(l.graph.Outputs))
 	for i, out := range l.graph.Outputs {
 		v, space, homes := storage(out), plan.Output, l.onDevice
@@ -98,12 +98,12 @@ func (l *lister) claimOutputs() []*memory {
 	return outputs
 }
 
-func (l *lister) isHostInput(v *ir.Value) bool {
+func (l *jobBuilder) isHostInput(v *ir.Value) bool {
 	return v.Op == ir.Input && isSet(l.HostInputs, v.Attr.(int))
 }
 
 // device returns a value's memory on the device.
-func (l *lister) device(v *ir.Value) *memory {
+func (l *jobBuilder) device(v *ir.Value) *memory {
 	if m := l.onDevice[v]; m != nil {
 		return m
 	}
@@ -125,7 +125,7 @@ func (l *lister) device(v *ir.Value) *memory {
 }
 
 // host returns a value's memory on the host.
-func (l *lister) host(v *ir.Value) *memory {
+func (l *jobBuilder) host(v *ir.Value) *memory {
 	if l.traits.SharesHostMemory {
 		return l.device(v)
 	}
@@ -142,15 +142,15 @@ func (l *lister) host(v *ir.Value) *memory {
 	return m
 }
 
-func (l *lister) copy(v *ir.Value, from, to *memory) {
+func (l *jobBuilder) copy(v *ir.Value, from, to *memory) {
 	l.jobs = append(l.jobs, &job{kind: copyJob, nodes: []*ir.Value{v}, reads: []*memory{from}, writes: []*memory{to}})
 }
 
-func (l *lister) fill(v *ir.Value, to *memory, value byte) {
+func (l *jobBuilder) fill(v *ir.Value, to *memory, value byte) {
 	l.jobs = append(l.jobs, &job{kind: fillJob, nodes: []*ir.Value{v}, writes: []*memory{to}, fill: value})
 }
 
-func (l *lister) addGroup(g *group) error {
+func (l *jobBuilder) addGroup(g *group) error {
 	v := g.root
 	if one := v.Splat(); one != nil && bytes.Count(one.Data, one.Data[:1]) == len(one.Data) {
 		l.fill(v, l.device(v), one.Data[0])
@@ -167,7 +167,7 @@ func (l *lister) addGroup(g *group) error {
 	return nil
 }
 
-func (l *lister) addKernel(g *group) error {
+func (l *jobBuilder) addKernel(g *group) error {
 	kernel, values := l.buildKernel(g)
 	launches, scratch, err := l.target.Lower(kernel)
 	if err != nil {
@@ -176,7 +176,8 @@ func (l *lister) addKernel(g *group) error {
 	j := &job{kind: launchJob, nodes: g.nodes(), kernel: kernel, launches: launches}
 	for i, v := range values {
 		m := l.device(v)
-		if j.buffers = append(j.buffers, m); kernel.Buffers[i].Written {
+		j.buffers = append(j.buffers, m)
+		if kernel.Buffers[i].Written {
 			j.writes = append(j.writes, m)
 		} else {
 			j.reads = append(j.reads, m)
@@ -199,7 +200,7 @@ func (l *lister) addKernel(g *group) error {
 }
 
 // count adds a kernel's work to the time that no run can beat.
-func (l *lister) count(k *backend.Kernel) {
+func (l *jobBuilder) count(k *backend.Kernel) {
 	if k.Anchor != nil {
 		l.seconds += k.Anchor.MatrixOps()/l.traits.MatrixOpsPerSecond + float64(k.Anchor.Args[0].Elements())/l.traits.OpsPerSecond
 	}

@@ -74,7 +74,8 @@ func coalesce(e *backend.Expr) {
 	row, rowLayouts := part(start, len(e.Space))
 	e.Space, e.RowAxes = slices.Concat(outer, row), len(row)
 	for i, l := range layouts {
-		if l.Strides = slices.Concat(outerLayouts[i].Strides, rowLayouts[i].Strides); len(e.Space) == 0 {
+		l.Strides = slices.Concat(outerLayouts[i].Strides, rowLayouts[i].Strides)
+		if len(e.Space) == 0 {
 			l.Strides = []int{0}
 		}
 	}

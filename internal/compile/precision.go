@@ -6,9 +6,9 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
-// minHalfDepth keeps shallow products in float32. They gain nothing from tensor
+// minHalfK keeps products with a short K in float32. They gain nothing from tensor
 // cores, and are often positions times frequencies, which half precision ruins.
-const minHalfDepth = 16
+const minHalfK = 16
 
 // lowerPrecision gives float32 matrix work operands and results of half
 // precision. Only memory between kernels narrows: masks, softmax, norms and
@@ -40,7 +40,7 @@ func runsInHalf(v *ir.Value) bool {
 	if v.DType != tensor.Float32 || v.IsConstant() {
 		return false
 	}
-	return v.Op == ir.Conv || v.Op == ir.Attention || v.Op == ir.MatMul && v.Args[0].Shape[v.Rank()-1] >= minHalfDepth
+	return v.Op == ir.Conv || v.Op == ir.Attention || v.Op == ir.MatMul && v.Args[0].Shape[v.Rank()-1] >= minHalfK
 }
 
 // narrowedValues finds the activations that are kept in half precision: those

@@ -88,13 +88,13 @@ func mergeProducts(u *unit) ir.Rule {
 	if u.Unfused || !u.has(ir.Attention) {
 		return nil
 	}
-	type family struct {
+	type sharedInput struct {
 		input  *ir.Value
 		biased bool
 	}
 	users, readers := u.graph.Users(), u.readers()
-	families := map[family][]projection{}
-	familyOf := map[*ir.Value]family{}
+	projections := map[sharedInput][]projection{}
+	inputOf := map[*ir.Value]sharedInput{}
 	for _, v := range u.graph.Values {
 		if v.Op != ir.MatMul || v.Rank() != 2 || v.Args[0].IsConstant() || !isStoredWeight(v.Args[1]) {
 			continue
@@ -106,13 +106,13 @@ func mergeProducts(u *unit) ir.Rule {
 			}
 		}
 		if !slices.ContainsFunc(users[p.result.ID], func(user *ir.Value) bool { return user.Op != ir.View }) {
-			f := family{v.Args[0], p.bias != nil}
-			families[f], familyOf[p.result] = append(families[f], p), f
+			f := sharedInput{v.Args[0], p.bias != nil}
+			projections[f], inputOf[p.result] = append(projections[f], p), f
 		}
 	}
 	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
-		f := familyOf[old]
-		if members := families[f]; len(members) > 1 && len(members) <= 4 {
+		f := inputOf[old]
+		if members := projections[f]; len(members) > 1 && len(members) <= 4 {
 			return sliceOfMerged(b, now(f.input), members, old)
 		}
 		return nil

@@ -45,7 +45,8 @@ func TestBranchesRunOnStreamsJoinedByEvents(t *testing.T) {
 	for i, step := range p.Steps {
 		if _, isWait := step.(plan.EventWait); isWait {
 			broken := p.Clone()
-			if broken.Steps = slices.Delete(broken.Steps, i, i+1); broken.Validate() == nil {
+			broken.Steps = slices.Delete(broken.Steps, i, i+1)
+			if broken.Validate() == nil {
 				t.Errorf("the plan is valid without step %d:\n%v", i, p)
 			}
 		}
@@ -120,7 +121,8 @@ func latestFirst(steps []plan.Step) (order []int) {
 				}
 				break scan
 			}
-			if busy[step.Stream()] = true; ready {
+			busy[step.Stream()] = true
+			if ready {
 				next = i
 			}
 		}

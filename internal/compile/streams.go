@@ -5,7 +5,7 @@ import "slices"
 // maxStreams bounds what a target may ask for.
 const maxStreams = 8
 
-// clock counts, for each stream, the jobs that are known to have ended.
+// clock is a vector clock: it counts, for each stream, the jobs that are known to have ended.
 type clock [maxStreams]int32
 
 func (c clock) join(other clock) clock {
@@ -46,7 +46,7 @@ func assignStreams(u *unit) error {
 		}
 		slices.SortFunc(needs, func(x, y *job) int { return order[y] - order[x] })
 
-		// A branch ends the overlap of one kernel with the next, which a trifle of the work does not repay.
+		// A second stream disables programmatic dependent launch, so use one only for a branch with at least 0.1% of the work.
 		if i > 0 && j.kind == launchJob && j.bytes() < allBytes/1000 {
 			needs = append([]*job{u.jobs[i-1]}, needs...)
 		}

@@ -14,7 +14,7 @@ import (
 // neighbouring points along one axis. A value that is the same at all of them
 // is a variable, any other an array.
 type exprWriter struct {
-	*source
+	*writer
 	expr        *backend.Expr
 	axis, width int
 	coordinates []string // of the thread's first point
@@ -28,8 +28,8 @@ type exprWriter struct {
 	flag     string
 }
 
-func newExprWriter(s *source, e *backend.Expr, axis, width int) *exprWriter {
-	return &exprWriter{source: s, expr: e, axis: axis, width: width,
+func newExprWriter(s *writer, e *backend.Expr, axis, width int) *exprWriter {
+	return &exprWriter{writer: s, expr: e, axis: axis, width: width,
 		declared: make([]bool, maxHeldSteps*len(e.Instrs)), isArray: make([]bool, maxHeldSteps*len(e.Instrs))}
 }
 
@@ -98,7 +98,8 @@ func (w *exprWriter) ref(i int) string {
 func (w *exprWriter) define(i int, isArray bool, value string) {
 	ctype := cTypes[w.expr.Instrs[i].DType]
 	i = w.variable(i)
-	if w.declared[i], w.isArray[i] = true, isArray && w.width > 1; w.isArray[i] {
+	w.declared[i], w.isArray[i] = true, isArray && w.width > 1
+	if w.isArray[i] {
 		w.line("  %s v%d[%d]; EACH(%[3]d) v%[2]d[j] = %[4]s;", ctype, i, w.width, value)
 	} else {
 		w.line("  %s v%d = %s;", ctype, i, value)
@@ -139,7 +140,7 @@ func (w *exprWriter) apply(in *backend.Instr) string {
 		function += "<" + cTypes[in.DType] + ">"
 	case ir.Gelu:
 		if w.kernel.Precision == backend.FP16 || w.kernel.Precision == backend.BF16 {
-			function = "quick_gelu"
+			function = "gelu_approx"
 		}
 	case ir.CheckIndex:
 		if w.flag == "" {

@@ -10,9 +10,9 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
-// rowSource starts a kernel that reads the rows of a strided operand.
-func rowSource(k *backend.Kernel, x backend.Operand) (s *source, rows, length int) {
-	s = newSource(k)
+// newRowKernel starts a kernel that reads the rows of a strided operand.
+func newRowKernel(k *backend.Kernel, x backend.Operand) (s *writer, rows, length int) {
+	s = newWriter(k)
 	last := len(x.Shape) - 1
 	s.buffer("in", x.Buffer, x.Offset)
 	s.index("length", x.Shape[last])
@@ -26,7 +26,7 @@ func rowSource(k *backend.Kernel, x backend.Operand) (s *source, rows, length in
 func rowThreads(steps int) int { return min(max(ceilPowerOfTwo(steps), 32), 256) }
 
 func lowerScan(k *backend.Kernel) ([]backend.Launch, int) {
-	s, rows, length := rowSource(k, k.Operands[0])
+	s, rows, length := newRowKernel(k, k.Operands[0])
 	combine, dtype := k.Anchor.Attr.(ir.Combine), k.Anchor.DType
 	// Short parts also bound the rounding of a running sum.
 	partLength := ceilDiv(max(ceilDiv(length, 4096), 4096), 256) * 256
@@ -52,7 +52,7 @@ func lowerScan(k *backend.Kernel) ([]backend.Launch, int) {
 
 // lowerSort writes the int64 positions that sort the rows of x to out. Its scratch memory starts at the byte from.
 func lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAttr, out Ref, from int) ([]backend.Launch, int, error) {
-	s, rows, length := rowSource(k, x)
+	s, rows, length := newRowKernel(k, x)
 	if length >= math.MaxUint32 {
 		return nil, 0, fault.Errorf(fault.UnsupportedOp, "the GPU cannot sort an axis of %d values", length)
 	}
@@ -81,7 +81,8 @@ func lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAttr, out Ref, 
 
 	var launches []backend.Launch
 	pass := func(blocks, threads, sortedWidth int) {
-		if s.set("row_blocks", blocks); sortedWidth >= length {
+		s.set("row_blocks", blocks)
+		if sortedWidth >= length {
 			s.set("last", 1)
 		}
 		launches = append(launches, s.launch("sort", grid(rows*blocks, threads)))
@@ -103,7 +104,7 @@ func lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAttr, out Ref, 
 }
 
 // selectFirst finishes a top-k kernel whose vectors have so many elements, and returns the keys of scratch memory that it needs.
-func selectFirst(s *source, rows, length, vector, keep, from int) ([]backend.Launch, int) {
+func selectFirst(s *writer, rows, length, vector, keep, from int) ([]backend.Launch, int) {
 	// Parts as long as they are many make the second launch shortest. A row may start anywhere in its first vector.
 	spans := ceilDiv(int(math.Sqrt(float64(length))), 32*vector)
 	parts := ceilDiv(length+vector-1, spans*32*vector)
@@ -133,7 +134,7 @@ func lowerScatter(k *backend.Kernel) ([]backend.Launch, int, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	s := newSource(k)
+	s := newWriter(k)
 	s.buffer("out", k.Result, 0)
 	s.buffer("indices", indices.Buffer, indices.Offset)
 	s.buffer("updates", updates.Buffer, updates.Offset)

@@ -64,8 +64,10 @@ func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
 		p.lanes = min(p.lanes, ceilPowerOfTwo(steps/8), 256/min(ceilPowerOfTwo(groups), 32))
 	case !p.splittable && !mayGrow && steps <= 1024:
 		// Where rows are many, fewer threads to each keep more loads in flight, and meet at fewer barriers.
-		if p.held = 1; steps > 64 && p.rows*steps > enough/2 {
-			if p.held = maxHeldSteps; steps%3 == 0 && steps <= 3*256 {
+		p.held = 1
+		if steps > 64 && p.rows*steps > enough/2 {
+			p.held = maxHeldSteps
+			if steps%3 == 0 && steps <= 3*256 {
 				p.held = 3
 			}
 		}
@@ -83,7 +85,8 @@ func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
 	if !p.columns && p.lanes >= 32 && p.rows < 2*t.multiprocessors {
 		p.slots = 1
 	}
-	if p.splits = 1; p.splittable && steps >= 16*p.lanes {
+	p.splits = 1
+	if p.splittable && steps >= 16*p.lanes {
 		p.splits = max(min(enough/(ceilDiv(groups, p.slots)*p.slots*p.lanes), steps/(4*p.lanes)), 1)
 	}
 	return p

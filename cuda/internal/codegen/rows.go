@@ -32,7 +32,7 @@ func (t *Target) lowerRows(k *backend.Kernel) ([]backend.Launch, int) {
 	p := t.planRows(k.Expr, t.multiprocessors*2048)
 	launches, scratch := writeRows(k, p)
 	if p.held > 0 && isNorm(k) {
-		withSiblings(launches[0], func() []backend.Launch {
+		withVariants(launches[0], func() []backend.Launch {
 			few, _ := writeRows(k, t.planRows(k.Expr, math.MaxInt32))
 			many, _ := writeRows(k, t.planRows(k.Expr, 0))
 			return slices.Concat(few, many)
@@ -42,7 +42,7 @@ func (t *Target) lowerRows(k *backend.Kernel) ([]backend.Launch, int) {
 }
 
 func writeRows(k *backend.Kernel, p rowPlan) ([]backend.Launch, int) {
-	e, s := k.Expr, newSource(k)
+	e, s := k.Expr, newWriter(k)
 	w := &rowWriter{exprWriter: newExprWriter(s, e, p.axis, p.width), rowPlan: p, rowWidth: 1, stepWidth: p.width}
 	config := plan.LaunchConfig{Block: [3]int{p.lanes, p.slots}}
 	lane, slot := "x", "y"
@@ -79,7 +79,7 @@ func writeRows(k *backend.Kernel, p rowPlan) ([]backend.Launch, int) {
 	} else if w.fixedLanes > 0 {
 		w.prefetchWeights()
 	}
-	s.line("  await_previous();")
+	s.line("  pdl_wait();")
 	w.loadAhead(false)
 	for i, in := range e.Instrs {
 		if in.Kind == backend.Reduce {
@@ -92,7 +92,7 @@ func writeRows(k *backend.Kernel, p rowPlan) ([]backend.Launch, int) {
 	kernelName := name("rows", e)
 	if p.splits == 1 {
 		launch := s.launch(kernelName, config)
-		launch.Impl.(*Kernel).LeavesRoom = w.fixedLanes > 0
+		launch.Impl.(*Code).PrefersShared = w.fixedLanes > 0
 		return []backend.Launch{launch}, 0
 	}
 	s.set("phase", partsOfRows)
@@ -129,7 +129,7 @@ func (w *rowWriter) prefetchWeights() {
 
 // enterRow returns the coordinates of a position along the row.
 func (w *rowWriter) enterRow(position string) []string {
-	return slices.Concat(w.outer, w.source.coordinates(position+"_", position, w.expr.Space[len(w.outer):]))
+	return slices.Concat(w.outer, w.writer.coordinates(position+"_", position, w.expr.Space[len(w.outer):]))
 }
 
 func (w *rowWriter) eachHeldStep(body func(position, valid string)) {
@@ -217,7 +217,8 @@ func (w *rowWriter) stores() {
 	var perPoint []backend.Store
 	var needed []int
 	for _, store := range w.expr.Stores {
-		if w.prepare(store.Instr); !store.PerRow {
+		w.prepare(store.Instr)
+		if !store.PerRow {
 			perPoint, needed = append(perPoint, store), append(needed, store.Instr)
 			continue
 		}

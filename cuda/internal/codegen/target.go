@@ -19,7 +19,7 @@ type Target struct {
 	arch            int
 	multiprocessors int
 	hasLibrary      func() bool
-	forced          *Schedule
+	forced          *TileConfig
 }
 
 // NewTarget returns the target for a GPU. hasLibrary says whether cuBLASLt is
@@ -102,8 +102,8 @@ func vectorProduct(b *ir.Builder, old, x, y *ir.Value) *ir.Value {
 
 // Fuses implements backend.Target.
 func (t *Target) Fuses(k *backend.Kernel) bool {
-	p := newProduct(k)
-	if call, ok := t.libraryCall(p); ok {
+	p := newGemm(k)
+	if call, ok := t.cublasLtCall(p); ok {
 		return call.takeEpilogue(p)
 	}
 	_, _, ok := p.epilogue()
@@ -136,13 +136,13 @@ func (t *Target) lower(k *backend.Kernel) (launches []backend.Launch, scratch in
 	case k.Anchor.Op == ir.Attention:
 		launches = append(launches, t.lowerAttention(k))
 	case k.Anchor.Op == ir.Native:
-		launches = append(launches, t.lowerPacked(newProduct(k)))
+		launches = append(launches, t.lowerGemmSM90(newGemm(k)))
 	default:
-		p := newProduct(k)
-		if call, ok := t.libraryCall(p); ok && call.takeEpilogue(p) {
+		p := newGemm(k)
+		if call, ok := t.cublasLtCall(p); ok && call.takeEpilogue(p) {
 			return []backend.Launch{{Name: "cublasLtMatmul", Impl: call}}, call.WorkspaceBytes, nil
 		}
-		launches = append(launches, t.lowerTiled(p))
+		launches = append(launches, t.lowerSIMT(p))
 	}
 	return launches, scratch, nil
 }

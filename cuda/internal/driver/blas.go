@@ -71,7 +71,8 @@ func declareBLAS() *BLAS {
 func OpenBLAS(folders []string, driverVersion int) (*BLAS, error) {
 	b := declareBLAS()
 	var err error
-	if b.library, err = openLibrary(folders, versioned("libcublasLt", driverVersion)...); err != nil {
+	b.library, err = openLibrary(folders, versioned("libcublasLt", driverVersion)...)
+	if err != nil {
 		return nil, err
 	}
 	if err := b.resolve(b.Path, func(name string) uintptr { return dlsym(b.handle, name) }); err != nil {

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -129,9 +130,8 @@ func (c *Context) Capture(s Stream, issue func() error) (Graph, error) {
 	}
 	err := issue()
 	var captured uintptr
-	if ended := c.call(c.driver.endCapture, uintptr(s), uintptr(unsafe.Pointer(&captured))); err == nil {
-		err = ended
-	}
+	ended := c.call(c.driver.endCapture, uintptr(s), uintptr(unsafe.Pointer(&captured)))
+	err = cmp.Or(err, ended)
 	var g Graph
 	if err == nil {
 		err = c.call(c.driver.graphInstantiate, uintptr(unsafe.Pointer(&g)), captured, 0)

@@ -103,7 +103,8 @@ func declareDriver() *Driver {
 func Open(folders []string) (*Driver, error) {
 	d := declareDriver()
 	var err error
-	if d.library, err = openLibrary(folders, "libcuda.so.1"); err != nil {
+	d.library, err = openLibrary(folders, "libcuda.so.1")
+	if err != nil {
 		return nil, err
 	}
 	version := &function{"cuDriverGetVersion", 1, dlsym(d.handle, "cuDriverGetVersion")}

@@ -9,7 +9,7 @@ const (
 	functionDynamicShared = 8 // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 	functionSharedPercent = 9 // CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
 	launchCluster         = 4 // CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-	launchEarly           = 6 // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+	launchProgrammatic    = 6 // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 
 	launchConfigBytes    = 56 // sizeof(CUlaunchConfig)
 	launchAttributeBytes = 72 // sizeof(CUlaunchAttribute)
@@ -49,9 +49,9 @@ type Launch struct {
 	SharedBytes int
 	// Cluster, if above 1, groups that many blocks along the grid's last axis.
 	Cluster int
-	// Early lets the kernel start before the one ahead of it on the stream has ended.
-	// It must then wait for that itself.
-	Early bool
+	// Programmatic asks for a programmatic dependent launch: the kernel may start before the
+	// one ahead of it on the stream has ended, and must wait for that itself.
+	Programmatic bool
 }
 
 type launchAttribute struct {
@@ -88,8 +88,8 @@ func (c *Context) Launch(f Function, l Launch, parameter []byte, s Stream) error
 	if l.Cluster > 1 {
 		attributes = append(attributes, launchAttribute{id: launchCluster, value: [16]uint32{1, 1, uint32(l.Cluster)}})
 	}
-	if l.Early {
-		attributes = append(attributes, launchAttribute{id: launchEarly, value: [16]uint32{1}})
+	if l.Programmatic {
+		attributes = append(attributes, launchAttribute{id: launchProgrammatic, value: [16]uint32{1}})
 	}
 	call.attributes, call.count = &call.list[0], uint32(len(attributes))
 	defer runtime.KeepAlive(call)

@@ -44,7 +44,8 @@ func versioned(name string, driverVersion int) []string {
 func OpenNVRTC(folders []string, driverVersion int) (*NVRTC, error) {
 	n := declareNVRTC()
 	var err error
-	if n.library, err = openLibrary(folders, versioned("libnvrtc", driverVersion)...); err != nil {
+	n.library, err = openLibrary(folders, versioned("libnvrtc", driverVersion)...)
+	if err != nil {
 		return nil, err
 	}
 	if err := n.resolve(n.Path, func(name string) uintptr { return dlsym(n.handle, name) }); err != nil {

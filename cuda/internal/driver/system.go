@@ -37,14 +37,16 @@ func (s *System) discover(folders []string) (err error) {
 		return fault.Errorf(fault.NotBuilt, "this binary was built without cgo, and so without CUDA; build it with CGO_ENABLED=1")
 	}
 	noDevice := fault.Errorf(fault.NoDevice, "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES, and in a container --gpus")
-	if s.Driver, err = Open(folders); IsNoDevice(err) {
+	s.Driver, err = Open(folders)
+	if IsNoDevice(err) {
 		return noDevice
 	} else if err != nil {
 		return fault.Errorf(fault.NoDriver, "the NVIDIA driver is not usable (%w); "+
 			"install it, and start a container with the NVIDIA runtime", err)
 	}
 	s.BLAS = sync.OnceValues(func() (*BLAS, error) { return OpenBLAS(folders, s.Driver.Version) })
-	if s.Devices, err = s.Driver.devices(); err != nil {
+	s.Devices, err = s.Driver.devices()
+	if err != nil {
 		return fault.Errorf(fault.DeviceFailed, "the GPUs cannot be listed: %w", err)
 	}
 	if len(s.Devices) == 0 {
@@ -53,7 +55,8 @@ func (s *System) discover(folders []string) (err error) {
 	if !slices.ContainsFunc(s.Devices, func(p Properties) bool { return p.Arch >= MinArch }) {
 		return fault.Errorf(fault.NoDevice, "%s is too old: compute capability 7.5 or later is needed", s.Devices[0].Name)
 	}
-	if s.NVRTC, err = OpenNVRTC(folders, s.Driver.Version); err != nil {
+	s.NVRTC, err = OpenNVRTC(folders, s.Driver.Version)
+	if err != nil {
 		return fault.Errorf(fault.MissingLibrary, "NVRTC is not usable (%w); install libnvrtc for CUDA %d, "+
 			"or name its folder in %s", err, min(s.Driver.Version/1000, 13), PathVariable)
 	}

@@ -12,7 +12,7 @@ const (
 	TensorMapBytes = 128 // sizeof(CUtensorMap)
 )
 
-// TensorMap tells Hopper's copy engine how to fetch Rows rows of 64 halves into swizzled shared memory.
+// TensorMap tells TMA how to fetch Rows rows of 64 halves into swizzled shared memory.
 // With a Rank of 2 they are rows of a matrix, with 4 the pixels under a convolution's windows.
 // Axes count from the innermost, which is dense. What lies outside reads as zero.
 type TensorMap struct {

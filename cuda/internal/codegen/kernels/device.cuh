@@ -36,8 +36,8 @@ template <bool IS_BF16> DEVICE unsigned to_pair(float low, float high) {
   return pair;
 }
 
-// quick_exp2 is right to two units in the last place, and gives 0 for what is subnormal.
-DEVICE float quick_exp2(float x) {
+// exp2_approx is right to two units in the last place, and gives 0 for what is subnormal.
+DEVICE float exp2_approx(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
@@ -53,10 +53,10 @@ DEVICE float max_or_nan(float x, float y) {
 
 DEVICE void prefetch_line(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-// From sm_90 on a kernel may start while the one before it still runs. It must
-// call await_previous before it touches any memory but weights. Only then may the
-// next one start: blocks that come sooner crowd onto the few multiprocessors with room.
-DEVICE void await_previous() {
+// With programmatic dependent launch, from sm_90 on, a kernel may start while the one before
+// it still runs. It must call pdl_wait before it touches any memory but weights. Only then may
+// the next one start: blocks that come sooner crowd onto the few multiprocessors with room.
+DEVICE void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");

@@ -112,13 +112,13 @@ UNARY(sigmoid) {
 }
 UNARY(gelu) { return x / 2 * op_erfc(x * (T)-0.70710678118654752440); }
 
-// quick_gelu is within 1e-6 of op_gelu, far below half precision's rounding. The
+// gelu_approx is erf GELU to within 1e-6, far below half precision's rounding. The
 // polynomial is fitted to the logarithm of the normal distribution's tail.
-DEVICE f64 quick_gelu(f64 x) { return op_gelu(x); }
-DEVICE f32 quick_gelu(f32 x) {
+DEVICE f64 gelu_approx(f64 x) { return op_gelu(x); }
+DEVICE f32 gelu_approx(f32 x) {
   f32 t = fminf(fabsf(x), 6), tail = -0.00048762839f;
   tail = fmaf(fmaf(fmaf(tail, t, 0.007194378f), t, -0.052131646f), t, -0.4596201f);
-  return fmaf(-t, quick_exp2(fmaf(fmaf(tail, t, -1.1509822f), t, -1.0000051f)), max_or_nan(x, 0));
+  return fmaf(-t, exp2_approx(fmaf(fmaf(tail, t, -1.1509822f), t, -1.0000051f)), max_or_nan(x, 0));
 }
 
 template <class T> DEVICE bool is_minus_one(T x) { return (T)-1 < 0 && x == (T)-1; }

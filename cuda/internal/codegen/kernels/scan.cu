@@ -1,7 +1,7 @@
 // An inclusive scan of each row by C. A long row is cut into p.parts parts, and
 // takes two launches: the first leaves each part's total in p.totals.
 KERNEL(256, 1) {
-  await_previous();
+  pdl_wait();
   idx row = blockIdx.x, part = blockIdx.y;
   const T *in = p.in + row_offset(p, row);
   T *totals = p.totals + row * p.parts;

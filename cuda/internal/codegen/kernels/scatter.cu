@@ -4,7 +4,7 @@
 DEVICE i64 index_at(const Params &p, idx rank) { return p.indices[p.order[rank] * p.index_stride]; }
 
 KERNEL(256, 1) {
-  await_previous();
+  pdl_wait();
   idx outer = (idx)blockIdx.x * blockDim.x + threadIdx.x;
   if (outer >= p.threads) return;
   idx inner = peel(outer, p.inner), rank = peel(outer, p.count);

@@ -118,7 +118,7 @@ KERNEL(1024, 1) {
   idx lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   Row row(p);
   Key *of_part = (Key *)p.keys_of_parts + blockIdx.x * p.parts;
-  await_previous();
+  pdl_wait();
   if (p.surveys) return survey(p, row, of_part);
 
   Best best;

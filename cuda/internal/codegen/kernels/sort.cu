@@ -53,7 +53,7 @@ DEVICE void merge_item(const Params &p, idx row, idx slot) {
 }
 
 KERNEL(256, 1) {
-  await_previous();
+  pdl_wait();
   idx row = blockIdx.x / p.row_blocks, block = blockIdx.x % p.row_blocks;
   if (p.merging) merge_item(p, row, block * blockDim.x + threadIdx.x);
   else sort_run(p, row, block);

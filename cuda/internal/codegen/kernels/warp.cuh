@@ -1,4 +1,4 @@
-// Products within one warp, and copies to shared memory that pass no register, from sm_80 on.
+// cp.async, ldmatrix and mma.sync, from sm_80 on.
 // The tests' emulator supplies its own version of this file.
 #ifndef EMULATED
 DEVICE char *dynamic_shared() {
@@ -6,34 +6,34 @@ DEVICE char *dynamic_shared() {
   return base;
 }
 
-// start_copy copies 16 bytes, or writes as many zeros.
-DEVICE void start_copy(void *to, const void *from, bool present) {
+// cp_async_16 copies 16 bytes, or writes as many zeros.
+DEVICE void cp_async_16(void *to, const void *from, bool present) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                ::"r"((unsigned)__cvta_generic_to_shared(to)), "l"(from), "r"(present ? 16 : 0) : "memory");
 }
 
-DEVICE void start_float(float *to, const float *from, bool present) {
+DEVICE void cp_async_4(float *to, const float *from, bool present) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
                ::"r"((unsigned)__cvta_generic_to_shared(to)), "l"(from), "r"(present ? 4 : 0) : "memory");
 }
 
-DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-template <int LEFT> DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(LEFT) : "memory"); }
+DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int LEFT> DEVICE void cp_async_wait() { asm volatile("cp.async.wait_group %0;" ::"n"(LEFT) : "memory"); }
 
-// load_blocks reads four blocks of 8 x 8 halves, each lane naming one row of them.
-template <bool TRANSPOSED> DEVICE void load_blocks(unsigned (&to)[4], const void *row) {
-#define LOAD_BLOCKS(how) asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+// ldmatrix reads four blocks of 8 x 8 halves, each lane naming one row of them.
+template <bool TRANSPOSED> DEVICE void ldmatrix(unsigned (&to)[4], const void *row) {
+#define LDMATRIX(how) asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"((unsigned)__cvta_generic_to_shared(row)) : "memory")
-  if constexpr (TRANSPOSED) LOAD_BLOCKS(".trans");
-  else LOAD_BLOCKS("");
+  if constexpr (TRANSPOSED) LDMATRIX(".trans");
+  else LDMATRIX("");
 }
 
-// multiply_add adds the product of 16 x 16 by 16 x 8 halves.
-template <bool IS_BF16> DEVICE void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-#define MULTIPLY_ADD(type) asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 " \
-    "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+// mma_sync adds the product of 16 x 16 by 16 x 8 halves.
+template <bool IS_BF16> DEVICE void mma_sync(float (&acc)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#define MMA_SYNC(type) asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 " \
+    "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]) \
     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (IS_BF16) MULTIPLY_ADD("bf16");
-  else MULTIPLY_ADD("f16");
+  if constexpr (IS_BF16) MMA_SYNC("bf16");
+  else MMA_SYNC("f16");
 }
 #endif

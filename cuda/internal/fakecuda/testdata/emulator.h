@@ -85,23 +85,23 @@ template <bool IS_BF16> DEVICE unsigned to_pair(float low, float high) {
   return IS_BF16 ? to_bf16(low) | to_bf16(high) << 16 : to_f16(low) | to_f16(high) << 16;
 }
 
-DEVICE float quick_exp2(float x) { return exp2f(x); }
+DEVICE float exp2_approx(float x) { return exp2f(x); }
 DEVICE float max_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 
 // What warp.cuh has, with the fragments' layouts that the PTX manual gives.
 DEVICE void __syncwarp() { __ballot_sync(~0u, true); }
 DEVICE char *dynamic_shared() { return machine->dynamic_shared; }
-DEVICE void commit_copies() {}
-template <int LEFT> DEVICE void await_copies() {}
+DEVICE void cp_async_commit() {}
+template <int LEFT> DEVICE void cp_async_wait() {}
 
-DEVICE void start_copy(void *to, const void *from, bool present) {
+DEVICE void cp_async_16(void *to, const void *from, bool present) {
   struct alignas(16) Vector { char bytes[16]; };
   *(Vector *)to = present ? *(const Vector *)from : Vector{};
 }
 
-DEVICE void start_float(float *to, const float *from, bool present) { *to = present ? *from : 0; }
+DEVICE void cp_async_4(float *to, const float *from, bool present) { *to = present ? *from : 0; }
 
-template <bool TRANSPOSED> DEVICE void load_blocks(unsigned (&to)[4], const void *row) {
+template <bool TRANSPOSED> DEVICE void ldmatrix(unsigned (&to)[4], const void *row) {
   unsigned rows[32], lane = threadIdx.x % 32;
   machine->gather_warp((const char *)row - dynamic_shared(), rows);
   auto at = [&](int row, int column) -> unsigned { return ((unsigned short *)(dynamic_shared() + rows[row]))[column]; };
@@ -111,7 +111,7 @@ template <bool TRANSPOSED> DEVICE void load_blocks(unsigned (&to)[4], const void
   __syncwarp();
 }
 
-template <bool IS_BF16> DEVICE void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+template <bool IS_BF16> DEVICE void mma_sync(float (&acc)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   unsigned left[4][32], right[2][32], lane = threadIdx.x % 32;
   for (int i = 0; i < 4; i++) machine->gather_warp(a[i], left[i]);
   machine->gather_warp(b0, right[0]), machine->gather_warp(b1, right[1]);
@@ -121,9 +121,9 @@ template <bool IS_BF16> DEVICE void multiply_add(float (&sums)[4], const unsigne
   };
   for (int i = 0; i < 4; i++)
     for (int k = 0; k < 16; k++)
-      sums[i] += half(left[k / 8 * 2 + i / 2][lane / 4 * 4 + k % 8 / 2], k) * half(right[k / 8][(lane % 4 * 2 + i % 2) * 4 + k % 8 / 2], k);
+      acc[i] += half(left[k / 8 * 2 + i / 2][lane / 4 * 4 + k % 8 / 2], k) * half(right[k / 8][(lane % 4 * 2 + i % 2) * 4 + k % 8 / 2], k);
 }
 
 DEVICE void prefetch_line(const void *) {}
-DEVICE void await_previous() {}
+DEVICE void pdl_wait() {}
 #endif

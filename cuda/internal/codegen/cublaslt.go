@@ -19,8 +19,8 @@ type LibraryCall struct {
 	A, B, Bias, Result Ref
 }
 
-// libraryCall describes p, without its epilogue, for cuBLASLt, if that should run it.
-func (t *Target) libraryCall(p product) (*LibraryCall, bool) {
+// cublasLtCall describes p, without its epilogue, for cuBLASLt, if that should run it.
+func (t *Target) cublasLtCall(p gemm) (*LibraryCall, bool) {
 	dtype := p.Anchor.DType
 	if p.Anchor.Op != ir.MatMul || !dtype.IsFloat() || p.a.DType != dtype || p.b.DType != dtype || p.Anchor.MatrixOps() < minLibraryOps ||
 		p.batch > math.MaxUint16 || max(p.m, p.n, p.k) > math.MaxInt32 {
@@ -68,7 +68,8 @@ func libraryMatrix(x backend.Operand) (driver.Matrix, bool) {
 	if m.Transposed = x.Shape[inner] > 1 && x.Strides[inner] != 1; m.Transposed {
 		outer, inner = inner, outer
 	}
-	if m.Leading = x.Strides[outer]; x.Shape[outer] == 1 {
+	m.Leading = x.Strides[outer]
+	if x.Shape[outer] == 1 {
 		m.Leading = x.Shape[inner]
 	}
 	steps := 256 | (x.Offset|m.Leading|m.BatchStride)*x.DType.Size()
@@ -78,7 +79,7 @@ func libraryMatrix(x backend.Operand) (driver.Matrix, bool) {
 
 // takeEpilogue gives the call p's epilogue, if there is none or it is a bias. The
 // library's other epilogues differ from ours: its GELU is the tanh form.
-func (c *LibraryCall) takeEpilogue(p product) bool {
+func (c *LibraryCall) takeEpilogue(p gemm) bool {
 	if p.Expr == nil {
 		return true
 	}

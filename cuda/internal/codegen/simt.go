@@ -9,8 +9,8 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
-// sumType returns the dtype that tiled.cu adds in. Integers are unsigned there, so that they wrap.
-func sumType(dtype tensor.DType) tensor.DType {
+// accumulatorType returns the dtype that simt.cu adds in. Integers are unsigned there, so that they wrap.
+func accumulatorType(dtype tensor.DType) tensor.DType {
 	switch {
 	case dtype.IsFloat():
 		return widened(dtype)
@@ -21,13 +21,13 @@ func sumType(dtype tensor.DType) tensor.DType {
 	}
 }
 
-// tileOf returns, of the tiles that give each multiprocessor work, the one with which the busiest ends first.
-func (t *Target) tileOf(p product) (rows, columns int) {
+// simtTile returns, of the tiles that give each multiprocessor work, the one with which the busiest ends first.
+func (t *Target) simtTile(p gemm) (rows, columns int) {
 	rows, columns = 32, 32
 	least := math.MaxInt
 	// A smaller tile loads more for each product, so its cost is more than its area.
 	for _, tile := range []struct{ rows, columns, cost int }{{128, 128, 16}, {128, 64, 9}, {64, 64, 6}} {
-		fits := (tile.rows == 64 || sumType(p.Anchor.DType).Size() == 4) && p.m > tile.rows/2 && p.n > tile.columns/2
+		fits := (tile.rows == 64 || accumulatorType(p.Anchor.DType).Size() == 4) && p.m > tile.rows/2 && p.n > tile.columns/2
 		blocks := p.batch * ceilDiv(p.m, tile.rows) * ceilDiv(p.n, tile.columns)
 		if cost := tile.cost * ceilDiv(blocks, t.multiprocessors); fits && blocks >= t.multiprocessors*9/10 && cost < least {
 			rows, columns, least = tile.rows, tile.columns, cost
@@ -36,10 +36,10 @@ func (t *Target) tileOf(p product) (rows, columns int) {
 	return rows, columns
 }
 
-func (t *Target) lowerTiled(p product) backend.Launch {
-	s := newSource(p.Kernel)
-	bm, bn := t.tileOf(p)
-	s.line("typedef %s Factor;\ntypedef %s Sum;\nconstexpr int BM = %d, BN = %d;", cTypes[p.Anchor.DType], cTypes[sumType(p.Anchor.DType)], bm, bn)
+func (t *Target) lowerSIMT(p gemm) backend.Launch {
+	s := newWriter(p.Kernel)
+	bm, bn := t.simtTile(p)
+	s.line("typedef %s Factor;\ntypedef %s Acc;\nconstexpr int BM = %d, BN = %d;", cTypes[p.Anchor.DType], cTypes[accumulatorType(p.Anchor.DType)], bm, bn)
 	width := 1
 	if bn > 32 { // small products keep one kernel for all sizes
 		width = 4
@@ -61,9 +61,9 @@ func (t *Target) lowerTiled(p product) backend.Launch {
 		writeMatrix(s, "A", p.a, last-1, last, width)
 		writeMatrix(s, "B", p.b, last, last-1, width)
 	}
-	p.writeFinish(s, width, false)
-	s.include("tiled.cu")
-	return s.launch(name("tiled_"+p.Anchor.Op.String(), p.Expr), grid(p.batch*ceilDiv(p.m, bm)*ceilDiv(p.n, bn), 256))
+	p.writeEpilogue(s, width, false)
+	s.include("simt.cu")
+	return s.launch(name("simt_"+p.Anchor.Op.String(), p.Expr), grid(p.batch*ceilDiv(p.m, bm)*ceilDiv(p.n, bn), 256))
 }
 
 // runOf returns width if so many neighbours along an axis are always one aligned access, and else 1.
@@ -79,10 +79,10 @@ func runOf(x backend.Operand, axis, width int) int {
 	return width
 }
 
-// writeOperand writes the struct through which tiled.cu reads an operand. A Line
-// is what a row of A, or a column of B, needs to find its run of elements at a depth k.
-func writeOperand(s *source, name string, x backend.Operand, alongDepth bool, run int, members string, line, read func()) {
-	s.line("struct %s {\ntypedef %s Element;\nstatic constexpr bool ALONG_DEPTH = %t;\nstatic constexpr int RUN = %d;", name, cTypes[x.DType], alongDepth, run)
+// writeOperand writes the struct through which simt.cu reads an operand. A Line
+// is what a row of A, or a column of B, needs to find its run of elements at a given k.
+func writeOperand(s *writer, name string, x backend.Operand, alongK bool, run int, members string, line, read func()) {
+	s.line("struct %s {\ntypedef %s Element;\nstatic constexpr bool ALONG_K = %t;\nstatic constexpr int RUN = %d;", name, cTypes[x.DType], alongK, run)
 	s.line("struct Line { idx %s; };\nstatic METHOD Line line(const Params &p, idx batch, idx i) {", members)
 	line()
 	s.line("}\nstatic METHOD void read(const Params &p, const Line &line, idx k, Element (&to)[RUN]) {")
@@ -90,20 +90,20 @@ func writeOperand(s *source, name string, x backend.Operand, alongDepth bool, ru
 	s.line("}\n};")
 }
 
-func loadRun(s *source, x backend.Operand, offset string) string {
+func loadRun(s *writer, x backend.Operand, offset string) string {
 	return fmt.Sprintf("load(to, %s + (line.offset + %s));", s.buffer("", x.Buffer, x.Offset), offset)
 }
 
-func writeMatrix(s *source, name string, x backend.Operand, lineAxis, depthAxis, width int) {
-	batch := min(lineAxis, depthAxis)
-	writeOperand(s, name, x, x.Strides[depthAxis] == 1, runOf(x, depthAxis, width), "offset", func() {
+func writeMatrix(s *writer, name string, x backend.Operand, lineAxis, kAxis, width int) {
+	batch := min(lineAxis, kAxis)
+	writeOperand(s, name, x, x.Strides[kAxis] == 1, runOf(x, kAxis, width), "offset", func() {
 		s.line("  return {%s + i * %s};", s.offset("b", "batch", x.Shape[:batch], x.Strides[:batch]), s.index("", x.Strides[lineAxis]))
 	}, func() {
-		s.line("  %s", loadRun(s, x, s.dot([]string{"k"}, x.Strides[depthAxis:depthAxis+1])))
+		s.line("  %s", loadRun(s, x, s.dot([]string{"k"}, x.Strides[kAxis:kAxis+1])))
 	})
 }
 
-func (p product) writeFilters(s *source, width int) {
+func (p gemm) writeFilters(s *writer, width int) {
 	w := p.b
 	writeOperand(s, "B", w, true, runOf(w, len(w.Shape)-1, width), "offset", func() {
 		s.line("  return {(batch * p.n + i) * %s};", s.index("", w.Strides[0]))
@@ -113,7 +113,7 @@ func (p product) writeFilters(s *source, width int) {
 }
 
 // writePatches reads a convolution's input as if each window were laid out as a row.
-func (p product) writePatches(s *source, width int) {
+func (p gemm) writePatches(s *writer, width int) {
 	x, attr := p.a, p.conv()
 	last := len(x.Shape) - 1
 	members := []string{"offset"}

@@ -43,17 +43,17 @@ type Pointer struct {
 	At int
 }
 
-// Kernel is the Impl of a launch of generated code. Sizes, strides and scalars
+// Code is the Impl of a launch of generated code. Sizes, strides and scalars
 // are in Params and not in the source, so that one compilation serves all shapes.
-type Kernel struct {
+type Code struct {
 	// Generated is the source with its files only named, which is all that tells two kernels apart.
 	Generated string
 	Params    []byte
 	Pointers  []Pointer
 	// MaxSharedBytes bounds the dynamic shared memory of any launch of this source.
 	MaxSharedBytes int
-	// LeavesRoom gives up the L1 cache for shared memory, so that the next kernel's blocks fit beside this one's.
-	LeavesRoom bool
+	// PrefersShared gives up the L1 cache for shared memory, so that the next kernel's blocks fit beside this one's.
+	PrefersShared bool
 	// Weights are what the kernel before this one may fetch into the L2 cache for it.
 	Weights Span
 	// NextWeightsAt, if not 0, is a field that a run fills with the next kernel's Weights: an address and a size.
@@ -62,23 +62,23 @@ type Kernel struct {
 	Map *TensorMap
 	// Cluster is the number of blocks, along the grid's last axis, that run together.
 	Cluster int
-	// Siblings, if not nil, returns the kernels that the same work takes at other sizes.
-	Siblings func() []backend.Launch
+	// Variants, if not nil, returns the kernel variants that the same work takes at other sizes.
+	Variants func() []backend.Launch
 }
 
-func withSiblings(launch backend.Launch, siblings func() []backend.Launch) backend.Launch {
-	launch.Impl.(*Kernel).Siblings = siblings
+func withVariants(launch backend.Launch, variants func() []backend.Launch) backend.Launch {
+	launch.Impl.(*Code).Variants = variants
 	return launch
 }
 
-// TensorMap is a field of a kernel's parameter that describes a tensor to the copy engine.
+// TensorMap is a field of a kernel's parameter that describes a tensor to TMA.
 type TensorMap struct {
 	driver.TensorMap
 	Pointer
 }
 
 // Source returns the text to compile.
-func (k *Kernel) Source() string {
+func (k *Code) Source() string {
 	var text strings.Builder
 	for line := range strings.Lines(k.Generated) {
 		if name, ok := strings.CutPrefix(line, "#include "); ok {
@@ -99,8 +99,8 @@ var cTypes = [...]string{
 	tensor.Float16: "f16", tensor.BFloat16: "bf16", tensor.Float32: "f32", tensor.Float64: "f64",
 }
 
-// source writes a kernel's text and its parameter side by side.
-type source struct {
+// writer writes a kernel's text and its parameter side by side.
+type writer struct {
 	kernel *backend.Kernel
 	wide   bool // idx has 64 bits
 
@@ -114,8 +114,8 @@ type source struct {
 // narrowLimit leaves int room for a step past the end.
 const narrowLimit = 1 << 29
 
-func newSource(k *backend.Kernel) *source {
-	s := &source{kernel: k, places: map[string]int{}}
+func newWriter(k *backend.Kernel) *writer {
+	s := &writer{kernel: k, places: map[string]int{}}
 	reach := func(shape tensor.Shape, l ir.Layout) {
 		low, high := l.Span(shape)
 		s.wide = s.wide || shape.Elements() > narrowLimit || high > narrowLimit || low < -narrowLimit
@@ -135,15 +135,15 @@ func newSource(k *backend.Kernel) *source {
 	return s
 }
 
-func (s *source) line(format string, args ...any) {
+func (s *writer) line(format string, args ...any) {
 	fmt.Fprintf(&s.body, format, args...)
 	s.body.WriteByte('\n')
 }
 
-func (s *source) include(file string) { s.line("#include %s", file) }
+func (s *writer) include(file string) { s.line("#include %s", file) }
 
 // field adds a field to the parameter, and returns how code refers to it. An empty name is made up.
-func (s *source) field(ctype, name string, align int, value []byte) string {
+func (s *writer) field(ctype, name string, align int, value []byte) string {
 	if name == "" {
 		name = fmt.Sprint("a", len(s.places))
 	}
@@ -156,19 +156,19 @@ func (s *source) field(ctype, name string, align int, value []byte) string {
 	return "p." + name
 }
 
-func (s *source) indexBytes(n int) []byte {
+func (s *writer) indexBytes(n int) []byte {
 	if s.wide {
 		return binary.LittleEndian.AppendUint64(nil, uint64(n))
 	}
 	return binary.LittleEndian.AppendUint32(nil, uint32(n))
 }
 
-func (s *source) index(name string, n int) string {
+func (s *writer) index(name string, n int) string {
 	value := s.indexBytes(n)
 	return s.field("idx", name, len(value), value)
 }
 
-func (s *source) flag(name string, on bool) {
+func (s *writer) flag(name string, on bool) {
 	value := []byte{0}
 	if on {
 		value[0] = 1
@@ -176,17 +176,17 @@ func (s *source) flag(name string, on bool) {
 	s.field("bool", name, 1, value)
 }
 
-func (s *source) tensorMap(name string, m driver.TensorMap, of Ref) {
+func (s *writer) tensorMap(name string, m driver.TensorMap, of Ref) {
 	s.field("TensorMap", name, driver.TensorMapBytes, make([]byte, driver.TensorMapBytes))
 	s.mapped = &TensorMap{m, Pointer{of, s.places[name]}}
 }
 
-func (s *source) scalar(name string, dtype tensor.DType, pattern uint64) string {
+func (s *writer) scalar(name string, dtype tensor.DType, pattern uint64) string {
 	return s.field(cTypes[dtype], name, dtype.Size(), binary.LittleEndian.AppendUint64(nil, pattern)[:dtype.Size()])
 }
 
 // divisor adds a Divisor: for n below 2^31, n/size is (umulhi(n, magic) + n) >> shift.
-func (s *source) divisor(name string, size int) string {
+func (s *writer) divisor(name string, size int) string {
 	shift := bits.Len(uint(size - 1))
 	value := s.indexBytes(size)
 	align := len(value)
@@ -194,29 +194,29 @@ func (s *source) divisor(name string, size int) string {
 	return s.field("Divisor", name, align, binary.LittleEndian.AppendUint32(value, uint32(shift)))
 }
 
-func (s *source) pointer(name, ctype string, to Ref) string {
+func (s *writer) pointer(name, ctype string, to Ref) string {
 	field := s.field(ctype+" *", name, 8, make([]byte, 8))
 	s.pointers = append(s.pointers, Pointer{Ref: to, At: len(s.params) - 8})
 	return field
 }
 
 // buffer adds a pointer to an element of one of the kernel's buffers.
-func (s *source) buffer(name string, buffer, element int) string {
+func (s *writer) buffer(name string, buffer, element int) string {
 	dtype := s.kernel.Buffers[buffer].DType
 	return s.pointer(name, cTypes[dtype], Ref{buffer, element * dtype.Size()})
 }
 
 // set changes an idx field for the launches that follow.
-func (s *source) set(name string, n int) { copy(s.params[s.places[name]:], s.indexBytes(n)) }
+func (s *writer) set(name string, n int) { copy(s.params[s.places[name]:], s.indexBytes(n)) }
 
 // repoint changes a pointer field for the launches that follow.
-func (s *source) repoint(name string, to Ref) {
+func (s *writer) repoint(name string, to Ref) {
 	at := slices.IndexFunc(s.pointers, func(p Pointer) bool { return p.At == s.places[name] })
 	s.pointers[at].Ref = to
 }
 
 // coordinates declares the indices, along each axis of shape, of a row-major position.
-func (s *source) coordinates(prefix, position string, shape tensor.Shape) []string {
+func (s *writer) coordinates(prefix, position string, shape tensor.Shape) []string {
 	names := make([]string, len(shape))
 	if len(shape) == 0 {
 		return nil
@@ -231,7 +231,7 @@ func (s *source) coordinates(prefix, position string, shape tensor.Shape) []stri
 }
 
 // dot returns the sum of coordinates times strides. Only strides of 0 and 1 show in the source.
-func (s *source) dot(coordinates []string, strides []int) string {
+func (s *writer) dot(coordinates []string, strides []int) string {
 	var terms []string
 	for axis, stride := range strides {
 		if stride == 1 && axis == len(strides)-1 {
@@ -247,13 +247,13 @@ func (s *source) dot(coordinates []string, strides []int) string {
 }
 
 // offset returns where a row-major position of shape lies by the strides.
-func (s *source) offset(prefix, position string, shape tensor.Shape, strides []int) string {
+func (s *writer) offset(prefix, position string, shape tensor.Shape, strides []int) string {
 	joined, layouts := ir.Coalesce(shape, ir.Layout{Strides: strides})
 	return s.dot(s.coordinates(prefix, position, joined), layouts[0].Strides)
 }
 
 // launch returns a launch of the kernel as it stands.
-func (s *source) launch(name string, config plan.LaunchConfig) backend.Launch {
+func (s *writer) launch(name string, config plan.LaunchConfig) backend.Launch {
 	index := "int"
 	if s.wide {
 		index = "long long"
@@ -264,8 +264,8 @@ func (s *source) launch(name string, config plan.LaunchConfig) backend.Launch {
 	generated := fmt.Sprintf("#define NAME %s\ntypedef %s idx;\n#include device.cuh\n#include prelude.cuh\nstruct Params {\n%s};\n%s",
 		name, index, &s.fields, &s.body)
 	padded := append(slices.Clone(s.params), make([]byte, 8)...) // the struct's size is rounded up to its alignment
-	return backend.Launch{Name: name, Config: config, Impl: &Kernel{Generated: generated, Params: padded, Pointers: slices.Clone(s.pointers),
-		MaxSharedBytes: config.SharedBytes, LeavesRoom: config.SharedBytes > 0, Map: s.mapped}}
+	return backend.Launch{Name: name, Config: config, Impl: &Code{Generated: generated, Params: padded, Pointers: slices.Clone(s.pointers),
+		MaxSharedBytes: config.SharedBytes, PrefersShared: config.SharedBytes > 0, Map: s.mapped}}
 }
 
 func grid(blocks, threads int) plan.LaunchConfig {

@@ -8,7 +8,7 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
-// fuseAttention keeps an Attention whole, if attention.cu can run it.
+// fuseAttention keeps an Attention whole, if flash_sm80.cu can run it.
 func (t *Target) fuseAttention(b *ir.Builder, old *ir.Value, args []*ir.Value) *ir.Value {
 	fits := func(size int) bool { return size%8 == 0 && size <= 128 }
 	scale := old.Attr.(ir.AttentionAttr).Scale
@@ -16,13 +16,13 @@ func (t *Target) fuseAttention(b *ir.Builder, old *ir.Value, args []*ir.Value) *
 		return nil
 	}
 	for i := range 3 {
-		args[i] = inVectors(b, args[i])
+		args[i] = aligned(b, args[i])
 	}
 	return b.Like(old, args...)
 }
 
-// inVectors returns x, of half precision, laid out so that its rows start at multiples of 16 bytes and are dense.
-func inVectors(b *ir.Builder, x *ir.Value) *ir.Value {
+// aligned returns x, of half precision, laid out so that its rows start at multiples of 16 bytes and are dense.
+func aligned(b *ir.Builder, x *ir.Value) *ir.Value {
 	_, l := x.Source()
 	last := x.Rank() - 1
 	aligned := l.Strides[last] == 1 && l.Offset%8 == 0
@@ -41,18 +41,19 @@ func (t *Target) lowerAttention(k *backend.Kernel) backend.Launch {
 	if q[0]*q[1]*ceilDiv(q[2], 64) <= t.multiprocessors/2 || q[2] <= 16 {
 		parts = warps
 	}
-	return withSiblings(writeAttention(k, parts), func() []backend.Launch { return []backend.Launch{writeAttention(k, 1), writeAttention(k, warps)} })
+	return withVariants(writeAttention(k, parts), func() []backend.Launch { return []backend.Launch{writeAttention(k, 1), writeAttention(k, warps)} })
 }
 
 // writeAttention has so many warps share the keys of each 16 queries.
 func writeAttention(k *backend.Kernel, parts int) backend.Launch {
-	const threads = 128 // as in attention.cu
+	const threads = 128 // as in flash_sm80.cu
 	tile := 64 / parts
-	s, attr := newSource(k), k.Anchor.Attr.(ir.AttentionAttr)
+	s, attr := newWriter(k), k.Anchor.Attr.(ir.AttentionAttr)
 	q, keys, values := k.Operands[0], k.Operands[1], k.Operands[2]
 	mask, maskRows := backend.Operand{Layout: ir.Layout{Strides: make([]int, 4)}}, 0
 	if len(k.Operands) == 4 {
-		if mask, maskRows = k.Operands[3], 1; mask.Strides[2] != 0 {
+		mask, maskRows = k.Operands[3], 1
+		if mask.Strides[2] != 0 {
 			maskRows = 2
 		}
 	}
@@ -86,8 +87,8 @@ func writeAttention(k *backend.Kernel, parts int) backend.Launch {
 	s.line("typedef %s T;\nconstexpr int DEPTH = %d, WIDTH = %d, MASK_ROWS = %d, PARTS = %d, KEYS = %d;",
 		cTypes[k.Anchor.DType], depth, width, maskRows, parts, stageKeys)
 	s.include("warp.cuh")
-	s.include("attention.cu")
+	s.include("flash_sm80.cu")
 	config := grid(q.Shape[0]*q.Shape[1]*ceilDiv(q.Shape[2], tile), threads)
 	config.SharedBytes = 2*tile*(max(depth, width)+8) + 2*stageKeys*(2*(depth+8+width+8)+4)
-	return s.launch("attention", config)
+	return s.launch("flash_sm80", config)
 }

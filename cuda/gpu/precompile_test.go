@@ -19,28 +19,29 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
-// ledger is a Hopper GPU that runs nothing, and notes the sources that a real one would have compiled.
-type ledger struct {
+// recordingGPU is a Hopper GPU that runs nothing, and notes the sources that a real one would have compiled.
+type recordingGPU struct {
 	backend.Backend
 	sources sync.Map
 }
 
-func (*ledger) Device() backend.Device { return backend.Device{ID: "cuda:0", GPU: true} }
+func (*recordingGPU) Device() backend.Device { return backend.Device{ID: "cuda:0", GPU: true} }
 
-func (*ledger) Target() backend.Target {
+func (*recordingGPU) Target() backend.Target {
 	return codegen.NewTarget("cuda:0", 90, 132, func() bool { return false })
 }
 
-func (l *ledger) Load(_ context.Context, p *backend.Program) (backend.Executable, error) {
+func (l *recordingGPU) Load(_ context.Context, p *backend.Program) (backend.Executable, error) {
 	l.Precompile(p)
 	return idle{}, nil
 }
 
-func (l *ledger) Precompile(p *backend.Program) {
+func (l *recordingGPU) Precompile(p *backend.Program) {
 	for _, kernel := range generated(p) {
-		if l.sources.Store(kernel.Generated, true); kernel.Siblings != nil {
-			for _, sibling := range kernel.Siblings() {
-				l.sources.Store(sibling.Impl.(*codegen.Kernel).Generated, true)
+		l.sources.Store(kernel.Generated, true)
+		if kernel.Variants != nil {
+			for _, variant := range kernel.Variants() {
+				l.sources.Store(variant.Impl.(*codegen.Code).Generated, true)
 			}
 		}
 	}
@@ -51,10 +52,10 @@ type idle struct{}
 func (idle) Run(context.Context, *backend.Run) error { return nil }
 func (idle) Close()                                  {}
 
-func generated(p *backend.Program) (kernels []*codegen.Kernel) {
+func generated(p *backend.Program) (kernels []*codegen.Code) {
 	for _, task := range p.Tasks {
 		if task != nil {
-			kernels = append(kernels, task.Launch.Impl.(*codegen.Kernel))
+			kernels = append(kernels, task.Launch.Impl.(*codegen.Code))
 		}
 	}
 	return kernels
@@ -94,7 +95,7 @@ func TestOneAnswerHasTheKernelsOfAllOtherShapesBuilt(t *testing.T) {
 		return b
 	}
 	for _, first := range []tensor.Shape{{1, 128}, {1, 1}, {5, 7}, {32, 512}} {
-		device := &ledger{Backend: open()}
+		device := &recordingGPU{Backend: open()}
 		e, err := engine.New(engine.Config{
 			CPU: open(), Placement: engine.Placement{Strict: true}, Precision: backend.FP16, Precompile: true,
 			OpenGPUs: func() ([]backend.Backend, error) { return []backend.Backend{device}, nil },
@@ -121,7 +122,7 @@ func TestOneAnswerHasTheKernelsOfAllOtherShapesBuilt(t *testing.T) {
 	}
 }
 
-func TestAForeseenProgramLoadsFromTheCache(t *testing.T) {
+func TestAPrecompiledProgramLoadsFromTheCache(t *testing.T) {
 	folder := t.TempDir()
 	device, _ := emulatedGPU(t, gpu.Options{CacheDir: folder})
 	g, err := ir.Build(func(b *ir.Builder) []*ir.Value {

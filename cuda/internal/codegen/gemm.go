@@ -9,15 +9,15 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
-// product is a MatMul or a Conv seen as a batch of [m, k] by [k, n]. A convolution's batch is its groups.
-type product struct {
+// gemm is a MatMul or a Conv seen as a batch of [m, k] by [k, n]. A convolution's batch is its groups.
+type gemm struct {
 	*backend.Kernel
 	a, b           backend.Operand
 	batch, m, n, k int
 }
 
-func newProduct(k *backend.Kernel) product {
-	p := product{Kernel: k, a: k.Operands[0], b: k.Operands[1]}
+func newGemm(k *backend.Kernel) gemm {
+	p := gemm{Kernel: k, a: k.Operands[0], b: k.Operands[1]}
 	shape := k.Anchor.Shape
 	last := len(shape) - 1
 	switch k.Anchor.Op {
@@ -32,14 +32,14 @@ func newProduct(k *backend.Kernel) product {
 	return p
 }
 
-func (p product) isConv() bool      { return p.Anchor.Op == ir.Conv }
-func (p product) conv() ir.ConvAttr { return p.Anchor.Attr.(ir.ConvAttr) }
+func (p gemm) isConv() bool      { return p.Anchor.Op == ir.Conv }
+func (p gemm) conv() ir.ConvAttr { return p.Anchor.Attr.(ir.ConvAttr) }
 
 // columns returns the length of the result's last axis.
-func (p product) columns() int { return p.Anchor.Shape[p.Anchor.Rank()-1] }
+func (p gemm) columns() int { return p.Anchor.Shape[p.Anchor.Rank()-1] }
 
-// epilogue returns what becomes of the sums, with the number of trailing axes that count columns.
-func (p product) epilogue() (*backend.Expr, int, bool) {
+// epilogue returns what becomes of the accumulators, with the number of trailing axes that count columns.
+func (p gemm) epilogue() (*backend.Expr, int, bool) {
 	if p.Expr != nil {
 		return p.Expr.Split(p.columns())
 	}
@@ -54,57 +54,57 @@ func (p product) epilogue() (*backend.Expr, int, bool) {
 	}, 1, true
 }
 
-// finisher writes a product's epilogue for V neighbouring columns of a row.
-type finisher struct {
-	*source
+// epilogueWriter writes a product's epilogue for V neighbouring columns of a row.
+type epilogueWriter struct {
+	*writer
 	expr           *backend.Expr
 	rowAxes, width int
 	// fetched holds, by instruction, the struct that carries a load which was made ahead.
 	fetched map[int]string
 }
 
-// writeFinish writes V, which is width if the columns divide so and else 1, and the
-// function finish, which takes their sums. If early, it also takes a ByColumn and
+// writeEpilogue writes V, which is width if the columns divide so and else 1, and the
+// function epilogue, which takes their accumulators. With prefetch, it also takes a ByColumn and
 // a ByPoint: what it would load, which the functions fetch have loaded before.
-func (p product) writeFinish(s *source, width int, early bool) {
+func (p gemm) writeEpilogue(s *writer, width int, prefetch bool) {
 	e, columnAxes, _ := p.epilogue()
 	if columnAxes == 0 || e.Space[len(e.Space)-1]%width != 0 || p.n%width != 0 {
 		width = 1
 	}
-	f := finisher{source: s, expr: e, rowAxes: len(e.Space) - columnAxes, width: width, fetched: map[int]string{}}
+	f := epilogueWriter{writer: s, expr: e, rowAxes: len(e.Space) - columnAxes, width: width, fetched: map[int]string{}}
 	s.line("constexpr int V = %d;", width)
-	parameters := "const Sum *sums"
-	if early {
+	parameters := "const Acc *acc"
+	if prefetch {
 		f.writeFetch("ByColumn", false)
 		f.writeFetch("ByPoint", true)
 		parameters += ", const ByColumn &of_ByColumn, const ByPoint &of_ByPoint"
 	}
-	w := f.begin("finish", parameters)
+	w := f.begin("epilogue", parameters)
 	for i, in := range e.Instrs {
 		switch carrier, isFetched := f.fetched[i]; {
 		case isFetched:
 			w.define(i, w.moves(in.At), "{}")
 			s.line("  memcpy(&v%d, of_%s.v%[1]d, sizeof(v%[1]d));", i, carrier)
 		case in.Kind == backend.Anchored && width > 1:
-			w.define(i, true, "sums[j]")
+			w.define(i, true, "acc[j]")
 		case in.Kind == backend.Anchored:
-			w.define(i, false, "sums[0]")
+			w.define(i, false, "acc[0]")
 		}
 	}
 	w.writeAll("(row * " + s.index("columns", p.columns()) + " + column)")
 	s.line("}")
 }
 
-func (f finisher) begin(function, parameters string) *exprWriter {
+func (f epilogueWriter) begin(function, parameters string) *exprWriter {
 	space := f.expr.Space
-	w := newExprWriter(f.source, f.expr, len(space)-1, f.width)
+	w := newExprWriter(f.writer, f.expr, len(space)-1, f.width)
 	f.line("DEVICE void %s(const Params &p, idx row, idx column, %s) {", function, parameters)
 	w.coordinates = slices.Concat(f.coordinates("r", "row", space[:f.rowAxes]), f.coordinates("c", "column", space[f.rowAxes:]))
 	return w
 }
 
 // writeFetch writes the struct for the plain loads that differ between rows, or for those that do not, and its function fetch.
-func (f finisher) writeFetch(carrier string, byRow bool) {
+func (f epilogueWriter) writeFetch(carrier string, byRow bool) {
 	const mostLoads = 3 // they wait in registers
 	var loads []int
 	members := ""

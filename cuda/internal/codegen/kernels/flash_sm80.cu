@@ -1,4 +1,4 @@
-// Attention of half precision in one pass over the keys, with a running softmax,
+// Flash attention in half precision: one pass over the keys with an online softmax,
 // so that no score reaches memory. A warp takes 16 queries of one head. Where queries
 // are few, PARTS warps take the same ones, each with its share of a tile of KEYS.
 constexpr bool IS_BF16 = same<T, bf16>;
@@ -19,7 +19,7 @@ template <int ROWS, int COLUMNS, int PITCH> DEVICE void start_tile(T *to, const 
     u32 chunk = j * THREADS + threadIdx.x % THREADS;
     int row = chunk / (COLUMNS / 8), column = chunk % (COLUMNS / 8) * 8;
     bool present = row < rows && column < columns;
-    if (chunk < CHUNKS) start_copy(to + row * PITCH + column, from + (present ? row * stride + column : 0), present);
+    if (chunk < CHUNKS) cp_async_16(to + row * PITCH + column, from + (present ? row * stride + column : 0), present);
   }
 }
 
@@ -32,7 +32,7 @@ template <class F> DEVICE f32 across_quad(f32 x, F join) {
 // Rows is the state of a warp's queries. A thread has parts of two rows, eight apart.
 struct Rows {
   u32 queries[DEPTH / 16][4];
-  f32 sums[WIDTH / 8][4] = {}, largest[2], total[2] = {};
+  f32 acc[WIDTH / 8][4] = {}, largest[2], total[2] = {};
 
   // A mask may hold the lowest float, so it is added before the change of base, which would overflow.
   static METHOD f32 factor(const Params &p) { return MASK_ROWS > 0 ? LOG2_E : p.scale * LOG2_E; }
@@ -40,9 +40,9 @@ struct Rows {
 
   // raise restates a row against a new largest score, and returns what to subtract from scores.
   METHOD f32 raise(const Params &p, int row, f32 top) {
-    f32 base = top == lowest() ? 0 : top, shrink = quick_exp2((largest[row] - base) * factor(p));
+    f32 base = top == lowest() ? 0 : top, shrink = exp2_approx((largest[row] - base) * factor(p));
     largest[row] = top, total[row] *= shrink;
-    EACH(WIDTH / 4) sums[j / 2][2 * row + j % 2] *= shrink;
+    EACH(WIDTH / 4) acc[j / 2][2 * row + j % 2] *= shrink;
     return base;
   }
 
@@ -52,8 +52,8 @@ struct Rows {
     f32 scores[2 * CHUNKS][4] = {};
     UNROLL for (int depth = 0; depth < DEPTH / 16; depth++) UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
       u32 b[4];
-      load_blocks<false>(b, k + (chunk * 16 + lane / 16 * 8 + lane % 8) * K_PITCH + depth * 16 + lane / 8 % 2 * 8);
-      EACH(2) multiply_add<IS_BF16>(scores[2 * chunk + j], queries[depth], b[2 * j], b[2 * j + 1]);
+      ldmatrix<false>(b, k + (chunk * 16 + lane / 16 * 8 + lane % 8) * K_PITCH + depth * 16 + lane / 8 % 2 * 8);
+      EACH(2) mma_sync<IS_BF16>(scores[2 * chunk + j], queries[depth], b[2 * j], b[2 * j + 1]);
     }
 
     UNROLL for (int row = 0; row < 2; row++) {
@@ -67,7 +67,7 @@ struct Rows {
       f32 base = raise(p, row, across_quad(top, [](f32 x, f32 y) { return fmaxf(x, y); }));
       EACH(4 * CHUNKS) {
         f32 &score = scores[j / 2][2 * row + j % 2];
-        total[row] += score = quick_exp2((score - base) * factor(p));
+        total[row] += score = exp2_approx((score - base) * factor(p));
       }
     }
 
@@ -76,8 +76,8 @@ struct Rows {
       EACH(4) weights[j] = to_pair<IS_BF16>(scores[2 * chunk + j / 2][j % 2 * 2], scores[2 * chunk + j / 2][j % 2 * 2 + 1]);
       UNROLL for (int column = 0; column < WIDTH / 16; column++) {
         u32 b[4];
-        load_blocks<true>(b, v + (chunk * 16 + lane % 16) * V_PITCH + column * 16 + lane / 16 * 8);
-        EACH(2) multiply_add<IS_BF16>(sums[2 * column + j], weights, b[2 * j], b[2 * j + 1]);
+        ldmatrix<true>(b, v + (chunk * 16 + lane % 16) * V_PITCH + column * 16 + lane / 16 * 8);
+        EACH(2) mma_sync<IS_BF16>(acc[2 * column + j], weights, b[2 * j], b[2 * j + 1]);
       }
     }
   }
@@ -87,7 +87,7 @@ struct Rows {
 
   METHOD void give(f32 *to) const {
     EACH(2) to[32 * j] = largest[j], to[32 * (2 + j)] = total[j];
-    EACH(WIDTH / 2) to[32 * (4 + j)] = sums[j / 4][j % 4];
+    EACH(WIDTH / 2) to[32 * (4 + j)] = acc[j / 4][j % 4];
   }
 
   METHOD void gather(const Params &p, const f32 *from) {
@@ -97,10 +97,10 @@ struct Rows {
       f32 base = raise(p, row, top);
       UNROLL for (int part = 0; part < PARTS - 1; part++) {
         const f32 *other = from + 32 * part * STATE;
-        f32 weight = quick_exp2((other[32 * row] - base) * factor(p));
+        f32 weight = exp2_approx((other[32 * row] - base) * factor(p));
         total[row] = fmaf(other[32 * (2 + row)], weight, total[row]);
         EACH(WIDTH / 4) {
-          f32 &sum = sums[j / 2][2 * row + j % 2];
+          f32 &sum = acc[j / 2][2 * row + j % 2];
           sum = fmaf(other[32 * (4 + j / 2 * 4 + 2 * row + j % 2)], weight, sum);
         }
       }
@@ -113,7 +113,7 @@ struct Rows {
       f32 all = across_quad(total[row], [](f32 x, f32 y) { return x + y; }), share = 1 / all;
       bool weighs_nothing = p.zero_masked && !(all > 0);
       EACH(WIDTH / 8) {
-        u32 pair = to_pair<IS_BF16>(sums[j][2 * row] * share, sums[j][2 * row + 1] * share);
+        u32 pair = to_pair<IS_BF16>(acc[j][2 * row] * share, acc[j][2 * row + 1] * share);
         *(u32 *)(to + (row * 8 + lane / 4) * Q_PITCH + j * 8 + lane % 4 * 2) = weighs_nothing ? 0 : pair;
       }
     }
@@ -122,10 +122,10 @@ struct Rows {
 
 KERNEL(THREADS, DEPTH + WIDTH <= 64 && MASK_ROWS < 2 ? 6 : DEPTH + WIDTH <= 128 && MASK_ROWS < 2 ? 4 : 2) {
   Tiles &tiles = *(Tiles *)dynamic_shared();
-  int lane = threadIdx.x % 32, team = threadIdx.x / 32 / PARTS, part = threadIdx.x / 32 % PARTS;
+  int lane = threadIdx.x % 32, query_tile = threadIdx.x / 32 / PARTS, part = threadIdx.x / 32 % PARTS;
   idx batch = blockIdx.x, first = peel(batch, p.query_tiles) * QUERIES, head = peel(batch, p.heads), group = head;
   peel(group, p.heads_per_group);
-  idx own = first + team * 16;
+  idx own = first + query_tile * 16;
   const T *k = p.k + batch * p.k_batch + group * p.k_head, *v = p.v + batch * p.v_batch + group * p.v_head;
   const f32 *masks = p.mask + batch * p.mask_batch + head * p.mask_head;
   auto start_keys = [&](idx from) {
@@ -133,17 +133,17 @@ KERNEL(THREADS, DEPTH + WIDTH <= 64 && MASK_ROWS < 2 ? 6 : DEPTH + WIDTH <= 128 
       start_tile<KEYS, DEPTH, K_PITCH>(stage.k, k + from * p.k_row, p.k_row, p.keys - from, p.depth);
       start_tile<KEYS, WIDTH, V_PITCH>(stage.v, v + from * p.v_row, p.v_row, p.keys - from, p.width);
       if (idx key = from + threadIdx.x; MASK_ROWS == 1 && threadIdx.x < KEYS)
-        start_float(stage.mask + threadIdx.x, masks + (key < p.keys ? key * p.mask_key : 0), key < p.keys);
+        cp_async_4(stage.mask + threadIdx.x, masks + (key < p.keys ? key * p.mask_key : 0), key < p.keys);
     }
-    commit_copies();
+    cp_async_commit();
   };
-  await_previous();
+  pdl_wait();
   start_tile<QUERIES, DEPTH, Q_PITCH>(tiles.q, p.q + batch * p.q_batch + head * p.q_head + first * p.q_row, p.q_row, p.queries - first, p.depth);
   start_keys(0), start_keys(KEYS);
 
   Rows rows;
   EACH(2) rows.largest[j] = Rows::lowest();
-  T *own_rows = tiles.q + team * 16 * Q_PITCH;
+  T *own_rows = tiles.q + query_tile * 16 * Q_PITCH;
   for (idx from = 0; from < p.keys; from += KEYS) {
     auto place = [&](int j) { return part * SHARE + j / 2 * 8 + lane % 4 * 2 + j % 2; }; // of a thread's keys in the tile
     f32 mask[MASK_ROWS + 1][SHARE / 4];
@@ -152,10 +152,10 @@ KERNEL(THREADS, DEPTH + WIDTH <= 64 && MASK_ROWS < 2 ? 6 : DEPTH + WIDTH <= 128 
       const f32 *line = masks + (query < p.queries ? query : 0) * p.mask_row;
       EACH(SHARE / 4) mask[row][j] = from + place(j) < p.keys ? line[(from + place(j)) * p.mask_key] : 0;
     }
-    await_copies<1>();
+    cp_async_wait<1>();
     __syncthreads();
     if (idx left = p.keys - from - part * SHARE; own < p.queries && left > 0) {
-      if (from == 0) EACH(DEPTH / 16) load_blocks<false>(rows.queries[j], own_rows + lane % 16 * Q_PITCH + j * 16 + lane / 16 * 8);
+      if (from == 0) EACH(DEPTH / 16) ldmatrix<false>(rows.queries[j], own_rows + lane % 16 * Q_PITCH + j * 16 + lane / 16 * 8);
       auto &stage = tiles.stages[from / KEYS % 2];
       if constexpr (MASK_ROWS == 1) EACH(SHARE / 8) load(*(f32(*)[2])&mask[0][2 * j], stage.mask + place(2 * j));
       const T *own_k = stage.k + part * SHARE * K_PITCH, *own_v = stage.v + part * SHARE * V_PITCH;
@@ -168,7 +168,7 @@ KERNEL(THREADS, DEPTH + WIDTH <= 64 && MASK_ROWS < 2 ? 6 : DEPTH + WIDTH <= 128 
   }
 
   if constexpr (PARTS > 1) {
-    f32 *states = (f32 *)tiles.stages + team * (PARTS - 1) * 32 * Rows::STATE + lane;
+    f32 *states = (f32 *)tiles.stages + query_tile * (PARTS - 1) * 32 * Rows::STATE + lane;
     __syncthreads();
     if (part > 0) rows.give(states + (part - 1) * 32 * Rows::STATE);
     __syncthreads();

@@ -7,8 +7,8 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
-// stepDepth is the depth of one stage of packed.cu: a row of 128 bytes.
-const stepDepth = 64
+// tileK is the K of one stage of gemm_sm90.cu: a row of 128 bytes.
+const tileK = 64
 
 // window is the Params of a Native product whose left operand is an image
 // [n, height, width, channels]. Each array holds the height's figure, then the width's.
@@ -16,9 +16,9 @@ type window struct{ Taps, Strides, Dilations, Before, After [2]int }
 
 var pointwise = window{Taps: [2]int{1, 1}, Strides: [2]int{1, 1}, Dilations: [2]int{1, 1}}
 
-// pack returns a MatMul or Conv as a Native product for packed.cu, or nil if that cannot run it.
+// pack returns a MatMul or Conv as a Native product for gemm_sm90.cu, or nil if that cannot run it.
 func (t *Target) pack(b *ir.Builder, old, x, weights *ir.Value) *ir.Value {
-	const mostElements = 1 << 31 // the copy engine's coordinates have 32 bits
+	const mostElements = 1 << 31 // TMA's coordinates have 32 bits
 	columns := old.Shape[old.Rank()-1]
 	if t.arch != 90 || !old.DType.IsHalf() || !weights.IsConstant() || x.IsConstant() ||
 		columns < 8 || weights.Elements()/columns < 16 || max(x.Elements(), weights.Elements()) >= mostElements {
@@ -29,7 +29,7 @@ func (t *Target) pack(b *ir.Builder, old, x, weights *ir.Value) *ir.Value {
 		if old.Rank() != 2 {
 			return nil
 		}
-		return b.Native(attr, old.DType, old.Shape, wholeVectors(b, x), packWeights(b, b.Transpose(weights, 1, 0)))
+		return b.Native(attr, old.DType, old.Shape, alignedAndPadded(b, x), packWeights(b, b.Transpose(weights, 1, 0)))
 	}
 
 	w, ok := windowOf(old)
@@ -44,13 +44,14 @@ func (t *Target) pack(b *ir.Builder, old, x, weights *ir.Value) *ir.Value {
 	}
 	if w == pointwise {
 		if rows := b.Reshape(x, tensor.Shape{-1, x.Shape[3]}); rows.Op != ir.View || rows.Args[0].Op != ir.View {
-			return b.Native(attr, old.DType, old.Shape, wholeVectors(b, rows), packWeights(b, weights))
+			return b.Native(attr, old.DType, old.Shape, alignedAndPadded(b, rows), packWeights(b, weights))
 		}
 	}
-	if attr.Params = w; !w.fitsCopyEngine() {
+	attr.Params = w
+	if !w.fitsTMA() {
 		return nil
 	}
-	return b.Native(attr, old.DType, old.Shape, wholeVectors(b, x), packWeights(b, weights))
+	return b.Native(attr, old.DType, old.Shape, alignedAndPadded(b, x), packWeights(b, weights))
 }
 
 // windowOf describes a convolution over one or two axes, without groups.
@@ -71,8 +72,8 @@ func windowOf(conv *ir.Value) (window, bool) {
 // reach returns how far a window's last tap lies from its first.
 func (w window) reach(axis int) int { return (w.Taps[axis] - 1) * w.Dilations[axis] }
 
-// fitsCopyEngine checks the few bits that a tensor map has for strides and corners.
-func (w window) fitsCopyEngine() bool {
+// fitsTMA checks the few bits that a tensor map has for strides and corners.
+func (w window) fitsTMA() bool {
 	for axis := range 2 {
 		if w.Strides[axis] > 8 || max(w.Before[axis], w.After[axis], w.reach(axis)) > 127 {
 			return false
@@ -81,7 +82,7 @@ func (w window) fitsCopyEngine() bool {
 	return true
 }
 
-// widenPixels restates a convolution over few channels, which would leave most of each step
+// widenPixels restates a convolution over few channels, which would leave most of each K tile
 // empty. The rows of one stride become channels, and a window's whole width one pixel.
 // Taps that this adds have zero weights, so a value that is not finite spreads a little further.
 func widenPixels(b *ir.Builder, x, weights *ir.Value, w window) (_, _ *ir.Value, _ window) {
@@ -128,22 +129,22 @@ func padAxis(b *ir.Builder, x *ir.Value, axis, unit int) *ir.Value {
 	return padTo(b, x, make([]int, x.Rank()), shape)
 }
 
-// wholeVectors is inVectors for rows of any length.
-func wholeVectors(b *ir.Builder, x *ir.Value) *ir.Value {
-	if laid := inVectors(b, x); laid == x || x.Shape[x.Rank()-1]%8 == 0 {
+// alignedAndPadded is aligned for rows of any length.
+func alignedAndPadded(b *ir.Builder, x *ir.Value) *ir.Value {
+	if laid := aligned(b, x); laid == x || x.Shape[x.Rank()-1]%8 == 0 {
 		return laid
 	}
-	return inVectors(b, padAxis(b, x, x.Rank()-1, 8))
+	return aligned(b, padAxis(b, x, x.Rank()-1, 8))
 }
 
-// packWeights lays weights [columns, taps..., depth] out as [steps, columns, 64], and so as
+// packWeights lays weights [columns, taps..., channels] out as [K tiles, columns, 64], and so as
 // shared memory wants them: a stage's share is one block of bytes, swizzled already.
 func packWeights(b *ir.Builder, weights *ir.Value) *ir.Value {
-	padded := padAxis(b, padAxis(b, weights, weights.Rank()-1, stepDepth), 0, 32)
+	padded := padAxis(b, padAxis(b, weights, weights.Rank()-1, tileK), 0, 32)
 	columns := padded.Shape[0]
-	bySteps := b.Transpose(b.Reshape(padded, tensor.Shape{columns, -1, stepDepth}), 1, 0, 2)
-	vectors := b.Reshape(b.Copy(bySteps), tensor.Shape{-1, 32 * 8, 8})
-	return b.Reshape(b.Gather(vectors, b.Weight(vectorOrder), 1), tensor.Shape{-1, columns, stepDepth})
+	byTiles := b.Transpose(b.Reshape(padded, tensor.Shape{columns, -1, tileK}), 1, 0, 2)
+	vectors := b.Reshape(b.Copy(byTiles), tensor.Shape{-1, 32 * 8, 8})
+	return b.Reshape(b.Gather(vectors, b.Weight(vectorOrder), 1), tensor.Shape{-1, columns, tileK})
 }
 
 // vectorOrder holds, for each 16 bytes of 32 packed columns, where they come from. The tensor

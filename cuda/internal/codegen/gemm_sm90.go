@@ -16,32 +16,33 @@ import (
 // mostPrefetchedBytes leaves most of the L2 cache to the kernel that runs.
 const mostPrefetchedBytes = 8 << 20
 
-// lowerPacked writes the kernel of a product that pack has made.
-func (t *Target) lowerPacked(p product) backend.Launch {
-	launch := t.writePacked(p, t.schedule(p))
+// lowerGemmSM90 writes the kernel of a product that pack has made.
+func (t *Target) lowerGemmSM90(p gemm) backend.Launch {
+	launch := t.writeGemmSM90(p, t.tileConfig(p))
 	if p.m == 1 { // a single row has an epilogue of its own, which no other tile will need
 		return launch
 	}
-	return withSiblings(launch, func() (siblings []backend.Launch) {
+	return withVariants(launch, func() (variants []backend.Launch) {
 		for _, tile := range Tiles {
-			siblings = append(siblings, t.writePacked(p, Schedule{Tile: tile, Splits: 1}))
+			variants = append(variants, t.writeGemmSM90(p, TileConfig{Tile: tile, SplitK: 1}))
 		}
-		return siblings
+		return variants
 	})
 }
 
-func (t *Target) writePacked(p product, schedule Schedule) backend.Launch {
-	s, tile, steps := newSource(p.Kernel), schedule.Tile, p.b.Shape[0]
+func (t *Target) writeGemmSM90(p gemm, config TileConfig) backend.Launch {
+	s, tile, kTiles := newWriter(p.Kernel), config.Tile, p.b.Shape[0]
 	rowTiles, columnTiles := ceilDiv(p.m, tile.Rows()), ceilDiv(p.n, tile.Columns)
-	blocks, stages := t.occupy(schedule, rowTiles*columnTiles, steps)
+	blocks, stages := t.occupy(config, rowTiles*columnTiles, kTiles)
 
 	w, convolves := p.Anchor.Attr.(ir.NativeAttr).Params.(window)
 	tensorMap := driver.TensorMap{IsBF16: p.a.DType == tensor.BFloat16, Rank: len(p.a.Shape), Rows: tile.Rows()}
-	// The copy engine counts axes from the innermost, and wants a stride even for an axis of one.
+	// TMA counts axes from the innermost, and wants a stride even for an axis of one.
 	stride := 8
 	for i := range tensorMap.Rank {
 		axis := tensorMap.Rank - 1 - i
-		if tensorMap.Sizes[i] = p.a.Shape[axis]; i > 0 && p.a.Shape[axis] > 1 {
+		tensorMap.Sizes[i] = p.a.Shape[axis]
+		if i > 0 && p.a.Shape[axis] > 1 {
 			stride = p.a.Strides[axis]
 		}
 		tensorMap.StrideBytes[i] = 2 * stride
@@ -58,7 +59,7 @@ func (t *Target) writePacked(p product, schedule Schedule) backend.Launch {
 		s.divisor("width", width)
 		s.divisor("height", p.m/p.a.Shape[0]/width)
 		s.divisor("taps_x", w.Taps[1])
-		s.divisor("channel_steps", steps/w.Taps[0]/w.Taps[1])
+		s.divisor("channel_tiles", kTiles/w.Taps[0]/w.Taps[1])
 	}
 	s.buffer("weights", p.b.Buffer, p.b.Offset)
 	s.flag("weights_are_ready", p.Buffers[p.b.Buffer].Constant)
@@ -67,10 +68,10 @@ func (t *Target) writePacked(p product, schedule Schedule) backend.Launch {
 	s.index("m", p.m)
 	s.index("n", p.n)
 	s.index("padded_n", p.b.Shape[1])
-	s.index("steps", steps)
+	s.index("k_tiles", kTiles)
 	s.index("stages", stages)
-	s.index("splits", schedule.Splits)
-	s.index("split_bits", bits.Len(uint(schedule.Splits))-1)
+	s.index("split_k", config.SplitK)
+	s.index("log2_split_k", bits.Len(uint(config.SplitK))-1)
 	s.index("tiles", rowTiles*columnTiles)
 	// Blocks that run together share the larger operand, so that memory yields it once.
 	s.flag("rows_first", p.n > p.m)
@@ -80,20 +81,20 @@ func (t *Target) writePacked(p product, schedule Schedule) backend.Launch {
 		s.divisor("minor_tiles", columnTiles)
 	}
 
-	s.line("#define CONVOLVES %t\ntypedef f32 Sum;", convolves)
-	s.line("constexpr int GROUPS = %d, SLABS = %d, BN = %d, TEAMS = %d, REGISTERS = %d;\nconstexpr bool IS_LARGE = %t;",
-		tile.Groups, tile.Slabs, tile.Columns, tile.Teams, tile.registers(), tile.isLarge())
+	s.line("#define CONVOLVES %t\ntypedef f32 Acc;", convolves)
+	s.line("constexpr int GROUPS = %d, M_TILES = %d, BN = %d, REGISTERS = %d;\nconstexpr bool PING_PONG = %t, IS_LARGE = %t;",
+		tile.Groups, tile.MTiles, tile.Columns, tile.registers(), tile.PingPong, tile.isLarge())
 	s.include("hopper.cuh")
-	writeMultiplyAdd(s, tile.Columns, cTypes[p.a.DType])
-	p.writeFinish(s, 8, true)
-	s.include("packed.cu")
+	writeWGMMA(s, tile.Columns, cTypes[p.a.DType])
+	p.writeEpilogue(s, 8, true)
+	s.include("gemm_sm90.cu")
 	s.tensorMap("a", tensorMap, Ref{p.a.Buffer, 2 * p.a.Offset}) // last, so that the parameter ends at its alignment
 
-	kernelName := name(fmt.Sprintf("packed_%s_%v", p.Anchor.Attr.(ir.NativeAttr).Name, tile), p.Expr)
-	launch := s.launch(kernelName, plan.LaunchConfig{Grid: [3]int{blocks, 1, schedule.Splits}, Block: [3]int{tile.threads()},
-		SharedBytes: schedule.sharedBytes(stages)})
-	kernel := launch.Impl.(*Kernel)
-	kernel.Cluster, kernel.MaxSharedBytes = schedule.Splits, hopperSharedBytes
+	kernelName := name(fmt.Sprintf("gemm_sm90_%s_%v", p.Anchor.Attr.(ir.NativeAttr).Name, tile), p.Expr)
+	launch := s.launch(kernelName, plan.LaunchConfig{Grid: [3]int{blocks, 1, config.SplitK}, Block: [3]int{tile.threads()},
+		SharedBytes: config.sharedBytes(stages)})
+	kernel := launch.Impl.(*Code)
+	kernel.Cluster, kernel.MaxSharedBytes = config.SplitK, hopperSharedBytes
 	// A layer of few rows leaves memory idle, and its time is mostly the wait for its weights.
 	if rowTiles*columnTiles <= 2*t.multiprocessors {
 		kernel.NextWeightsAt = s.places["next_weights"]
@@ -104,14 +105,14 @@ func (t *Target) writePacked(p product, schedule Schedule) backend.Launch {
 	return launch
 }
 
-// writeMultiplyAdd spells out the instruction that adds 64 x 16 by 16 x columns to the sums, each of which it names.
-func writeMultiplyAdd(s *source, columns int, dtype string) {
-	var places, sums []string
+// writeWGMMA spells out the instruction that adds 64 x 16 by 16 x columns to the accumulators, each of which it names.
+func writeWGMMA(s *writer, columns int, dtype string) {
+	var places, accumulators []string
 	for i := range columns / 2 {
-		places, sums = append(places, "%"+strconv.Itoa(i)), append(sums, `"+f"(sums[`+strconv.Itoa(i)+"])")
+		places, accumulators = append(places, "%"+strconv.Itoa(i)), append(accumulators, `"+f"(acc[`+strconv.Itoa(i)+"])")
 	}
-	s.line("DEVICE void multiply_add(f32 (&sums)[BN / 2], u64 a, u64 b) {")
+	s.line("DEVICE void wgmma(f32 (&acc)[BN / 2], u64 a, u64 b) {")
 	s.line(`  asm volatile("wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%[2]s {%s}, %%%d, %%%d, 1, 1, 1, 0, 0;" : %s : "l"(a), "l"(b));`,
-		columns, dtype, strings.Join(places, ", "), columns/2, columns/2+1, strings.Join(sums, ", "))
+		columns, dtype, strings.Join(places, ", "), columns/2, columns/2+1, strings.Join(accumulators, ", "))
 	s.line("}")
 }
