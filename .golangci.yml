@@ -74,20 +74,25 @@ linters:
           deny:
             - {pkg: github.com/tensord/tensord/internal/service, desc: the service stands above}
             - {pkg: github.com/tensord/tensord/handlers, desc: handlers stand above}
-        service:
-          files: ["**/internal/service/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/tensord/tensord/handlers, desc: handlers stand above}
         no-concrete-backend:
           files: ["**/internal/engine/*.go", "**/internal/sched/*.go", "**/internal/service/*.go", "**/internal/models/*.go", "**/internal/runner/*.go", "**/internal/compile/*.go", "**/internal/store/*.go", "**/handlers/*.go", "!$test"]
           deny:
             - {pkg: github.com/tensord/tensord/cuda, desc: only cmd/server names a backend}
             - {pkg: github.com/tensord/tensord/internal/cpu, desc: only cmd/server names a backend}
-        handlers:
-          files: ["**/handlers/*.go", "!$test"]
+        codecs:
+          files: ["**/handlers/*.go", "**/internal/oip/*.go", "**/internal/runjson/*.go", "!$test"]
           deny:
-            - {pkg: github.com/tensord/tensord/internal/ir, desc: handlers go through the engine}
-            - {pkg: github.com/tensord/tensord/internal/compile, desc: handlers go through the engine}
+            - {pkg: github.com/tensord/tensord/internal/ir, desc: a codec goes through the service}
+            - {pkg: github.com/tensord/tensord/internal/compile, desc: a codec goes through the service}
+            - {pkg: github.com/tensord/tensord/internal/sched, desc: a codec goes through the service}
+        service:
+          files: ["**/internal/service/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/tensord/tensord/handlers, desc: the service knows no transport}
+            - {pkg: github.com/go-chi/chi, desc: the service knows no transport}
+            - {pkg: github.com/gorilla/websocket, desc: the service knows no transport}
+            - {pkg: github.com/tensord/tensord/internal/ir, desc: the service goes through the engine}
+            - {pkg: github.com/tensord/tensord/internal/compile, desc: the service goes through the engine}
   exclusions:
     generated: strict
     presets: [std-error-handling]

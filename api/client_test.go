@@ -16,6 +16,7 @@ import (
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/models"
+	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -39,7 +40,7 @@ func newClient(t *testing.T) *api.ClientWithResponses {
 	t.Cleanup(func() { _ = e.Close() })
 	repository := models.New(models.Config{Engine: e, Log: log})
 	t.Cleanup(repository.Close)
-	handler := handlers.New(handlers.Config{Log: log, Engine: e, Models: repository, HostMemory: host.Memory()})
+	handler := handlers.New(service.New(service.Config{Log: log, Engine: e, Models: repository, HostMemory: host.Memory()}), handlers.Access{})
 	handler.Started()
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)

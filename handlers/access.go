@@ -2,44 +2,23 @@ package handlers
 
 import (
 	"encoding/base64"
-	"net"
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/service"
 )
 
-// Access says who may call the server.
+// Access says which web pages may call the server.
 type Access struct {
-	// Keys is nil for a server that needs none.
-	Keys *Keys
 	// Origins are the web origins besides the server's own that may call it; "*" is any.
 	Origins []string
 	// CheckHost takes only a Host that is localhost, an IP address or in Hosts. It
 	// stops a page whose own name was made to resolve to this machine.
 	CheckHost bool
 	Hosts     []string
-}
-
-func (a *Access) checkKey(c *call, need role) error {
-	if a.Keys == nil || need == roleNone {
-		return nil
-	}
-	have, offered := roleNone, offeredKeys(c.r)
-	for _, key := range offered {
-		have = max(have, a.Keys.roleOf(key))
-	}
-	switch {
-	case len(offered) == 0:
-		return fault.Errorf(fault.Unauthorized, `this route needs an API key; send it as "Authorization: Bearer KEY"`)
-	case have == roleNone:
-		return fault.Errorf(fault.Unauthorized, "the API key is not known to this server")
-	case have < need:
-		return fault.Errorf(fault.Forbidden, "this route needs a key with the role %v, and this key has the role %v", need, have)
-	}
-	return nil
 }
 
 // A browser cannot set headers on a WebSocket, so it offers the subprotocols "bearer"
@@ -83,7 +62,7 @@ func (c *call) upgradeHeader() http.Header {
 }
 
 // checkBrowser keeps out web pages of other origins, and answers the preflight of those that are allowed.
-func (a *Access) checkBrowser(c *call, need role) (answered bool, err error) {
+func (a *Access) checkBrowser(c *call, need service.Role) (answered bool, err error) {
 	r := c.r
 	if a.CheckHost && !a.allowsHost(r.Host) {
 		return false, fault.Errorf(fault.Forbidden, "the Host %.100q is not served without API keys; use localhost or an IP address, or name it with --allow-host", r.Host)
@@ -93,7 +72,7 @@ func (a *Access) checkBrowser(c *call, need role) (answered bool, err error) {
 	switch {
 	case site == "same-origin", origin == "" && (site == "" || site == "none"), site == "" && strings.EqualFold(originHost, r.Host):
 		return false, nil
-	case origin == "" && need == roleNone && r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document":
+	case origin == "" && need == service.RoleNone && r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document":
 		return false, nil // a link to the dashboard
 	case origin == "":
 		return false, fault.Errorf(fault.Forbidden, "a web page of another origin may call this server only with CORS, from an origin that --allow-origin names")
@@ -120,16 +99,9 @@ func (a *Access) allowsOrigin(origin string) bool {
 }
 
 func (a *Access) allowsHost(hostPort string) bool {
-	host := hostName(hostPort)
+	host := service.HostName(hostPort)
 	if _, err := netip.ParseAddr(host); err == nil || host == "" || strings.EqualFold(host, "localhost") {
 		return true
 	}
-	return slices.ContainsFunc(a.Hosts, func(allowed string) bool { return allowed == "*" || strings.EqualFold(hostName(allowed), host) })
-}
-
-func hostName(hostPort string) string {
-	if host, _, err := net.SplitHostPort(hostPort); err == nil {
-		hostPort = host
-	}
-	return strings.TrimSuffix(strings.Trim(hostPort, "[]"), ".")
+	return slices.ContainsFunc(a.Hosts, func(allowed string) bool { return allowed == "*" || strings.EqualFold(service.HostName(allowed), host) })
 }

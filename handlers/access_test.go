@@ -12,6 +12,8 @@ import (
 
 	"github.com/go-chi/chi/v5"
 	"github.com/gorilla/websocket"
+
+	"github.com/tensord/tensord/internal/service"
 )
 
 const keyFile = "\ufeff# the team\r\nread secret-read\r\n\r\nUSE  secret-use # for jobs\r\nadmin secret-admin\r\nread secret/odd=\r\n"
@@ -27,29 +29,29 @@ func withKeys(t *testing.T) func(*setup) {
 	t.Helper()
 	file := filepath.Join(t.TempDir(), "keys")
 	writeKeys(t, file, keyFile)
-	keys, err := LoadKeys(file, "")
+	keys, err := service.LoadKeys(file, "")
 	if err != nil {
 		t.Fatal(err)
 	}
-	return func(s *setup) { s.Access.Keys = keys }
+	return func(s *setup) { s.Keys = keys }
 }
 
 // requiredRole restates the documented rule, so that it does not come from the table under test.
-func requiredRole(method, pattern string) role {
+func requiredRole(method, pattern string) service.Role {
 	reads := method == http.MethodGet || method == http.MethodHead
 	switch {
 	case reads && (slices.Contains([]string{"/v2/health/live", "/v2/health/ready", "/openapi.yaml", "/"}, pattern) || strings.HasPrefix(pattern, "/static/")):
-		return roleNone
+		return service.RoleNone
 	case reads && pattern == "/v1/sessions":
-		return roleAdmin
+		return service.RoleAdmin
 	case reads && strings.HasSuffix(pattern, "/data"):
-		return roleUse
+		return service.RoleUse
 	case reads, pattern == "/v2/repository/index":
-		return roleRead
+		return service.RoleRead
 	case regexp.MustCompile(`^/v1/(tensors|sessions|ops|run|plan)|/infer$`).MatchString(pattern):
-		return roleUse
+		return service.RoleUse
 	}
-	return roleAdmin
+	return service.RoleAdmin
 }
 
 func TestEveryRouteChecksItsKey(t *testing.T) {
@@ -58,15 +60,15 @@ func TestEveryRouteChecksItsKey(t *testing.T) {
 	err := chi.Walk(h.router, func(method, pattern string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
 		walked++
 		line, need := method+" "+regexp.MustCompile(`\{[^}]*\}|\*`).ReplaceAllString(pattern, "1"), requiredRole(method, pattern)
-		for header, have := range map[string]role{
-			"X-No-Key: 1": roleNone, "Authorization: Bearer secret-wrong": roleNone, "Authorization: Basic secret-admin": roleNone,
-			"Authorization: Bearer": roleNone, "Sec-WebSocket-Protocol: secret-admin": roleNone,
-			"Authorization: Bearer secret-read": roleRead, "Authorization: bearer secret-use": roleUse, "Authorization: Bearer secret-admin": roleAdmin,
+		for header, have := range map[string]service.Role{
+			"X-No-Key: 1": service.RoleNone, "Authorization: Bearer secret-wrong": service.RoleNone, "Authorization: Basic secret-admin": service.RoleNone,
+			"Authorization: Bearer": service.RoleNone, "Sec-WebSocket-Protocol: secret-admin": service.RoleNone,
+			"Authorization: Bearer secret-read": service.RoleRead, "Authorization: bearer secret-use": service.RoleUse, "Authorization: Bearer secret-admin": service.RoleAdmin,
 		} {
 			switch got := h.do(line, "", header); {
 			case strings.Contains(got.body, "secret"):
 				t.Errorf("%s: a key in the answer: %s", line, got.body)
-			case have < need && have == roleNone:
+			case have < need && have == service.RoleNone:
 				got.expect(401).expectHeaders("WWW-Authenticate: Bearer")
 			case have < need:
 				got.expect(403)
@@ -105,33 +107,9 @@ func TestWebSocketCarriesItsKeyAsSubprotocol(t *testing.T) {
 		if response == nil || response.StatusCode != status || conn != nil && conn.Subprotocol() != "bearer" {
 			t.Fatalf("%s: %v, %v", offered, response, err)
 		}
-		if _ = response.Body.Close(); conn != nil {
+		_ = response.Body.Close()
+		if conn != nil {
 			_ = conn.Close()
-		}
-	}
-}
-
-func TestKeysReload(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "keys")
-	writeKeys(t, file, keyFile)
-	keys, err := LoadKeys(file, "from-environment")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, bad := range []string{"secret-alone\n", "secret-first admin\n", "none secret\n", "use secret with spaces\n"} {
-		writeKeys(t, file, bad)
-		if err := keys.Reload(); err == nil || strings.Contains(err.Error(), "secret") || !strings.Contains(err.Error(), "line 1") || keys.roleOf("secret-use") != roleUse {
-			t.Errorf("%q: error %v, and the old key has the role %v", bad, err, keys.roleOf("secret-use"))
-		}
-	}
-	writeKeys(t, file, "read new\n")
-	if err := keys.Reload(); err != nil || keys.roleOf("secret-use") != roleNone || keys.roleOf("new") != roleRead || keys.roleOf("from-environment") != roleAdmin {
-		t.Errorf("the new keys are not in force: %v", err)
-	}
-	writeKeys(t, file, "# none\n")
-	for _, name := range []string{file, "secret-given-as-file"} {
-		if _, err := LoadKeys(name, ""); err == nil || strings.Contains(err.Error(), "secret") {
-			t.Errorf("%s: %v", name, err)
 		}
 	}
 }

@@ -54,7 +54,8 @@ func (a *textAnswer) finish() error {
 		a.stream = a.c.respond(http.StatusOK, a.contentType, int64(len(a.text)))
 	}
 	_, err := a.stream.Write(a.text)
-	if a.c, a.stream = nil, nil; cap(a.text) <= 2*textAnswerBytes {
+	a.c, a.stream = nil, nil
+	if cap(a.text) <= 2*textAnswerBytes {
 		textAnswers.Put(a)
 	}
 	return err
@@ -118,15 +119,6 @@ func acceptedFormat(accept string) tensor.Format {
 		}
 	}
 	return best
-}
-
-// checkJSONValues refuses a JSON answer with too many values.
-func (c *call) checkJSONValues(count int) error {
-	if limit := c.server.Limits.JSONValues; count > limit {
-		return fault.Errorf(fault.AnswerTooLarge, "the answer would hold %d values, above the limit of %d for JSON (--max-json-values); "+
-			"keep the result on the server with store, download a part with ?rows=, or ask for ?format=npy", count, limit)
-	}
-	return nil
 }
 
 // appendTensor adds the fields and the closing brace of a tensor's JSON object.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/jsonscan"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // content is a request's body, decompressed. Its errors have codes.
@@ -55,10 +56,12 @@ func (b *content) readAll(r io.Reader, limit int, tooLarge func() error) ([]byte
 	if b.packed != nil {
 		defer b.packed.forget()
 		var err error
-		if size, err = b.packed.measure(r, limit, tooLarge); err != nil {
+		size, err = b.packed.measure(r, limit, tooLarge)
+		if err != nil {
 			return nil, err
 		}
-		if r, err = b.packed.unpack(b.packed.kept.reader()); err != nil {
+		r, err = b.packed.unpack(b.packed.kept.reader())
+		if err != nil {
 			return nil, err
 		}
 	} else if size < 0 {
@@ -67,7 +70,8 @@ func (b *content) readAll(r io.Reader, limit int, tooLarge func() error) ([]byte
 		if _, err := io.Copy(&chunks, io.LimitReader(r, int64(limit)+1)); err != nil {
 			return nil, err
 		}
-		if r, size = chunks.reader(), chunks.size(); size > limit {
+		r, size = chunks.reader(), chunks.size()
+		if size > limit {
 			return nil, tooLarge()
 		}
 	}
@@ -80,7 +84,8 @@ func (b *content) readAll(r io.Reader, limit int, tooLarge func() error) ([]byte
 			}
 		}
 		n, err := r.Read(whole[len(whole):cap(whole)])
-		switch whole = whole[:len(whole)+n]; {
+		whole = whole[:len(whole)+n]
+		switch {
 		case len(whole) > limit:
 			return nil, tooLarge()
 		case errors.Is(err, io.EOF):
@@ -102,12 +107,12 @@ func nextCapacity(current, claimed int) int {
 
 // grow moves a reserved buffer into a larger one.
 func (c *call) grow(buffer *[]byte, capacity int) error {
-	if err := c.reserve(capacity); err != nil {
+	if err := c.Reserve(capacity); err != nil {
 		return err
 	}
 	before := cap(*buffer)
 	*buffer = append(make([]byte, 0, capacity), *buffer...)
-	c.release(before)
+	c.Release(before)
 	return nil
 }
 
@@ -167,15 +172,15 @@ func (c *call) decodeJSON(decode func(*jsonscan.Scanner) error) error {
 
 // scanJSON is decodeJSON for text that has been read.
 func (c *call) scanJSON(text []byte, decode func(*jsonscan.Scanner) error) error {
-	text, err := jsonscan.UTF8(text, c.reserve)
+	text, err := jsonscan.UTF8(text, c.Reserve)
 	if err != nil {
-		return badRequest(err)
+		return service.BadRequest(err)
 	}
 	s := jsonscan.New(text, c.server.Limits.JSONDepth)
 	if err := decode(s); err != nil {
-		return badRequest(err)
+		return service.BadRequest(err)
 	}
-	return badRequest(s.End())
+	return service.BadRequest(s.End())
 }
 
 // packedBody reads a compressed body, and keeps its bytes for as long as a second pass may come.
@@ -205,7 +210,8 @@ func (p *packedBody) measure(unpacked io.Reader, limit int, tooLarge func() erro
 	textLimit := p.c.server.Limits.JSONBytes
 	for {
 		n, err := io.CopyN(io.Discard, unpacked, 1<<20)
-		switch size += int(n); {
+		size += int(n)
+		switch {
 		case size > limit:
 			return 0, tooLarge()
 		case size > textLimit && size > mostExpansion*p.kept.size():
@@ -247,7 +253,7 @@ func (r unpackedReader) Read(buffer []byte) (int, error) {
 }
 
 func unpackError(err error) error {
-	if codeOf(err) != fault.Internal {
+	if service.CodeOf(err) != fault.Internal {
 		return err
 	}
 	return fault.Errorf(fault.Invalid, "the body does not unpack as its Content-Encoding says: %v", err) // not wrapped, or it could pass for a file's end

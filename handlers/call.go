@@ -1,61 +1,75 @@
 package handlers
 
 import (
-	"context"
 	"io"
 	"net/http"
 	"net/url"
 	"strconv"
-	"time"
 
 	"github.com/go-chi/chi/v5"
 	"github.com/goccy/go-json"
-	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/propagation"
 
-	"github.com/tensord/tensord/internal/engine"
-	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // call is one request and its answer.
 type call struct {
+	// Scope's Status is set once the answer has begun. A handler that takes over the connection sets it itself.
+	service.Scope
 	server *Server
 	w      http.ResponseWriter
 	r      *http.Request
-	route  *route
-	start  time.Time
 	// query holds the parameters; it is nil if there are none.
 	query url.Values
-	// status is set once the answer has begun. A handler that takes over the connection sets it itself.
-	status int
-	// held is the host memory that the request has reserved.
-	held int
-	// ran says where the work ran and how it went; Executed is empty until that is known.
-	ran engine.Report
-	// failure is the code of the error that was answered, and ended the time when it was.
-	failure fault.Code
-	ended   time.Time
 	// id holds the request's id, in the form of a header's values.
 	id [1]string
-	// span is nil without an exporter.
-	span trace.Span
 
 	body   pacedBody
 	answer pacedWriter
 }
 
-func (s *Server) newCall(w http.ResponseWriter, r *http.Request, rt *route) *call {
-	c := &call{server: s, w: w, r: r, route: rt, start: time.Now()}
+// newCall begins a scope, which the caller ends.
+func (s *Server) newCall(w http.ResponseWriter, r *http.Request, route service.Route) *call {
+	c := &call{server: s, w: w, r: r}
+	route.Method = methodLabel(r.Method)
+	described := service.Call{
+		Route: route, Sessions: r.Header["X-Session"], RequestID: r.Header.Get("X-Request-Id"),
+		Client: r.RemoteAddr, Trace: propagation.HeaderCarrier(r.Header),
+	}
+	switch route.Subject {
+	case "op":
+		described.Name = c.param("op")
+	case "tensor", "model":
+		described.Name, described.Version = c.param("name"), c.param("version")
+	}
+	if s.Keys != nil {
+		described.Keys = offeredKeys(r)
+	}
+	s.Begin(r.Context(), &c.Scope, described)
 	c.body.init(c)
-	w.Header()["X-Content-Type-Options"] = noSniff
-	if s.draining.Load() {
-		w.Header().Set("Connection", "close") // or the client might send into the connection just as it goes
+	header := w.Header()
+	header["X-Content-Type-Options"] = noSniff
+	if s.Telemetry != nil {
+		c.id[0] = c.RequestID
+		header["X-Request-Id"] = c.id[:]
+	}
+	if s.Draining() {
+		header.Set("Connection", "close") // or the client might send into the connection just as it goes
 	}
 	return c
 }
 
-var noSniff = []string{"nosniff"}
+// methodLabel keeps the methods in labels few.
+func methodLabel(method string) string {
+	switch method {
+	case http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodDelete, http.MethodOptions, http.MethodPatch:
+		return method
+	}
+	return "_OTHER"
+}
 
-func (c *call) context() context.Context { return c.r.Context() }
+var noSniff = []string{"nosniff"}
 
 // param returns a part of the path, unescaped.
 func (c *call) param(name string) string {
@@ -71,12 +85,13 @@ func (c *call) param(name string) string {
 // respond begins the answer and returns the writer for its body, which drops a
 // client that reads too slowly. A size of -1 is unknown.
 func (c *call) respond(status int, contentType string, size int64) io.Writer {
+	c.setReportHeaders()
 	header := c.w.Header()
 	header["Content-Type"] = []string{contentType}
 	if size >= 0 {
 		header["Content-Length"] = []string{strconv.FormatInt(size, 10)}
 	}
-	c.status = status
+	c.Status = status
 	c.w.WriteHeader(status)
 	c.answer.init(c)
 	return &c.answer
@@ -104,7 +119,7 @@ func (c *call) noContent() error { return c.empty(http.StatusNoContent) }
 
 // empty answers with no body.
 func (c *call) empty(status int) error {
-	c.status = status
+	c.Status = status
 	c.w.WriteHeader(status)
 	return nil
 }

@@ -36,7 +36,8 @@ func acceptedEncoding(accept string) string {
 		if err != nil {
 			quality = 1
 		}
-		switch name = strings.TrimSpace(name); {
+		name = strings.TrimSpace(name)
+		switch {
 		case quality <= bestQuality:
 		case name == "identity":
 			best, bestQuality = "", quality

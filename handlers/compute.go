@@ -12,6 +12,7 @@ import (
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/runjson"
+	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
 )
@@ -19,10 +20,10 @@ import (
 func (s *Server) computeRoutes() []route {
 	const running = "device strict precision ttl persist format encoding"
 	return []route{
-		{"GET", "/v1/ops", roleRead, "", s.listOperators},
-		{"POST", "/v1/ops/{op}", roleUse, running, s.runOperator},
-		{"POST", "/v1/run", roleUse, running, s.runSteps},
-		{"POST", "/v1/plan", roleUse, "device strict precision arch format", s.planSteps},
+		{"GET", "/v1/ops", service.RoleRead, "", s.listOperators},
+		{"POST", "/v1/ops/{op}", service.RoleUse, running, s.runOperator},
+		{"POST", "/v1/run", service.RoleUse, running, s.runSteps},
+		{"POST", "/v1/plan", service.RoleUse, "device strict precision arch format", s.planSteps},
 	}
 }
 
@@ -43,20 +44,19 @@ func (c *call) givenOptions() (given runjson.Given, err error) {
 
 // decodeRun reads the options from the query and the headers, then the body through decode.
 func (c *call) decodeRun(decode func(*runjson.Decoder, *runjson.Given) error) (engine.Options, error) {
-	session, sessionErr := c.session()
+	_, sessionErr := c.Session()
 	given, err := c.givenOptions()
-	if err = firstError(sessionErr, err); err == nil {
-		err = c.decodeJSON(func(s *jsonscan.Scanner) error {
-			return decode(&runjson.Decoder{Scanner: s, MaxSteps: c.server.Engine.Limits().Steps, Reserve: c.reserve}, &given)
-		})
+	if err := firstError(sessionErr, err); err != nil {
+		return engine.Options{}, err
 	}
-	options := given.Options()
-	options.Session, options.Reserve = session, c.reserve
-	return options, err
+	if err := c.decodeJSON(func(s *jsonscan.Scanner) error { return decode(c.RunDecoder(s), &given) }); err != nil {
+		return engine.Options{}, err
+	}
+	return c.Options(&given)
 }
 
 func (c *call) decodeSteps() (*engine.Request, error) {
-	request := engine.Request{Models: c.server.Models}
+	var request engine.Request
 	options, err := c.decodeRun(func(d *runjson.Decoder, given *runjson.Given) error { return d.Run(&request, given) })
 	request.Options = options
 	return &request, err
@@ -73,11 +73,14 @@ func (s *Server) runOperator(c *call) error {
 		return err
 	}
 	options.Check = c.outputCheck(form)
-	result, err := s.Engine.RunOp(c.context(), options, c.param("op"), op.Inputs, op.Attrs, op.Store)
+	result, err := c.RunOp(options, c.param("op"), &op)
 	if fault.CodeOf(err) == fault.UnknownOp {
-		err = inPath{err}
+		return inPath{err}
 	}
-	return c.sendResult(result, err, form)
+	if err != nil {
+		return err
+	}
+	return c.sendResult(result, form)
 }
 
 func (s *Server) runSteps(c *call) error {
@@ -90,22 +93,21 @@ func (s *Server) runSteps(c *call) error {
 		return err
 	}
 	request.Check = c.outputCheck(form)
-	result, err := s.Engine.Run(c.context(), request)
-	return c.sendResult(result, err, form)
+	result, err := c.Run(request)
+	if err != nil {
+		return err
+	}
+	return c.sendResult(result, form)
 }
 
 // outputCheck refuses outputs that the answer could not hold, before the run has stored anything.
 func (c *call) outputCheck(form tensorForm) func([]engine.Output) error {
+	if form.format == tensor.JSON {
+		return c.CheckJSONOutputs
+	}
 	return func(outputs []engine.Output) error {
-		if form.format != tensor.JSON {
-			_, err := newFile(form.format, namedStreams(outputs)...)
-			return err
-		}
-		count := 0
-		for _, output := range outputs {
-			count = min(count+output.Len(), tensor.MaxElements)
-		}
-		return c.checkJSONValues(count)
+		_, err := newFile(form.format, namedStreams(outputs)...)
+		return err
 	}
 }
 
@@ -117,10 +119,7 @@ func namedStreams(outputs []engine.Output) []tensor.Named {
 	return named
 }
 
-func (c *call) sendResult(result *engine.Result, err error, form tensorForm) error {
-	if c.report(&result.Report); err != nil {
-		return err
-	}
+func (c *call) sendResult(result *engine.Result, form tensorForm) error {
 	if form.format != tensor.JSON {
 		return c.sendFile(form.format, namedStreams(result.Outputs)...)
 	}
@@ -136,10 +135,11 @@ func (c *call) sendResult(result *engine.Result, err error, form tensorForm) err
 		}
 	}
 	answer.text = appendInfos(append(answer.text, `],"stored":`...), result.Stored)
-	if answer.text, err = appendProfiles(answer.text, result.Profiles); err != nil {
+	text, err := appendProfiles(answer.text, result.Profiles)
+	if err != nil {
 		return err
 	}
-	answer.text = c.closeObject(answer.text)
+	answer.text = c.closeObject(text)
 	return answer.finish()
 }
 
@@ -167,8 +167,11 @@ func (s *Server) planSteps(c *call) error {
 	if err != nil {
 		return err
 	}
-	planned, err := s.Engine.Plan(c.context(), request, query.arch)
-	return c.sendPlan(planned, err, query.format)
+	planned, err := c.Plan(request, query.arch)
+	if err != nil {
+		return err
+	}
+	return c.sendPlan(planned, query.format)
 }
 
 // planQuery is what ?arch= and ?format= ask of a plan.
@@ -195,10 +198,7 @@ func (c *call) planQuery() (query planQuery, err error) {
 	return query, err
 }
 
-func (c *call) sendPlan(planned *engine.Planned, err error, format string) error {
-	if c.report(&planned.Report); err != nil {
-		return err
-	}
+func (c *call) sendPlan(planned *engine.Planned, format string) error {
 	if planned.Partial {
 		c.w.Header().Set("X-Plan-Partial", "true")
 	}

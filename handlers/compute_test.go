@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/internal/testing/mutate"
 	"github.com/tensord/tensord/tensor"
 )
@@ -173,7 +174,7 @@ func TestUsersTextStaysText(t *testing.T) {
 	if err := json.Unmarshal(appendString(nil, text), &decoded); err != nil || decoded != strings.ToValidUTF8(text, "\ufffd") {
 		t.Errorf("in JSON: %q, %v", decoded, err)
 	}
-	if got, want := headerText(text), `a"\\r\n\x1b\x7f\u00e9\ufffd`; got != want {
+	if got, want := service.HeaderText(text), `a"\\r\n\x1b\x7f\u00e9\ufffd`; got != want {
 		t.Errorf("in a header: %s, want %s", got, want)
 	}
 }
@@ -188,7 +189,7 @@ func FuzzRun(f *testing.F) {
 		f.Add(body)
 	}
 	for _, c := range badRuns {
-		f.Add(cutShort(c.body, 300))
+		f.Add(c.body[:min(len(c.body), 300)])
 	}
 	h := newHarness(f, func(s *setup) { s.memoryLimit = 16 << 20 })
 	f.Fuzz(func(t *testing.T, body string) {
@@ -227,7 +228,8 @@ func BenchmarkRequestPath(b *testing.B) {
 			for b.Loop() {
 				w := &discardedAnswer{header: http.Header{}}
 				request.Body = io.NopCloser(strings.NewReader(c.body))
-				if h.ServeHTTP(w, request); w.status != http.StatusOK {
+				h.ServeHTTP(w, request)
+				if w.status != http.StatusOK {
 					b.Fatalf("status %d", w.status)
 				}
 			}

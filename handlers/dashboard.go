@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/web"
 )
 
@@ -32,8 +33,8 @@ var assetTypes = map[string]string{
 
 func dashboardRoutes() []route {
 	return []route{
-		{"GET", "/", roleNone, "", func(c *call) error { return serveAsset(c, "static/index.html") }},
-		{"GET", "/static/{folder}/{file}", roleNone, "", func(c *call) error {
+		{"GET", "/", service.RoleNone, "", func(c *call) error { return serveAsset(c, "static/index.html") }},
+		{"GET", "/static/{folder}/{file}", service.RoleNone, "", func(c *call) error {
 			return serveAsset(c, "static/"+c.param("folder")+"/"+c.param("file"))
 		}},
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
+	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/internal/testing/nvmlstub"
 )
 
@@ -25,9 +26,10 @@ func TestXidSteersWorkOffTheGPUUntilItIsCleared(t *testing.T) {
 	monitor := events.NewMonitor(hub, events.MonitorConfig{Library: stub.Library})
 	t.Cleanup(monitor.Close)
 	h := newHarness(t, func(s *setup) {
-		s.Devices, s.engine.Hub, s.engine.Monitor = NewDevices(hub, monitor), hub, monitor
+		s.Devices, s.engine.Hub, s.engine.Monitor = service.NewDevices(hub, monitor), hub, monitor
 		var err error
-		if s.Metrics, err = NewMetrics(); err == nil {
+		s.Metrics, err = service.NewMetrics()
+		if err == nil {
 			err = s.Metrics.ObserveDevices(s.Devices)
 		}
 		if err != nil {

@@ -15,18 +15,19 @@ import (
 
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/service"
 )
 
 func (s *Server) eventRoutes() []route {
 	const filters = "types... device severity after"
 	return []route{
-		{"GET", "/v1/events", roleRead, filters, s.listEvents},
-		{"GET", "/v1/events/next", roleRead, filters + " timeout_ms", s.nextEvent},
+		{"GET", "/v1/events", service.RoleRead, filters, s.listEvents},
+		{"GET", "/v1/events/next", service.RoleRead, filters + " timeout_ms", s.nextEvent},
 	}
 }
 
 func (s *Server) eventFilter(c *call) (f events.Filter, err error) {
-	if err := s.awaitDevices(c); err != nil {
+	if err := c.AwaitDevices(); err != nil {
 		return f, err
 	}
 	for name := range strings.SplitSeq(strings.Join(c.query["types"], ","), ",") {
@@ -48,7 +49,7 @@ func (s *Server) eventFilter(c *call) (f events.Filter, err error) {
 		return f, err
 	}
 	if name := c.query.Get("device"); name != "" {
-		device, err := s.findDevice(name)
+		device, err := s.FindDevice(name)
 		if err != nil {
 			return f, err
 		}
@@ -63,17 +64,6 @@ func parseSeq(text string) (uint64, error) {
 		return 0, errors.New("expected the seq of an event")
 	}
 	return seq, nil
-}
-
-func (s *Server) subscribe(f events.Filter) (*events.Subscription, error) {
-	subscription, err := s.Hub.Subscribe(f)
-	switch {
-	case errors.Is(err, events.ErrClosed):
-		return nil, errShuttingDown
-	case err != nil:
-		return nil, fault.Errorf(fault.Busy, "%w (--max-subscribers); try again shortly", err)
-	}
-	return subscription, nil
 }
 
 func (s *Server) listEvents(c *call) error {
@@ -108,7 +98,7 @@ func (s *Server) nextEvent(c *call) error {
 	if err := firstError(err, queryValue(c, "timeout_ms", &timeoutMS, parseCount)); err != nil {
 		return err
 	}
-	subscription, err := s.subscribe(filter)
+	subscription, err := s.Subscribe(filter)
 	if err != nil {
 		return err
 	}
@@ -138,10 +128,10 @@ func (s *Server) nextEvent(c *call) error {
 		case <-changed:
 		case <-expiry.C:
 			expired = true
-		case <-s.closing:
+		case <-s.Closing():
 			expired = true
-		case <-c.context().Done():
-			return c.context().Err()
+		case <-c.Context().Done():
+			return c.Context().Err()
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // eventServer is a server with no engine, whose events come from the test.
@@ -26,12 +27,12 @@ type eventServer struct {
 	url string
 }
 
-func newEventServer(t *testing.T, limits events.HubConfig, config Config) *eventServer {
+func newEventServer(t *testing.T, limits events.HubConfig, config service.Config) *eventServer {
 	hub := events.NewHub(limits)
 	monitor := events.NewMonitor(hub, events.MonitorConfig{Library: t.TempDir() + "/absent.so"})
-	config.Devices, config.Log = NewDevices(hub, monitor), slog.New(slog.DiscardHandler)
+	config.Devices, config.Log = service.NewDevices(hub, monitor), slog.New(slog.DiscardHandler)
 	config.HostMemory = backend.NewAccount("cpu", 1<<20)
-	s := &eventServer{Server: New(config), t: t}
+	s := &eventServer{Server: New(service.New(config), Access{}), t: t}
 	listener := httptest.NewServer(s)
 	s.url = listener.URL
 	t.Cleanup(func() {
@@ -90,7 +91,7 @@ func (s *eventServer) publish(kind events.Type, messages ...string) {
 }
 
 func TestEventRoutesRefuseBadRequests(t *testing.T) {
-	s := newEventServer(t, events.HubConfig{MaxSubscribers: 1}, Config{}).start()
+	s := newEventServer(t, events.HubConfig{MaxSubscribers: 1}, service.Config{}).start()
 	for query, named := range map[string]string{
 		"types=xid,xod": "xod", "severity=bad": "severity", "after=-1": "after", "type=xid": "type",
 		"timeout_ms=-1": "timeout_ms", "timeout_ms=1.5": "timeout_ms",
@@ -103,7 +104,8 @@ func TestEventRoutesRefuseBadRequests(t *testing.T) {
 
 	request, answer := httptest.NewRequest(http.MethodGet, "/v1/events", nil), httptest.NewRecorder()
 	request.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
-	if s.ServeHTTP(answer, request); answer.Code != 400 || !json.Valid(answer.Body.Bytes()) {
+	s.ServeHTTP(answer, request)
+	if answer.Code != 400 || !json.Valid(answer.Body.Bytes()) {
 		t.Errorf("a broken handshake got %d %s", answer.Code, answer.Body)
 	}
 	s.dial()
@@ -111,7 +113,7 @@ func TestEventRoutesRefuseBadRequests(t *testing.T) {
 }
 
 func TestHistoryAndLongPoll(t *testing.T) {
-	s := newEventServer(t, events.HubConfig{History: 2, Queue: 1}, Config{}).start()
+	s := newEventServer(t, events.HubConfig{History: 2, Queue: 1}, service.Config{}).start()
 	after := s.expect("GET /v1/events/next", 204, "").Get("X-Event-Seq")
 	origin := after
 	next := func(query string, status int, text string) {
@@ -152,7 +154,7 @@ func TestHistoryAndLongPoll(t *testing.T) {
 }
 
 func TestStalledSubscriberDelaysNobodyAndHearsOfItsGap(t *testing.T) {
-	s := newEventServer(t, events.HubConfig{History: 8, Queue: 4}, Config{}).start()
+	s := newEventServer(t, events.HubConfig{History: 8, Queue: 4}, service.Config{}).start()
 	stalled, stalledForGood, quick := s.dial(), s.dial(), s.dial()
 	// Together far more than a socket holds.
 	const total = 200
@@ -180,7 +182,8 @@ func TestStalledSubscriberDelaysNobodyAndHearsOfItsGap(t *testing.T) {
 	s.publish(events.TypeXid, "last words")
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	defer cancel()
-	if s.Close(ctx); ctx.Err() != nil {
+	s.Close(ctx)
+	if ctx.Err() != nil {
 		t.Errorf("%v held up the shutdown", stalledForGood.LocalAddr())
 	}
 	e := s.receive(quick)
@@ -190,12 +193,13 @@ func TestStalledSubscriberDelaysNobodyAndHearsOfItsGap(t *testing.T) {
 }
 
 func TestSubscriberThatAnswersNoPingIsDropped(t *testing.T) {
-	s := newEventServer(t, events.HubConfig{}, Config{Limits: Limits{SlowClient: 250 * time.Millisecond}}).start()
+	s := newEventServer(t, events.HubConfig{}, service.Config{Limits: service.Limits{SlowClient: 250 * time.Millisecond}}).start()
 	deaf, awake := s.dial(), s.dial()
 	deaf.SetPingHandler(func(string) error { return nil })
 	pong, pings := awake.PingHandler(), 0
 	awake.SetPingHandler(func(data string) error {
-		if pings++; pings == 8 {
+		pings++
+		if pings == 8 {
 			s.publish(events.TypeXid, "still here")
 		}
 		return pong(data)

@@ -24,6 +24,7 @@ import (
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/models"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // harness is a server on the CPU backend. It checks every answer against openapi.yaml.
@@ -35,7 +36,8 @@ type harness struct {
 
 // setup is what a test may change before its server starts.
 type setup struct {
-	Config
+	service.Config
+	Access      Access
 	engine      engine.Config
 	models      models.Config
 	memoryLimit int
@@ -47,8 +49,10 @@ var errNoDriver = fault.Errorf(fault.NoDriver, "no NVIDIA driver is installed")
 
 func newHarness(t testing.TB, adjust ...func(*setup)) *harness {
 	t.Helper()
-	s := setup{memoryLimit: 256 << 20, Config: Config{Version: "test", Log: slog.New(slog.DiscardHandler), CPU: CPUInfo{Features: []string{}}}}
-	s.CUDA = func() CUDAInfo { return CUDAInfo{UnavailableReason: new(errNoDriver.Error()), Devices: []GPUInfo{}} }
+	s := setup{memoryLimit: 256 << 20, Config: service.Config{Version: "test", Log: slog.New(slog.DiscardHandler), CPU: service.CPUInfo{Features: []string{}}}}
+	s.CUDA = func() service.CUDAInfo {
+		return service.CUDAInfo{UnavailableReason: new(errNoDriver.Error()), Devices: []service.GPUInfo{}}
+	}
 	s.engine.OpenGPUs = func() ([]backend.Backend, error) { return nil, errNoDriver }
 	for _, change := range adjust {
 		change(&s)
@@ -58,14 +62,15 @@ func newHarness(t testing.TB, adjust ...func(*setup)) *harness {
 		t.Fatal(err)
 	}
 	s.engine.CPU, s.engine.Log, s.HostMemory = host, s.Log, host.Memory()
-	if s.Engine, err = engine.New(s.engine); err != nil {
+	s.Engine, err = engine.New(s.engine)
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = s.Engine.Close() })
 	s.models.Engine, s.models.Log = s.Engine, s.Log
 	s.Models = models.New(s.models)
 	t.Cleanup(s.Models.Close)
-	h := &harness{Server: New(s.Config), t: t}
+	h := &harness{Server: New(service.New(s.Config), s.Access), t: t}
 	if !s.loading {
 		h.Started()
 	}
@@ -73,6 +78,12 @@ func newHarness(t testing.TB, adjust ...func(*setup)) *harness {
 	t.Cleanup(server.Close)
 	h.URL = server.URL
 	return h
+}
+
+// working returns the number of requests that compute or wait to.
+func (h *harness) working() int {
+	_, work := h.InFlight()
+	return work
 }
 
 // answer is a response with its whole body.
@@ -92,7 +103,8 @@ func (h *harness) do(line, body string, headers ...string) *answer {
 	}
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ":")
-		if request.Header.Add(name, strings.TrimSpace(value)); name == "Host" {
+		request.Header.Add(name, strings.TrimSpace(value))
+		if name == "Host" {
 			request.Host = strings.TrimSpace(value)
 		}
 	}

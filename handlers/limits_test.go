@@ -217,7 +217,7 @@ func TestCountLimits(t *testing.T) {
 func TestWaitingLimitSparesTheProbes(t *testing.T) {
 	h := newHarness(t, func(s *setup) { s.Limits.Waiting = 1 })
 	conn := h.open("PUT /v1/tensors/a", "[1", "Content-Length: 3")
-	h.eventually("the first request waits", func() bool { return h.work.Load() == 1 })
+	h.eventually("the first request waits", func() bool { return h.working() == 1 })
 	h.do("PUT /v1/tensors/b", "[1]").expect(503, "--max-waiting").expectHeaders("Retry-After: 1")
 	h.do("GET /v2/health/ready", "").expect(200)
 	fmt.Fprint(conn, "]")
@@ -249,7 +249,7 @@ func TestSlowClientsAreDropped(t *testing.T) {
 func TestWorkWaitsForTheFirstLoad(t *testing.T) {
 	h := newHarness(t, func(s *setup) { s.loading = true })
 	conn := h.open("PUT /v1/tensors/a", "[1]", "Content-Length: 3")
-	h.eventually("the request waits", func() bool { return h.work.Load() == 1 })
+	h.eventually("the request waits", func() bool { return h.working() == 1 })
 	h.do("GET /v2/health/live", "").expect(200)
 	h.do("GET /v2/health/ready", "").expect(503, "loading")
 	h.do("GET /v1/tensors/a", "").expect(404)
@@ -260,7 +260,7 @@ func TestWorkWaitsForTheFirstLoad(t *testing.T) {
 func TestDrainFailsReadinessAndFinishesWork(t *testing.T) {
 	h := newHarness(t)
 	conn := h.open("PUT /v1/tensors/a", "[1", "Content-Length: 3")
-	h.eventually("the request is in flight", func() bool { return h.work.Load() == 1 })
+	h.eventually("the request is in flight", func() bool { return h.working() == 1 })
 	drained, done := context.WithCancel(t.Context())
 	go func() {
 		h.Drain(t.Context(), 0)

@@ -25,7 +25,8 @@ func (p *pace) deadline(now time.Time) time.Time { return now.Add(p.allowed - p.
 
 func (p *pace) record(since time.Time, bytes int) {
 	p.waited += time.Since(since)
-	if p.moved += bytes; p.moved >= paceBytes {
+	p.moved += bytes
+	if p.moved >= paceBytes {
 		p.waited, p.moved = 0, 0
 	}
 }
@@ -46,7 +47,7 @@ func (b *pacedBody) init(c *call) {
 		return
 	}
 	// net/http reads a body that the handler ignores, and must not wait for it for ever.
-	_ = b.control.SetReadDeadline(b.deadline(c.start))
+	_ = b.control.SetReadDeadline(b.deadline(c.Start))
 }
 
 func (b *pacedBody) Read(buffer []byte) (int, error) {
@@ -92,7 +93,7 @@ func (b *pacedBody) abandon() (finish func()) {
 		const pause, longest = 500 * time.Millisecond, 10 * time.Second
 		_ = b.control.Flush()
 		if b.err == nil && (b.asked || !strings.EqualFold(b.c.r.Header.Get("Expect"), "100-continue")) {
-			b.c.releaseAll()
+			b.c.ReleaseAll()
 			for start := time.Now(); time.Since(start) < longest; {
 				_ = b.control.SetReadDeadline(time.Now().Add(pause))
 				if _, err := io.CopyN(io.Discard, b.c.r.Body, 64<<10); err != nil {

@@ -2,50 +2,22 @@ package handlers
 
 import (
 	"net/http"
-	"strings"
 
-	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/service"
 )
 
 func (s *Server) probeRoutes() []route {
 	return []route{
-		{"GET", "/v2/health/live", roleNone, "", s.live},
-		{"GET", "/v2/health/ready", roleNone, "", s.ready},
+		{"GET", "/v2/health/live", service.RoleNone, "", probe("live", s.Live)},
+		{"GET", "/v2/health/ready", service.RoleNone, "", probe("ready", s.Ready)},
 	}
 }
 
-func (s *Server) live(c *call) error {
-	if err := s.fatalFault(); err != nil {
-		return fault.Errorf(fault.NotLive, "%w", err)
-	}
-	return c.json(http.StatusOK, map[string]bool{"live": true})
-}
-
-func (s *Server) ready(c *call) error {
-	if err := s.fatalFault(); err != nil {
-		return fault.Errorf(fault.NotReady, "%w", err)
-	}
-	if reason := s.notReady(); reason != "" {
-		return fault.Errorf(fault.NotReady, "%s", reason)
-	}
-	if s.NeedGPU {
-		if err := s.checkAnyGPUIsUsable(); err != nil {
+func probe(field string, check func() error) func(*call) error {
+	return func(c *call) error {
+		if err := check(); err != nil {
 			return err
 		}
+		return c.json(http.StatusOK, map[string]bool{field: true})
 	}
-	return c.json(http.StatusOK, map[string]bool{"ready": true})
-}
-
-func (d *Devices) checkAnyGPUIsUsable() error {
-	reasons := []string{"no GPU is usable, and --strict rules out the CPU"}
-	for _, b := range d.known() {
-		if device := b.Device(); device.GPU {
-			health, reason := d.Monitor.Health(device.ID)
-			if health.Usable() {
-				return nil
-			}
-			reasons = append(reasons, device.ID+" is "+string(health)+": "+reason)
-		}
-	}
-	return fault.Errorf(fault.NotReady, "%s", strings.Join(reasons, "; "))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // probedGPU is a GPU whose check and fault the test sets.
@@ -22,7 +23,7 @@ func (g *probedGPU) Check(context.Context) error { return g.check }
 func (g *probedGPU) Fault() error                { return g.fault }
 
 func TestProbesFromStartToShutdown(t *testing.T) {
-	s := newEventServer(t, events.HubConfig{}, Config{})
+	s := newEventServer(t, events.HubConfig{}, service.Config{})
 	s.expect("GET /v2/health/live", 200, "true")
 	s.expect("GET /v2/health/ready", 503, "loading")
 	s.start()
@@ -34,9 +35,9 @@ func TestProbesFromStartToShutdown(t *testing.T) {
 
 func TestUnhealthyGPUFailsReadinessOnlyUnderStrictAndUntilCleared(t *testing.T) {
 	gpu := &probedGPU{check: errors.New("2 + 2 gave 5")}
-	newEventServer(t, events.HubConfig{}, Config{}).start(gpu).expect("GET /v2/health/ready", 200, "true")
+	newEventServer(t, events.HubConfig{}, service.Config{}).start(gpu).expect("GET /v2/health/ready", 200, "true")
 
-	s := newEventServer(t, events.HubConfig{}, Config{NeedGPU: true}).start(gpu)
+	s := newEventServer(t, events.HubConfig{}, service.Config{NeedGPU: true}).start(gpu)
 	s.expect("GET /v2/health/live", 200, "true")
 	s.expect("GET /v2/health/ready", 503, "cuda:0 is unhealthy: a small test kernel failed: 2 + 2 gave 5")
 	s.expect("GET /v1/devices", 200, `"memory":{"held_bytes":0,"limit_bytes":1000},"telemetry":{}`)
@@ -52,7 +53,7 @@ func TestUnhealthyGPUFailsReadinessOnlyUnderStrictAndUntilCleared(t *testing.T) 
 
 func TestGPUThatFaultsAtItsFirstKernelStartsUnhealthyAndCausesNoRestartLoop(t *testing.T) {
 	sticky := errors.New("uncorrectable ECC error")
-	s := newEventServer(t, events.HubConfig{}, Config{}).start(&probedGPU{check: sticky, fault: sticky})
+	s := newEventServer(t, events.HubConfig{}, service.Config{}).start(&probedGPU{check: sticky, fault: sticky})
 	s.expect("GET /v1/devices", 200, `"health":"unhealthy"`)
 	s.expect("GET /v2/health/live", 200, "true")
 	s.expect("GET /v2/health/ready", 200, "true")
@@ -60,7 +61,7 @@ func TestGPUThatFaultsAtItsFirstKernelStartsUnhealthyAndCausesNoRestartLoop(t *t
 
 func TestStickyFaultFailsBothProbes(t *testing.T) {
 	gpu := &probedGPU{}
-	s := newEventServer(t, events.HubConfig{}, Config{}).start(gpu)
+	s := newEventServer(t, events.HubConfig{}, service.Config{}).start(gpu)
 	gpu.fault = errors.New("illegal address")
 	s.expect("GET /v2/health/live", 503, "illegal address")
 	s.expect("GET /v2/health/ready", 503, "illegal address")

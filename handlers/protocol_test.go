@@ -109,7 +109,10 @@ func (m *slowModel) until(holds func() bool) {
 	m.t.Helper()
 	ctx, cancel := context.WithTimeout(m.t.Context(), time.Minute)
 	defer cancel()
-	if waitFor(ctx, holds); !holds() {
+	for !holds() && ctx.Err() == nil {
+		time.Sleep(5 * time.Millisecond)
+	}
+	if !holds() {
 		m.t.Fatalf("waited in vain, at %+v", m.totals())
 	}
 }

@@ -6,15 +6,17 @@ import (
 	"unicode/utf8"
 
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/internal/store"
 )
 
 // What every computing request answers is put together by hand: reflection and
 // fmt would cost a small operation as much as its kernel does.
 
-// report sets the headers that say where the work ran. An error's answer then says so too.
-func (c *call) report(r *engine.Report) {
-	if c.ran = *r; r.Executed == "" {
+// setReportHeaders says where the work ran, in an error's answer too.
+func (c *call) setReportHeaders() {
+	r := &c.Report
+	if r.Executed == "" {
 		return
 	}
 	header := c.w.Header()
@@ -27,7 +29,7 @@ func (c *call) report(r *engine.Report) {
 	set("X-Backend-Executed", r.Executed)
 	if r.ReasonCode != "" {
 		set("X-Backend-Reason-Code", string(r.ReasonCode))
-		set("X-Backend-Reason", headerText(r.Reason))
+		set("X-Backend-Reason", service.HeaderText(r.Reason))
 	}
 	if r.Precision != "" {
 		set("X-Precision", string(r.Precision))
@@ -40,7 +42,7 @@ func (c *call) report(r *engine.Report) {
 	set("X-Transfer-Bytes", transferText(r.HostToDevice, r.DeviceToHost))
 
 	text := make([]byte, 0, 96)
-	text = appendTiming(text, "decode;dur=", max(r.Started.Sub(c.start), 0))
+	text = appendTiming(text, "decode;dur=", max(r.Started.Sub(c.Start), 0))
 	text = appendTiming(text, ", queue;dur=", r.Queue)
 	text = appendTiming(text, ", compile;dur=", r.Compile)
 	set("Server-Timing", string(appendTiming(text, ", run;dur=", r.Run)))
@@ -57,25 +59,10 @@ func appendTiming(text []byte, label string, d time.Duration) []byte {
 	return append(text, '.', byte('0'+micros/100%10), byte('0'+micros/10%10), byte('0'+micros%10))
 }
 
-// headerText returns text as one short line of printable ASCII.
-func headerText(text string) string {
-	const longest = 500
-	out := make([]byte, 0, min(len(text), longest))
-	for _, r := range cutShort(text, longest) {
-		if r < ' ' || r > '~' {
-			quoted := strconv.QuoteRuneToASCII(r)
-			out = append(out, quoted[1:len(quoted)-1]...)
-		} else {
-			out = append(out, byte(r))
-		}
-	}
-	return string(out)
-}
-
-// closeObject ends an answer's JSON, with the "backend" field if report has had a decision.
+// closeObject ends an answer's JSON, with the "backend" field if a backend was chosen.
 func (c *call) closeObject(text []byte) []byte {
-	if c.ran.Executed != "" {
-		text = appendDecision(text, &c.ran.Decision)
+	if c.Report.Executed != "" {
+		text = appendDecision(text, &c.Report.Decision)
 	}
 	return append(text, "}\n"...)
 }
@@ -87,7 +74,7 @@ func appendDecision(text []byte, d *engine.Decision) []byte {
 		return append(text, `,"reason_code":null,"reason":null}`...)
 	}
 	text = appendString(append(text, `,"reason_code":`...), string(d.ReasonCode))
-	return append(appendString(append(text, `,"reason":`...), headerText(d.Reason)), '}')
+	return append(appendString(append(text, `,"reason":`...), service.HeaderText(d.Reason)), '}')
 }
 
 // appendInfoFields writes a stored tensor's description, without the braces.

@@ -3,13 +3,10 @@ package handlers
 import (
 	"bytes"
 	"encoding/base64"
-	"errors"
-	"fmt"
 	"net/http"
-	"strings"
 
 	"github.com/tensord/tensord/internal/jsonscan"
-	"github.com/tensord/tensord/internal/models"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // decodeOptionalObject calls field for each field of the body, which may also be empty.
@@ -42,14 +39,7 @@ func (c *call) decodeParameters(parameter func(s *jsonscan.Scanner, key string) 
 	})
 }
 
-type indexEntry struct {
-	Name    string       `json:"name"`
-	Version string       `json:"version,omitempty"`
-	State   models.State `json:"state,omitempty"`
-	Reason  string       `json:"reason,omitempty"`
-}
-
-func (s *Server) repositoryIndex(c *call) error {
+func repositoryIndex(c *call) error {
 	onlyReady := false
 	err := c.decodeOptionalObject(func(s *jsonscan.Scanner, field string) (err error) {
 		if field != "ready" {
@@ -61,54 +51,21 @@ func (s *Server) repositoryIndex(c *call) error {
 	if err != nil {
 		return err
 	}
-	index := []indexEntry{}
-	for _, model := range s.Models.List() {
-		switch {
-		case onlyReady:
-		case len(model.Versions)+len(model.Retired) == 0:
-			index = append(index, indexEntry{model.Name, "", model.State, model.Reason})
-		default:
-			retired := indexEntry{model.Name, "", model.State, model.Reason}
-			if model.State == models.StateReady {
-				retired.State, retired.Reason = models.StateUnavailable, models.ReasonUnloaded
-			}
-			for _, retired.Version = range model.Retired {
-				index = append(index, retired)
-			}
-		}
-		for _, version := range model.Versions {
-			index = append(index, indexEntry{model.Name, version, model.State, model.Reason})
-		}
-	}
-	return c.json(http.StatusOK, index)
+	return c.json(http.StatusOK, c.Index(onlyReady))
 }
 
-// maxModelFiles bounds the files of one load request.
-const maxModelFiles = 10_000
-
-func (s *Server) loadModel(c *call) error {
-	name, config, files := c.param("name"), "", map[string][]byte{}
-	if err := s.Models.CheckChange(name); err != nil {
+func loadModel(c *call) error {
+	if err := c.CheckChange(c.Name); err != nil {
 		return err
 	}
-	err := c.decodeParameters(func(s *jsonscan.Scanner, key string) (err error) {
-		switch path, isFile := strings.CutPrefix(key, "file:"); {
-		case isFile && len(files) == maxModelFiles:
-			err = fmt.Errorf("there are more than %d files", maxModelFiles)
-		case isFile:
-			files[path], err = c.decodeFile(s)
-		case key == "config":
-			config, err = s.Text()
-		default:
-			err = errors.New(`a load takes only the parameters "config" and "file:PATH"`)
-		}
-		return err
+	var parameters service.LoadParameters
+	err := c.decodeParameters(func(s *jsonscan.Scanner, key string) error {
+		return parameters.Set(key, s.Text, func() ([]byte, error) { return c.decodeFile(s) })
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		err = c.Load(c.Name, parameters)
 	}
-	c.releaseAll() // the repository counts the files from here on
-	if err := s.Models.Load(c.context(), name, config, files); err != nil {
+	if err != nil {
 		return err
 	}
 	return c.sendEmpty()
@@ -119,13 +76,13 @@ func (c *call) decodeFile(s *jsonscan.Scanner) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.reserve(base64.StdEncoding.DecodedLen(len(text))); err != nil {
+	if err := c.Reserve(base64.StdEncoding.DecodedLen(len(text))); err != nil {
 		return nil, err
 	}
 	return base64.StdEncoding.AppendDecode(nil, text)
 }
 
-func (s *Server) unloadModel(c *call) error {
+func unloadModel(c *call) error {
 	dependents := false
 	err := c.decodeParameters(func(s *jsonscan.Scanner, key string) (err error) {
 		if key != "unload_dependents" {
@@ -135,7 +92,7 @@ func (s *Server) unloadModel(c *call) error {
 		return err
 	})
 	if err == nil {
-		err = s.Models.Unload(c.context(), c.param("name"), dependents)
+		err = c.Unload(c.Name, dependents)
 	}
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"cmp"
 	"io"
 	"net/http"
 	"path"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/tensord/tensord"
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/internal/store"
 )
 
@@ -19,7 +21,7 @@ import (
 type route struct {
 	method, pattern string
 	// role is the least that a key must have.
-	role role
+	role service.Role
 	// query names the parameters that the route takes, with spaces between and "..."
 	// after one that may repeat. On /v1 any other is refused.
 	query string
@@ -27,9 +29,18 @@ type route struct {
 	handle func(*call) error
 }
 
-// isWork reports whether the route computes or changes something. Such requests wait
-// for the first load, count against Limits.Waiting, and are finished at shutdown.
-func (rt *route) isWork() bool { return rt.role == roleUse || rt.role == roleAdmin }
+func (rt *route) describe() service.Route {
+	described := service.Route{Name: cmp.Or(rt.pattern, "unmatched"), Role: rt.role, Infers: strings.HasSuffix(rt.pattern, "/infer")}
+	switch {
+	case strings.HasPrefix(rt.pattern, "/v1/tensors/"):
+		described.Subject = "tensor"
+	case strings.Contains(rt.pattern, "/models/{name}"):
+		described.Subject = "model"
+	case strings.HasPrefix(rt.pattern, "/v1/ops/"):
+		described.Subject = "op"
+	}
+	return described
+}
 
 // routes lists every route. openapi.yaml describes the same ones, which a test checks.
 func (s *Server) routes() []route {
@@ -44,8 +55,8 @@ func (s *Server) routes() []route {
 		s.metricRoutes(),
 		dashboardRoutes(),
 		[]route{
-			{"GET", "/v1/runtime", roleRead, "", s.getRuntime},
-			{"GET", "/openapi.yaml", roleNone, "", serveSpec},
+			{"GET", "/v1/runtime", service.RoleRead, "", getRuntime},
+			{"GET", "/openapi.yaml", service.RoleNone, "", serveSpec},
 		},
 	)
 }

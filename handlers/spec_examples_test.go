@@ -37,7 +37,8 @@ func exampleRequest(t *testing.T, pattern, method string) (line, body string) {
 	}
 	if operation.RequestBody != nil {
 		text, err := json.Marshal(exampleOf(operation.RequestBody.Value.Content))
-		if body = string(text); err != nil || body == "null" {
+		body = string(text)
+		if err != nil || body == "null" {
 			t.Errorf("the body has no example: %v", err)
 		}
 	}

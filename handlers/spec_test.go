@@ -65,7 +65,8 @@ func TestErrorCodesMatchSpec(t *testing.T) {
 		described = append(described, code.(string))
 	}
 	slices.Sort(mapped)
-	if slices.Sort(described); !slices.Equal(mapped, described) {
+	slices.Sort(described)
+	if !slices.Equal(mapped, described) {
 		t.Errorf("mapped %v\nspec has %v", mapped, described)
 	}
 }
@@ -119,7 +120,8 @@ func TestGeneratedClientKeepsAllBits(t *testing.T) {
 	var value api.NestedValue
 	must(value.FromInteger(large))
 	put, err := client.PutTensorWithResponse(t.Context(), "x", nil, api.InputTensor{Dtype: new(api.DTypeInt64), Data: &api.NestedValues{value}})
-	if must(err); put.JSON201 == nil || put.JSON201.Bytes != 8 {
+	must(err)
+	if put.JSON201 == nil || put.JSON201.Bytes != 8 {
 		t.Fatalf("upload: %s", put.Body)
 	}
 
@@ -127,16 +129,19 @@ func TestGeneratedClientKeepsAllBits(t *testing.T) {
 	must(name.FromName("x"))
 	must(two.FromInteger(2))
 	ran, err := client.RunOpWithResponse(t.Context(), "add", &api.RunOpParams{Device: new("cuda")}, api.OpRequest{Inputs: &[]*api.Operand{&name, &two}})
-	if must(err); ran.JSON200 == nil {
+	must(err)
+	if ran.JSON200 == nil {
 		t.Fatalf("add: %s", ran.Body)
 	}
 	sum, err := (*ran.JSON200.Outputs[0].Data)[0].AsInteger()
-	if must(err); sum != large+2 || *ran.JSON200.Backend.ReasonCode != api.ReasonCodeNoDriver {
+	must(err)
+	if sum != large+2 || *ran.JSON200.Backend.ReasonCode != api.ReasonCodeNoDriver {
 		t.Errorf("add: %s", ran.Body)
 	}
 
 	missing, err := client.GetTensorWithResponse(t.Context(), "y", nil)
-	if must(err); missing.JSONDefault == nil || missing.JSONDefault.Code != api.ErrorCodeTensorNotFound {
+	must(err)
+	if missing.JSONDefault == nil || missing.JSONDefault.Code != api.ErrorCodeTensorNotFound {
 		t.Errorf("a missing tensor: %s", missing.Body)
 	}
 }

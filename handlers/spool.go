@@ -24,14 +24,14 @@ func (s *spool) Write(data []byte) (int, error) {
 		return s.hold(&s.head, data)
 	}
 	if s.tail == nil {
-		if err := s.c.reserve(len(data)); err != nil {
+		if err := s.c.Reserve(len(data)); err != nil {
 			return 0, err
 		}
 		if s.writeFile(data) == nil {
 			s.fileBytes += len(data)
 			return len(data), nil
 		}
-		s.c.release(len(data))
+		s.c.Release(len(data))
 	}
 	return s.hold(&s.tail, data)
 }
@@ -48,7 +48,8 @@ func (s *spool) hold(buffer *[]byte, data []byte) (int, error) {
 
 func (s *spool) writeFile(data []byte) (err error) {
 	if s.file == nil {
-		if s.file, err = os.CreateTemp("", "tensord-body-"); err != nil {
+		s.file, err = os.CreateTemp("", "tensord-body-")
+		if err != nil {
 			return err
 		}
 		if err := os.Remove(s.file.Name()); err != nil {
@@ -71,6 +72,6 @@ func (s *spool) empty() {
 	if s.file != nil {
 		s.file.Close()
 	}
-	s.c.release(cap(s.head) + s.fileBytes + cap(s.tail))
+	s.c.Release(cap(s.head) + s.fileBytes + cap(s.tail))
 	*s = spool{c: s.c}
 }

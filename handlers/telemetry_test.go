@@ -17,6 +17,9 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
+
+	"github.com/tensord/tensord/internal/service"
+
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
@@ -53,11 +56,11 @@ func (r *recording) everything(t *testing.T) string {
 
 func withTelemetry(t testing.TB, traces trace.TracerProvider) func(*setup) {
 	t.Helper()
-	metrics, err := NewMetrics()
+	metrics, err := service.NewMetrics()
 	if err != nil {
 		t.Fatal(err)
 	}
-	telemetry, err := NewTelemetry(metrics, traces, slog.LevelDebug)
+	telemetry, err := service.NewTelemetry(metrics, traces, slog.LevelDebug)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -81,7 +84,10 @@ func (r *recording) takeLog(s *setup) {
 // settle waits for the handlers, which report on a request after its client has the answer.
 func (h *harness) settle() {
 	h.t.Helper()
-	h.eventually("the handlers have returned", func() bool { return h.inFlight.Load() == 0 })
+	h.eventually("the handlers have returned", func() bool {
+		all, _ := h.InFlight()
+		return all == 0
+	})
 }
 
 const (
@@ -144,16 +150,19 @@ func TestSpansOfFailuresAndOfUnsampledCallers(t *testing.T) {
 		return r.Ended()[len(r.Ended())-1]
 	}
 	h.do("POST /v1/ops/neg?strict=true", `{"inputs":[1]}`).expect(503)
-	if expectAttributes(t, last(), "error.type=strict_fallback", "tensord.backend.executed=none"); last().Status().Code != codes.Error {
+	expectAttributes(t, last(), "error.type=strict_fallback", "tensord.backend.executed=none")
+	if last().Status().Code != codes.Error {
 		t.Errorf("a 503 has the status %v", last().Status())
 	}
 	h.do("GET /v1/tensors/b", "", "Traceparent: 00-nonsense").expect(404)
-	if expectAttributes(t, last(), "error.type=tensor_not_found"); last().Status().Code != codes.Unset || last().Parent().IsValid() {
+	expectAttributes(t, last(), "error.type=tensor_not_found")
+	if last().Status().Code != codes.Unset || last().Parent().IsValid() {
 		t.Errorf("a 404 has the status %v and the parent %v", last().Status(), last().Parent())
 	}
 	r.Reset()
 	h.do("POST /v1/ops/neg", `{"inputs":[1]}`, strings.TrimSuffix(traceparent, "1")+"0").expect(200)
-	if h.settle(); len(r.Ended()) > 0 {
+	h.settle()
+	if len(r.Ended()) > 0 {
 		t.Errorf("a caller that samples nothing got %d spans", len(r.Ended()))
 	}
 }
@@ -182,7 +191,8 @@ func TestPanicIsLoggedWithItsRequestAndCounted(t *testing.T) {
 	h, r := newRecordedHarness(t)
 	h.router.Get("/fault", h.handler(route{pattern: "/fault", handle: func(*call) error { panic("a fault") }}))
 	id := h.do("GET /fault", "").expect(500, `"code":"internal"`).Header.Get("X-Request-Id")
-	if h.settle(); !regexp.MustCompile(`"a request panicked".*"request_id":"` + id + `".*"trace_id"`).MatchString(r.logged()) {
+	h.settle()
+	if !regexp.MustCompile(`"a request panicked".*"request_id":"` + id + `".*"trace_id"`).MatchString(r.logged()) {
 		t.Errorf("the log is %s", r.logged())
 	}
 	h.do("GET /metrics", "").expect(200, `_count{http_request_method="GET",http_response_status_code="500",http_route="/fault"} 1`)
@@ -212,7 +222,7 @@ func TestMetricsCountAndTakeNoUserText(t *testing.T) {
 func TestTransfersAreSummed(t *testing.T) {
 	h, _ := newRecordedHarness(t)
 	h.router.Get("/moves", h.handler(route{pattern: "/moves", handle: func(c *call) error {
-		c.ran.HostToDevice, c.ran.DeviceToHost = 100, 7
+		c.Report.HostToDevice, c.Report.DeviceToHost = 100, 7
 		return c.noContent()
 	}}))
 	h.do("GET /moves", "")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
@@ -20,50 +21,30 @@ const (
 
 func (s *Server) tensorRoutes() []route {
 	return []route{
-		{"GET", "/v1/tensors", roleRead, "prefix limit after", s.listTensors},
-		{"PUT", "/v1/tensors/{name}", roleUse, "format dtype shape key delimiter decimal header device strict ttl persist", s.putTensor},
-		{"GET", "/v1/tensors/{name}", roleRead, "", s.getTensor},
-		{"DELETE", "/v1/tensors/{name}", roleUse, "", s.deleteTensor},
-		{"GET", "/v1/tensors/{name}/data", roleUse, "format rows encoding", s.downloadTensor},
-		{"GET", "/v1/sessions", roleAdmin, "", s.listSessions},
-		{"DELETE", "/v1/sessions/{id}", roleUse, "", s.endSession},
+		{"GET", "/v1/tensors", service.RoleRead, "prefix limit after", s.listTensors},
+		{"PUT", "/v1/tensors/{name}", service.RoleUse, "format dtype shape key delimiter decimal header device strict ttl persist", s.putTensor},
+		{"GET", "/v1/tensors/{name}", service.RoleRead, "", s.getTensor},
+		{"DELETE", "/v1/tensors/{name}", service.RoleUse, "", s.deleteTensor},
+		{"GET", "/v1/tensors/{name}/data", service.RoleUse, "format rows encoding", s.downloadTensor},
+		{"GET", "/v1/sessions", service.RoleAdmin, "", s.listSessions},
+		{"DELETE", "/v1/sessions/{id}", service.RoleUse, "", s.endSession},
 	}
-}
-
-// session returns the request's session, or "". A header that is there but
-// empty, as from an unset variable, must not pass for the shared tensors.
-func (c *call) session() (string, error) {
-	switch ids := c.r.Header["X-Session"]; {
-	case len(ids) == 0:
-		return "", nil
-	case len(ids) > 1 || ids[0] == "":
-		return "", fault.Errorf(fault.Invalid, "X-Session needs exactly one id; leave the header out for the shared tensors")
-	default:
-		return ids[0], nil
-	}
-}
-
-// tensorName returns the session and the name that a request is about.
-func (c *call) tensorName() (session, name string, err error) {
-	name = c.param("name")
-	session, err = c.session()
-	return session, name, firstError(err, store.CheckName("tensor", name))
 }
 
 func (s *Server) listTensors(c *call) error {
 	page := store.Page{Limit: defaultPage}
-	session, err := c.session()
-	if err := firstError(err,
+	if err := firstError(
 		queryValue(c, "prefix", &page.Prefix, parseText),
 		queryValue(c, "after", &page.After, parseText),
 		queryValue(c, "limit", &page.Limit, parseCount),
 	); err != nil {
 		return err
 	}
-	if page.Limit = min(page.Limit, largestPage); page.Limit == 0 {
+	page.Limit = min(page.Limit, largestPage)
+	if page.Limit == 0 {
 		return fault.Errorf(fault.Invalid, `query parameter "limit" must be 1 or more`)
 	}
-	infos, next, err := s.Engine.List(c.context(), session, page)
+	infos, next, err := c.ListTensors(page)
 	if err != nil {
 		return err
 	}
@@ -75,11 +56,7 @@ func (s *Server) listTensors(c *call) error {
 }
 
 func (s *Server) getTensor(c *call) error {
-	session, name, err := c.tensorName()
-	if err != nil {
-		return err
-	}
-	info, err := s.Engine.Info(c.context(), session, name)
+	info, err := c.TensorInfo(c.Name)
 	if err != nil {
 		return err
 	}
@@ -92,17 +69,7 @@ func (c *call) sendInfo(status int, info *store.Info) error {
 }
 
 func (s *Server) deleteTensor(c *call) error {
-	session, name, err := c.tensorName()
-	if err != nil {
-		return err
-	}
-	err = s.Engine.Delete(c.context(), session, name, c.condition())
-	switch missing, isMissing := errors.AsType[store.Missing](err); {
-	case isMissing && session != "":
-		return fault.Errorf(fault.TensorNotFound, "%w in this session; to delete a shared tensor, leave out X-Session", missing)
-	case isMissing:
-		return fault.Errorf(fault.TensorNotFound, "%w; GET /v1/tensors lists them", missing)
-	case err != nil:
+	if err := c.DeleteTensor(c.Name, c.condition()); err != nil {
 		return err
 	}
 	return c.noContent()
@@ -110,12 +77,12 @@ func (s *Server) deleteTensor(c *call) error {
 
 func (s *Server) downloadTensor(c *call) error {
 	var rows *engine.Rows
-	session, name, nameErr := c.tensorName()
+	name := c.Name
 	form, formErr := c.tensorForm()
-	if err := firstError(nameErr, formErr, queryValue(c, "rows", &rows, parseRows)); err != nil {
+	if err := firstError(formErr, queryValue(c, "rows", &rows, parseRows)); err != nil {
 		return err
 	}
-	download, err := s.Engine.Open(c.context(), session, name, rows)
+	download, err := c.OpenTensor(name, rows)
 	if err != nil {
 		return err
 	}
@@ -130,12 +97,12 @@ func (s *Server) downloadTensor(c *call) error {
 	if condition.Absent || slices.Contains(condition.NoneMatch, version) {
 		return c.empty(http.StatusNotModified)
 	}
-	c.ran.DeviceToHost = download.DeviceToHost
+	c.Report.DeviceToHost = download.DeviceToHost
 	c.w.Header().Set("X-Transfer-Bytes", transferText(0, download.DeviceToHost))
 	if form.format != tensor.JSON {
 		return c.sendFile(form.format, tensor.Named{Name: name, Stream: download.Stream})
 	}
-	if err := c.checkJSONValues(download.Shape.Elements()); err != nil {
+	if err := c.CheckJSONValues(download.Shape.Elements()); err != nil {
 		return err
 	}
 	c.describeTensor(download.Stream)
@@ -159,7 +126,8 @@ func parseRows(text string) (*engine.Rows, error) {
 		valid = valid && err == nil
 		return &value
 	}
-	if rows.Start, rows.Stop = bound(start), bound(stop); !valid {
+	rows.Start, rows.Stop = bound(start), bound(stop)
+	if !valid {
 		return nil, errors.New("expected a slice such as 10:, -5: or 0:10")
 	}
 	return &rows, nil
@@ -173,7 +141,8 @@ func (c *call) setETag(version int64) {
 func (c *call) condition() (condition store.Condition) {
 	var anyVersion bool
 	condition.Match, anyVersion = parseETags(c.r.Header["If-Match"])
-	if condition.Exists = anyVersion || condition.Match != nil; anyVersion {
+	condition.Exists = anyVersion || condition.Match != nil
+	if anyVersion {
 		condition.Match = nil
 	}
 	condition.NoneMatch, condition.Absent = parseETags(c.r.Header["If-None-Match"])
@@ -182,7 +151,7 @@ func (c *call) condition() (condition store.Condition) {
 
 // refuseIgnoredCondition keeps a write from passing for guarded on a route that has no ETag to compare.
 func (c *call) refuseIgnoredCondition(rt *route) error {
-	if rt.method == http.MethodGet || rt.method == http.MethodHead || !rt.isWork() || rt.pattern == "/v1/tensors/{name}" {
+	if rt.method == http.MethodGet || rt.method == http.MethodHead || !c.IsWork() || rt.pattern == "/v1/tensors/{name}" {
 		return nil
 	}
 	for _, header := range [...]string{"If-Match", "If-None-Match"} {
@@ -216,14 +185,14 @@ func (s *Server) listSessions(c *call) error {
 		ExpiresAt string `json:"expires_at"`
 	}
 	infos := []sessionInfo{}
-	for _, session := range s.Engine.Sessions() {
+	for _, session := range c.ListSessions() {
 		infos = append(infos, sessionInfo{session.ID, session.Bytes, session.ExpiresAt.UTC().Format(timeLayout)})
 	}
 	return c.json(http.StatusOK, map[string][]sessionInfo{"sessions": infos})
 }
 
 func (s *Server) endSession(c *call) error {
-	if err := s.Engine.EndSession(c.param("id")); err != nil {
+	if err := c.EndSession(c.param("id")); err != nil {
 		return err
 	}
 	return c.noContent()

@@ -70,7 +70,8 @@ func TestEveryFormatGoesUpAndComesDown(t *testing.T) {
 				h.do("GET /v1/tensors/data/data?format="+string(format), ""),
 				h.do("GET /v1/tensors/data/data", "", "Accept: */*;q=0.1, application/json;q=0.5, "+contentType),
 			} {
-				if got.expect(200).expectHeaders("Content-Type: "+contentType, "X-Tensor-Shape: "+shape); got.body != file {
+				got.expect(200).expectHeaders("Content-Type: "+contentType, "X-Tensor-Shape: "+shape)
+				if got.body != file {
 					t.Errorf("%s of shape %s came back as %.80q", format, shape, got.body)
 				}
 			}

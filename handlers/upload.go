@@ -12,20 +12,18 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/tensor"
 )
 
 func (s *Server) putTensor(c *call) error {
-	session, name, nameErr := c.tensorName()
 	given, givenErr := c.givenOptions()
 	options, optionsErr := c.readOptions()
-	if err := firstError(nameErr, givenErr, optionsErr); err != nil {
+	if err := firstError(givenErr, optionsErr); err != nil {
 		return err
 	}
-	upload := engine.Upload{Placement: given.Options().Placement, Session: session, Name: name, Keep: given.Keep, Condition: c.condition()}
-	if err := s.Engine.CheckPut(c.context(), upload); err != nil {
+	upload, err := c.BeginUpload(c.Name, &given, c.condition())
+	if err != nil {
 		return err
 	}
 	body, err := c.content()
@@ -43,28 +41,28 @@ func (s *Server) putTensor(c *call) error {
 	}
 
 	textBytes := 0
-	options.Size, options.Reserve, options.Fields = max(body.size, 0), c.reserve, given.UploadFields()
+	options.Size, options.Reserve, options.Fields = max(body.size, 0), c.Reserve, given.UploadFields()
 	options.ReadText = func(r io.Reader) ([]byte, error) {
 		text, err := body.readText(r)
 		textBytes = cap(text)
 		return text, err
 	}
-	if upload.Stream, err = tensor.Open(source, options); err != nil {
+	upload.Stream, err = tensor.Open(source, options)
+	if err != nil {
 		return form.explain(err)
 	}
 	upload.Placement, upload.Keep = given.Options().Placement, given.Keep // a body in JSON may have added to them
 	body.stream()
-	c.release(textBytes)
+	c.Release(textBytes)
 
-	result, err := s.Engine.Put(c.context(), upload)
-	c.report(&result.Report)
+	info, created, err := c.PutTensor(upload)
 	switch {
 	case err != nil:
 		return form.explain(err)
-	case result.Created:
-		return c.sendInfo(http.StatusCreated, &result.Info)
+	case created:
+		return c.sendInfo(http.StatusCreated, info)
 	}
-	return c.sendInfo(http.StatusOK, &result.Info)
+	return c.sendInfo(http.StatusOK, info)
 }
 
 // checkUploadSize refuses by Content-Length alone where it can, since a body that it overstates may never come.
@@ -76,18 +74,15 @@ func (s *Server) checkUploadSize(body *content) error {
 	if strings.HasPrefix(c.r.Header.Get("Content-Type"), typeJSON) {
 		return c.textTooLarge()
 	}
-	_, _, limit := s.HostMemory.Usage()
-	for _, gpu := range s.Engine.GPUs() {
-		_, _, gpuLimit := gpu.Memory().Usage()
-		limit = max(limit, gpuLimit)
-	}
+	limit := s.LargestMemory()
 	if body.size <= int64(limit) {
 		return nil
 	}
 	// Either limit refuses it. Its first byte, if that comes soon, says which to name.
 	c.body.allowed = 300 * time.Millisecond
 	var first [1]byte
-	if _, _ = body.Read(first[:]); first[0] == '{' || first[0] == '[' {
+	_, _ = body.Read(first[:])
+	if first[0] == '{' || first[0] == '[' {
 		return c.textTooLarge()
 	}
 	return fault.Errorf(fault.OutOfMemory, "the body has %d bytes, above the memory limit of %d (--memory-limit)", body.size, limit)
@@ -126,7 +121,8 @@ func oneOf(names map[string]byte) func(string) (byte, error) {
 // parseShape reads "2,3", also in brackets, and nothing for rank 0.
 func parseShape(text string) (tensor.Shape, error) {
 	shape := tensor.Shape{}
-	if text = strings.Trim(text, "[]() ,"); text == "" {
+	text = strings.Trim(text, "[]() ,")
+	if text == "" {
 		return shape, nil
 	}
 	for field := range strings.SplitSeq(text, ",") {

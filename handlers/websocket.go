@@ -21,7 +21,7 @@ const (
 
 // streamEvents serves one WebSocket until either side ends it.
 func (s *Server) streamEvents(c *call, filter events.Filter) error {
-	subscription, err := s.subscribe(filter)
+	subscription, err := s.Subscribe(filter)
 	if err != nil {
 		return err
 	}
@@ -30,8 +30,8 @@ func (s *Server) streamEvents(c *call, filter events.Filter) error {
 	if conn == nil {
 		return err
 	}
-	stream := eventStream{conn: conn, subscription: subscription, patience: s.Limits.SlowClient, closing: s.closing, ended: make(chan struct{})}
-	hello := subscription.Hello(map[string]any{"devices": s.deviceInfos(), "version": s.Version})
+	stream := eventStream{conn: conn, subscription: subscription, patience: s.Limits.SlowClient, closing: s.Closing(), ended: make(chan struct{})}
+	hello := subscription.Hello(map[string]any{"devices": s.DeviceInfos(), "version": s.Version})
 
 	var halves sync.WaitGroup
 	halves.Go(stream.read)
@@ -42,7 +42,7 @@ func (s *Server) streamEvents(c *call, filter events.Filter) error {
 	})
 	select {
 	case <-stream.ended:
-	case <-s.closing:
+	case <-s.Closing():
 		select {
 		case <-stream.ended:
 		case <-time.After(closeWait):
@@ -65,7 +65,7 @@ func (c *call) upgrade() (conn *websocket.Conn, refusal error) {
 	}
 	conn, _ = upgrader.Upgrade(batchHijacker{c.w}, c.r, c.upgradeHeader())
 	if refusal == nil {
-		c.status = http.StatusSwitchingProtocols
+		c.Status = http.StatusSwitchingProtocols
 	}
 	return conn, refusal
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tensord/tensord/handlers"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // accessOptions are the flags that say who may call the server.
@@ -31,24 +32,23 @@ func (o *accessOptions) register(flags *pflag.FlagSet) {
 }
 
 // open reads the keys, and refuses an address that would let strangers in. Keys win over --no-auth.
-func (o *accessOptions) open(address *net.TCPAddr) (handlers.Access, error) {
-	access := handlers.Access{Origins: o.origins, Hosts: o.hosts, CheckHost: len(o.hosts) > 0}
+func (o *accessOptions) open(address *net.TCPAddr) (access handlers.Access, keys *service.Keys, err error) {
+	access = handlers.Access{Origins: o.origins, Hosts: o.hosts, CheckHost: len(o.hosts) > 0}
 	for _, origin := range o.origins {
 		if _, host, found := strings.Cut(strings.TrimSuffix(origin, "/"), "://"); origin != "*" && (!found || strings.Contains(host, "/")) {
-			return access, usagef("--allow-origin %q is no origin; write it as https://host or http://host:port", origin)
+			return access, nil, usagef("--allow-origin %q is no origin; write it as https://host or http://host:port", origin)
 		}
 	}
-	var err error
 	switch adminKey := os.Getenv("TENSORD_API_KEY"); {
 	case o.keysFile != "" || adminKey != "":
-		access.Keys, err = handlers.LoadKeys(o.keysFile, adminKey)
+		keys, err = service.LoadKeys(o.keysFile, adminKey)
 	case address.IP.IsLoopback():
 		access.CheckHost = true
 	case !o.noAuth:
 		err = usagef("%v can be reached from other machines; give --api-keys FILE or set TENSORD_API_KEY, "+
 			"or give --no-auth to let everyone in", address)
 	}
-	return access, err
+	return access, keys, err
 }
 
 // certificate is a TLS key pair that can be replaced while the server runs.

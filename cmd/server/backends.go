@@ -6,8 +6,8 @@ import (
 
 	"github.com/tensord/tensord/cuda"
 	"github.com/tensord/tensord/cuda/gpu"
-	"github.com/tensord/tensord/handlers"
 	"github.com/tensord/tensord/internal/cpu"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // stuckAfterLimits is how many time limits of a run a GPU may stay busy before it counts as stuck.
@@ -20,24 +20,24 @@ func (o *engineOptions) gpuOptions() gpu.Options {
 	}
 }
 
-func describeCPU(host *cpu.Backend) handlers.CPUInfo {
+func describeCPU(host *cpu.Backend) service.CPUInfo {
 	info := host.Info()
 	_, _, limit := host.Memory().Usage()
-	return handlers.CPUInfo{Name: info.Name, Arch: runtime.GOARCH, Features: info.Features, ISA: info.ISA, Threads: info.Threads, MemoryLimit: limit}
+	return service.CPUInfo{Name: info.Name, Arch: runtime.GOARCH, Features: info.Features, ISA: info.ISA, Threads: info.Threads, MemoryLimit: limit}
 }
 
 // describeCUDA loads cuBLASLt, which takes long: call it on demand, never at start.
-func describeCUDA() handlers.CUDAInfo {
+func describeCUDA() service.CUDAInfo {
 	found := cuda.RuntimeInfo()
-	info := handlers.CUDAInfo{
+	info := service.CUDAInfo{
 		Available: found.Available, DeviceCount: len(found.Devices), DriverVersion: found.DriverVersion,
-		NVRTC: handlers.Library(found.NVRTC), CuBLASLt: handlers.Library(found.CuBLASLt), Devices: []handlers.GPUInfo{},
+		NVRTC: service.Library(found.NVRTC), CuBLASLt: service.Library(found.CuBLASLt), Devices: []service.GPUInfo{},
 	}
 	if !found.Available {
 		info.UnavailableReason = &found.UnavailableReason
 	}
 	for ordinal, device := range found.Devices {
-		info.Devices = append(info.Devices, handlers.GPUInfo{
+		info.Devices = append(info.Devices, service.GPUInfo{
 			ID: "cuda:" + strconv.Itoa(ordinal), Name: device.Name, UUID: device.UUID, Multiprocessors: device.Multiprocessors,
 			ComputeCapability: strconv.Itoa(device.Major) + "." + strconv.Itoa(device.Minor), MemoryBytes: device.MemoryBytes,
 		})

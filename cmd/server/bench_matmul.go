@@ -40,7 +40,8 @@ func newBenchMatmulCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			const largest = 1 << 15
-			if slices.Sort(sizes); len(sizes) == 0 || sizes[0] < 1 || sizes[len(sizes)-1] > largest {
+			slices.Sort(sizes)
+			if len(sizes) == 0 || sizes[0] < 1 || sizes[len(sizes)-1] > largest {
 				return usagef("--sizes takes sizes from 1 to %d", largest)
 			}
 			e, err := options.open(command.Context())
@@ -86,7 +87,8 @@ func (b *matmulBench) run(ctx context.Context, out io.Writer, sizes []int) error
 	for i, size := range sizes {
 		done := b.progress.show(fmt.Sprintf("timing size %d (%d of %d)", size, i+1, len(sizes)))
 		row, err := b.measure(ctx, size, noGPU == nil)
-		if done(); err != nil {
+		done()
+		if err != nil {
 			return fmt.Errorf("size %d: %w", size, err)
 		}
 		rows = append(rows, row)
@@ -140,10 +142,12 @@ func (b *matmulBench) measure(ctx context.Context, size int, hasGPU bool) (times
 		}
 	}
 	times.size = size
-	if times.cpu, err = b.timeResident(ctx, "cpu", factors); err != nil || !hasGPU {
+	times.cpu, err = b.timeResident(ctx, "cpu", factors)
+	if err != nil || !hasGPU {
 		return times, err
 	}
-	if times.resident, err = b.timeResident(ctx, b.gpu, factors); err != nil {
+	times.resident, err = b.timeResident(ctx, b.gpu, factors)
+	if err != nil {
 		return times, err
 	}
 	var result *engine.Result
@@ -196,7 +200,8 @@ func medianTime(work func() error) (time.Duration, error) {
 		if err := work(); err != nil {
 			return 0, err
 		}
-		if took := time.Since(start); round >= warmUps {
+		took := time.Since(start)
+		if round >= warmUps {
 			times, total = append(times, took), total+took
 		}
 	}

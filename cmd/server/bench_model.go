@@ -51,7 +51,8 @@ func newBenchModelCommand() *cobra.Command {
 	return model.command(command, func(command *cobra.Command) error {
 		done := showProgress(command, "compiling, then timing for %v", span)
 		times, report, err := model.measure(command.Context(), span)
-		if done(); err != nil {
+		done()
+		if err != nil {
 			return err
 		}
 		if !times.Finite {
@@ -88,7 +89,8 @@ func (m *modelFile) measure(ctx context.Context, span time.Duration) (*modelTime
 		runs = runs[:0]
 		for end := time.Now().Add(phase.span); len(runs) < phase.least || time.Now().Before(end); {
 			start := time.Now()
-			if result, err = m.engine.Infer(ctx, inference); err != nil {
+			result, err = m.engine.Infer(ctx, inference)
+			if err != nil {
 				return nil, nil, err
 			}
 			runs = append(runs, time.Since(start))
@@ -109,14 +111,16 @@ func (m *modelFile) storeInputs(ctx context.Context, shapes map[string]tensor.Sh
 	var report engine.Report
 	for i := 0; i < len(inputs) && err == nil; i++ {
 		t, name := inputs[i].Tensor, fmt.Sprintf("bench-input-%d", i)
-		if shapes[inputs[i].Name] = t.Shape; t.Data == nil {
+		shapes[inputs[i].Name] = t.Shape
+		if t.Data == nil {
 			if _, _, limit := m.engine.CPU().Memory().Usage(); t.Shape.Bytes(t.DType) > limit {
 				return nil, report, fmt.Errorf("an input of shape %v is above the host's memory limit (--memory-limit)", t.Shape)
 			}
 			models.FillRandom(t)
 		}
 		var put *engine.PutResult
-		if put, err = m.engine.Put(ctx, engine.Upload{Placement: inference.Placement, Name: name, Stream: t.Stream()}); err == nil {
+		put, err = m.engine.Put(ctx, engine.Upload{Placement: inference.Placement, Name: name, Stream: t.Stream()})
+		if err == nil {
 			inputs[i].Operand, report = engine.Operand{Name: name}, put.Report
 		}
 	}

@@ -85,7 +85,8 @@ func TestHelpHasEveryFlagAndExamplesThatParse(t *testing.T) {
 				continue // cobra adds that command when it runs
 			}
 			shown, rest, err := newRootCommand().Find(strings.Fields(arguments))
-			if err = errors.Join(err, shown.ParseFlags(rest)); err == nil {
+			err = errors.Join(err, shown.ParseFlags(rest))
+			if err == nil {
 				err = shown.ValidateArgs(shown.Flags().Args())
 			}
 			if err != nil {
@@ -135,7 +136,8 @@ func TestProgressShowsOnlyLongWork(t *testing.T) {
 			time.Sleep(c.takes)
 			done()
 			done()
-			if time.Sleep(time.Minute); out.String() != c.want {
+			time.Sleep(time.Minute)
+			if out.String() != c.want {
 				t.Errorf("%v: got %q, want %q", c.takes, &out, c.want)
 			}
 		})

@@ -18,14 +18,14 @@ import (
 
 	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/events"
-	"github.com/tensord/tensord/handlers"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // diagnosis is what doctor prints: the answer of /v1/runtime, and a finding for each part.
 type diagnosis struct {
-	handlers.RuntimeInfo
+	service.RuntimeInfo
 	Checks     []finding `json:"checks"`
 	UsableGPUs int       `json:"usable_gpus"`
 }
@@ -55,7 +55,8 @@ func newDoctorCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, _ []string) error {
 			done := showProgress(command, "checking the devices")
 			d, err := diagnose(command.Context(), &options)
-			if done(); err != nil {
+			done()
+			if err != nil {
 				return err
 			}
 			if err := d.print(command.OutOrStdout(), asJSON); err != nil {
@@ -78,14 +79,14 @@ func diagnose(ctx context.Context, options *engineOptions) (*diagnosis, error) {
 		return nil, err
 	}
 	defer host.Close()
-	d := &diagnosis{RuntimeInfo: handlers.RuntimeInfo{Version: version(), GoVersion: runtime.Version(), CPU: describeCPU(host), CUDA: describeCUDA()}}
+	d := &diagnosis{RuntimeInfo: service.RuntimeInfo{Version: version(), GoVersion: runtime.Version(), CPU: describeCPU(host), CUDA: describeCUDA()}}
 	d.add("cpu", statusFailed, host.Check(ctx), "Set TENSORD_CPU_ISA=go, and report the fault.",
 		fmt.Sprintf("%s; %d threads; uses %s of [%s]", d.CPU.Name, d.CPU.Threads, d.CPU.ISA, strings.Join(d.CPU.Features, " ")))
 	d.checkLibraries()
 
 	gpus, _ := gpu.Open(gpu.Options{}) // with no cache, so that NVRTC really runs; checkLibraries has the reason for none
 	hub := events.NewHub(events.HubConfig{Logger: slog.New(slog.DiscardHandler)})
-	devices := handlers.NewDevices(hub, events.NewMonitor(hub, events.MonitorConfig{}))
+	devices := service.NewDevices(hub, events.NewMonitor(hub, events.MonitorConfig{}))
 	devices.Watch(ctx, gpus)
 	defer devices.Monitor.Close()
 	d.NVML = devices.DescribeNVML()
@@ -122,7 +123,7 @@ func (d *diagnosis) checkLibraries() {
 		return
 	}
 	const install = "Install it from the CUDA toolkit, conda or pip, or name its folder in TENSORD_CUDA_PATH."
-	library := func(name string, l handlers.Library, loss string) {
+	library := func(name string, l service.Library, loss string) {
 		var problem error
 		if l.Version == "" {
 			problem = errors.New("not found; " + loss)
@@ -133,7 +134,7 @@ func (d *diagnosis) checkLibraries() {
 	library("cublaslt", d.CUDA.CuBLASLt, "tensord's own tiled kernels multiply matrices, more slowly")
 }
 
-func (d *diagnosis) checkGPU(ctx context.Context, device backend.Backend, info handlers.GPUInfo, monitor *events.Monitor) {
+func (d *diagnosis) checkGPU(ctx context.Context, device backend.Backend, info service.GPUInfo, monitor *events.Monitor) {
 	problem := cmp.Or(device.Fault(), device.Check(ctx))
 	if health, reason := monitor.Health(info.ID); problem == nil && !health.Usable() {
 		problem = fmt.Errorf("it is %s: %s", health, reason)

@@ -99,39 +99,39 @@ func (o *engineOptions) open(ctx context.Context) (*engine.Engine, error) {
 
 func (o *engineOptions) needsGPU() bool { return o.config.Strict && o.config.Device != "cpu" }
 
-func attachEngine(_ context.Context, svc *service) error {
-	o := &svc.options.engine
-	config, host, err := o.engineConfig(svc.log)
+func attachEngine(_ context.Context, proc *process) error {
+	o := &proc.options.engine
+	config, host, err := o.engineConfig(proc.log)
 	if err != nil {
 		return err
 	}
-	config.Hub, config.Monitor, config.Precompile = svc.config.Hub, svc.config.Monitor, true
-	config.OpenGPUs = svc.watched(host, config.OpenGPUs)
-	config.Limits.Waiting, config.Limits.MemoryWait = svc.options.limits.Waiting, svc.options.limits.MemoryWait
+	config.Hub, config.Monitor, config.Precompile = proc.config.Hub, proc.config.Monitor, true
+	config.OpenGPUs = proc.watched(host, config.OpenGPUs)
+	config.Limits.Waiting, config.Limits.MemoryWait = proc.options.limits.Waiting, proc.options.limits.MemoryWait
 	e, err := engine.New(config)
 	if err != nil {
 		return err
 	}
-	svc.config.Engine, svc.config.HostMemory = e, host.Memory()
-	svc.config.NeedGPU, svc.config.CPUOps = o.needsGPU(), config.CPUOps
-	svc.config.CPU, svc.config.CUDA = describeCPU(host), describeCUDA
-	svc.onClose(func() {
+	proc.config.Engine, proc.config.HostMemory = e, host.Memory()
+	proc.config.NeedGPU, proc.config.CPUOps = o.needsGPU(), config.CPUOps
+	proc.config.CPU, proc.config.CUDA = describeCPU(host), describeCUDA
+	proc.onClose(func() {
 		if err := e.Close(); err != nil {
-			svc.log.Error("closing the engine", "error", err)
+			proc.log.Error("closing the engine", "error", err)
 		}
 	})
-	svc.onLoad(func(ctx context.Context) error {
+	proc.onLoad(func(ctx context.Context) error {
 		if err := e.Wait(ctx); err != nil {
 			return err
 		}
 		for _, found := range e.GPUs() {
 			_, _, limit := found.Memory().Usage()
-			svc.log.Info("found a GPU", "device", found.Device().ID, "name", found.Device().Name, "memory_limit", formatSize(limit))
+			proc.log.Info("found a GPU", "device", found.Device().ID, "name", found.Device().Name, "memory_limit", formatSize(limit))
 		}
 		if why := e.Unavailable(); why != nil && o.needsGPU() {
 			return fmt.Errorf("%w: %w", errNeedsGPU, why)
 		} else if why != nil {
-			svc.log.Info("computing on the CPU", "reason", why.Error())
+			proc.log.Info("computing on the CPU", "reason", why.Error())
 		}
 		return nil
 	})

@@ -67,7 +67,8 @@ func TestPipelinedRequestsAreAllAnsweredAndSeldomWaitedFor(t *testing.T) {
 			t.Fatal(err)
 		}
 		body, err := io.ReadAll(answer.Body)
-		if answer.Body.Close(); err != nil || string(body) != fmt.Sprint("/", i) {
+		answer.Body.Close()
+		if err != nil || string(body) != fmt.Sprint("/", i) {
 			t.Fatalf("answer %d is %q: %v", i, body, err)
 		}
 	}

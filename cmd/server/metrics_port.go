@@ -11,8 +11,8 @@ import (
 )
 
 // attachMetricsPort opens a second port, so that a scraper needs no key.
-func attachMetricsPort(_ context.Context, svc *service) error {
-	addr := svc.options.metricsAddr
+func attachMetricsPort(_ context.Context, proc *process) error {
+	addr := proc.options.metricsAddr
 	if addr == "" {
 		return nil
 	}
@@ -20,12 +20,12 @@ func attachMetricsPort(_ context.Context, svc *service) error {
 	if err != nil {
 		return fmt.Errorf("the address for metrics: %w", err)
 	}
-	server, url, err := svc.listen(address, onlyMetrics(svc.config.Metrics, svc.options.limits.SlowClient), nil)
+	server, url, err := proc.listen(address, onlyMetrics(proc.config.Metrics, proc.options.limits.SlowClient), nil)
 	if err != nil {
 		return fmt.Errorf("%w; choose another port for metrics with --metrics-addr, or tritonserver's --metrics-port", errors.Unwrap(err))
 	}
-	svc.onClose(func() { _ = server.Close() })
-	svc.log.Info("serving metrics", "metrics", url+"/metrics")
+	proc.onClose(func() { _ = server.Close() })
+	proc.log.Info("serving metrics", "metrics", url+"/metrics")
 	return nil
 }
 

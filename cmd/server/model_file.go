@@ -50,7 +50,8 @@ func (m *modelFile) command(command *cobra.Command, work func(*cobra.Command) er
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		loaded := showProgress(command, "loading %s", filepath.Base(args[0]))
 		defer loaded()
-		if m.engine, err = m.open(command.Context()); err != nil {
+		m.engine, err = m.open(command.Context())
+		if err != nil {
 			return err
 		}
 		defer m.engine.Close()
@@ -58,7 +59,8 @@ func (m *modelFile) command(command *cobra.Command, work func(*cobra.Command) er
 		config.Engine, config.Log = m.engine, slog.New(slog.DiscardHandler)
 		repository := models.New(config)
 		defer repository.Close()
-		if m.version, err = repository.LoadFile(command.Context(), args[0]); err != nil {
+		m.version, err = repository.LoadFile(command.Context(), args[0])
+		if err != nil {
 			return err
 		}
 		defer m.version.Release()

@@ -49,20 +49,20 @@ func (o *modelOptions) config() models.Config {
 	return models.Config{Folders: folders, Explicit: o.mode == "explicit", LoadAtStart: o.loadAtStart, MaxNodes: o.maxNodes}
 }
 
-func attachModels(ctx context.Context, svc *service) error {
-	o := &svc.options.models
+func attachModels(ctx context.Context, proc *process) error {
+	o := &proc.options.models
 	config := o.config()
-	config.Engine, config.Hub, config.Log = svc.config.Engine, svc.config.Hub, svc.log
+	config.Engine, config.Hub, config.Log = proc.config.Engine, proc.config.Hub, proc.log
 	repository := models.New(config)
-	svc.config.Models = repository
-	svc.config.Metrics.AddTritonNames(repository, svc.config.Devices)
+	proc.config.Models = repository
+	proc.config.Metrics.AddTritonNames(repository, proc.config.Devices)
 
 	polling, stopPolling := context.WithCancel(ctx)
-	svc.onClose(func() {
+	proc.onClose(func() {
 		stopPolling()
 		repository.Close()
 	})
-	svc.onLoad(func(ctx context.Context) error {
+	proc.onLoad(func(ctx context.Context) error {
 		err := repository.Start(ctx)
 		if err == nil && o.mode == "poll" {
 			go repository.Poll(polling, time.Duration(o.pollSeconds)*time.Second)

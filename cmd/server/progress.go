@@ -42,7 +42,8 @@ func (p progress) show(task string) (done func()) {
 		fmt.Fprintf(p.out, "%s%.70s, %v", erase, task, took) // a line that wraps could not be erased
 	})
 	return func() {
-		if stop(); shown {
+		stop()
+		if shown {
 			shown = false
 			fmt.Fprint(p.out, erase)
 		}

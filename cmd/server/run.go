@@ -30,7 +30,8 @@ func newRunCommand() *cobra.Command {
 		}
 		done := showProgress(command, "compiling and running")
 		result, err := model.engine.Infer(command.Context(), model.inference(inputs))
-		if done(); err != nil {
+		done()
+		if err != nil {
 			return err
 		}
 		if err := os.MkdirAll(folder, 0o777); err != nil {

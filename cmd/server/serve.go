@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/tensord/tensord/handlers"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // serveOptions are the flags of serve. Each part of the server keeps its own in a struct with a register method.
@@ -26,7 +26,7 @@ type serveOptions struct {
 	logTo           io.Writer
 	shutdownDelay   time.Duration
 	shutdownTimeout time.Duration
-	limits          handlers.Limits
+	limits          service.Limits
 	engine          engineOptions
 	models          modelOptions
 	access          accessOptions
@@ -77,7 +77,7 @@ func (o *serveOptions) registerShutdownAndLog(flags *pflag.FlagSet) {
 }
 
 func (o *serveOptions) registerLimits(flags *pflag.FlagSet) {
-	o.limits = handlers.DefaultLimits()
+	o.limits = service.DefaultLimits()
 	flags.Var(sizeFlag(&o.limits.JSONBytes), "max-json-bytes", "largest JSON or CSV body, after decompression")
 	flags.Var(countFlag(&o.limits.JSONDepth), "max-json-depth", "deepest nesting of JSON")
 	flags.Var(countFlag(&o.limits.JSONValues), "max-json-values", "most tensor values in a JSON answer")
@@ -96,20 +96,21 @@ func (o *serveOptions) logger() *slog.Logger {
 
 // serve puts the server together, and runs it until a signal or a fatal fault.
 func serve(ctx context.Context, o *serveOptions) error {
-	svc := newService(o)
-	defer svc.close()
+	proc := newProcess(o)
+	defer proc.close()
 	address, err := net.ResolveTCPAddr("tcp", o.addr)
 	if err != nil {
 		return usagef("--addr %q: %w", o.addr, err)
 	}
-	if svc.config.Access, err = o.access.open(address); err != nil {
+	proc.access, proc.config.Keys, err = o.access.open(address)
+	if err != nil {
 		return err
 	}
-	if keys := svc.config.Access.Keys; keys != nil {
-		svc.onHangUp("the API keys", keys.Reload)
+	if keys := proc.config.Keys; keys != nil {
+		proc.onHangUp("the API keys", keys.Reload)
 	}
-	// Each part fills its fields of svc.config, and may use the parts before it.
-	for _, attach := range []func(context.Context, *service) error{
+	// Each part fills its fields of proc.config, and may use the parts before it.
+	for _, attach := range []func(context.Context, *process) error{
 		attachTelemetry,
 		attachEvents,
 		attachEngine,
@@ -117,12 +118,12 @@ func serve(ctx context.Context, o *serveOptions) error {
 		attachTriton,
 		attachMetricsPort,
 	} {
-		if err := attach(ctx, svc); err != nil {
+		if err := attach(ctx, proc); err != nil {
 			return err
 		}
 	}
-	if err := svc.config.Metrics.ObserveEngine(svc.config.Engine, svc.config.Models); err != nil {
+	if err := proc.config.Metrics.ObserveEngine(proc.config.Engine, proc.config.Models); err != nil {
 		return err
 	}
-	return svc.run(ctx, address)
+	return proc.run(ctx, address)
 }

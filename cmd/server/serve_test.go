@@ -20,7 +20,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/tensord/tensord/handlers"
+	"github.com/tensord/tensord/internal/service"
 )
 
 func execute(t *testing.T, arguments ...string) (string, error) {
@@ -88,23 +88,23 @@ func TestEveryFlagIsDocumented(t *testing.T) {
 func TestOnlyLoopbackGoesWithoutKeys(t *testing.T) {
 	loopback, everywhere := &net.TCPAddr{IP: net.IPv6loopback}, &net.TCPAddr{}
 	t.Setenv("TENSORD_API_KEY", "")
-	if access, err := new(accessOptions).open(loopback); err != nil || !access.CheckHost || access.Keys != nil {
+	if access, keys, err := new(accessOptions).open(loopback); err != nil || !access.CheckHost || keys != nil {
 		t.Errorf("loopback: %+v, %v", access, err)
 	}
 	for _, address := range []*net.TCPAddr{everywhere, {IP: net.IPv4zero}} {
-		if _, err := new(accessOptions).open(address); err == nil || !strings.Contains(err.Error(), "--no-auth") {
+		if _, _, err := new(accessOptions).open(address); err == nil || !strings.Contains(err.Error(), "--no-auth") {
 			t.Errorf("%v without keys: %v", address, err)
 		}
 	}
-	if access, err := (&accessOptions{noAuth: true}).open(everywhere); err != nil || access.CheckHost {
+	if access, _, err := (&accessOptions{noAuth: true}).open(everywhere); err != nil || access.CheckHost {
 		t.Errorf("--no-auth: %+v, %v", access, err)
 	}
-	if _, err := (&accessOptions{origins: []string{"app.example"}}).open(loopback); err == nil {
+	if _, _, err := (&accessOptions{origins: []string{"app.example"}}).open(loopback); err == nil {
 		t.Error("an origin without a scheme, which would never match, was taken")
 	}
 	t.Setenv("TENSORD_API_KEY", "secret")
 	for _, address := range []*net.TCPAddr{loopback, everywhere} {
-		if access, err := (&accessOptions{noAuth: true}).open(address); err != nil || access.Keys == nil {
+		if access, keys, err := (&accessOptions{noAuth: true}).open(address); err != nil || keys == nil {
 			t.Errorf("%v with a key: %+v, %v", address, access, err)
 		}
 	}
@@ -131,9 +131,9 @@ func TestTLS(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	svc := &service{options: &serveOptions{limits: handlers.DefaultLimits()}, log: slog.New(slog.DiscardHandler)}
+	proc := &process{options: &serveOptions{limits: service.DefaultLimits()}, log: slog.New(slog.DiscardHandler)}
 	hello := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, tls.VersionName(r.TLS.Version)) })
-	server, url, err := svc.listen(&net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}, hello, cert)
+	server, url, err := proc.listen(&net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}, hello, cert)
 	if err != nil {
 		t.Fatal(err)
 	}

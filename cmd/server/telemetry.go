@@ -22,47 +22,48 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tensord/tensord/handlers"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // flushTime is what a collector gets at exit to take the last spans and metrics.
 const flushTime = 2 * time.Second
 
-// attachTelemetry comes first. Later parts add their instruments to svc.config.Metrics.
-func attachTelemetry(ctx context.Context, svc *service) error {
-	otel.SetLogger(logr.FromSlogHandler(svc.log.Handler()))
-	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { svc.log.Warn("telemetry was not exported", "error", err) }))
-	identity := resource.NewSchemaless(attribute.String("service.name", "tensord"), attribute.String("service.version", svc.config.Version))
+// attachTelemetry comes first. Later parts add their instruments to proc.config.Metrics.
+func attachTelemetry(ctx context.Context, proc *process) error {
+	otel.SetLogger(logr.FromSlogHandler(proc.log.Handler()))
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { proc.log.Warn("telemetry was not exported", "error", err) }))
+	identity := resource.NewSchemaless(attribute.String("service.name", "tensord"), attribute.String("service.version", proc.config.Version))
 	identity, err := resource.Merge(identity, resource.Environment())
 	if err != nil {
 		return err
 	}
-	if svc.config.Metrics, err = openMetrics(ctx, identity, svc.log); err != nil {
+	proc.config.Metrics, err = openMetrics(ctx, identity, proc.log)
+	if err != nil {
 		return err
 	}
-	traces, err := openTraces(ctx, identity, svc.log)
+	traces, err := openTraces(ctx, identity, proc.log)
 	if err != nil {
 		return err
 	}
 	var provider trace.TracerProvider
-	svc.flushers = append(svc.flushers, svc.config.Metrics.Shutdown)
+	proc.flushers = append(proc.flushers, proc.config.Metrics.Shutdown)
 	if traces != nil {
-		provider, svc.flushers = traces, append(svc.flushers, traces.Shutdown)
+		provider, proc.flushers = traces, append(proc.flushers, traces.Shutdown)
 	}
 	level := slog.LevelDebug
-	if svc.options.logRequests {
+	if proc.options.logRequests {
 		level = slog.LevelInfo
 	}
-	svc.config.Telemetry, err = handlers.NewTelemetry(svc.config.Metrics, provider, level)
+	proc.config.Telemetry, err = service.NewTelemetry(proc.config.Metrics, provider, level)
 	return err
 }
 
 // flushTelemetry runs before the engine closes, since a last push of metrics reads from it.
-func (s *service) flushTelemetry() {
+func (p *process) flushTelemetry() {
 	ctx, cancel := context.WithTimeout(context.Background(), flushTime)
 	defer cancel()
 	var flushing sync.WaitGroup
-	for _, flush := range s.flushers {
+	for _, flush := range p.flushers {
 		flushing.Go(func() {
 			if err := flush(ctx); err != nil {
 				otel.Handle(err)
@@ -72,11 +73,11 @@ func (s *service) flushTelemetry() {
 	flushing.Wait()
 }
 
-func openMetrics(ctx context.Context, identity *resource.Resource, log *slog.Logger) (_ *handlers.Metrics, err error) {
+func openMetrics(ctx context.Context, identity *resource.Resource, log *slog.Logger) (_ *service.Metrics, err error) {
 	var exporter sdkmetric.Exporter
 	switch otlpProtocol("METRICS", log) {
 	case "":
-		return handlers.NewMetrics(sdkmetric.WithResource(identity))
+		return service.NewMetrics(sdkmetric.WithResource(identity))
 	case "grpc":
 		exporter, err = otlpmetricgrpc.New(ctx)
 	default:
@@ -85,7 +86,7 @@ func openMetrics(ctx context.Context, identity *resource.Resource, log *slog.Log
 	if err != nil {
 		return nil, fmt.Errorf("the OTLP exporter of metrics: %w", err)
 	}
-	return handlers.NewMetrics(sdkmetric.WithResource(identity), sdkmetric.WithReader(sdkmetric.NewPeriodicReader(exporter)))
+	return service.NewMetrics(sdkmetric.WithResource(identity), sdkmetric.WithReader(sdkmetric.NewPeriodicReader(exporter)))
 }
 
 // openTraces returns nil if no exporter is asked for.
@@ -113,7 +114,8 @@ func otlpProtocol(signal string, log *slog.Logger) string {
 	variable := "OTEL_" + signal + "_EXPORTER"
 	wanted := get(variable) == "" && (get("OTEL_EXPORTER_OTLP_"+signal+"_ENDPOINT") != "" || signal == "TRACES" && get("OTEL_EXPORTER_OTLP_ENDPOINT") != "")
 	for name := range strings.SplitSeq(get(variable), ",") {
-		switch name = strings.TrimSpace(name); name {
+		name = strings.TrimSpace(name)
+		switch name {
 		case "otlp":
 			wanted = true
 		case "", "none", "prometheus":

@@ -167,7 +167,8 @@ func TestCollectorGetsTheSpanTreeAndMetrics(t *testing.T) {
 			var names []string
 			for _, span := range c.spans {
 				root := c.spans[len(c.spans)-1]
-				if names = append(names, span.GetName()); hex.EncodeToString(span.GetTraceId()) != traceID || span != root && !slices.Equal(span.GetParentSpanId(), root.GetSpanId()) {
+				names = append(names, span.GetName())
+				if hex.EncodeToString(span.GetTraceId()) != traceID || span != root && !slices.Equal(span.GetParentSpanId(), root.GetSpanId()) {
 					t.Errorf("%v is not in the tree of %v", span, root)
 				}
 			}

@@ -136,13 +136,13 @@ func (o *tritonOptions) apply(flags *pflag.FlagSet, into *serveOptions) error {
 	return nil
 }
 
-func attachTriton(_ context.Context, svc *service) error {
-	o := svc.options.triton
+func attachTriton(_ context.Context, proc *process) error {
+	o := proc.options.triton
 	if o == nil {
 		return nil
 	}
 	if len(o.ignored) > 0 {
-		svc.log.Info("ignoring Triton's flags that have no meaning here; there is no gRPC", "flags", strings.Join(o.ignored, " "))
+		proc.log.Info("ignoring Triton's flags that have no meaning here; there is no gRPC", "flags", strings.Join(o.ignored, " "))
 	}
 	return nil
 }

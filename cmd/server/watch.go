@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tensord/tensord/events"
-	"github.com/tensord/tensord/handlers"
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // fatalNotice is how long the server goes on answering after a fatal fault, so
@@ -36,47 +36,47 @@ func (o *watchOptions) register(flags *pflag.FlagSet) {
 }
 
 // attachEvents sets up the hub and the monitor.
-func attachEvents(_ context.Context, svc *service) error {
-	o := svc.options.watch
+func attachEvents(_ context.Context, proc *process) error {
+	o := proc.options.watch
 	policy, err := events.ParsePolicy(o.policy)
 	if err != nil {
 		return usagef("--health-policy: %w", err)
 	}
-	o.hub.Logger = svc.log
+	o.hub.Logger = proc.log
 	hub := events.NewHub(o.hub)
 	monitor := events.NewMonitor(hub, events.MonitorConfig{Policy: policy, PollInterval: o.pollInterval, Library: o.library})
-	svc.config.Devices = handlers.NewDevices(hub, monitor)
-	svc.onClose(monitor.Close)
-	return svc.config.Metrics.ObserveDevices(svc.config.Devices)
+	proc.config.Devices = service.NewDevices(hub, monitor)
+	proc.onClose(monitor.Close)
+	return proc.config.Metrics.ObserveDevices(proc.config.Devices)
 }
 
 // watched wraps the function that opens the GPUs, so that the engine gets none
 // whose health has not been judged. From then on a fatal fault ends the process.
-func (s *service) watched(cpu backend.Backend, open func() ([]backend.Backend, error)) func() ([]backend.Backend, error) {
+func (p *process) watched(cpu backend.Backend, open func() ([]backend.Backend, error)) func() ([]backend.Backend, error) {
 	ctx, stop := context.WithCancel(context.Background())
-	s.onClose(stop)
+	p.onClose(stop)
 	return func() ([]backend.Backend, error) {
 		gpus, err := open()
-		devices := s.config.Devices
+		devices := p.config.Devices
 		devices.Watch(ctx, append(slices.Clone(gpus), cpu))
 		if err := devices.Monitor.NVML().Err; err != nil {
-			s.log.Info("there will be no GPU events or telemetry", "reason", err)
+			p.log.Info("there will be no GPU events or telemetry", "reason", err)
 		}
 		if len(gpus) > 0 {
-			go s.abortOnFatalFault(ctx)
+			go p.abortOnFatalFault(ctx)
 		}
 		return gpus, err
 	}
 }
 
-func (s *service) abortOnFatalFault(ctx context.Context) {
-	fault := s.config.AwaitFatalFault(ctx)
+func (p *process) abortOnFatalFault(ctx context.Context) {
+	fault := p.config.AwaitFatalFault(ctx)
 	if fault == nil {
 		return
 	}
 	select {
 	case <-time.After(fatalNotice):
-		s.abort(fault)
+		p.abort(fault)
 	case <-ctx.Done():
 	}
 }

@@ -51,21 +51,21 @@ func serveOnStub(ctx context.Context, t *testing.T, gpu backend.Backend, library
 	var options serveOptions
 	options.register(pflag.NewFlagSet("serve", pflag.PanicOnError))
 	options.watch.library = library
-	svc := newService(&options)
+	proc := newProcess(&options)
 	logged, log := io.Pipe()
-	svc.log = slog.New(slog.NewTextHandler(log, nil))
+	proc.log = slog.New(slog.NewTextHandler(log, nil))
 	setOTel(t)
-	if err := errors.Join(attachTelemetry(ctx, svc), attachEvents(ctx, svc)); err != nil {
+	if err := errors.Join(attachTelemetry(ctx, proc), attachEvents(ctx, proc)); err != nil {
 		t.Fatal(err)
 	}
-	open := svc.watched(&faultyBackend{device: backend.Device{ID: "cpu"}}, func() ([]backend.Backend, error) {
+	open := proc.watched(&faultyBackend{device: backend.Device{ID: "cpu"}}, func() ([]backend.Backend, error) {
 		return []backend.Backend{gpu}, nil
 	})
-	svc.onLoad(func(context.Context) error { _, err := open(); return err })
+	proc.onLoad(func(context.Context) error { _, err := open(); return err })
 	ended := make(chan error, 1)
 	go func() {
-		err := svc.run(ctx, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-		svc.close()
+		err := proc.run(ctx, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		proc.close()
 		_ = log.Close()
 		ended <- err
 	}()

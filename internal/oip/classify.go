@@ -46,7 +46,8 @@ func largest(buffer []int, k, size int, order func(i, j int) int) []int {
 		if trimmed && order(i, best[k-1]) > 0 {
 			continue
 		}
-		if best = append(best, i); len(best) == 2*k {
+		best = append(best, i)
+		if len(best) == 2*k {
 			slices.SortFunc(best, order)
 			best, trimmed = best[:k], true
 		}

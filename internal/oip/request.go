@@ -106,7 +106,8 @@ var errTooMany = fmt.Errorf("there are more than %d entries", maxListed)
 func object(s *jsonscan.Scanner, field func(name string) error) error {
 	count := 0
 	return s.Object(func(name string) error {
-		if count++; count > maxListed {
+		count++
+		if count > maxListed {
 			return errTooMany
 		} else if s.Null() {
 			return nil
@@ -118,7 +119,8 @@ func object(s *jsonscan.Scanner, field func(name string) error) error {
 func array(s *jsonscan.Scanner, element func() error) error {
 	count := 0
 	return s.Array(func() error {
-		if count++; count > maxListed {
+		count++
+		if count > maxListed {
 			return errTooMany
 		}
 		return element()
@@ -189,7 +191,8 @@ func setText(s *jsonscan.Scanner, into *map[string]string, key string) (err erro
 	if *into == nil {
 		*into = map[string]string{}
 	}
-	if (*into)[key], err = s.Text(); err == nil && (*into)[key] == "" {
+	(*into)[key], err = s.Text()
+	if err == nil && (*into)[key] == "" {
 		err = errors.New("a stored tensor's name is never empty")
 	}
 	return err

@@ -32,7 +32,8 @@ func (d *Decoder) maxSteps() int { return cmp.Or(d.MaxSteps, engine.DefaultLimit
 // countItem accounts for a decoded item, which takes far more memory than its few bytes of JSON.
 func (d *Decoder) countItem() error {
 	const batch, itemBytes = 256, 256
-	if d.items++; d.items%batch != 0 {
+	d.items++
+	if d.items%batch != 0 {
 		return nil
 	}
 	if d.items > d.maxItems() {
@@ -96,7 +97,8 @@ func (d *Decoder) Op(op *Op, given *Given) error {
 func (d *Decoder) Steps() ([]engine.Step, error) {
 	count := 0
 	return list(d, func() (engine.Step, error) {
-		if count++; count > d.maxSteps() {
+		count++
+		if count > d.maxSteps() {
 			return engine.Step{}, fmt.Errorf("there are more steps than the limit of %d (--max-steps)", d.maxSteps())
 		}
 		return d.step()

@@ -1,4 +1,4 @@
-package handlers
+package service
 
 import (
 	"crypto/sha256"
@@ -10,22 +10,24 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/jsonscan"
 )
 
-// role is what a key may do. Each includes those before it.
-type role int
+// Role is what a key may do. Each includes those before it.
+type Role int
 
+// The roles.
 const (
-	roleNone  role = iota // of a route: it needs no key
-	roleRead              // GET routes but tensor data; the repository index
-	roleUse               // tensors, runs, inference
-	roleAdmin             // models and devices
+	RoleNone  Role = iota // of a route: it needs no key
+	RoleRead              // GET routes but tensor data; the repository index
+	RoleUse               // tensors, runs, inference
+	RoleAdmin             // models and devices
 )
 
-var roleNames = []string{roleNone: "none", roleRead: "read", roleUse: "use", roleAdmin: "admin"}
+var roleNames = []string{RoleNone: "none", RoleRead: "read", RoleUse: "use", RoleAdmin: "admin"}
 
-func (r role) String() string { return roleNames[r] }
+func (r Role) String() string { return roleNames[r] }
 
 // Keys holds API keys, as hashes. No error of its methods contains a key.
 type Keys struct {
@@ -35,7 +37,7 @@ type Keys struct {
 
 type keyEntry struct {
 	hash [sha256.Size]byte
-	role role
+	role Role
 }
 
 // LoadKeys reads a file of "ROLE KEY" lines and adds one admin key. Either may be empty.
@@ -53,12 +55,13 @@ func (k *Keys) Reload() error {
 			// The name stays out of the message, in case it is a key given by mistake.
 			return fmt.Errorf("the file named by --api-keys cannot be read: %w", pathErr.Err)
 		}
-		if entries, err = parseKeys(text); err != nil {
+		entries, err = parseKeys(text)
+		if err != nil {
 			return fmt.Errorf("%s: %w", k.file, err)
 		}
 	}
 	if k.adminKey != "" {
-		entries = append(entries, keyEntry{sha256.Sum256([]byte(k.adminKey)), roleAdmin})
+		entries = append(entries, keyEntry{sha256.Sum256([]byte(k.adminKey)), RoleAdmin})
 	}
 	if len(entries) == 0 {
 		return errors.New(`there is no API key; the file of --api-keys holds lines of "ROLE KEY"`)
@@ -78,8 +81,8 @@ func parseKeys(text []byte) ([]keyEntry, error) {
 		if len(fields) == 0 || strings.HasPrefix(fields[0], "#") {
 			continue
 		}
-		granted := role(slices.Index(roleNames, strings.ToLower(fields[0])))
-		if granted < roleRead || len(fields) < 2 || len(fields) > 2 && !strings.HasPrefix(fields[2], "#") {
+		granted := Role(slices.Index(roleNames, strings.ToLower(fields[0])))
+		if granted < RoleRead || len(fields) < 2 || len(fields) > 2 && !strings.HasPrefix(fields[2], "#") {
 			return nil, fmt.Errorf(`line %d is not "ROLE KEY" with the role read, use or admin`, i+1)
 		}
 		entries = append(entries, keyEntry{sha256.Sum256([]byte(fields[1])), granted})
@@ -88,10 +91,31 @@ func parseKeys(text []byte) ([]keyEntry, error) {
 }
 
 // roleOf compares with every entry, so that its time says nothing about any key.
-func (k *Keys) roleOf(key string) role {
+func (k *Keys) roleOf(key string) Role {
 	hash, found := sha256.Sum256([]byte(key)), 0
 	for _, entry := range *k.entries.Load() {
 		found = max(found, int(entry.role)*subtle.ConstantTimeCompare(hash[:], entry.hash[:]))
 	}
-	return role(found)
+	return Role(found)
+}
+
+// Authorize checks the offered keys against the route's role. Serve calls it too.
+func (sc *Scope) Authorize() error {
+	keys, need := sc.service.Keys, sc.Role
+	if keys == nil || need == RoleNone {
+		return nil
+	}
+	have := RoleNone
+	for _, key := range sc.Keys {
+		have = max(have, keys.roleOf(key))
+	}
+	switch {
+	case len(sc.Keys) == 0:
+		return fault.Errorf(fault.Unauthorized, `this route needs an API key; send it as "Authorization: Bearer KEY"`)
+	case have == RoleNone:
+		return fault.Errorf(fault.Unauthorized, "the API key is not known to this server")
+	case have < need:
+		return fault.Errorf(fault.Forbidden, "this route needs a key with the role %v, and this key has the role %v", need, have)
+	}
+	return nil
 }

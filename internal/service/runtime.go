@@ -1,7 +1,6 @@
-package handlers
+package service
 
 import (
-	"net/http"
 	"runtime"
 )
 
@@ -71,9 +70,11 @@ func (d *Devices) DescribeNVML() NVMLInfo {
 	return info
 }
 
-func (s *Server) getRuntime(c *call) error {
-	if err := s.awaitDevices(c); err != nil {
-		return err
+// Runtime describes the server and its processors.
+func (sc *Scope) Runtime() (RuntimeInfo, error) {
+	if err := sc.AwaitDevices(); err != nil {
+		return RuntimeInfo{}, err
 	}
-	return c.json(http.StatusOK, RuntimeInfo{s.Version, runtime.Version(), s.CPU, s.CUDA(), s.DescribeNVML()})
+	s := sc.service
+	return RuntimeInfo{s.Version, runtime.Version(), s.CPU, s.CUDA(), s.DescribeNVML()}, nil
 }

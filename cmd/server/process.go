@@ -14,16 +14,18 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/handlers"
+	"github.com/tensord/tensord/internal/service"
 )
 
 // fatalDrain bounds the shutdown after a fatal fault, so that the process is gone within 30 s.
 const fatalDrain = 20 * time.Second
 
-// service is a server from its assembly to its exit. Its parts hook in before run.
-type service struct {
+// process is a server from its assembly to its exit. Its parts hook in before run.
+type process struct {
 	options *serveOptions
 	log     *slog.Logger
-	config  handlers.Config
+	config  service.Config
+	access  handlers.Access
 
 	loaders   []func(context.Context) error
 	reloaders []func()
@@ -34,60 +36,60 @@ type service struct {
 	fatal     chan error
 }
 
-func newService(o *serveOptions) *service {
-	s := &service{options: o, log: o.logger(), signals: make(chan os.Signal, 2), hangUps: make(chan os.Signal, 1), fatal: make(chan error, 1)}
-	s.config = handlers.Config{Version: version(), Log: s.log, Limits: o.limits}
-	slog.SetDefault(s.log)
-	signal.Notify(s.signals, syscall.SIGINT, syscall.SIGTERM)
-	signal.Notify(s.hangUps, syscall.SIGHUP)
-	return s
+func newProcess(o *serveOptions) *process {
+	p := &process{options: o, log: o.logger(), signals: make(chan os.Signal, 2), hangUps: make(chan os.Signal, 1), fatal: make(chan error, 1)}
+	p.config = service.Config{Version: version(), Log: p.log, Limits: o.limits}
+	slog.SetDefault(p.log)
+	signal.Notify(p.signals, syscall.SIGINT, syscall.SIGTERM)
+	signal.Notify(p.hangUps, syscall.SIGHUP)
+	return p
 }
 
 // onLoad adds a step to the first load, which runs in order while the probes
 // already answer. An error ends the process.
-func (s *service) onLoad(load func(context.Context) error) { s.loaders = append(s.loaders, load) }
+func (p *process) onLoad(load func(context.Context) error) { p.loaders = append(p.loaders, load) }
 
 // onHangUp adds something to read again on SIGHUP.
-func (s *service) onHangUp(what string, reload func() error) {
-	s.reloaders = append(s.reloaders, func() {
+func (p *process) onHangUp(what string, reload func() error) {
+	p.reloaders = append(p.reloaders, func() {
 		if err := reload(); err != nil {
-			s.log.Error("could not reload "+what+"; the earlier ones stay in force", "error", err)
+			p.log.Error("could not reload "+what+"; the earlier ones stay in force", "error", err)
 			return
 		}
-		s.log.Info("reloaded " + what)
+		p.log.Info("reloaded " + what)
 	})
 }
 
 // onClose adds a step for after the last request. Steps run in reverse order.
-func (s *service) onClose(closePart func()) { s.closers = append(s.closers, closePart) }
+func (p *process) onClose(closePart func()) { p.closers = append(p.closers, closePart) }
 
 // abort makes the server drain and exit with an error. Any goroutine may call it.
-func (s *service) abort(err error) {
+func (p *process) abort(err error) {
 	select {
-	case s.fatal <- err:
+	case p.fatal <- err:
 	default:
 	}
 }
 
-func (s *service) close() {
-	signal.Stop(s.signals)
-	s.flushTelemetry()
+func (p *process) close() {
+	signal.Stop(p.signals)
+	p.flushTelemetry()
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for _, closePart := range slices.Backward(s.closers) {
+		for _, closePart := range slices.Backward(p.closers) {
 			closePart()
 		}
 	}()
 	select {
 	case <-done:
 	case <-time.After(5 * time.Second): // a stuck GPU never lets go, and all that was promised is on disk already
-		s.log.Warn("exiting before everything was released")
+		p.log.Warn("exiting before everything was released")
 	}
 }
 
 // listen serves a handler, and returns the server and the URL that it really has.
-func (s *service) listen(address *net.TCPAddr, handler http.Handler, cert *certificate) (*http.Server, string, error) {
+func (p *process) listen(address *net.TCPAddr, handler http.Handler, cert *certificate) (*http.Server, string, error) {
 	network := "tcp"
 	if address.IP.To4() != nil {
 		network = "tcp4" // or 0.0.0.0 would take IPv6 too
@@ -104,85 +106,85 @@ func (s *service) listen(address *net.TCPAddr, handler http.Handler, cert *certi
 	server := &http.Server{
 		Handler:           handler,
 		ConnState:         newLinger(),
-		ReadHeaderTimeout: s.options.limits.SlowClient,
+		ReadHeaderTimeout: p.options.limits.SlowClient,
 		IdleTimeout:       5 * time.Minute, // longer than a proxy's, so that the proxy is the one to close
 		MaxHeaderBytes:    64 << 10,
-		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+		ErrorLog:          slog.NewLogLogger(p.log.Handler(), slog.LevelDebug),
 	}
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			s.abort(err)
+			p.abort(err)
 		}
 	}()
 	return server, url, nil
 }
 
-func (s *service) run(ctx context.Context, address *net.TCPAddr) error {
-	cert, err := s.options.access.certificate()
+func (p *process) run(ctx context.Context, address *net.TCPAddr) error {
+	cert, err := p.options.access.certificate()
 	if err != nil {
 		return err
 	}
 	if cert != nil {
-		s.onHangUp("the TLS certificate and key", cert.reload)
+		p.onHangUp("the TLS certificate and key", cert.reload)
 	}
-	api := handlers.New(s.config)
-	server, url, err := s.listen(address, api, cert)
+	svc := service.New(p.config)
+	server, url, err := p.listen(address, handlers.New(svc, p.access), cert)
 	if err != nil {
 		return err
 	}
-	s.log.Info("listening", "url", url, "version", s.config.Version, "keys", s.config.Access.Keys != nil)
+	p.log.Info("listening", "url", url, "version", p.config.Version, "keys", p.config.Keys != nil)
 
 	loading, stopLoading := context.WithCancel(ctx)
 	loaded := make(chan struct{})
 	go func() {
 		defer close(loaded)
-		s.load(loading, api)
+		p.load(loading, svc)
 	}()
-	s.onClose(func() { <-loaded })
+	p.onClose(func() { <-loaded })
 
-	err = s.awaitEnd(ctx)
+	err = p.awaitEnd(ctx)
 	stopLoading()
-	s.shutDown(context.WithoutCancel(ctx), server, api, err != nil)
+	p.shutDown(context.WithoutCancel(ctx), server, svc, err != nil)
 	return err
 }
 
-func (s *service) load(ctx context.Context, api *handlers.Server) {
+func (p *process) load(ctx context.Context, svc *service.Service) {
 	stop := every(5*time.Second, func(took time.Duration) {
-		s.log.Info("still loading", "for", took, "tensors", s.config.Engine.Stats().Tensors, "models", len(s.config.Models.Totals()))
+		p.log.Info("still loading", "for", took, "tensors", p.config.Engine.Stats().Tensors, "models", len(p.config.Models.Totals()))
 	})
 	defer stop()
-	for _, load := range s.loaders {
+	for _, load := range p.loaders {
 		if err := load(ctx); err != nil {
-			s.abort(err)
+			p.abort(err)
 			return
 		}
 	}
-	api.Started()
-	s.log.Info("ready")
+	svc.Started()
+	p.log.Info("ready")
 }
 
 // awaitEnd serves SIGHUP until it is time to stop, and returns the fault if that is the reason.
-func (s *service) awaitEnd(ctx context.Context) error {
+func (p *process) awaitEnd(ctx context.Context) error {
 	for {
 		select {
-		case <-s.hangUps:
-			for _, reload := range s.reloaders {
+		case <-p.hangUps:
+			for _, reload := range p.reloaders {
 				reload()
 			}
-		case received := <-s.signals:
-			s.log.Info("shutting down", "signal", received.String())
+		case received := <-p.signals:
+			p.log.Info("shutting down", "signal", received.String())
 			return nil
 		case <-ctx.Done():
 			return nil
-		case err := <-s.fatal:
+		case err := <-p.fatal:
 			return err
 		}
 	}
 }
 
 // shutDown fails readiness, lets work finish, stops listening, and then closes subscribers. A second signal cuts it short.
-func (s *service) shutDown(ctx context.Context, server *http.Server, api *handlers.Server, failed bool) {
-	delay, timeout := s.options.shutdownDelay, s.options.shutdownDelay+s.options.shutdownTimeout
+func (p *process) shutDown(ctx context.Context, server *http.Server, svc *service.Service, failed bool) {
+	delay, timeout := p.options.shutdownDelay, p.options.shutdownDelay+p.options.shutdownTimeout
 	if failed {
 		delay, timeout = min(delay, fatalDrain/2), min(timeout, fatalDrain)
 	}
@@ -190,20 +192,20 @@ func (s *service) shutDown(ctx context.Context, server *http.Server, api *handle
 	defer cancel()
 	go func() {
 		select {
-		case <-s.signals:
+		case <-p.signals:
 			cancel()
 		case <-ctx.Done():
 		}
 	}()
-	api.Drain(ctx, delay)
-	api.Hub.Close() // sends the bursts that it holds back
+	svc.Drain(ctx, delay)
+	svc.Hub.Close() // sends the bursts that it holds back
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
-		api.Close(ctx)
+		svc.Close(ctx)
 	}()
 	if server.Shutdown(ctx) != nil {
-		s.log.Warn("closing connections whose requests did not finish in time")
+		p.log.Warn("closing connections whose requests did not finish in time")
 		_ = server.Close()
 	}
 	<-closed

@@ -1,4 +1,4 @@
-package handlers
+package service
 
 import (
 	"context"
@@ -20,20 +20,20 @@ var fallbackReasons = []string{
 // deviceGauges are in base units, as Prometheus has them. A nil value leaves the series out.
 var deviceGauges = []struct {
 	name, unit, help string
-	value            func(*deviceInfo) *float64
+	value            func(*DeviceInfo) *float64
 }{
-	{"memory.capacity", "By", "The device's memory.", func(d *deviceInfo) *float64 { return scaled(d.Memory.Total, 1) }},
-	{"memory.used", "By", "Memory in use by all processes.", func(d *deviceInfo) *float64 { return scaled(d.Memory.Used, 1) }},
-	{"memory.held", "By", "Memory that this server counts against its limit.", func(d *deviceInfo) *float64 { return scaled(d.Memory.Held, 1) }},
-	{"memory.limit", "By", "This server's memory limit.", func(d *deviceInfo) *float64 { return scaled(d.Memory.Limit, 1) }},
-	{"utilization", "1", "Share of the time that the device was busy.", func(d *deviceInfo) *float64 { return scaled(d.Telemetry.Utilization, 0.01) }},
-	{"memory.utilization", "1", "Share of the time that memory was read or written.", func(d *deviceInfo) *float64 { return scaled(d.Telemetry.MemoryUtilization, 0.01) }},
-	{"temperature", "Cel", "Temperature of the GPU's die.", func(d *deviceInfo) *float64 { return d.Telemetry.Temperature }},
-	{"power", "W", "Power drawn.", func(d *deviceInfo) *float64 { return d.Telemetry.Power }},
-	{"power.limit", "W", "The power limit in force.", func(d *deviceInfo) *float64 { return d.Telemetry.PowerLimit }},
-	{"sm.clock", "Hz", "Clock of the multiprocessors.", func(d *deviceInfo) *float64 { return scaled(d.Telemetry.SMClock, 1e6) }},
-	{"memory.clock", "Hz", "Clock of the memory.", func(d *deviceInfo) *float64 { return scaled(d.Telemetry.MemoryClock, 1e6) }},
-	{"pstate", "", "Performance state, from 0 (fastest) to 15.", func(d *deviceInfo) *float64 { return scaled(d.Telemetry.PState, 1) }},
+	{"memory.capacity", "By", "The device's memory.", func(d *DeviceInfo) *float64 { return scaled(d.Memory.Total, 1) }},
+	{"memory.used", "By", "Memory in use by all processes.", func(d *DeviceInfo) *float64 { return scaled(d.Memory.Used, 1) }},
+	{"memory.held", "By", "Memory that this server counts against its limit.", func(d *DeviceInfo) *float64 { return scaled(d.Memory.Held, 1) }},
+	{"memory.limit", "By", "This server's memory limit.", func(d *DeviceInfo) *float64 { return scaled(d.Memory.Limit, 1) }},
+	{"utilization", "1", "Share of the time that the device was busy.", func(d *DeviceInfo) *float64 { return scaled(d.Telemetry.Utilization, 0.01) }},
+	{"memory.utilization", "1", "Share of the time that memory was read or written.", func(d *DeviceInfo) *float64 { return scaled(d.Telemetry.MemoryUtilization, 0.01) }},
+	{"temperature", "Cel", "Temperature of the GPU's die.", func(d *DeviceInfo) *float64 { return d.Telemetry.Temperature }},
+	{"power", "W", "Power drawn.", func(d *DeviceInfo) *float64 { return d.Telemetry.Power }},
+	{"power.limit", "W", "The power limit in force.", func(d *DeviceInfo) *float64 { return d.Telemetry.PowerLimit }},
+	{"sm.clock", "Hz", "Clock of the multiprocessors.", func(d *DeviceInfo) *float64 { return scaled(d.Telemetry.SMClock, 1e6) }},
+	{"memory.clock", "Hz", "Clock of the memory.", func(d *DeviceInfo) *float64 { return scaled(d.Telemetry.MemoryClock, 1e6) }},
+	{"pstate", "", "Performance state, from 0 (fastest) to 15.", func(d *DeviceInfo) *float64 { return scaled(d.Telemetry.PState, 1) }},
 }
 
 func scaled[T int | uint64 | float64](value *T, factor float64) *float64 {

@@ -1,13 +1,14 @@
-package handlers
+package service
 
 import (
 	"cmp"
 	"time"
 
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/jsonscan"
 )
 
-// Limits bound what one request may ask of the HTTP layer. A zero field takes its default.
+// Limits bound what one request may ask of a transport. A zero field takes its default.
 type Limits struct {
 	// JSONBytes bounds a body that is read whole, JSON or CSV, after decompression.
 	JSONBytes int
@@ -43,4 +44,13 @@ func (l *Limits) fillDefaults() {
 	l.Waiting = cmp.Or(l.Waiting, defaults.Waiting)
 	l.SlowClient = cmp.Or(l.SlowClient, defaults.SlowClient)
 	l.MemoryWait = cmp.Or(l.MemoryWait, defaults.MemoryWait)
+}
+
+// CheckJSONValues refuses a JSON answer with too many values.
+func (sc *Scope) CheckJSONValues(count int) error {
+	if limit := sc.service.Limits.JSONValues; count > limit {
+		return fault.Errorf(fault.AnswerTooLarge, "the answer would hold %d values, above the limit of %d for JSON (--max-json-values); "+
+			"keep the result on the server with store, download a part with ?rows=, or ask for ?format=npy", count, limit)
+	}
+	return nil
 }

@@ -1,4 +1,4 @@
-package handlers
+package service
 
 import (
 	"context"
@@ -73,15 +73,16 @@ func checkOf(b backend.Backend) func(context.Context) error {
 	}
 }
 
-// awaitDevices holds a request for the moment that CUDA and NVML take to start.
-func (s *Server) awaitDevices(c *call) error {
+// AwaitDevices holds a request for the moment that CUDA and NVML take to start.
+func (sc *Scope) AwaitDevices() error {
+	s := sc.service
 	select {
 	case <-s.found:
 		return nil
 	case <-s.closing:
 		return errShuttingDown
-	case <-c.context().Done():
-		return c.context().Err()
+	case <-sc.ctx.Done():
+		return sc.ctx.Err()
 	}
 }
 

@@ -1,4 +1,4 @@
-package handlers
+package service
 
 import (
 	"context"
@@ -44,18 +44,27 @@ func (l *lifecycle) notReady() string {
 	return ""
 }
 
-// ticket says which counters a request is in.
-type ticket struct{ work, early bool }
+// Draining reports whether shutdown has begun.
+func (l *lifecycle) Draining() bool { return l.draining.Load() }
 
-func (l *lifecycle) enter(isWork bool) ticket {
-	t := ticket{work: isWork, early: isWork && !l.draining.Load()}
+// Closing is closed when streams and long polls should end.
+func (l *lifecycle) Closing() <-chan struct{} { return l.closing }
+
+// InFlight returns the number of open scopes, and how many of them are work.
+func (l *lifecycle) InFlight() (all, work int) { return int(l.inFlight.Load()), int(l.work.Load()) }
+
+// counted says which counters a request is in.
+type counted struct{ work, early bool }
+
+func (l *lifecycle) enter(isWork bool) counted {
+	t := counted{work: isWork, early: isWork && !l.draining.Load()}
 	l.count(t, 1)
 	return t
 }
 
-func (l *lifecycle) leave(t ticket) { l.count(t, -1) }
+func (l *lifecycle) leave(t counted) { l.count(t, -1) }
 
-func (l *lifecycle) count(t ticket, change int64) {
+func (l *lifecycle) count(t counted, change int64) {
 	l.inFlight.Add(change)
 	if t.work {
 		l.work.Add(change)
@@ -66,10 +75,11 @@ func (l *lifecycle) count(t ticket, change int64) {
 }
 
 // admit lets work in, unless too much is there already.
-func (s *Server) admit(c *call) error {
+func (sc *Scope) admit() error {
+	s := sc.service
 	if s.work.Load() > int64(s.Limits.Waiting) {
 		err := fault.Errorf(fault.Busy, "the limit of %d waiting requests is reached (--max-waiting); try again shortly", s.Limits.Waiting)
-		s.countIfInference(c, err)
+		sc.countRefusal(err)
 		return err
 	}
 	select {
@@ -82,8 +92,8 @@ func (s *Server) admit(c *call) error {
 		return nil
 	case <-s.drainBegun:
 		return errShuttingDown
-	case <-c.context().Done():
-		return c.context().Err()
+	case <-sc.ctx.Done():
+		return sc.ctx.Err()
 	}
 }
 
@@ -108,5 +118,16 @@ func (l *lifecycle) Close(ctx context.Context) {
 func waitFor(ctx context.Context, done func() bool) {
 	for !done() && ctx.Err() == nil {
 		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+// countRefusal shows a refused inference among the model's failures, which is where dashboards look for an overload.
+func (sc *Scope) countRefusal(refusal error) {
+	if !sc.Infers {
+		return
+	}
+	if v, err := sc.service.Models.Open(sc.Name, sc.Version); err == nil {
+		v.CountRefusal(refusal)
+		v.Release()
 	}
 }

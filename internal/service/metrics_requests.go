@@ -1,4 +1,4 @@
-package handlers
+package service
 
 import (
 	"context"
@@ -46,21 +46,21 @@ func newRequestCounts(meter metric.Meter) (*requestCounts, error) {
 	return n, errors.Join(errs[:]...)
 }
 
-func (n *requestCounts) record(c *call) {
+func (n *requestCounts) record(sc *Scope) {
 	ctx := context.Background()
-	if c.span != nil {
-		ctx = trace.ContextWithSpan(ctx, c.span) // for exemplars
+	if sc.span != nil {
+		ctx = trace.ContextWithSpan(ctx, sc.span) // for exemplars
 	}
-	n.duration.Record(ctx, c.ended.Sub(c.start).Seconds(), n.labelsOf(requestKind{c.method(), c.routeName(), c.status})...)
-	if c.ran.HostToDevice+c.ran.DeviceToHost > 0 {
-		n.hostToDevice.Add(int64(c.ran.HostToDevice))
-		n.deviceToHost.Add(int64(c.ran.DeviceToHost))
+	n.duration.Record(ctx, sc.Ended.Sub(sc.Start).Seconds(), n.labelsOf(requestKind{sc.Method, sc.Route.Name, sc.Status})...)
+	if sc.Report.HostToDevice+sc.Report.DeviceToHost > 0 {
+		n.hostToDevice.Add(int64(sc.Report.HostToDevice))
+		n.deviceToHost.Add(int64(sc.Report.DeviceToHost))
 	}
-	if c.ran.Started.IsZero() {
+	if sc.Report.Started.IsZero() {
 		return
 	}
-	n.queue.Record(ctx, c.ran.Queue.Seconds())
-	for i, took := range c.phases() {
+	n.queue.Record(ctx, sc.Report.Queue.Seconds())
+	for i, took := range sc.phases() {
 		n.phaseNanos[i].Add(int64(took))
 	}
 }

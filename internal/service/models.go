@@ -1,0 +1,79 @@
+package service
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/models"
+)
+
+// ListModels describes every model, as GET /v1/models does.
+func (sc *Scope) ListModels() ([]map[string]any, error) {
+	session, err := sc.Session()
+	if err != nil {
+		return nil, err
+	}
+	infos := []map[string]any{}
+	for _, status := range sc.service.Models.List() {
+		infos = append(infos, sc.describeModel(status, session))
+	}
+	return infos, nil
+}
+
+// DescribeModel describes one model.
+func (sc *Scope) DescribeModel(name string) (map[string]any, error) {
+	session, sessionErr := sc.Session()
+	status, err := sc.service.Models.Status(name)
+	if err := cmp.Or(sessionErr, err); err != nil {
+		return nil, err
+	}
+	return sc.describeModel(status, session), nil
+}
+
+func describePorts(ports []engine.Port) []map[string]any {
+	described := make([]map[string]any, len(ports))
+	for i, port := range ports {
+		fields := map[string]any{"name": port.Name}
+		if port.DType.Valid() {
+			fields["dtype"] = port.DType.String()
+		}
+		if !port.AnyRank {
+			fields["shape"] = append([]int{}, port.Shape...)
+		}
+		if slices.ContainsFunc(port.Symbols, func(symbol string) bool { return symbol != "" }) {
+			fields["symbols"] = port.Symbols
+		}
+		if port.Optional {
+			fields["optional"] = true
+		}
+		described[i] = fields
+	}
+	return described
+}
+
+func (sc *Scope) describeModel(status models.Status, session string) map[string]any {
+	info := map[string]any{"name": status.Name, "state": status.State, "versions": status.Versions, "persisted": status.Persisted}
+	if status.State == "" {
+		info["state"], status.Reason = models.StateUnavailable, "it is in a repository, and was not loaded"
+	}
+	setText := func(in map[string]any, key, text string) {
+		if text != "" {
+			in[key] = text
+		}
+	}
+	setText(info, "reason", status.Reason)
+	v, err := sc.service.Models.Open(status.Name, "")
+	if err != nil {
+		return info
+	}
+	defer v.Release()
+	maxRows, reason := v.Batching()
+	batching := map[string]any{"max_rows": maxRows}
+	setText(batching, "reason", reason)
+	setText(info, "device", v.Defaults.Device)
+	setText(info, "precision", string(v.Defaults.Precision))
+	info["platform"], info["bytes"], info["strict"], info["batching"] = v.Config.Platform, v.Bytes, v.Defaults.Strict, batching
+	info["inputs"], info["outputs"] = describePorts(v.Inputs()), describePorts(v.Outputs(sc.ctx, session))
+	return info
+}
