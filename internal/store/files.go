@@ -31,17 +31,22 @@ func isOwnFile(name string) bool { return ownFile.MatchString(name) }
 func (d *dataDir) filePath(name string) string { return filepath.Join(d.path, filesFolder, name) }
 
 func (d *dataDir) removeFile(name string) {
-	if err := os.Remove(d.filePath(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	err := os.Remove(d.filePath(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = os.Remove(d.filePath(name + partEnding))
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		d.log.Warn("a file that is no longer needed stays until the next start", "error", err)
 	}
 }
 
 // createFile writes and syncs a new file, all of which counts as content. With an error it leaves none.
+// The file gets its name when update commits it.
 func (d *dataDir) createFile(ending string, write func(io.Writer) error) (fileRecord, error) {
 	var id [16]byte
 	rand.Read(id[:])
 	name := hex.EncodeToString(id[:]) + ending
-	f, err := os.OpenFile(d.filePath(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	f, err := os.OpenFile(d.filePath(name+partEnding), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return fileRecord{}, err
 	}

@@ -3,7 +3,6 @@ package store
 import (
 	"errors"
 	"io"
-	"path/filepath"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -45,10 +44,7 @@ func (s *Store) SaveModel(name string, meta []byte, content io.Reader) (ModelFil
 	if err != nil {
 		return ModelFile{}, writeError(err)
 	}
-	if err = syncPath(filepath.Join(s.data.path, filesFolder)); err == nil {
-		err = s.data.replaceModel(name, &modelRecord{Meta: meta, Files: []fileRecord{file}})
-	}
-	if err != nil {
+	if err := s.data.replaceModel(name, &modelRecord{Meta: meta, Files: []fileRecord{file}}); err != nil {
 		if isDiskFull(err) { // after any other error the index may name the file
 			s.data.removeFile(file.Name)
 		}
@@ -77,17 +73,18 @@ func (s *Store) checkModelChange(name string) error {
 
 func (d *dataDir) replaceModel(name string, next *modelRecord) error {
 	var old modelRecord
-	err := d.index.Update(func(tx *bolt.Tx) error {
-		bucket := tx.Bucket(modelsBucket)
-		if value := bucket.Get([]byte(name)); value != nil {
-			if err := decodeRecord(value, &old); err != nil {
-				return err
-			}
+	var created []fileRecord
+	if next != nil {
+		created = next.Files
+	}
+	err := d.update(created, func(tx *bolt.Tx) error {
+		if err := getRecord(tx, modelsBucket, name, &old); err != nil {
+			return err
 		}
 		if next == nil {
-			return bucket.Delete([]byte(name))
+			return deleteRecord(tx, modelsBucket, name)
 		}
-		return putRecord(bucket, name, next)
+		return putRecord(tx, modelsBucket, name, next)
 	})
 	if err != nil {
 		return err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"math/bits"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -45,21 +44,17 @@ func (d *dataDir) commit(ctx context.Context, changes []change) error {
 		}
 		return writeError(err)
 	}
-	wrote := false
+	var created []fileRecord
 	for _, c := range changes {
 		if c.next != nil && c.next.Persisted {
-			if err := d.writeTensor(ctx, c); err != nil {
+			written, err := d.writeTensor(ctx, c)
+			if err != nil {
 				return abandon(err)
 			}
-			wrote = true
+			created = append(created, written...)
 		}
 	}
-	if wrote {
-		if err := syncPath(filepath.Join(d.path, filesFolder)); err != nil {
-			return abandon(err)
-		}
-	}
-	switch err := d.index.Update(func(tx *bolt.Tx) error { return applyChanges(tx, changes) }); {
+	switch err := d.update(created, func(tx *bolt.Tx) error { return applyChanges(tx, changes) }); {
 	case err == nil:
 		return nil
 	case isDiskFull(err):
@@ -70,13 +65,12 @@ func (d *dataDir) commit(ctx context.Context, changes []change) error {
 }
 
 func applyChanges(tx *bolt.Tx, changes []change) error {
-	bucket := tx.Bucket(tensorsBucket)
 	for _, c := range changes {
 		var err error
 		if c.next != nil && c.next.Persisted {
-			err = putRecord(bucket, c.name, recordOf(c.next))
+			err = putRecord(tx, tensorsBucket, c.name, recordOf(c.next))
 		} else {
-			err = bucket.Delete([]byte(c.name))
+			err = deleteRecord(tx, tensorsBucket, c.name)
 		}
 		if err == nil && c.next != nil {
 			err = raiseVersion(tx, c.next.Version)
@@ -89,7 +83,7 @@ func applyChanges(tx *bolt.Tx, changes []change) error {
 }
 
 // writeTensor writes what the files of the replaced tensor lack.
-func (d *dataDir) writeTensor(ctx context.Context, c change) error {
+func (d *dataDir) writeTensor(ctx context.Context, c change) (created []fileRecord, err error) {
 	t := c.next
 	files := &fileSet{dir: d}
 	offset := 0
@@ -109,17 +103,18 @@ func (d *dataDir) writeTensor(ctx context.Context, c change) error {
 		rows := &tensor.Stream{DType: t.DType, Shape: shape, Reader: t.Reader(ctx, offset, size)}
 		file, err := tensor.NewFile(tensor.Safetensors, tensor.Named{Name: "data", Stream: rows})
 		if err != nil {
-			return err
+			return nil, err
 		}
 		record, err := d.createFile(".safetensors", file.Write)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		record.Header, record.Bytes = record.Bytes-size, size
 		files.segments = append(files.segments, &segment{fileRecord: record})
+		created = append(created, record)
 	}
 	t.files = files.retain()
-	return nil
+	return created, nil
 }
 
 // Small appends would leave a file each. So mergeWidth segments of one size class

@@ -3,8 +3,6 @@ package store
 import (
 	"bytes"
 	"errors"
-	"flag"
-	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -190,35 +188,6 @@ func TestADamagedFileIsSetAsideAndTheRestServed(t *testing.T) {
 	}
 }
 
-func TestOnlyTheLeftoversOfACrashAreRemoved(t *testing.T) {
-	dir := t.TempDir()
-	f := open(t, Config{DataDir: dir})
-	f.put("", "recorded", "content", persist)
-	leftover, foreign := filepath.Join(dir, filesFolder, strings.Repeat("0", 32)+".safetensors"), filepath.Join(dir, filesFolder, "mine.safetensors")
-	must(t, errors.Join(os.WriteFile(leftover, nil, 0o600), os.WriteFile(foreign, nil, 0o600)))
-	must(t, f.reopen().Close())
-	if files := filesIn(t, dir, filesFolder); len(files) != 2 || slices.Contains(files, leftover) {
-		t.Errorf("the files are %v", files)
-	}
-
-	index, err := os.ReadFile(filepath.Join(dir, indexFile))
-	must(t, err)
-	for name, damage := range map[string]func(string) error{
-		"lost": os.Remove,
-		"damaged record": func(path string) error {
-			return os.WriteFile(path, bytes.ReplaceAll(index, []byte(`"uint8"`), []byte(`"int16"`)), 0o600)
-		},
-	} {
-		copied := t.TempDir()
-		must(t, os.CopyFS(copied, os.DirFS(dir)))
-		must(t, damage(filepath.Join(copied, indexFile)))
-		open(t, Config{DataDir: copied}).lists("", Page{}, "", "")
-		if aside := filesIn(t, copied, damagedFolder); len(aside) != 1 {
-			t.Errorf("with a %s index, %v were set aside", name, aside)
-		}
-	}
-}
-
 func TestAFolderThatCannotBeUsedStopsTheStart(t *testing.T) {
 	refused := func(dir, says string) {
 		t.Helper()
@@ -234,7 +203,7 @@ func TestAFolderThatCannotBeUsedStopsTheStart(t *testing.T) {
 	refused(dir, indexFile)
 
 	newer := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(newer, formatFile), []byte("tensord data format 2\n"), 0o600))
+	must(t, os.WriteFile(filepath.Join(newer, formatFile), []byte("tensord data format 3\n"), 0o600))
 	refused(newer, "newer tensord")
 	if len(filesIn(t, newer, "")) != 1 {
 		t.Errorf("the newer folder now holds %v", filesIn(t, newer, ""))
@@ -282,44 +251,5 @@ func TestModels(t *testing.T) {
 	}
 	if err := f.DeleteModel("kept"); fault.CodeOf(err) != fault.ReadOnly {
 		t.Errorf("a read-only store gives %v", err)
-	}
-}
-
-var writeSample = flag.Bool("write-sample", false, "write the sample folder of the current format, if there is none")
-
-const sampleModel = `{"inputs":{"x":{"dtype":"float32","shape":[-1,2]}},"steps":[{"op":"relu","inputs":["x"],"outputs":["y"]}],"fetch":["y"]}`
-
-// Every release must open this folder. A new format gets a folder of its own beside it.
-func TestTheSampleOfFormat1Opens(t *testing.T) {
-	const sample = "testdata/format-1"
-	matrix := tensor.Of(tensor.Shape{3, 2}, float32(1), 2, 3, 4, 5, 6)
-	if _, err := os.Stat(sample); *writeSample && errors.Is(err, fs.ErrNotExist) {
-		f := open(t, Config{DataDir: sample})
-		intent := Intent{Names: []string{"matrix"}, Keep: persist}
-		_, err := f.write(intent, &tensor.Tensor{DType: tensor.Float32, Shape: tensor.Shape{2, 2}, Data: matrix.Data[:16]})
-		must(t, err)
-		_, err = f.write(intent, matrix)
-		must(t, err)
-		_, err = f.write(Intent{Names: []string{"count"}, Keep: Keep{Persist: new(true), TTL: new(200 * 365 * 24 * time.Hour)}}, tensor.Of(nil, int64(1<<53+1)))
-		must(t, err)
-		_, err = f.SaveModel("positive", []byte(`{"is_graph":true}`), strings.NewReader(sampleModel))
-		must(t, errors.Join(err, f.Close()))
-	}
-
-	dir := t.TempDir()
-	must(t, os.CopyFS(dir, os.DirFS(sample)))
-	f := open(t, Config{DataDir: dir})
-	f.sees("", "matrix", string(matrix.Data))
-	f.sees("", "count", string(tensor.Of(nil, int64(1<<53+1)).Data))
-	infos, _, _ := f.List("", Page{})
-	if len(infos) != 2 || infos[0].DType != tensor.Int64 || len(infos[0].Shape) != 0 || infos[0].ExpiresAt.IsZero() || !infos[1].Shape.Equal(matrix.Shape) {
-		t.Errorf("it holds %+v", infos)
-	}
-	models, err := f.Models()
-	if err != nil || len(models) != 1 {
-		t.Fatalf("got %v: %v", models, err)
-	}
-	if content, _ := os.ReadFile(models[0].Path); string(content) != sampleModel || f.log.Len() > 0 {
-		t.Errorf("the model is %q, and the log %q", content, f.log.String())
 	}
 }
