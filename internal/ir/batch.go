@@ -238,7 +238,8 @@ func (p *rowProof) describeView(v *Value, unit int) ([]byte, error) {
 		if !affine || !row.Equal(Layout{Strides: make([]int, len(shape))}) {
 			return nil, mixesRows(v)
 		}
-		if l, affine = Compose(shape, l, seen, Layout{Strides: []int{step, 0, 1}}); !affine {
+		l, affine = Compose(shape, l, seen, Layout{Strides: []int{step, 0, 1}})
+		if !affine {
 			return nil, mixesRows(v)
 		}
 		key, err = p.slice(source, step)

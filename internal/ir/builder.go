@@ -117,7 +117,8 @@ func (b *Builder) add(v *Value) *Value {
 	if twin, ok := b.shared[string(b.key)]; ok {
 		return twin
 	}
-	if b.values++; b.values > MaxValues {
+	b.values++
+	if b.values > MaxValues {
 		Failf("the graph has more than %d primitives once its loops are unrolled", MaxValues)
 	}
 	if b.shared == nil {

@@ -113,7 +113,8 @@ func Eval(g *Graph, inputs []*tensor.Tensor) ([]*tensor.Tensor, error) {
 		taken := make([]*tensor.Tensor, len(values))
 		for i, v := range values {
 			taken[i] = results[v.ID]
-			if uses[v.ID]--; uses[v.ID] == 0 {
+			uses[v.ID]--
+			if uses[v.ID] == 0 {
 				results[v.ID] = nil
 			}
 		}
@@ -144,11 +145,11 @@ func inputFor(v *Value, inputs []*tensor.Tensor) (*tensor.Tensor, error) {
 	return inputs[n], nil
 }
 
-// Interpret is Build and Eval in one, with the cuts that the trace makes: trace gets a value for each input.
+// Interpret is Build and Eval in one, with the graph breaks that the trace makes: trace gets a value for each input.
 func Interpret(inputs []*tensor.Tensor, trace func(b *Builder, inputs []*Value) []*Value) ([]*tensor.Tensor, error) {
 	bound := append([]*tensor.Tensor(nil), inputs...)
-	b := &Builder{Resolver: func(cut Cut) (*tensor.Tensor, error) {
-		outputs, err := Eval(cut.Graph, bound)
+	b := &Builder{Resolver: func(brk GraphBreak) (*tensor.Tensor, error) {
+		outputs, err := Eval(brk.Graph, bound)
 		if err != nil {
 			return nil, err
 		}

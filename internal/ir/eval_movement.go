@@ -9,7 +9,8 @@ func walk(shape tensor.Shape, l Layout, visit func(position, at int)) {
 		visit(position, at)
 		for axis := len(shape) - 1; axis >= 0; axis-- {
 			at += l.Strides[axis]
-			if index[axis]++; index[axis] < shape[axis] {
+			index[axis]++
+			if index[axis] < shape[axis] {
 				break
 			}
 			at -= shape[axis] * l.Strides[axis]

@@ -3,8 +3,8 @@
 // A graph is specialised to its inputs' dtypes and shapes, so every size is a
 // plain number. A Builder infers shapes, shares equal subexpressions and folds
 // shape arithmetic as it goes. There is no control flow: a lowering that needs
-// a computed value to go on asks for it with Builder.Need, which cuts the work
-// into graphs that run one after another.
+// a computed value to go on asks for it with Builder.Need, a graph break,
+// which divides the work into graphs that run one after another.
 package ir
 
 import (

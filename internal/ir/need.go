@@ -13,8 +13,8 @@ const knownLimit = 1 << 22
 // knownBudget bounds those of a whole build, since values keep them and a loop may ask again and again.
 const knownBudget = 4 * knownLimit
 
-// Cut is the work that must run before building can go on.
-type Cut struct {
+// GraphBreak is the work that must run before building can go on.
+type GraphBreak struct {
 	// Graph's first output is the value needed. The others are carried over: later
 	// graphs of this builder read them as the inputs FirstInput, FirstInput+1...
 	// If the value needed is an input itself, the graph holds nothing else.
@@ -22,11 +22,11 @@ type Cut struct {
 	FirstInput int
 }
 
-// Resolver runs a cut, keeps what it carries over, and returns its first output.
+// Resolver runs a graph break, keeps what it carries over, and returns its first output.
 //
-// A trace makes the same cuts whenever its inputs' dtypes and shapes and the
+// A trace makes the same breaks whenever its inputs' dtypes and shapes and the
 // answers so far are the same, so an engine may cache plans under those.
-type Resolver func(Cut) (*tensor.Tensor, error)
+type Resolver func(GraphBreak) (*tensor.Tensor, error)
 
 // Known returns v's elements if no input reaches it and they are cheap to compute.
 func (b *Builder) Known(v *Value) (*tensor.Tensor, bool) {
@@ -55,14 +55,15 @@ func (b *Builder) Known(v *Value) (*tensor.Tensor, bool) {
 			args[i] = result(arg)
 		}
 		var err error
-		if p.known, err = EvalValue(p, args); err != nil {
+		p.known, err = EvalValue(p, args)
+		if err != nil {
 			Fail(err)
 		}
 	}
 	return v.known, true
 }
 
-// Need returns v's elements, whatever it takes: unless they are Known, it cuts
+// Need returns v's elements, whatever it takes: unless they are Known, it breaks
 // the graph here and has the Resolver run it. All that is built afterwards holds
 // for this answer only, and v has become a constant. Use it for sizes, trip
 // counts and conditions, not for data.
@@ -80,8 +81,8 @@ func (b *Builder) Need(v *Value) *tensor.Tensor {
 	if v.Op != Input {
 		carried = b.held(v)
 	}
-	cut := Cut{Graph: Extract(append([]*Value{v}, carried...)...), FirstInput: b.inputs}
-	answer, err := b.Resolver(cut)
+	graphBreak := GraphBreak{Graph: Extract(append([]*Value{v}, carried...)...), FirstInput: b.inputs}
+	answer, err := b.Resolver(graphBreak)
 	if err != nil {
 		Fail(err)
 	}
@@ -107,7 +108,7 @@ func (b *Builder) NeedInts(v *Value) []int {
 }
 
 // Hold tells the builder, until release is called, how to list the values that
-// will be used again. A cut carries those over, where later graphs would
+// will be used again. A graph break carries those over, where later graphs would
 // otherwise compute them anew. The list may have nil entries.
 func (b *Builder) Hold(live func() []*Value) (release func()) {
 	b.holds = append(b.holds, &live)

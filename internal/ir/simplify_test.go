@@ -133,7 +133,8 @@ func TestCheckRefusesBrokenGraphs(t *testing.T) {
 			x := b.Input(tensor.Float32, tensor.Shape{2, 3})
 			return b.MatMul(x, b.Transpose(x, 1, 0))
 		})
-		if spoil(g); !errors.Is(Check(g), ErrInvalid) {
+		spoil(g)
+		if !errors.Is(Check(g), ErrInvalid) {
 			t.Errorf("%s: got %v", name, Check(g))
 		}
 	}

@@ -94,7 +94,8 @@ func TestBatchesNeverMixSessions(t *testing.T) {
 	for _, model := range []string{"read", "fed"} {
 		from := func(session string) *reply {
 			return r.enqueue(model, "", request(pairs(1, 2), func(r *models.Request) {
-				if r.Session = session; model == "fed" {
+				r.Session = session
+				if model == "fed" {
 					r.Inputs = append(r.Inputs, engine.Input{Name: "f", Operand: engine.Operand{Name: "factor"}})
 				}
 			}))

@@ -127,7 +127,7 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 	v.Model.Members = v.repository
 	v.Defaults, v.maxRows = p.defaults.or(configured).or(v.Defaults), c.MaxBatch()
 	v.hasRows = v.maxRows > 0 || !unbatched && hasBatchAxis(v.Model)
-	v.queue = newQueue(c, len(v.devices()), v.engine().Enqueue)
+	v.scheduler = v.newScheduler()
 
 	// What follows makes the configuration show what is in force.
 	c.MaxBatchSize = new(int32(v.maxRows))

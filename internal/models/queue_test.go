@@ -82,7 +82,8 @@ func TestARequestWhoseClientHasGoneIsNotRun(t *testing.T) {
 	release := r.occupy("m", 1)
 	gone, stays := r.enqueue("m", "", request(pairs(1, 2, 3, 4))), r.enqueue("m", "", request(pairs(5, 6)))
 	gone.hangUp()
-	if <-gone.done; !errors.Is(gone.err, context.Canceled) {
+	<-gone.done
+	if !errors.Is(gone.err, context.Canceled) {
 		t.Errorf("got %v", gone.err)
 	}
 	release()

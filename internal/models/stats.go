@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/sched"
 )
 
 // Tally counts events and their time.
@@ -30,13 +31,10 @@ type Compute struct {
 	Output Tally
 }
 
-// phases are the three parts of Compute for one run.
-type phases struct{ input, infer, output time.Duration }
-
-func (c *Compute) add(p phases) {
-	c.Input.add(p.input)
-	c.Infer.add(p.infer)
-	c.Output.add(p.output)
+func (c *Compute) add(p sched.Phases) {
+	c.Input.add(p.Input)
+	c.Infer.add(p.Infer)
+	c.Output.add(p.Output)
 }
 
 // FailureReasons are Triton's, in the order of Totals.Failures.
@@ -82,7 +80,7 @@ type Stats struct {
 	totals Totals
 }
 
-func (s *Stats) ran(rows int, p phases) {
+func (s *Stats) ran(rows int, p sched.Phases) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := &s.totals
@@ -96,30 +94,29 @@ func (s *Stats) ran(rows int, p phases) {
 	}
 }
 
-func (s *Stats) answered(j *job, err error) {
+func (s *Stats) answered(arrived time.Time, outcome sched.Outcome, err error) {
 	now := time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := &s.totals
-	if t.Last = now; err != nil {
-		t.Fail.add(now.Sub(j.arrived))
+	t.Last = now
+	if err != nil {
+		t.Fail.add(now.Sub(arrived))
 		t.Failures[failureReason(err)]++
 		return
 	}
-	t.Rows += uint64(j.rows)
-	t.Success.add(now.Sub(j.arrived))
-	t.Queue.add(j.result.Queue)
-	t.add(j.phases)
+	t.Rows += uint64(outcome.Rows)
+	t.Success.add(now.Sub(arrived))
+	t.Queue.add(outcome.Result.Queue)
+	t.add(outcome.Phases)
 }
 
 // CountRefusal counts a request that was turned away before it reached the version's queue.
-func (v *Version) CountRefusal(why error) {
-	v.stats.answered(&job{ticket: ticket{arrived: time.Now()}}, why)
-}
+func (v *Version) CountRefusal(why error) { v.stats.answered(time.Now(), sched.Outcome{}, why) }
 
 // Totals returns the version's counts.
 func (v *Version) Totals() Totals {
-	pending := v.queue.length()
+	pending := v.scheduler.Pending()
 	v.stats.mu.Lock()
 	defer v.stats.mu.Unlock()
 	t := v.stats.totals

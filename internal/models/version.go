@@ -14,6 +14,7 @@ import (
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/models/config"
+	"github.com/tensord/tensord/internal/sched"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -36,10 +37,9 @@ type Version struct {
 	// maxRows is max_batch_size, or 0.
 	maxRows int
 	// hasRows says that the first axis of inputs and outputs counts the items of a batch.
-	hasRows bool
-	queue   *queue
-	proofs  proofs
-	stats   *Stats
+	hasRows   bool
+	scheduler *sched.Scheduler
+	stats     *Stats
 }
 
 func (v *Version) engine() *engine.Engine { return v.repository.Engine }

@@ -24,7 +24,7 @@ var awkward = []int64{0, 1, 1, 1, 2, 2, 2, 3, 4, -1, -1, -2, 7, 1 << 16, 1<<31 -
 func requireSoundTrace(t *testing.T, random *rand.Rand, trace func(*ir.Builder) []*ir.Value) {
 	t.Helper()
 	g, err := ir.Build(func(b *ir.Builder) []*ir.Value {
-		b.Resolver = func(cut ir.Cut) (*tensor.Tensor, error) {
+		b.Resolver = func(cut ir.GraphBreak) (*tensor.Tensor, error) {
 			needed := cut.Graph.Outputs[0]
 			answer := tensor.New(needed.DType, needed.Shape)
 			for i := range answer.Len() {

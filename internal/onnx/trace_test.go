@@ -155,7 +155,7 @@ func TestFeedIsChecked(t *testing.T) {
 func TestCutCarriesLiveValuesOnly(t *testing.T) {
 	var carried []ir.Op
 	g, err := ir.Build(func(b *ir.Builder) []*ir.Value {
-		b.Resolver = func(cut ir.Cut) (*tensor.Tensor, error) {
+		b.Resolver = func(cut ir.GraphBreak) (*tensor.Tensor, error) {
 			for _, v := range cut.Graph.Outputs[1:] {
 				carried = append(carried, v.Op)
 			}

@@ -34,7 +34,7 @@ func evaluate(op, body string) ([]*tensor.Tensor, error) {
 		}
 	}
 	var inputs []*tensor.Tensor
-	b := &ir.Builder{Resolver: func(cut ir.Cut) (*tensor.Tensor, error) {
+	b := &ir.Builder{Resolver: func(cut ir.GraphBreak) (*tensor.Tensor, error) {
 		outputs, err := ir.Eval(cut.Graph, inputs)
 		if err != nil {
 			return nil, err

@@ -77,7 +77,7 @@ func (t *tracer) setGraph(st *Stage, g *ir.Graph, named bool) {
 	st.Graph, st.Key, st.Work = g, sha256.Sum256(append(origins, key[:]...)), WorkOf(g)
 }
 
-func (t *tracer) breakStage(cut ir.Cut, named bool) *Stage {
+func (t *tracer) breakStage(cut ir.GraphBreak, named bool) *Stage {
 	needed := cut.Graph.Outputs[0]
 	st := &Stage{Break: true, Answer: Result{DType: needed.DType, Shape: needed.Shape}, FirstCarried: cut.FirstInput}
 	if needed.Op == ir.Input {
@@ -170,7 +170,7 @@ func Start(ctx context.Context, script *bind.Script, stored []*store.Tensor, nam
 	s, t := &Stages{}, newTracer(script, stored)
 	s.pull, s.stop = iter.Pull2(func(yield func(*Stage, error) bool) {
 		wanted := true
-		t.b.Resolver = func(cut ir.Cut) (*tensor.Tensor, error) {
+		t.b.Resolver = func(cut ir.GraphBreak) (*tensor.Tensor, error) {
 			wanted = wanted && yield(t.breakStage(cut, named), nil)
 			if !wanted {
 				return nil, errAbandoned

@@ -1,4 +1,4 @@
-package models
+package sched
 
 import (
 	"cmp"
@@ -14,12 +14,8 @@ import (
 	"github.com/tensord/tensord/internal/nap"
 )
 
-const (
-	// defaultBatchRows is where a GPU is about full for the usual encoders and CNNs.
-	defaultBatchRows = 32
-	// maxBatchBytes bounds the joined inputs: large requests gain nothing from company.
-	maxBatchBytes = 64 << 20
-)
+// maxBatchBytes bounds the joined inputs: large requests gain nothing from company.
+const maxBatchBytes = 64 << 20
 
 // queue decides which of a version's requests run when, and together with which.
 //
@@ -27,7 +23,6 @@ const (
 // goroutine runs the batch, so a lone request is never handed over.
 type queue struct {
 	settings config.DynamicBatching
-	maxRows  int
 	// Up to instances batches run whatever their size. Up to overlap run once the next is closed,
 	// or unlike those that run, and up to parallel if it is a job that no other may join.
 	instances, overlap, parallel int
@@ -50,25 +45,22 @@ type queue struct {
 type ticket struct {
 	ctx     context.Context
 	arrived time.Time
-	// Jobs with equal keys and parts may share a batch; none may with an empty key.
-	key         string
-	part        int
-	rows, bytes int
+	terms
+	// part tells the halves of a failed batch apart.
+	part  int
+	bytes int
 
 	level uint64
 	// late says that the job has outstayed its timeout, and now yields to others of its level.
 	late bool
-	// turn gets the batch that the job is to lead, or nil once it has its outcome.
-	turn chan []*job
+	// wake gets the batch that the job is to lead, or nil once it has its outcome.
+	wake chan []*job
 }
 
 func newQueue(c *config.Model, devices int, admit func() (func(), error)) *queue {
-	q := &queue{maxRows: c.MaxBatch(), admit: admit, perLevel: map[uint64]int{}}
+	q := &queue{admit: admit, perLevel: map[uint64]int{}}
 	if c.DynamicBatching != nil {
 		q.settings = *c.DynamicBatching
-	}
-	if q.maxRows == 0 {
-		q.maxRows = int(slices.Max(append([]int32{defaultBatchRows}, q.settings.PreferredBatchSizes...)))
 	}
 	q.instances = c.Instances(devices)
 	q.overlap = q.instances + devices
@@ -110,7 +102,7 @@ func (q *queue) policy(priority, timeout uint64) (uint64, config.QueuePolicy) {
 func (q *queue) enter(j *job) []*job {
 	level, policy := q.policy(j.Priority, j.Timeout)
 	q.mu.Lock()
-	if len(q.waiting) == 0 && q.hasRoom(j, j.rows >= q.maxRows) {
+	if len(q.waiting) == 0 && q.hasRoom(j, j.cost >= j.limit) {
 		q.running = append(q.running, j.key)
 		q.mu.Unlock()
 		return []*job{j}
@@ -121,12 +113,13 @@ func (q *queue) enter(j *job) []*job {
 		return nil
 	}
 	done, err := q.admit()
-	if j.err = err; err != nil {
+	j.err = err
+	if err != nil {
 		q.mu.Unlock()
 		return nil
 	}
 	defer done()
-	j.level, j.turn = level, make(chan []*job, 1)
+	j.level, j.wake = level, make(chan []*job, 1)
 	q.insert(j)
 	q.dispatch()
 	q.mu.Unlock()
@@ -142,7 +135,7 @@ func (q *queue) await(j *job, policy config.QueuePolicy) []*job {
 	for {
 		// A job that is no longer waiting is in a batch, which reads its memory until it ends.
 		select {
-		case batch := <-j.turn:
+		case batch := <-j.wake:
 			return batch
 		case <-gone:
 			gone = nil
@@ -162,7 +155,7 @@ func (q *queue) await(j *job, policy config.QueuePolicy) []*job {
 // finish gives a waiting job's goroutine its outcome.
 func (j *job) finish(err error) {
 	j.err = err
-	j.turn <- nil
+	j.wake <- nil
 }
 
 // ifWaiting takes j out of the queue and calls taken, unless j is in a batch.
@@ -213,9 +206,9 @@ func (q *queue) hasRoom(first *job, closed bool) bool {
 // dispatch starts every batch that should start now.
 func (q *queue) dispatch() {
 	for len(q.waiting) > 0 && q.hasRoom(q.waiting[0], true) {
-		batch, rows := q.gather()
-		closed := rows >= q.maxRows || len(batch) < len(q.waiting) || batch[0].part != 0
-		if !q.hasRoom(batch[0], closed) || !closed && q.delays(batch, rows) {
+		batch, cost := q.gather()
+		closed := cost >= batch[0].limit || len(batch) < len(q.waiting) || batch[0].part != 0
+		if !q.hasRoom(batch[0], closed) || !closed && q.delays(batch) {
 			return
 		}
 		next := 0
@@ -236,29 +229,33 @@ func (q *queue) dispatch() {
 		})
 		if len(batch) > 0 {
 			q.running = append(q.running, batch[0].key)
-			batch[0].turn <- batch
+			batch[0].wake <- batch
 		}
 	}
 }
 
 // gather returns the first job and those that may join it.
-func (q *queue) gather() (batch []*job, rows int) {
+func (q *queue) gather() (batch []*job, cost int) {
 	first := q.waiting[0]
-	batch, rows = []*job{first}, first.rows
+	batch, cost = []*job{first}, first.cost
 	bytes := first.bytes
 	for _, j := range q.waiting[1:] {
-		if first.key == "" || rows >= q.maxRows {
+		if first.key == "" || cost >= first.limit {
 			break
 		}
-		if j.key == first.key && j.part == first.part && rows+j.rows <= q.maxRows && bytes+j.bytes <= maxBatchBytes {
-			batch, rows, bytes = append(batch, j), rows+j.rows, bytes+j.bytes
+		if j.key == first.key && j.part == first.part && cost+j.cost <= first.limit && bytes+j.bytes <= maxBatchBytes {
+			batch, cost, bytes = append(batch, j), cost+j.cost, bytes+j.bytes
 		}
 	}
-	return batch, rows
+	return batch, cost
 }
 
 // delays reports whether a batch should wait to grow, as max_queue_delay_microseconds asks. A lone request never does.
-func (q *queue) delays(batch []*job, rows int) bool {
+func (q *queue) delays(batch []*job) bool {
+	rows := 0
+	for _, j := range batch {
+		rows += j.Rows
+	}
 	due := batch[0].arrived.Add(microseconds(q.settings.MaxQueueDelay))
 	if time.Until(due) <= 0 || len(batch) == 1 || slices.Contains(q.settings.PreferredBatchSizes, int32(rows)) {
 		return false
@@ -279,7 +276,7 @@ func (q *queue) delays(batch []*job, rows int) bool {
 	return true
 }
 
-// leave ends a batch's turn.
+// leave ends a batch's run.
 func (q *queue) leave(batch []*job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -292,14 +289,15 @@ func (q *queue) end(batch []*job) {
 	q.running = slices.Delete(q.running, at, at+1)
 }
 
-// retry ends the turn of a batch that failed, and puts its jobs back: each alone,
+// retry ends the run of a batch that failed, and puts its jobs back: each alone,
 // or as two halves, which finds a bad request in a few runs. It returns as enter does.
 func (q *queue) retry(batch []*job, alone bool) []*job {
 	q.mu.Lock()
 	q.end(batch)
 	q.parts += 2
 	for i, j := range batch {
-		if j.part = q.parts + 2*i/len(batch); alone {
+		j.part = q.parts + 2*i/len(batch)
+		if alone {
 			j.key = ""
 		}
 		q.insert(j)
@@ -307,21 +305,4 @@ func (q *queue) retry(batch []*job, alone bool) []*job {
 	q.dispatch()
 	q.mu.Unlock()
 	return q.await(batch[0], config.QueuePolicy{})
-}
-
-// padded returns the size that a batch is run at. Few sizes mean few plans: 1, 2, 3, 4, 6, 8, 12, 16...
-func (q *queue) padded(rows int) int {
-	size := 1
-	for size < rows {
-		size *= 2
-	}
-	if size/4*3 >= rows {
-		size = size / 4 * 3
-	}
-	for _, preferred := range q.settings.PreferredBatchSizes {
-		if int(preferred) >= rows {
-			size = min(size, int(preferred))
-		}
-	}
-	return min(size, q.maxRows)
 }

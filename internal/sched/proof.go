@@ -1,4 +1,4 @@
-package models
+package sched
 
 import (
 	"context"
@@ -21,8 +21,10 @@ const (
 
 var errUnproved = errors.New("it is not proved that rows do not affect each other")
 
-// proofs remembers what traces have shown of a version's rows.
-type proofs struct {
+// rowProofs remembers what traces have shown of a version's rows.
+type rowProofs struct {
+	config *Config
+
 	mu     sync.RWMutex
 	traces map[traceKey]rowTrace
 	// refused holds, by signature, the generation in which its proof failed.
@@ -43,19 +45,19 @@ type rowTrace struct {
 	outputs           string
 }
 
-// footing is what a proof rests on besides the request.
-type footing struct {
+// assumptions are what a proof rests on besides the request.
+type assumptions struct {
 	generation uint64
 	// stored holds the dtypes and shapes of the stored tensors at those versions.
 	stored   string
 	versions map[string]int64
 }
 
-func (p *proofs) isRefused(signature string, generation uint64) bool {
+func (p *rowProofs) isRefused(signature string) bool {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	at, refused := p.refused[signature]
-	return refused && at == generation
+	return refused && at == p.config.Generation()
 }
 
 func remember[K comparable, V any](cache *map[K]V, key K, value V) {
@@ -65,45 +67,33 @@ func remember[K comparable, V any](cache *map[K]V, key K, value V) {
 	(*cache)[key] = value
 }
 
-// Batching returns the most rows that requests are joined to, or 0, and why some or all are not joined.
-func (v *Version) Batching() (maxRows int, reason string) {
-	if !v.hasRows {
-		return 0, "the model's configuration or shapes give it no batch axis"
-	}
-	v.proofs.mu.RLock()
-	defer v.proofs.mu.RUnlock()
-	return v.queue.maxRows, v.proofs.reason
-}
-
-// membersGeneration changes when a model that this one's steps may name does.
-func (v *Version) membersGeneration() uint64 {
-	if slices.ContainsFunc(v.Model.Steps, func(s engine.Step) bool { return s.Model != "" }) {
-		return v.repository.generation.Load()
-	}
-	return 0
+func (p *rowProofs) lastReason() string {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.reason
 }
 
 // prove shows that each row of requests like j gets the same answer at all the given sizes.
-func (v *Version) prove(ctx context.Context, j *job, sizes []int) (footing, error) {
-	held := v.footing(ctx, j)
+func (p *rowProofs) prove(ctx context.Context, j *job, sizes []int) (assumptions, error) {
+	assumed := p.assume(ctx, j)
 	slices.Sort(sizes)
-	reference, err := v.traceRows(ctx, j, held, referenceRows)
+	reference, err := p.traceRows(ctx, j, assumed, referenceRows)
 	for _, rows := range slices.Compact(append([]int{1, 2}, sizes...)) {
 		if err != nil {
 			break
 		}
 		var other rowTrace
-		if other, err = v.traceRows(ctx, j, held, rows); err == nil && !reference.matches(other, rows) {
+		if other, err = p.traceRows(ctx, j, assumed, rows); err == nil && !reference.matches(other, rows) {
 			err = fmt.Errorf("a row is not computed in the same way among %d as among %d", rows, referenceRows)
 		}
 	}
 	if err == nil {
-		return held, nil
+		return assumed, nil
 	}
 	if code := fault.CodeOf(err); ctx.Err() == nil && !errors.Is(err, errUnproved) && (code == "" || code == fault.Invalid) {
-		v.refuse(ctx, j, held.generation, err)
+		p.refuse(ctx, j, assumed.generation, err)
 	}
-	return held, errUnproved
+	return assumed, errUnproved
 }
 
 func (t rowTrace) matches(other rowTrace, rows int) bool {
@@ -114,36 +104,36 @@ func (t rowTrace) matches(other rowTrace, rows int) bool {
 }
 
 // refuse has requests like j run one by one. If j is itself at fault, that says nothing of the model.
-func (v *Version) refuse(ctx context.Context, j *job, generation uint64, why error) {
-	_, err := v.trace(ctx, j, j.rows)
-	p := &v.proofs
+func (p *rowProofs) refuse(ctx context.Context, j *job, generation uint64, why error) {
+	_, err := p.trace(ctx, j, j.Rows)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if remember(&p.refused, j.signature, generation); err != nil && !errors.Is(err, ir.ErrNeedsData) {
+	remember(&p.refused, j.signature, generation)
+	if err != nil && !errors.Is(err, ir.ErrNeedsData) {
 		return
 	}
 	if p.reason == "" {
-		v.repository.Log.Info("running requests one by one", "model", v.Model.Name, "version", v.number, "reason", why.Error())
+		p.config.Log.Info("running requests one by one", "model", p.config.Model.Name, "version", p.config.Model.Version, "reason", why.Error())
 	}
 	p.reason = fmt.Sprintf("%.500s", why.Error())
 }
 
-func (v *Version) trace(ctx context.Context, j *job, rows int) (*engine.Traced, error) {
-	return v.engine().Trace(ctx, &engine.Inference{
-		Options: engine.Options{Session: j.storeSession()}, Model: v.Model, Inputs: withRows(j.Inputs, rows), Fetch: j.Fetch,
+func (p *rowProofs) trace(ctx context.Context, j *job, rows int) (*engine.Traced, error) {
+	return p.config.Engine.Trace(ctx, &engine.Inference{
+		Options: engine.Options{Session: j.storeSession()}, Model: p.config.Model, Inputs: withRows(j.Inputs, rows), Fetch: j.Fetch,
 	})
 }
 
-func (v *Version) traceRows(ctx context.Context, j *job, held footing, rows int) (rowTrace, error) {
-	p, key := &v.proofs, traceKey{j.signature, held.stored, held.generation, rows}
+func (p *rowProofs) traceRows(ctx context.Context, j *job, assumed assumptions, rows int) (rowTrace, error) {
+	key := traceKey{j.signature, assumed.stored, assumed.generation, rows}
 	p.mu.RLock()
 	traced, known := p.traces[key]
 	p.mu.RUnlock()
 	if known {
 		return traced, nil
 	}
-	whole, err := v.trace(ctx, j, rows)
-	if now := v.footing(ctx, j); now.generation != held.generation || !maps.Equal(now.versions, held.versions) {
+	whole, err := p.trace(ctx, j, rows)
+	if now := p.assume(ctx, j); now.generation != assumed.generation || !maps.Equal(now.versions, assumed.versions) {
 		return traced, errUnproved // the trace may be of other tensors or models
 	} else if err != nil {
 		return traced, err
@@ -158,7 +148,8 @@ func (v *Version) traceRows(ctx context.Context, j *job, held footing, rows int)
 	}
 	if rows > 1 {
 		batched := func(input int) bool { return input < len(j.Inputs) && j.Inputs[input].Tensor != nil }
-		if traced.function, err = ir.RowFunction(g, rows, batched); err != nil {
+		traced.function, err = ir.RowFunction(g, rows, batched)
+		if err != nil {
 			return traced, err
 		}
 	}
@@ -168,11 +159,11 @@ func (v *Version) traceRows(ctx context.Context, j *job, held footing, rows int)
 	return traced, nil
 }
 
-func (v *Version) footing(ctx context.Context, j *job) footing {
-	held := footing{generation: v.membersGeneration()}
+func (p *rowProofs) assume(ctx context.Context, j *job) assumptions {
+	assumed := assumptions{generation: p.config.Generation()}
 	var names []string
-	if v.Model.Trace == nil {
-		names, _ = v.engine().CheckModel(v.Model) // a trace or the run meets the same error
+	if p.config.Model.Trace == nil {
+		names, _ = p.config.Engine.CheckModel(p.config.Model) // a trace or the run meets the same error
 	}
 	for _, in := range j.Inputs {
 		if in.Tensor == nil {
@@ -180,14 +171,14 @@ func (v *Version) footing(ctx context.Context, j *job) footing {
 		}
 	}
 	if len(names) == 0 {
-		return held
+		return assumed
 	}
-	held.versions = map[string]int64{}
+	assumed.versions = map[string]int64{}
 	var stored []byte
 	for _, name := range names {
-		info, _ := v.engine().Info(ctx, j.storeSession(), name) // version 0 guards a name's absence
-		held.versions[name], stored = info.Version, appendSizes(append(stored, byte(info.DType)), info.Shape)
+		info, _ := p.config.Engine.Info(ctx, j.storeSession(), name) // version 0 guards a name's absence
+		assumed.versions[name], stored = info.Version, appendSizes(append(stored, byte(info.DType)), info.Shape)
 	}
-	held.stored = string(stored)
-	return held
+	assumed.stored = string(stored)
+	return assumed
 }

@@ -1,0 +1,164 @@
+package sched
+
+import (
+	"context"
+	"encoding/binary"
+	"sync/atomic"
+	"time"
+
+	"github.com/tensord/tensord/internal/engine"
+)
+
+// Batcher is one way to have requests share a run.
+type Batcher interface {
+	// Admit reports whether it takes a job, and if so sets the job's signature and terms.
+	Admit(j *job) bool
+	// Join returns the run for jobs of one key.
+	Join(ctx context.Context, batch []*job) (*joinedRun, error)
+}
+
+// terms say with which jobs one may share a run, and how much of a run it takes.
+type terms struct {
+	// Jobs with equal keys may share a batch; none may with an empty key.
+	key string
+	// The costs of a batch's jobs add up to limit at most.
+	cost, limit int
+}
+
+// joinedRun is the inference that answers a batch.
+type joinedRun struct {
+	// Inference's inline inputs have no Data until fill is called, so that their memory can be counted first.
+	engine.Inference
+	fill func()
+	// split returns each job's outputs.
+	split func(outputs []engine.Output) ([][]engine.Output, error)
+}
+
+// runTogether runs jobs as one, and gives each its part of the result. After an error it has given nothing.
+func (s *Scheduler) runTogether(batch []*job) error {
+	start := time.Now()
+	ctx, stop := untilAllAreGone(batch)
+	defer stop()
+	run, err := batch[0].batcher.Join(ctx, batch)
+	if err != nil {
+		return err
+	}
+	memory, size := s.config.Engine.CPU().Memory(), inlineBytes(run.Inputs)
+	if err := memory.Reserve(size); err != nil {
+		return err
+	}
+	defer memory.Release(size)
+	run.fill()
+
+	joined := time.Now()
+	result, err := s.config.Engine.Infer(ctx, &run.Inference)
+	if err != nil {
+		return err
+	}
+	ran := time.Now()
+	parts, err := run.split(result.Outputs)
+	if err != nil {
+		return err
+	}
+
+	took := Phases{joined.Sub(start) + result.Compile, result.Run, time.Since(ran)}
+	rows, cost := 0, 0
+	for _, j := range batch {
+		rows += j.Rows
+		cost += j.cost
+	}
+	for i, j := range batch {
+		part := &engine.Result{Report: result.Report, Outputs: parts[i]}
+		part.HostToDevice, part.DeviceToHost = result.HostToDevice*j.cost/cost, result.DeviceToHost*j.cost/cost
+		part.Started = j.arrived
+		part.Queue += start.Sub(j.arrived)
+		j.Result, j.Phases, j.shared = part, took, true
+	}
+	s.config.Ran(rows, took)
+	return nil
+}
+
+func inlineBytes(inputs []engine.Input) (size int) {
+	for _, in := range inputs {
+		if t := in.Tensor; t != nil {
+			size += t.Shape.Bytes(t.DType)
+		}
+	}
+	return size
+}
+
+// untilAllAreGone returns a context that ends when the last client of a batch has hung up.
+func untilAllAreGone(batch []*job) (context.Context, func()) {
+	if len(batch) == 1 {
+		return batch[0].ctx, func() {}
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(batch[0].ctx))
+	var gone atomic.Int64
+	stops := make([]func() bool, len(batch))
+	for i, j := range batch {
+		stops[i] = context.AfterFunc(j.ctx, func() {
+			if int(gone.Add(1)) == len(stops) {
+				cancel()
+			}
+		})
+	}
+	return ctx, func() {
+		for _, stop := range stops {
+			stop()
+		}
+		cancel()
+	}
+}
+
+// sharedOptions returns those of a job's options that hold for a batch of its key.
+func (j *job) sharedOptions() engine.Options {
+	return engine.Options{Placement: j.Placement, Precision: j.Precision, Session: j.storeSession()}
+}
+
+// sign sets a job's signature and key. kept returns the sizes of an input that all jobs of a batch share.
+func (j *job) sign(batcher byte, kept func(engine.Input) []int) {
+	key := append(make([]byte, 0, 128), batcher)
+	key = binary.AppendUvarint(key, uint64(len(j.Inputs)))
+	for _, in := range j.Inputs {
+		key = appendText(appendText(key, in.Name), in.Operand.Name)
+		if in.Tensor != nil {
+			key = appendSizes(append(key, byte(in.Tensor.DType)), kept(in))
+		}
+	}
+	key = binary.AppendUvarint(key, uint64(len(j.Fetch)))
+	for _, name := range j.Fetch {
+		key = appendText(key, name)
+	}
+	key = appendText(key, j.storeSession())
+	length := len(key)
+	key = appendText(appendText(key, j.Device), string(j.Precision))
+	if j.Strict {
+		key = append(key, 1)
+	}
+	j.key = string(key)
+	j.signature = j.key[:length]
+}
+
+// storeSession returns the job's session if it may read stored tensors, and else none.
+func (j *job) storeSession() string {
+	reads := j.Model.Trace == nil
+	for _, in := range j.Inputs {
+		reads = reads || in.Tensor == nil
+	}
+	if reads {
+		return j.Session
+	}
+	return ""
+}
+
+func appendText(key []byte, text string) []byte {
+	return append(binary.AppendUvarint(key, uint64(len(text))), text...)
+}
+
+func appendSizes(key []byte, sizes []int) []byte {
+	key = binary.AppendUvarint(key, uint64(len(sizes)))
+	for _, size := range sizes {
+		key = binary.AppendUvarint(key, uint64(size))
+	}
+	return key
+}

@@ -1,0 +1,221 @@
+// Package sched decides which of a model's requests run when, and which share a run.
+package sched
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/tensord/tensord/events"
+	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/models/config"
+)
+
+// Config describes the model that a Scheduler serves.
+type Config struct {
+	Engine   *engine.Engine
+	Model    *engine.Model
+	Settings *config.Model
+	// HasRows says that the first axis of inputs and outputs counts the items of a batch.
+	HasRows bool
+	// Devices is the number that may each run a copy of the model.
+	Devices int
+	// Generation changes when a model that this one's steps name does.
+	Generation func() uint64
+	// Ran is called after each run that succeeded, with the rows of its requests.
+	Ran func(rows int, took Phases)
+
+	Hub *events.Hub
+	Log *slog.Logger
+}
+
+// Scheduler serves one version of a model. It is safe for concurrent use.
+type Scheduler struct {
+	config Config
+	queue  *queue
+	rows   *rowBatcher
+	// batchers are asked in turn, the best first.
+	batchers []Batcher
+}
+
+// New returns a scheduler with nothing in its queue.
+func New(config Config) *Scheduler {
+	s := &Scheduler{config: config, queue: newQueue(config.Settings, config.Devices, config.Engine.Enqueue)}
+	s.rows = newRowBatcher(&s.config)
+	if config.HasRows {
+		s.batchers = []Batcher{s.rows}
+	}
+	return s
+}
+
+// Request is one inference.
+type Request struct {
+	// Inference has its inputs sorted by name, so that equal requests share plans and batches.
+	engine.Inference
+	// Priority and Timeout, in microseconds, act as the model's dynamic_batching says.
+	Priority, Timeout uint64
+}
+
+// Phases divide a run's time: joining and compiling; running, with its transfers; splitting the outputs.
+type Phases struct{ Input, Infer, Output time.Duration }
+
+// Outcome is how a request went. Its Result is never nil.
+type Outcome struct {
+	Result *engine.Result
+	Rows   int
+	Phases Phases
+}
+
+// job is a request on its way through the queue.
+type job struct {
+	*Request
+	ticket
+	Outcome
+	// batcher is nil if the job runs alone.
+	batcher Batcher
+	// signature holds all that decides the graph, but for the sizes that its batcher joins along.
+	signature string
+	// shared says that the result is a part of a batch's.
+	shared bool
+	err    error
+}
+
+var errAbandoned = errors.New("the batch that held this request hit a fault of the server's own; its log has the details")
+
+// Infer answers a request, in a batch with others where that is proved to give the same answer.
+func (s *Scheduler) Infer(ctx context.Context, r *Request) (Outcome, error) {
+	r.Model = s.config.Model
+	j := &job{Request: r, ticket: ticket{ctx: ctx, arrived: time.Now()}}
+	j.err = s.classify(j)
+	if j.err == nil {
+		for batch := s.queue.enter(j); batch != nil; {
+			batch = s.lead(batch)
+		}
+	}
+	if j.err == nil && j.shared {
+		j.err = s.acceptShare(j)
+	}
+	if j.Result == nil {
+		j.Result = &engine.Result{}
+	}
+	return j.Outcome, j.err
+}
+
+// Pending returns the number of requests that wait for a run.
+func (s *Scheduler) Pending() int { return s.queue.length() }
+
+// Batching returns the most rows that requests are joined to, or 0, and why some or all are not joined.
+func (s *Scheduler) Batching() (maxRows int, reason string) {
+	if !s.config.HasRows {
+		return 0, "the model's configuration or shapes give it no batch axis"
+	}
+	return s.rows.limit, s.rows.proofs.lastReason()
+}
+
+// classify counts a job's rows, and finds the batcher that takes it.
+func (s *Scheduler) classify(j *job) error {
+	j.Rows = 1
+	if !s.config.HasRows {
+		return nil
+	}
+	rows, even := j.countRows()
+	switch name, limit := s.config.Model.Name, s.config.Settings.MaxBatch(); {
+	case limit > 0 && !even:
+		return fault.Errorf(fault.Invalid, "model %q has a max_batch_size, so all its inputs need a first axis of one size", name)
+	case limit > 0 && rows > limit:
+		return fault.Errorf(fault.Invalid, "the request has %d rows, above the max_batch_size of %d of model %q", rows, limit, name)
+	case !even || rows < 0:
+		return nil
+	}
+	j.Rows = rows
+	// A store names one request's rows, and a guard or a profile belongs to one run.
+	if rows == 0 || j.bytes == 0 || len(j.Store)+len(j.IfVersion) > 0 || j.Profile || j.Resident {
+		return nil
+	}
+	for _, batcher := range s.batchers {
+		if batcher.Admit(j) {
+			j.batcher = batcher
+			break
+		}
+	}
+	return nil
+}
+
+// countRows returns the first size of the inline inputs, or -1 without any, and whether they agree on it. It counts their bytes too.
+func (j *job) countRows() (rows int, even bool) {
+	rows, even = -1, true
+	for _, in := range j.Inputs {
+		t := in.Tensor
+		if t == nil {
+			continue
+		}
+		j.bytes += len(t.Data)
+		even = even && len(t.Shape) > 0 && (rows < 0 || t.Shape[0] == rows)
+		if even {
+			rows = t.Shape[0]
+		}
+	}
+	return rows, even
+}
+
+// lead runs a batch for all its jobs. It returns nil once the first has its outcome, or else the batch that it leads next.
+func (s *Scheduler) lead(batch []*job) []*job {
+	retried, outcome := false, errAbandoned
+	defer func() { // also after a panic, which must not strand the others
+		if !retried {
+			s.queue.leave(batch)
+			for _, j := range batch[1:] {
+				j.finish(outcome)
+			}
+		}
+	}()
+	if len(batch) == 1 {
+		s.runAlone(batch[0])
+		return nil
+	}
+	outcome = s.runTogether(batch)
+	if outcome == nil {
+		return nil
+	}
+	retried = true
+	return s.queue.retry(batch, errors.Is(outcome, errUnproved))
+}
+
+func (s *Scheduler) runAlone(j *job) {
+	j.err = j.ctx.Err()
+	if j.err != nil {
+		return
+	}
+	waited := time.Since(j.arrived)
+	j.Result, j.err = s.config.Engine.Infer(j.ctx, &j.Inference)
+	j.Result.Started = j.arrived
+	j.Result.Queue += waited
+	j.Phases = Phases{Input: j.Result.Compile, Infer: j.Result.Run}
+	if j.err == nil {
+		s.config.Ran(j.Rows, j.Phases)
+	}
+}
+
+// acceptShare does for a job's part of a batch what the engine does for a run of its own.
+func (s *Scheduler) acceptShare(j *job) error {
+	if j.Session != "" { // reading no names still counts as the session's activity
+		if _, err := s.config.Engine.Store().Snapshot(j.Session, nil); err != nil {
+			return err
+		}
+	}
+	if j.Check != nil {
+		if err := j.Check(j.Result.Outputs); err != nil {
+			return err
+		}
+	}
+	if j.Reserve == nil {
+		return nil
+	}
+	size := 0
+	for _, out := range j.Result.Outputs {
+		size += len(out.Data)
+	}
+	return j.Reserve(size)
+}
