@@ -12,7 +12,7 @@ import (
 func TestAfterShowsWhatEachPassDid(t *testing.T) {
 	g := build(t, func(b tracer) *ir.Value { return b.Relu(b.MatMul(b.input(64, 64), b.weight(64, 64))) })
 	firstShownBy := map[string]string{"float16": "precision", "native": "target", "// weight": "weights",
-		"kernel 0": "fuse", "gemm_sm90": "jobs", "stream 0": "streams", "writes": "buffers"}
+		"kernel 0": "fuse", "gemm_sm90_": "jobs", "stream 0": "streams", "writes": "buffers"}
 	done := map[string]bool{}
 	for _, pass := range compile.PassNames() {
 		done[pass] = true

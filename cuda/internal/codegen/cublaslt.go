@@ -19,6 +19,34 @@ type LibraryCall struct {
 	A, B, Bias, Result Ref
 }
 
+var cublasLt = family{name: "cublaslt", ops: []ir.Op{ir.MatMul, ir.Conv},
+	prepare: prepareIm2col, accepts: acceptsCublasLt, fuses: fusesCublasLt, lower: lowerCublasLt}
+
+func prepareIm2col(t *Target, b *ir.Builder, p problem) *ir.Value {
+	if p.Op != ir.Conv || !t.wantsLibrary(p.Value, p.precision) {
+		return nil
+	}
+	return b.Decompose(p.Value, p.args[0], denseWeights(b, p.args[1]))
+}
+
+func acceptsCublasLt(t *Target, k *backend.Kernel) bool {
+	_, ok := t.cublasLtCall(newGemm(k))
+	return ok
+}
+
+func fusesCublasLt(t *Target, k *backend.Kernel) bool {
+	p := newGemm(k)
+	call, _ := t.cublasLtCall(p)
+	return call.takeEpilogue(p)
+}
+
+func lowerCublasLt(t *Target, k *backend.Kernel) (lowered, error) {
+	p := newGemm(k)
+	call, _ := t.cublasLtCall(p)
+	call.takeEpilogue(p)
+	return lowered{[]backend.Launch{{Name: "cublasLtMatmul", Impl: call}}, call.WorkspaceBytes}, nil
+}
+
 // cublasLtCall describes p, without its epilogue, for cuBLASLt, if that should run it.
 func (t *Target) cublasLtCall(p gemm) (*LibraryCall, bool) {
 	dtype := p.Anchor.DType
@@ -32,7 +60,7 @@ func (t *Target) cublasLtCall(p gemm) (*LibraryCall, bool) {
 		return nil, false
 	}
 	workspace := 4 << 20
-	if t.arch >= 90 && p.Anchor.MatrixOps() >= 1<<27 { // with less, the library passes over its best kernels for few rows
+	if t.arch.Number >= 90 && p.Anchor.MatrixOps() >= 1<<27 { // with less, the library passes over its best kernels for few rows
 		workspace = 32 << 20
 	}
 	return &LibraryCall{
@@ -50,7 +78,7 @@ func (t *Target) wantsLibrary(conv *ir.Value, precision backend.Precision) bool 
 	const mostCopiedBytes = 1 << 30
 	weights := conv.Args[1].Shape
 	tensorCores := conv.DType == tensor.Float16 ||
-		t.arch >= 80 && (conv.DType == tensor.BFloat16 || conv.DType == tensor.Float32 && precision == backend.TF32)
+		t.arch.Number >= 80 && (conv.DType == tensor.BFloat16 || conv.DType == tensor.Float32 && precision == backend.TF32)
 	return tensorCores && conv.Attr.(ir.ConvAttr).Groups == 1 && weights[0]%8 == 0 && weights[1:].Elements()%8 == 0 && weights[0] >= 32 &&
 		conv.MatrixOps() >= minLibraryOps && conv.Elements()/weights[0]*weights[1:].Bytes(conv.DType) <= mostCopiedBytes && t.hasLibrary()
 }

@@ -2,53 +2,43 @@ package codegen
 
 import (
 	"math"
+	"slices"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
 
-// fuseAttention keeps an Attention whole, if flash_sm80.cu can run it.
-func (t *Target) fuseAttention(b *ir.Builder, old *ir.Value, args []*ir.Value) *ir.Value {
+var flashSM80 = family{name: "flash_sm80", ops: []ir.Op{ir.Attention}, needs: mmaSync, prepare: prepareFlashSM80, lower: lowerFlashSM80}
+
+func prepareFlashSM80(_ *Target, b *ir.Builder, p problem) *ir.Value {
+	args := slices.Clone(p.args)
 	fits := func(size int) bool { return size%8 == 0 && size <= 128 }
-	scale := old.Attr.(ir.AttentionAttr).Scale
-	if t.arch < 80 || !old.DType.IsHalf() || !fits(args[0].Shape[3]) || !fits(args[2].Shape[3]) || !(scale > 1e-20 && scale < 1e20) {
+	scale := p.Attr.(ir.AttentionAttr).Scale
+	if !p.DType.IsHalf() || !fits(args[0].Shape[3]) || !fits(args[2].Shape[3]) || !(scale > 1e-20 && scale < 1e20) {
 		return nil
 	}
 	for i := range 3 {
 		args[i] = aligned(b, args[i])
 	}
-	return b.Like(old, args...)
+	return p.native(b, "flash_sm80", p.Attr, args...)
 }
 
-// aligned returns x, of half precision, laid out so that its rows start at multiples of 16 bytes and are dense.
-func aligned(b *ir.Builder, x *ir.Value) *ir.Value {
-	_, l := x.Source()
-	last := x.Rank() - 1
-	aligned := l.Strides[last] == 1 && l.Offset%8 == 0
-	for axis, stride := range l.Strides[:last] {
-		aligned = aligned && (x.Shape[axis] == 1 || stride > 0 && stride%8 == 0)
-	}
-	if aligned {
-		return x
-	}
-	return b.Copy(x)
-}
-
-func (t *Target) lowerAttention(k *backend.Kernel) backend.Launch {
+func lowerFlashSM80(t *Target, k *backend.Kernel) (lowered, error) {
 	const warps = 4
 	q, parts := k.Operands[0].Shape, 1
-	if q[0]*q[1]*ceilDiv(q[2], 64) <= t.multiprocessors/2 || q[2] <= 16 {
+	if q[0]*q[1]*ceilDiv(q[2], 64) <= t.arch.Multiprocessors/2 || q[2] <= 16 {
 		parts = warps
 	}
-	return withVariants(writeAttention(k, parts), func() []backend.Launch { return []backend.Launch{writeAttention(k, 1), writeAttention(k, warps)} })
+	variants := func() []backend.Launch { return []backend.Launch{writeAttention(k, 1), writeAttention(k, warps)} }
+	return single(withVariants(writeAttention(k, parts), variants))
 }
 
 // writeAttention has so many warps share the keys of each 16 queries.
 func writeAttention(k *backend.Kernel, parts int) backend.Launch {
 	const threads = 128 // as in flash_sm80.cu
 	tile := 64 / parts
-	s, attr := newWriter(k), k.Anchor.Attr.(ir.AttentionAttr)
+	s, attr := newWriter(k), paramsOf[ir.AttentionAttr](k)
 	q, keys, values := k.Operands[0], k.Operands[1], k.Operands[2]
 	mask, maskRows := backend.Operand{Layout: ir.Layout{Strides: make([]int, 4)}}, 0
 	if len(k.Operands) == 4 {

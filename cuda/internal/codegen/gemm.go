@@ -54,6 +54,12 @@ func (p gemm) epilogue() (*backend.Expr, int, bool) {
 	}, 1, true
 }
 
+// fusesByColumns reports whether a kernel's epilogue can be seen as rows and columns.
+func fusesByColumns(_ *Target, k *backend.Kernel) bool {
+	_, _, ok := newGemm(k).epilogue()
+	return ok
+}
+
 // epilogueWriter writes a product's epilogue for V neighbouring columns of a row.
 type epilogueWriter struct {
 	*writer

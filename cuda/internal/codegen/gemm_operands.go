@@ -16,15 +16,15 @@ type window struct{ Taps, Strides, Dilations, Before, After [2]int }
 
 var pointwise = window{Taps: [2]int{1, 1}, Strides: [2]int{1, 1}, Dilations: [2]int{1, 1}}
 
-// pack returns a MatMul or Conv as a Native product for gemm_sm90.cu, or nil if that cannot run it.
-func (t *Target) pack(b *ir.Builder, old, x, weights *ir.Value) *ir.Value {
+func prepareGemmSM90(_ *Target, b *ir.Builder, p problem) *ir.Value {
+	old, x, weights := p.Value, p.args[0], p.args[1]
 	const mostElements = 1 << 31 // TMA's coordinates have 32 bits
 	columns := old.Shape[old.Rank()-1]
-	if t.arch != 90 || !old.DType.IsHalf() || !weights.IsConstant() || x.IsConstant() ||
+	if !old.DType.IsHalf() || !weights.IsConstant() || x.IsConstant() ||
 		columns < 8 || weights.Elements()/columns < 16 || max(x.Elements(), weights.Elements()) >= mostElements {
 		return nil
 	}
-	attr := ir.NativeAttr{Name: old.Op.String(), MatrixOps: old.MatrixOps()}
+	attr := ir.NativeAttr{Name: "gemm_sm90", MatrixOps: old.MatrixOps()}
 	if old.Op == ir.MatMul {
 		if old.Rank() != 2 {
 			return nil
@@ -158,3 +158,25 @@ var vectorOrder = func() *ir.Constant {
 	}
 	return ir.NewWeight(order)
 }()
+
+// aligned returns x, of half precision, laid out so that its rows start at multiples of 16 bytes and are dense.
+func aligned(b *ir.Builder, x *ir.Value) *ir.Value {
+	_, l := x.Source()
+	last := x.Rank() - 1
+	aligned := l.Strides[last] == 1 && l.Offset%8 == 0
+	for axis, stride := range l.Strides[:last] {
+		aligned = aligned && (x.Shape[axis] == 1 || stride > 0 && stride%8 == 0)
+	}
+	if aligned {
+		return x
+	}
+	return b.Copy(x)
+}
+
+// denseWeights has a constant laid out in row-major order.
+func denseWeights(b *ir.Builder, w *ir.Value) *ir.Value {
+	if w.IsConstant() && w.Op == ir.View && !w.IsReshape() {
+		return b.Copy(w)
+	}
+	return w
+}

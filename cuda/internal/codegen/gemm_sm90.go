@@ -16,18 +16,21 @@ import (
 // mostPrefetchedBytes leaves most of the L2 cache to the kernel that runs.
 const mostPrefetchedBytes = 8 << 20
 
-// lowerGemmSM90 writes the kernel of a product that pack has made.
-func (t *Target) lowerGemmSM90(p gemm) backend.Launch {
+var gemmSM90 = family{name: "gemm_sm90", ops: []ir.Op{ir.MatMul, ir.Conv}, needs: wgmma,
+	prepare: prepareGemmSM90, fuses: fusesByColumns, lower: lowerGemmSM90}
+
+func lowerGemmSM90(t *Target, k *backend.Kernel) (lowered, error) {
+	p := newGemm(k)
 	launch := t.writeGemmSM90(p, t.tileConfig(p))
 	if p.m == 1 { // a single row has an epilogue of its own, which no other tile will need
-		return launch
+		return single(launch)
 	}
-	return withVariants(launch, func() (variants []backend.Launch) {
+	return single(withVariants(launch, func() (variants []backend.Launch) {
 		for _, tile := range Tiles {
 			variants = append(variants, t.writeGemmSM90(p, TileConfig{Tile: tile, SplitK: 1}))
 		}
 		return variants
-	})
+	}))
 }
 
 func (t *Target) writeGemmSM90(p gemm, config TileConfig) backend.Launch {
@@ -90,13 +93,17 @@ func (t *Target) writeGemmSM90(p gemm, config TileConfig) backend.Launch {
 	s.include("gemm_sm90.cu")
 	s.tensorMap("a", tensorMap, Ref{p.a.Buffer, 2 * p.a.Offset}) // last, so that the parameter ends at its alignment
 
-	kernelName := name(fmt.Sprintf("gemm_sm90_%s_%v", p.Anchor.Attr.(ir.NativeAttr).Name, tile), p.Expr)
+	kind := ""
+	if convolves {
+		kind = "conv_"
+	}
+	kernelName := name(fmt.Sprintf("gemm_sm90_%s%v", kind, tile), p.Expr)
 	launch := s.launch(kernelName, plan.LaunchConfig{Grid: [3]int{blocks, 1, config.SplitK}, Block: [3]int{tile.threads()},
 		SharedBytes: config.sharedBytes(stages)})
 	kernel := launch.Impl.(*Code)
-	kernel.Cluster, kernel.MaxSharedBytes = config.SplitK, hopperSharedBytes
+	kernel.Cluster, kernel.MaxSharedBytes = config.SplitK, t.arch.sharedBytes()
 	// A layer of few rows leaves memory idle, and its time is mostly the wait for its weights.
-	if rowTiles*columnTiles <= 2*t.multiprocessors {
+	if rowTiles*columnTiles <= 2*t.arch.Multiprocessors {
 		kernel.NextWeightsAt = s.places["next_weights"]
 	}
 	if p.Buffers[p.b.Buffer].Constant {

@@ -5,9 +5,6 @@ import (
 	"math"
 )
 
-// hopperSharedBytes is the shared memory that one block may have.
-const hopperSharedBytes = 226 << 10
-
 // Tile is one variant of gemm_sm90.cu.
 type Tile struct {
 	// A consumer has Groups warpgroups, each with MTiles of 64 rows.
@@ -97,9 +94,9 @@ func (s TileConfig) sharedBytes(stages int) int {
 
 // occupy returns the blocks that share the tiles, and the stages of each.
 func (t *Target) occupy(s TileConfig, tiles, kTiles int) (blocks, stages int) {
-	blocks, room := min(tiles, t.multiprocessors), hopperSharedBytes
+	blocks, room := min(tiles, t.arch.Multiprocessors), t.arch.sharedBytes()
 	if !s.Tile.isLarge() {
-		blocks, room = min(tiles, 2*t.multiprocessors), hopperSharedBytes/2
+		blocks, room = min(tiles, 2*t.arch.Multiprocessors), t.arch.sharedBytes()/2
 	}
 	if s.SplitK > 1 {
 		blocks = tiles
@@ -129,7 +126,7 @@ func (t *Target) tileConfig(p gemm) (best TileConfig) {
 func (t *Target) cycles(s TileConfig, m, n, kTiles int) float64 {
 	tile := s.Tile
 	rows, columns := float64(tile.Rows()), float64(tile.Columns)
-	load := float64(ceilDiv(m, tile.Rows())*ceilDiv(n, tile.Columns)*s.SplitK) / float64(t.multiprocessors)
+	load := float64(ceilDiv(m, tile.Rows())*ceilDiv(n, tile.Columns)*s.SplitK) / float64(t.arch.Multiprocessors)
 	rounds := math.Ceil(load)
 	_, stages := t.occupy(s, 1, math.MaxInt32)
 

@@ -25,7 +25,7 @@ func newRowKernel(k *backend.Kernel, x backend.Operand) (s *writer, rows, length
 // rowThreads returns a block size, a power of two, for about one thread to each of steps.
 func rowThreads(steps int) int { return min(max(ceilPowerOfTwo(steps), 32), 256) }
 
-func lowerScan(k *backend.Kernel) ([]backend.Launch, int) {
+func lowerScan(_ *Target, k *backend.Kernel) (lowered, error) {
 	s, rows, length := newRowKernel(k, k.Operands[0])
 	combine, dtype := k.Anchor.Attr.(ir.Combine), k.Anchor.DType
 	// Short parts also bound the rounding of a running sum.
@@ -44,17 +44,21 @@ func lowerScan(k *backend.Kernel) ([]backend.Launch, int) {
 	config := plan.LaunchConfig{Grid: [3]int{rows, parts}, Block: [3]int{rowThreads(length)}}
 	scan := s.launch("scan", config)
 	if parts == 1 {
-		return []backend.Launch{scan}, 0
+		return single(scan)
 	}
 	s.set("totals_only", 1)
-	return []backend.Launch{s.launch("scan", config), scan}, rows * parts * dtype.Size()
+	return lowered{[]backend.Launch{s.launch("scan", config), scan}, rows * parts * dtype.Size()}, nil
+}
+
+func lowerArgSort(_ *Target, k *backend.Kernel) (lowered, error) {
+	return lowerSort(k, k.Operands[0], k.Anchor.Attr.(ir.SortAttr), Ref{Buffer: k.Result}, 0)
 }
 
 // lowerSort writes the int64 positions that sort the rows of x to out. Its scratch memory starts at the byte from.
-func lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAttr, out Ref, from int) ([]backend.Launch, int, error) {
+func lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAttr, out Ref, from int) (lowered, error) {
 	s, rows, length := newRowKernel(k, x)
 	if length >= math.MaxUint32 {
-		return nil, 0, fault.Errorf(fault.UnsupportedOp, "the GPU cannot sort an axis of %d values", length)
+		return lowered{}, fault.Errorf(fault.UnsupportedOp, "the GPU cannot sort an axis of %d values", length)
 	}
 	s.pointer("out", "i64", out)
 	s.index("keep", attr.Keep)
@@ -63,7 +67,7 @@ func lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAttr, out Ref, 
 	itemBytes := 2 * max(x.DType.Size(), 4)
 	if attr.Keep <= 32 && attr.Keep < length {
 		launches, keys := selectFirst(s, rows, length, 16/x.DType.Size(), attr.Keep, from)
-		return launches, from + keys*itemBytes/2, nil
+		return lowered{launches, from + keys*itemBytes/2}, nil
 	}
 
 	const tile = 2048 // as in sort.cu
@@ -90,7 +94,7 @@ func lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAttr, out Ref, 
 	s.set("width", width)
 	pass(ceilDiv(length, width), rowThreads(width/2), width)
 	if width >= length {
-		return launches, from, nil
+		return lowered{launches, from}, nil
 	}
 	s.set("merging", 1)
 	for ; width < length; width *= 2 {
@@ -100,7 +104,7 @@ func lowerSort(k *backend.Kernel, x backend.Operand, attr ir.SortAttr, out Ref, 
 		pass(ceilDiv(ceilDiv(length, width)*min(width, attr.Keep), 256), 256, 2*width)
 		sides[0], sides[1] = sides[1], sides[0]
 	}
-	return launches, from + 2*half, nil
+	return lowered{launches, from + 2*half}, nil
 }
 
 // selectFirst finishes a top-k kernel whose vectors have so many elements, and returns the keys of scratch memory that it needs.
@@ -127,12 +131,12 @@ func selectFirst(s *writer, rows, length, vector, keep, from int) ([]backend.Lau
 }
 
 // lowerScatter copies x to the result, sorts the indices, and applies the updates.
-func lowerScatter(k *backend.Kernel) ([]backend.Launch, int, error) {
+func lowerScatter(_ *Target, k *backend.Kernel) (lowered, error) {
 	x, indices, updates := k.Operands[0], k.Operands[1], k.Operands[2]
 	count, order := indices.Shape[0], Ref{Buffer: Scratch}
-	sort, scratch, err := lowerSort(k, indices, ir.SortAttr{Keep: count}, order, alignScratch(8*count))
+	sort, err := lowerSort(k, indices, ir.SortAttr{Keep: count}, order, alignScratch(8*count))
 	if err != nil {
-		return nil, 0, err
+		return lowered{}, err
 	}
 	s := newWriter(k)
 	s.buffer("out", k.Result, 0)
@@ -152,8 +156,9 @@ func lowerScatter(k *backend.Kernel) ([]backend.Launch, int, error) {
 		s.line("#define COMBINE op_%v", combine.Op())
 	}
 	s.include("scatter.cu")
-	launches := append([]backend.Launch{lowerMap(copyKernel(k, x))}, sort...)
-	return append(launches, s.launch("scatter", grid(ceilDiv(updates.Shape.Elements(), 256), 256))), scratch, nil
+	launches := append([]backend.Launch{lowerMap(copyKernel(k, x))}, sort.launches...)
+	launches = append(launches, s.launch("scatter", grid(ceilDiv(updates.Shape.Elements(), 256), 256)))
+	return lowered{launches, sort.scratch}, nil
 }
 
 // copyKernel returns a kernel that copies an operand to k's result.

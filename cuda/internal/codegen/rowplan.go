@@ -44,7 +44,7 @@ func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
 		p.axis -= e.RowAxes
 	}
 	// A decoder's softmax has few rows, which grow with each token. One plain kernel serves all their lengths.
-	mayGrow := !p.splittable && !onlySums(e) && p.rows < t.multiprocessors
+	mayGrow := !p.splittable && !onlySums(e) && p.rows < t.arch.Multiprocessors
 	// Two kinds take vectors however few their rows are: a product, whose dense axis holds features, and a norm.
 	keepsLength := p.splittable && sumsProducts(e) || !p.splittable && onlySums(e) && p.length >= minVectorRow
 	if keepsLength || !mayGrow && e.Space.Elements() >= minVectorPoints {
@@ -82,7 +82,7 @@ func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
 		p.lanes = min(max(p.lanes, 256), 1024)
 	}
 	p.slots = max(min(256/p.lanes, max(ceilPowerOfTwo(groups), 32/p.lanes)), 1)
-	if !p.columns && p.lanes >= 32 && p.rows < 2*t.multiprocessors {
+	if !p.columns && p.lanes >= 32 && p.rows < 2*t.arch.Multiprocessors {
 		p.slots = 1
 	}
 	p.splits = 1

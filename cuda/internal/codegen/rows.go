@@ -28,8 +28,8 @@ type rowWriter struct {
 	fixedLanes int
 }
 
-func (t *Target) lowerRows(k *backend.Kernel) ([]backend.Launch, int) {
-	p := t.planRows(k.Expr, t.multiprocessors*2048)
+func (t *Target) lowerRows(k *backend.Kernel) lowered {
+	p := t.planRows(k.Expr, t.arch.Multiprocessors*2048)
 	launches, scratch := writeRows(k, p)
 	if p.held > 0 && isNorm(k) {
 		withVariants(launches[0], func() []backend.Launch {
@@ -38,7 +38,7 @@ func (t *Target) lowerRows(k *backend.Kernel) ([]backend.Launch, int) {
 			return slices.Concat(few, many)
 		})
 	}
-	return launches, scratch
+	return lowered{launches, scratch}
 }
 
 func writeRows(k *backend.Kernel, p rowPlan) ([]backend.Launch, int) {

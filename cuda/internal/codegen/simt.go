@@ -6,8 +6,19 @@ import (
 	"strings"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
+
+// simt runs any product or convolution, on the ordinary cores.
+var simt = family{name: "simt", ops: []ir.Op{ir.MatMul, ir.Conv}, prepare: prepareSIMT, accepts: always, fuses: fusesByColumns, lower: lowerSIMT}
+
+func prepareSIMT(_ *Target, b *ir.Builder, p problem) *ir.Value {
+	if p.Op != ir.Conv {
+		return nil
+	}
+	return b.Like(p.Value, p.args[0], denseWeights(b, p.args[1]))
+}
 
 // accumulatorType returns the dtype that simt.cu adds in. Integers are unsigned there, so that they wrap.
 func accumulatorType(dtype tensor.DType) tensor.DType {
@@ -29,15 +40,15 @@ func (t *Target) simtTile(p gemm) (rows, columns int) {
 	for _, tile := range []struct{ rows, columns, cost int }{{128, 128, 16}, {128, 64, 9}, {64, 64, 6}} {
 		fits := (tile.rows == 64 || accumulatorType(p.Anchor.DType).Size() == 4) && p.m > tile.rows/2 && p.n > tile.columns/2
 		blocks := p.batch * ceilDiv(p.m, tile.rows) * ceilDiv(p.n, tile.columns)
-		if cost := tile.cost * ceilDiv(blocks, t.multiprocessors); fits && blocks >= t.multiprocessors*9/10 && cost < least {
+		if cost := tile.cost * ceilDiv(blocks, t.arch.Multiprocessors); fits && blocks >= t.arch.Multiprocessors*9/10 && cost < least {
 			rows, columns, least = tile.rows, tile.columns, cost
 		}
 	}
 	return rows, columns
 }
 
-func (t *Target) lowerSIMT(p gemm) backend.Launch {
-	s := newWriter(p.Kernel)
+func lowerSIMT(t *Target, k *backend.Kernel) (lowered, error) {
+	p, s := newGemm(k), newWriter(k)
 	bm, bn := t.simtTile(p)
 	s.line("typedef %s Factor;\ntypedef %s Acc;\nconstexpr int BM = %d, BN = %d;", cTypes[p.Anchor.DType], cTypes[accumulatorType(p.Anchor.DType)], bm, bn)
 	width := 1
@@ -63,7 +74,7 @@ func (t *Target) lowerSIMT(p gemm) backend.Launch {
 	}
 	p.writeEpilogue(s, width, false)
 	s.include("simt.cu")
-	return s.launch(name("simt_"+p.Anchor.Op.String(), p.Expr), grid(p.batch*ceilDiv(p.m, bm)*ceilDiv(p.n, bn), 256))
+	return single(s.launch(name("simt_"+p.Anchor.Op.String(), p.Expr), grid(p.batch*ceilDiv(p.m, bm)*ceilDiv(p.n, bn), 256)))
 }
 
 // runOf returns width if so many neighbours along an axis are always one aligned access, and else 1.

@@ -1,0 +1,43 @@
+package codegen
+
+// Arch describes a kind of GPU.
+type Arch struct {
+	// Number is the compute capability, such as 90.
+	Number          int
+	Multiprocessors int
+}
+
+// feature is a set of instructions that not every GPU has.
+type feature uint8
+
+const (
+	// mmaSync stands for what warp.cuh uses: cp.async, ldmatrix, and mma.sync on both half types.
+	mmaSync feature = 1 << iota
+	// wgmma stands for what hopper.cuh uses: TMA, clusters and wgmma. Later GPUs lack the last.
+	wgmma
+)
+
+func (a Arch) has(wanted feature) bool {
+	var present feature
+	if a.Number >= 80 {
+		present |= mmaSync
+	}
+	if a.Number == 90 {
+		present |= wgmma
+	}
+	return present&wanted == wanted
+}
+
+// sharedBytes returns the shared memory that one block may have.
+func (a Arch) sharedBytes() int {
+	switch a.Number {
+	case 75:
+		return 64 << 10
+	case 80, 87:
+		return 163 << 10
+	case 90, 100, 103, 110:
+		return 226 << 10
+	default:
+		return 99 << 10
+	}
+}

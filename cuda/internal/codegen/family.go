@@ -1,0 +1,83 @@
+package codegen
+
+import (
+	"slices"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+)
+
+// problem is a primitive that is offered to the families, over its arguments in the graph that is being built.
+type problem struct {
+	*ir.Value
+	args      []*ir.Value
+	precision backend.Precision
+}
+
+// family is one way to run a kind of primitive. A function that it leaves nil does nothing.
+type family struct {
+	name string
+	ops  []ir.Op
+	// needs is what the GPU must have.
+	needs feature
+	// prepare returns what replaces the problem, or nil to leave it to the next family. It lays out
+	// the operands. A Native value that it names after the family comes back to fuses and lower.
+	prepare func(t *Target, b *ir.Builder, p problem) *ir.Value
+	// accepts reports whether the family runs a kernel whose anchor is still one of ops.
+	accepts func(t *Target, k *backend.Kernel) bool
+	// fuses reports whether the family can run the kernel's epilogue.
+	fuses func(t *Target, k *backend.Kernel) bool
+	lower func(t *Target, k *backend.Kernel) (lowered, error)
+}
+
+// lowered is a kernel's launches, and the bytes of scratch memory that they share.
+type lowered struct {
+	launches []backend.Launch
+	scratch  int
+}
+
+func single(launch backend.Launch) (lowered, error) {
+	return lowered{launches: []backend.Launch{launch}}, nil
+}
+
+func always(*Target, *backend.Kernel) bool { return true }
+
+// families is in the order of preference: the first that takes a problem has it.
+var families = []family{
+	flashSM80,
+	{name: "spelled_attention", ops: []ir.Op{ir.Attention}, prepare: decompose},
+	gemmSM90,
+	matVec,
+	{name: "spelled_depthwise", ops: []ir.Op{ir.Conv}, prepare: decomposeDepthwise},
+	cublasLt,
+	simt,
+	{name: "scan", ops: []ir.Op{ir.Scan}, accepts: always, lower: lowerScan},
+	{name: "sort", ops: []ir.Op{ir.ArgSort}, accepts: always, lower: lowerArgSort},
+	{name: "scatter", ops: []ir.Op{ir.Scatter}, accepts: always, lower: lowerScatter},
+}
+
+func decompose(_ *Target, b *ir.Builder, p problem) *ir.Value { return b.Decompose(p.Value, p.args...) }
+
+// native returns the problem's result as the work of the named family.
+func (p problem) native(b *ir.Builder, family string, params any, args ...*ir.Value) *ir.Value {
+	return b.Native(ir.NativeAttr{Name: family, Params: params, MatrixOps: p.MatrixOps()}, p.DType, p.Shape, args...)
+}
+
+// paramsOf returns what prepare noted in a kernel's Native anchor.
+func paramsOf[T any](k *backend.Kernel) T { return k.Anchor.Attr.(ir.NativeAttr).Params.(T) }
+
+func (t *Target) offers(f *family, op ir.Op) bool {
+	return slices.Contains(f.ops, op) && t.arch.has(f.needs)
+}
+
+// familyOf returns the family that runs a kernel with an anchor, or nil.
+func (t *Target) familyOf(k *backend.Kernel) *family {
+	native, isNative := k.Anchor.Attr.(ir.NativeAttr)
+	for i := range families {
+		f := &families[i]
+		if isNative && f.name == native.Name || t.offers(f, k.Anchor.Op) && f.accepts != nil && f.accepts(t, k) {
+			return f
+		}
+	}
+	return nil
+}
