@@ -13,6 +13,7 @@ import (
 
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/models"
+	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -31,11 +32,13 @@ type modelTimes struct {
 	First float64 `json:"first_ms"`
 	// Finite says that no output holds a NaN or an infinity.
 	Finite bool `json:"finite"`
+
+	profiles []engine.Profile
 }
 
 func newBenchModelCommand() *cobra.Command {
 	var model modelFile
-	var asJSON bool
+	var asJSON, profile bool
 	span := 2 * time.Second
 	command := &cobra.Command{
 		Use:   "model MODEL",
@@ -48,12 +51,17 @@ func newBenchModelCommand() *cobra.Command {
 	model.registerInputs(command.Flags())
 	command.Flags().Var(durationFlag(&span), "time", "time to measure for, after a quarter of it to warm up")
 	command.Flags().BoolVar(&asJSON, "json", false, "print one line of JSON")
+	command.Flags().BoolVar(&profile, "profile", false, "first print the plan, with the time of each step in one more run")
+	command.MarkFlagsMutuallyExclusive("json", "profile")
 	return model.command(command, func(command *cobra.Command) error {
 		done := showProgress(command, "compiling, then timing for %v", span)
-		times, report, err := model.measure(command.Context(), span)
+		times, report, err := model.measure(command.Context(), span, profile)
 		done()
 		if err != nil {
 			return err
+		}
+		for _, p := range times.profiles {
+			fmt.Fprint(command.OutOrStdout(), plan.Profile{Plan: p.Plan, Timings: p.Steps})
 		}
 		if !times.Finite {
 			fmt.Fprintln(command.ErrOrStderr(), "tensord: an output holds NaN or an infinity; give real data with --input")
@@ -67,7 +75,7 @@ func newBenchModelCommand() *cobra.Command {
 	})
 }
 
-func (m *modelFile) measure(ctx context.Context, span time.Duration) (*modelTimes, *engine.Report, error) {
+func (m *modelFile) measure(ctx context.Context, span time.Duration, profile bool) (*modelTimes, *engine.Report, error) {
 	times := &modelTimes{Model: m.version.Model.Name, Shapes: map[string]tensor.Shape{}}
 	inference, report, err := m.storeInputs(ctx, times.Shapes)
 	if err != nil {
@@ -95,6 +103,14 @@ func (m *modelFile) measure(ctx context.Context, span time.Duration) (*modelTime
 			}
 			runs = append(runs, time.Since(start))
 		}
+	}
+	if profile {
+		inference.Profile = true
+		profiled, err := m.engine.Infer(ctx, inference)
+		if err != nil {
+			return nil, nil, err
+		}
+		times.profiles = profiled.Profiles
 	}
 	slices.Sort(runs)
 	// Why the inputs are on the CPU says more than that they are.

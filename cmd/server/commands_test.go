@@ -29,7 +29,7 @@ func TestExitStatuses(t *testing.T) {
 		"run missing.onnx --device cpu": exitFailed,
 		"serv":                          exitUsage, "bench nothing": exitUsage, "version extra": exitUsage, "run": exitUsage, "serve --stritc": exitUsage,
 		"serve --device tpu": exitUsage, "serve --addr 127.0.0.1:0 --tls-key key": exitUsage, "bench matmul --sizes 0": exitUsage,
-		"serve --addr 127.0.0.1:0 --cpu-ops rleu": exitUsage, "plan m.onnx --arch 12": exitUsage, "events --url ftp://localhost": exitUsage,
+		"serve --addr 127.0.0.1:0 --cpu-ops rleu": exitUsage, "plan m.onnx --arch 12": exitUsage, "plan m.onnx --after fuze": exitUsage, "events --url ftp://localhost": exitUsage,
 	}
 	if !cuda.Available() {
 		graph := filepath.Join(t.TempDir(), "graph.json")
@@ -65,6 +65,20 @@ func TestAdviceOnTheCommandLine(t *testing.T) {
 	t.Setenv("TENSORD_STRICT", "yes")
 	if _, err := execute(t, "run", graph); exitStatus(err) != exitUsage || !strings.Contains(err.Error(), "use 1 or true") {
 		t.Errorf("TENSORD_STRICT=yes gives %v", err)
+	}
+}
+
+func TestLookingIntoAPlan(t *testing.T) {
+	graph := filepath.Join(t.TempDir(), "graph.json")
+	text := `{"inputs":{"x":{"dtype":"float32","shape":[4]}},"steps":[{"op":"neg","inputs":["x"],"outputs":["y"]}],"fetch":["y"]}`
+	if err := os.WriteFile(graph, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if out, err := execute(t, "plan", graph, "--device", "cpu", "--after", "fuse"); err != nil || !strings.Contains(out, "= neg v0  // kernel 0") {
+		t.Errorf("--after fuse gives %q, %v", out, err)
+	}
+	if out, err := execute(t, "bench", "model", graph, "--device", "cpu", "--time", "1ms", "--profile"); err != nil || !strings.Contains(out, " us  kernel_launch") {
+		t.Errorf("--profile gives %q, %v", out, err)
 	}
 }
 

@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tensord/tensord/cuda/gpu"
+	"github.com/tensord/tensord/internal/compile"
+	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/plan"
 )
 
@@ -23,7 +26,8 @@ var planFormats = map[string]func(io.Writer, *plan.Plan) error{
 func newPlanCommand() *cobra.Command {
 	var model modelFile
 	var arch int
-	var compile bool
+	var build bool
+	var after string
 	format := "text"
 	command := &cobra.Command{
 		Use:     "plan MODEL",
@@ -47,7 +51,14 @@ func newPlanCommand() *cobra.Command {
 		}
 		return text, nil
 	}}, "format", "text, json or dot")
-	flags.BoolVar(&compile, "compile", false, "also build the plan's kernels into the cache")
+	passes := strings.Join(compile.PassNames(), ", ")
+	flags.Var(checkedFlag[string]{target: &after, typeName: "pass", parse: func(text string) (string, error) {
+		if !slices.Contains(compile.PassNames(), text) {
+			return "", errors.New("expected one of " + passes)
+		}
+		return text, nil
+	}}, "after", "print the graph as this pass leaves it, and not the plan: "+passes)
+	flags.BoolVar(&build, "compile", false, "also build the plan's kernels into the cache")
 	return model.command(command, func(command *cobra.Command) error {
 		ctx := command.Context()
 		inputs, err := model.sampleInputs()
@@ -57,7 +68,7 @@ func newPlanCommand() *cobra.Command {
 		done := showProgress(command, "compiling")
 		planned, err := model.engine.PlanInference(ctx, model.inference(inputs), arch)
 		switch {
-		case err != nil || !compile:
+		case err != nil || !build:
 		case arch != 0:
 			err = gpu.Precompile(ctx, planned.Program, arch, model.gpuOptions())
 		default:
@@ -73,6 +84,21 @@ func newPlanCommand() *cobra.Command {
 		if planned.Partial {
 			fmt.Fprintln(command.ErrOrStderr(), "tensord: this is the first of several plans; the others depend on what it computes")
 		}
+		if after != "" {
+			return printAfter(command.OutOrStdout(), planned, after)
+		}
 		return planFormats[format](command.OutOrStdout(), planned.Plan)
 	})
+}
+
+func printAfter(w io.Writer, planned *engine.Planned, pass string) error {
+	if planned.After == nil {
+		return errors.New("the model computes nothing, so no pass runs")
+	}
+	text, err := planned.After(pass)
+	if err != nil {
+		return err
+	}
+	_, err = io.WriteString(w, text)
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/compile"
 	"github.com/tensord/tensord/internal/engine/bind"
 	"github.com/tensord/tensord/internal/engine/trace"
 	"github.com/tensord/tensord/internal/fault"
@@ -76,6 +77,8 @@ func (e *Engine) planFor(ctx context.Context, j *job, target backend.Target, gpu
 		return err
 	}
 	planned.Plan, planned.Program = compiled.Plan, compiled
+	options := e.planner.options(j, st, gpu)
+	planned.After = func(pass string) (string, error) { return compile.After(pass, st.Graph, target, options) }
 	return e.planner.accept(j, compiled, onHost, id)
 }
 

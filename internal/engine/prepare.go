@@ -19,13 +19,17 @@ type planner struct {
 	runTime time.Duration
 }
 
-// compile also returns why some step runs on the host, if one does.
-func (pl *planner) compile(j *job, st *trace.Stage, target backend.Target, gpu bool) (compiled *backend.Program, onHost reason, err error) {
+func (pl *planner) options(j *job, st *trace.Stage, gpu bool) compile.Options {
 	options := compile.Options{Precision: j.options.Precision, HostInputs: st.HostInputs, HostOutputs: st.HostOutputs}
 	if gpu {
 		options.OnHost = pl.cpuOps
 	}
-	compiled, err = compile.Compile(st.Graph, target, options)
+	return options
+}
+
+// compile also returns why some step runs on the host, if one does.
+func (pl *planner) compile(j *job, st *trace.Stage, target backend.Target, gpu bool) (compiled *backend.Program, onHost reason, err error) {
+	compiled, err = compile.Compile(st.Graph, target, pl.options(j, st, gpu))
 	if err != nil {
 		return nil, reason{}, err
 	}

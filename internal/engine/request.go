@@ -130,6 +130,8 @@ type Planned struct {
 	Report
 	Plan    *plan.Plan
 	Program *backend.Program
+	// After returns the graph as a pass of the compiler leaves it. It is nil if there was nothing to compile.
+	After func(pass string) (string, error)
 	// Partial says that this is the first of several plans, of which the later ones depend on what it computes.
 	Partial bool
 }
