@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -85,17 +86,17 @@ func newPlanCommand() *cobra.Command {
 			fmt.Fprintln(command.ErrOrStderr(), "tensord: this is the first of several plans; the others depend on what it computes")
 		}
 		if after != "" {
-			return printAfter(command.OutOrStdout(), planned, after)
+			return printAfter(ctx, command.OutOrStdout(), planned, after)
 		}
 		return planFormats[format](command.OutOrStdout(), planned.Plan)
 	})
 }
 
-func printAfter(w io.Writer, planned *engine.Planned, pass string) error {
+func printAfter(ctx context.Context, w io.Writer, planned *engine.Planned, pass string) error {
 	if planned.After == nil {
 		return errors.New("the model computes nothing, so no pass runs")
 	}
-	text, err := planned.After(pass)
+	text, err := planned.After(ctx, pass)
 	if err != nil {
 		return err
 	}

@@ -75,7 +75,7 @@ func TestKernelsCompile(t *testing.T) {
 func kernelsOf(t *testing.T, graphs []*ir.Graph, arch int) (kernels []*codegen.Code) {
 	target, bySource := codegen.NewTarget("cuda:0", arch, 132, func() bool { return false }), map[string]*codegen.Code{}
 	for _, g := range graphs {
-		program, err := compile.Compile(g, target, compile.Options{})
+		program, err := compile.Compile(t.Context(), g, target, compile.Options{})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -131,7 +131,7 @@ func TestAPrecompiledProgramLoadsFromTheCache(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	program, err := compile.Compile(g, device.Target(), compile.Options{})
+	program, err := compile.Compile(t.Context(), g, device.Target(), compile.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

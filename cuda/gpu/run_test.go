@@ -45,7 +45,7 @@ func newWorkload(ctx context.Context, device backend.Backend, withCallback bool)
 	}
 	options := compile.Options{HostInputs: []bool{false, true}, HostOutputs: []bool{false, true, true},
 		OnHost: func(op string) bool { return withCallback && op == "cumsum" }}
-	program, err := compile.Compile(g, device.Target(), options)
+	program, err := compile.Compile(ctx, g, device.Target(), options)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package gpu_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"regexp"
@@ -179,7 +180,7 @@ func BenchmarkTileConfigs(b *testing.B) {
 		for i, config := range configs {
 			preparing.Go(func() {
 				var program *backend.Program
-				program, errs[i] = compile.Compile(g, inOrder{target.WithTileConfig(config)}, compile.Options{Precision: backend.FP16})
+				program, errs[i] = compile.Compile(context.Background(), g, inOrder{target.WithTileConfig(config)}, compile.Options{Precision: backend.FP16})
 				if errs[i] == nil {
 					prepared[i], errs[i] = r.Prepare(b.Context(), program)
 				}

@@ -2,6 +2,7 @@
 package compile
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -24,6 +25,8 @@ type Options struct {
 // unit is one compilation. Each pass reads what the earlier ones left.
 type unit struct {
 	Options
+	// ctx is watched between passes, and by those that may take long.
+	ctx    context.Context
 	target backend.Target
 	traits backend.Traits
 
@@ -58,8 +61,8 @@ var passes = []pass{
 }
 
 // Compile returns g's program. It checks the graph after each rewrite, and the plan at the end.
-func Compile(g *ir.Graph, target backend.Target, options Options) (*backend.Program, error) {
-	u, err := runPasses(passes, g, target, options)
+func Compile(ctx context.Context, g *ir.Graph, target backend.Target, options Options) (*backend.Program, error) {
+	u, err := runPasses(ctx, passes, g, target, options)
 	if err != nil {
 		return nil, err
 	}
@@ -67,13 +70,17 @@ func Compile(g *ir.Graph, target backend.Target, options Options) (*backend.Prog
 	return &program, nil
 }
 
-func runPasses(passes []pass, g *ir.Graph, target backend.Target, options Options) (*unit, error) {
-	u := &unit{Options: options, target: target, traits: target.Traits(), graph: g}
+func runPasses(ctx context.Context, passes []pass, g *ir.Graph, target backend.Target, options Options) (*unit, error) {
+	u := &unit{ctx: ctx, Options: options, target: target, traits: target.Traits(), graph: g}
 	if u.Precision == "" || !u.traits.ReducedPrecision {
 		u.Precision = backend.Exact
 	}
 	for _, pass := range passes {
-		if err := pass.run(u); err != nil {
+		err := pass.run(u)
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		if err != nil {
 			if fault.CodeOf(err) != "" {
 				return nil, err // the target's refusal, which speaks for itself
 			}
@@ -90,7 +97,12 @@ func rewrite(prepare func(*unit) ir.Rule) func(*unit) error {
 		if rule == nil {
 			return nil
 		}
-		u.graph, err = ir.Rewrite(u.graph, rule)
+		u.graph, err = ir.Rewrite(u.graph, func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
+			if old.ID%1024 == 1023 && u.ctx.Err() != nil {
+				ir.Fail(u.ctx.Err())
+			}
+			return rule(b, old, now)
+		})
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,13 +22,13 @@ func PassNames() []string {
 
 // After returns the graph as the named pass leaves it, one value to a line. From the
 // pass "weights" on the graph stays as it is, and comments say what has been decided.
-func After(name string, g *ir.Graph, target backend.Target, options Options) (string, error) {
+func After(ctx context.Context, name string, g *ir.Graph, target backend.Target, options Options) (string, error) {
 	names := PassNames()
 	last := slices.Index(names, name)
 	if last < 0 {
 		return "", fault.Errorf(fault.Invalid, "unknown pass %.40q; use one of %s", name, strings.Join(names, ", "))
 	}
-	u, err := runPasses(passes[:last+1], g, target, options)
+	u, err := runPasses(ctx, passes[:last+1], g, target, options)
 	if err != nil {
 		return "", err
 	}

@@ -16,7 +16,7 @@ func TestAfterShowsWhatEachPassDid(t *testing.T) {
 	done := map[string]bool{}
 	for _, pass := range compile.PassNames() {
 		done[pass] = true
-		text, err := compile.After(pass, g, hopper(t), compile.Options{Precision: "fp16"})
+		text, err := compile.After(t.Context(), pass, g, hopper(t), compile.Options{Precision: "fp16"})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -26,7 +26,7 @@ func TestAfterShowsWhatEachPassDid(t *testing.T) {
 			}
 		}
 	}
-	if _, err := compile.After("fuze", g, hopper(t), compile.Options{}); fault.CodeOf(err) != fault.Invalid {
+	if _, err := compile.After(t.Context(), "fuze", g, hopper(t), compile.Options{}); fault.CodeOf(err) != fault.Invalid {
 		t.Errorf("an unknown pass gives %v", err)
 	}
 }

@@ -44,7 +44,7 @@ func TestSummedChainReadsEachInputOnceAndKeepsNoIntermediate(t *testing.T) {
 				product := b.Mul(b.Input(dtype, shape), b.Input(dtype, shape))
 				return b.Reduce(ir.Sum, b.Relu(b.Add(product, b.Input(dtype, shape))), []int{0, 1}, false)
 			})
-			p, err := compile.Compile(g, target, compile.Options{HostOutputs: []bool{true}})
+			p, err := compile.Compile(t.Context(), g, target, compile.Options{HostOutputs: []bool{true}})
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -90,7 +90,7 @@ func familyOf(task *backend.Task) string {
 }
 
 func summarise(t *testing.T, title string, g *ir.Graph, target backend.Target, precision backend.Precision) string {
-	program, err := compile.Compile(g, target, compile.Options{Precision: precision})
+	program, err := compile.Compile(t.Context(), g, target, compile.Options{Precision: precision})
 	if err != nil {
 		t.Fatal(err)
 	}

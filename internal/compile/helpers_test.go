@@ -82,7 +82,7 @@ func onBothTargets(t *testing.T, test func(t *testing.T, target backend.Target))
 // compiled returns the program for stored inputs and outputs.
 func compiled(t *testing.T, g *ir.Graph, target backend.Target) *backend.Program {
 	t.Helper()
-	program, err := compile.Compile(g, target, compile.Options{})
+	program, err := compile.Compile(t.Context(), g, target, compile.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -18,7 +18,7 @@ func TestAResidualStreamIsStoredInHalfPrecision(t *testing.T) {
 		}
 		return x
 	})
-	p, err := compile.Compile(g, hopper(t), compile.Options{Precision: backend.FP16})
+	p, err := compile.Compile(t.Context(), g, hopper(t), compile.Options{Precision: backend.FP16})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -154,7 +154,7 @@ func TestCPUExecutesAllSevenKindsOfStep(t *testing.T) {
 	})
 	device := streamed{newCPU(t)}
 	options := compile.Options{OnHost: func(op string) bool { return op == "mul" }}
-	p, err := compile.Compile(g, device.Target(), options)
+	p, err := compile.Compile(t.Context(), g, device.Target(), options)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -27,7 +27,7 @@ type loaded struct {
 
 func compiled(t *testing.T, b *Backend, g *ir.Graph, inputs int) *backend.Program {
 	t.Helper()
-	program, err := compile.Compile(g, b.Target(), compile.Options{HostInputs: slices.Repeat([]bool{true}, inputs), HostOutputs: []bool{true}})
+	program, err := compile.Compile(t.Context(), g, b.Target(), compile.Options{HostInputs: slices.Repeat([]bool{true}, inputs), HostOutputs: []bool{true}})
 	if err != nil {
 		t.Fatal(err)
 	}

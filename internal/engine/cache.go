@@ -2,6 +2,7 @@ package engine
 
 import (
 	"crypto/sha256"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -202,7 +203,7 @@ func (c *planCache) forget(m *Model) {
 		p.trees.drop(func(_ string, t *tree) bool { return slices.Contains(t.models, m) })
 		dropped = append(dropped, p.programs.drop(func(_ programKey, p *program) bool { return slices.Contains(p.models, m) })...)
 	}
-	delete(c.pools, m)
+	maps.DeleteFunc(c.pools, func(owner *Model, _ *pool) bool { return owner.Root() == m })
 	c.mu.Unlock()
 	releaseAll(dropped)
 }

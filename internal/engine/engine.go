@@ -166,7 +166,7 @@ func (e *Engine) CheckModel(m *Model) (reads []string, err error) {
 // Forget drops the plans that hold a model, and with them its weights on every
 // device. The caller knows that no request uses the model any more.
 func (e *Engine) Forget(model *Model) {
-	e.precompiler.stop(func(m *Model) bool { return m == model })
+	e.precompiler.stop(func(m *Model) bool { return m.Root() == model })
 	e.cache.forget(model)
 }
 

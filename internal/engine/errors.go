@@ -31,6 +31,15 @@ func coded(ctx context.Context, err error, runTime time.Duration) error {
 	return err
 }
 
+// compilerError blames the server for a pass that fails: the graph was checked when it was traced.
+// Only a target's refusal, a constant index out of range and a graph that outgrows its limit are not its fault.
+func compilerError(ctx context.Context, err error) error {
+	if ctx.Err() != nil || fault.CodeOf(err) != "" || errors.Is(err, ir.ErrIndex) || errors.Is(err, ir.ErrTooLarge) {
+		return err
+	}
+	return &fault.Error{Code: fault.Internal, Err: err}
+}
+
 var errRunTime = errors.New("the time limit of a run has passed")
 
 // finalError is an error that neither waiting nor another device would mend.

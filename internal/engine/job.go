@@ -107,7 +107,7 @@ func (e *Engine) do(ctx context.Context, j *job, binding func(*bind.Binder) erro
 		err = j.begin(ctx, e.store, &e.devices)
 	}
 	if err == nil {
-		j.stages = stageWalker{cache: &e.cache, owner: j.owner, script: j.script, stored: j.stored, named: j.named, report: r}
+		j.stages = stageWalker{cache: &e.cache, owner: j.owner, script: j.script, stored: j.stored, named: j.named, report: r, planning: j.options.Planning}
 		err = body(ctx)
 	}
 	r.Run = max(time.Since(r.Started)-r.Queue-r.Compile, 0)

@@ -2,8 +2,8 @@ package engine
 
 import (
 	"context"
+	"runtime/debug"
 	"slices"
-	"time"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/compile"
@@ -71,22 +71,25 @@ func (e *Engine) planFor(ctx context.Context, j *job, target backend.Target, gpu
 		planned.Program, planned.Precision = &backend.Program{Plan: planned.Plan, Precision: backend.Exact}, backend.Exact
 		return nil
 	}
-	defer j.report.countCompile(time.Now())
-	compiled, onHost, err := e.planner.compile(j, st, target, gpu)
+	options := e.planner.options(j, st, gpu)
+	planned.After = func(ctx context.Context, pass string) (string, error) {
+		return compile.After(ctx, pass, st.Graph, target, options)
+	}
+	defer j.report.startCompile(nil)()
+	compiled, onHost, err := e.planner.compile(ctx, j, st, target, gpu)
 	if err != nil {
 		return err
 	}
 	planned.Plan, planned.Program = compiled.Plan, compiled
-	options := e.planner.options(j, st, gpu)
-	planned.After = func(pass string) (string, error) { return compile.After(pass, st.Graph, target, options) }
 	return e.planner.accept(j, compiled, onHost, id)
 }
 
 // Warm loads an inference's first plan, and with it the model's weights, on each
 // device that may serve it. It runs nothing, so inputs need Data only where they decide a shape.
-func (e *Engine) Warm(ctx context.Context, r *Inference) error {
+// It may be called in the background: a panic comes back as an error.
+func (e *Engine) Warm(ctx context.Context, r *Inference) (err error) {
+	defer e.recoverAs(&err, r.Model)
 	options := r.Options
-	var err error
 	options.Placement, err = e.placer.withDefaults(options.Placement)
 	if err != nil {
 		return err
@@ -97,6 +100,7 @@ func (e *Engine) Warm(ctx context.Context, r *Inference) error {
 	devices := []string{options.Device}
 	if gpus, _ := e.devices.usable(options.Device); len(gpus) > 0 && options.Device != cpuID {
 		devices = nil
+		gpus, _ = confine(r.Model, gpus, options.Device)
 		for _, d := range gpus {
 			devices = append(devices, d.id)
 		}
@@ -161,5 +165,13 @@ func (r *Inference) numberInputs(g *ir.Graph, feeds []trace.Feed, script *bind.S
 			v.Attr = others
 			others++
 		}
+	}
+}
+
+// recoverAs is deferred by work that no handler stands above.
+func (e *Engine) recoverAs(err *error, m *Model) {
+	if cause := recover(); cause != nil {
+		e.config.Log.Error("planning ahead failed", "model", m.Name, "panic", cause, "stack", string(debug.Stack()))
+		*err = fault.Errorf(fault.Internal, "planning model %q failed: %v", m.Name, cause)
 	}
 }

@@ -111,11 +111,7 @@ func (e *Engine) planAhead(ctx context.Context, r *Inference, d *device) *backen
 		return nil
 	}
 	defer e.precompiler.planning.Release(1)
-	defer func() { // no handler stands above this goroutine
-		if cause := recover(); cause != nil {
-			e.config.Log.Error("planning ahead failed", "model", r.Model.Name, "panic", cause)
-		}
-	}()
+	defer e.recoverAs(new(error), r.Model)
 	planned := &Planned{}
 	j := &job{options: r.Options, owner: r.Model, report: &planned.Report, dry: true}
 	plan := func(ctx context.Context) error { return e.planFor(ctx, j, d.Target(), d.gpu, planned) }

@@ -28,10 +28,10 @@ func (pl *planner) options(j *job, st *trace.Stage, gpu bool) compile.Options {
 }
 
 // compile also returns why some step runs on the host, if one does.
-func (pl *planner) compile(j *job, st *trace.Stage, target backend.Target, gpu bool) (compiled *backend.Program, onHost reason, err error) {
-	compiled, err = compile.Compile(st.Graph, target, pl.options(j, st, gpu))
+func (pl *planner) compile(ctx context.Context, j *job, st *trace.Stage, target backend.Target, gpu bool) (*backend.Program, reason, error) {
+	compiled, err := compile.Compile(ctx, st.Graph, target, pl.options(j, st, gpu))
 	if err != nil {
-		return nil, reason{}, err
+		return nil, reason{}, compilerError(ctx, err)
 	}
 	for i, step := range compiled.Plan.Steps {
 		if _, callback := step.(plan.HostCallback); callback && gpu {
@@ -98,7 +98,7 @@ func (pl *planner) prepare(ctx context.Context, j *job, d *device, st *trace.Sta
 
 // build compiles and loads a program, unless another request does so first.
 func (pl *planner) build(ctx context.Context, j *job, d *device, st *trace.Stage, p *program, admit func() error) error {
-	defer j.report.countCompile(time.Now())
+	defer j.report.startCompile(j.options.Planning)()
 	j.compiled = true
 	if err := p.building.Acquire(ctx, 1); err != nil {
 		return err
@@ -108,7 +108,11 @@ func (pl *planner) build(ctx context.Context, j *job, d *device, st *trace.Stage
 		return nil
 	}
 	if p.compiled == nil && p.err == nil {
-		p.compiled, p.onHost, p.err = pl.compile(j, st, d.Target(), d.gpu)
+		compiled, onHost, err := pl.compile(ctx, j, st, d.Target(), d.gpu)
+		if err != nil && ctx.Err() != nil { // says nothing of the graph, so the next request tries again
+			return err
+		}
+		p.compiled, p.onHost, p.err = compiled, onHost, err
 	}
 	if p.err != nil {
 		return p.err

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -39,6 +40,8 @@ type Options struct {
 	// Reserve, if set, counts the host memory of decoded inputs and fetched outputs
 	// for as long as the caller likes. Otherwise the engine counts it until the run ends.
 	Reserve func(bytes int) error
+	// Planning, if set, is called before the run traces, compiles or loads, or waits for another that does, and done afterwards.
+	Planning func() (done func())
 }
 
 // The types that describe steps and models.
@@ -107,8 +110,19 @@ type Report struct {
 	Queue, Compile, Run time.Duration
 }
 
-func (r *Report) countQueue(start time.Time)   { r.Queue += time.Since(start) }
-func (r *Report) countCompile(start time.Time) { r.Compile += time.Since(start) }
+func (r *Report) countQueue(start time.Time) { r.Queue += time.Since(start) }
+
+// startCompile counts the time until end as compiling, and tells the caller's Planning, if there is one.
+func (r *Report) startCompile(planning func() (done func())) (end func()) {
+	start, done := time.Now(), func() {}
+	if planning != nil {
+		done = planning()
+	}
+	return func() {
+		r.Compile += time.Since(start)
+		done()
+	}
+}
 
 // Result is what a run gives. It is never nil: with an error it holds only the Report.
 type Result struct {
@@ -130,10 +144,10 @@ type Planned struct {
 	Report
 	Plan    *plan.Plan
 	Program *backend.Program
-	// After returns the graph as a pass of the compiler leaves it. It is nil if there was nothing to compile.
-	After func(pass string) (string, error)
 	// Partial says that this is the first of several plans, of which the later ones depend on what it computes.
 	Partial bool
+	// After returns the graph as a pass of the compiler leaves it. It is nil if no graph is left to compile.
+	After func(ctx context.Context, pass string) (string, error)
 }
 
 // Traced is the graph of an inference.

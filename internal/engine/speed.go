@@ -68,7 +68,7 @@ func (s *speeds) measure(ctx context.Context, cpu, gpu *device) (err error) {
 
 // bestTime runs a graph whose input and output are float32 of one shape.
 func bestTime(ctx context.Context, d *device, g *ir.Graph, shape tensor.Shape) (float64, error) {
-	program, err := compile.Compile(g, d.Target(), compile.Options{Precision: backend.Exact, HostInputs: []bool{true}, HostOutputs: []bool{true}})
+	program, err := compile.Compile(ctx, g, d.Target(), compile.Options{Precision: backend.Exact, HostInputs: []bool{true}, HostOutputs: []bool{true}})
 	if err != nil {
 		return 0, err
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"time"
 
 	"github.com/tensord/tensord/internal/engine/bind"
 	"github.com/tensord/tensord/internal/engine/trace"
@@ -14,12 +13,13 @@ import (
 
 // stageWalker gives a job its stages: from the cache, or else by tracing.
 type stageWalker struct {
-	cache  *planCache
-	owner  *Model
-	script *bind.Script
-	stored []*store.Tensor
-	named  bool
-	report *Report
+	cache    *planCache
+	owner    *Model
+	script   *bind.Script
+	stored   []*store.Tensor
+	named    bool
+	report   *Report
+	planning func() (done func())
 
 	tree    *tree
 	tracing *trace.Stages // nil until a stage is missing from the tree
@@ -34,7 +34,7 @@ func (w *stageWalker) first(ctx context.Context) (*node, error) {
 	if root := w.tree.root.Load(); root != nil {
 		return root, nil
 	}
-	defer w.report.countCompile(time.Now())
+	defer w.report.startCompile(w.planning)()
 	if err := w.tree.tracing.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -69,9 +69,9 @@ func (w *stageWalker) walk(ctx context.Context, answer func(*trace.Stage) (*tens
 		key := sha256.Sum256(given.Data)
 		next := w.cache.child(at, key)
 		if next == nil {
-			start := time.Now()
+			end := w.report.startCompile(w.planning)
 			next, err = w.trace(ctx, answers)
-			w.report.countCompile(start)
+			end()
 			if err != nil {
 				return nil, err
 			}

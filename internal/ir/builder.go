@@ -48,6 +48,9 @@ type Builder struct {
 
 type failure struct{ err error }
 
+// ErrTooLarge is the ErrInvalid of a graph with more than MaxValues primitives.
+var ErrTooLarge error = invalidError(fmt.Sprintf("the graph has more than %d primitives once its loops are unrolled", MaxValues))
+
 // Fail ends the enclosing Try or Build with err.
 func Fail(err error) { panic(failure{err}) }
 
@@ -119,7 +122,7 @@ func (b *Builder) add(v *Value) *Value {
 	}
 	b.values++
 	if b.values > MaxValues {
-		Failf("the graph has more than %d primitives once its loops are unrolled", MaxValues)
+		Fail(ErrTooLarge)
 	}
 	if b.shared == nil {
 		b.shared = map[string]*Value{}

@@ -50,7 +50,7 @@ func TestTransformersOfBothExportersAreFused(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		program, err := compile.Compile(g, target, compile.Options{Precision: backend.FP16})
+		program, err := compile.Compile(t.Context(), g, target, compile.Options{Precision: backend.FP16})
 		if err != nil {
 			t.Fatal(err)
 		}

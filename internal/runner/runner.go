@@ -71,7 +71,7 @@ func (p *Prepared) load(ctx context.Context) (err error) {
 }
 
 func (r *Runner) build(ctx context.Context, g *ir.Graph, options compile.Options) (*Prepared, error) {
-	program, err := compile.Compile(g, r.Backend.Target(), options)
+	program, err := compile.Compile(ctx, g, r.Backend.Target(), options)
 	if err != nil {
 		return nil, err
 	}

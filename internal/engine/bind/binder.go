@@ -370,8 +370,8 @@ func (b *Binder) apply(m *Model, inputs []int, at Site) ([]int, error) {
 			return nil, invalidf("model %q needs the input %.100q", m.Name, port.Name)
 		}
 	}
-	if !slices.Contains(b.Models, m) {
-		b.Models = append(b.Models, m)
+	if !slices.Contains(b.Models, m.Root()) {
+		b.Models = append(b.Models, m.Root())
 	}
 	outputs := b.registerList(len(m.Outputs))
 	if m.Trace != nil {

@@ -37,6 +37,9 @@ type Model struct {
 	Members Models
 	// GPUs, if not nil, are the only ones that auto and cuda choose for an inference.
 	GPUs []string
+	// Owner, if set, is the model that this one is a variant of. The two share their
+	// weights, count and are evicted as one, and the variant is forgotten with its owner.
+	Owner *Model
 
 	id atomic.Uint64
 }
@@ -48,6 +51,14 @@ func (m *Model) identity() uint64 {
 		m.id.CompareAndSwap(0, modelCount.Add(1))
 	}
 	return m.id.Load()
+}
+
+// Root returns the model's owner, or else the model itself, which may be nil.
+func (m *Model) Root() *Model {
+	if m != nil && m.Owner != nil {
+		return m.Owner
+	}
+	return m
 }
 
 // unknownPort says that a model lacks an input or an output, and which it has.

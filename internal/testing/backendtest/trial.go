@@ -40,7 +40,7 @@ func (t *trial) try(w way) error {
 	for i := range t.graph.Outputs {
 		options.HostOutputs = append(options.HostOutputs, w.inHost(i))
 	}
-	program, err := compile.Compile(t.graph, t.runner.Backend.Target(), options)
+	program, err := compile.Compile(t.ctx, t.graph, t.runner.Backend.Target(), options)
 	if err != nil {
 		return err
 	}
