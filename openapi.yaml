@@ -64,6 +64,8 @@ paths:
         - {name: delimiter, in: query, description: What separates the cells of a CSV file., schema: {$ref: "#/components/schemas/Delimiter"}}
         - {name: decimal, in: query, description: The decimal mark of a CSV file., schema: {$ref: "#/components/schemas/DecimalMark"}}
         - {name: header, in: query, description: Whether a CSV file has a row of column names., schema: {type: boolean}}
+        - {name: skip, in: query, description: The number of lines to leave out at the top of a CSV file., schema: {type: integer, minimum: 0}}
+        - {name: columns, in: query, description: "The columns to read from a CSV file, by name or by number from 1, such as `Q1,Q2` or `2-4,7-`.", schema: {type: string}}
         - $ref: "#/components/parameters/Device"
         - $ref: "#/components/parameters/Strict"
         - $ref: "#/components/parameters/TTL"

@@ -1813,8 +1813,14 @@ type PutTensorParams struct {
 	Decimal *DecimalMark `form:"decimal,omitempty" json:"decimal,omitempty"`
 
 	// Header Whether a CSV file has a row of column names.
-	Header *bool   `form:"header,omitempty" json:"header,omitempty"`
-	Device *Device `form:"device,omitempty" json:"device,omitempty"`
+	Header *bool `form:"header,omitempty" json:"header,omitempty"`
+
+	// Skip The number of lines to leave out at the top of a CSV file.
+	Skip *int `form:"skip,omitempty" json:"skip,omitempty"`
+
+	// Columns The columns to read from a CSV file, by name or by number from 1, such as `Q1,Q2` or `2-4,7-`.
+	Columns *string `form:"columns,omitempty" json:"columns,omitempty"`
+	Device  *Device `form:"device,omitempty" json:"device,omitempty"`
 
 	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
 	Strict *Strict `form:"strict,omitempty" json:"strict,omitempty"`
@@ -6089,6 +6095,30 @@ func NewPutTensorRequestWithBody(server string, name TensorName, params *PutTens
 		if params.Header != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "header", *params.Header, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Skip != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "skip", *params.Skip, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Columns != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "columns", *params.Columns, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
 				return nil, err
 			} else {
 				for _, qp := range strings.Split(queryFrag, "&") {

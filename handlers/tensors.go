@@ -22,7 +22,7 @@ const (
 func (s *Server) tensorRoutes() []route {
 	return []route{
 		{"GET", "/v1/tensors", service.RoleRead, "prefix limit after", s.listTensors},
-		{"PUT", "/v1/tensors/{name}", service.RoleUse, "format dtype shape key delimiter decimal header device strict ttl persist", s.putTensor},
+		{"PUT", "/v1/tensors/{name}", service.RoleUse, "format dtype shape key delimiter decimal header skip columns device strict ttl persist", s.putTensor},
 		{"GET", "/v1/tensors/{name}", service.RoleRead, "", s.getTensor},
 		{"DELETE", "/v1/tensors/{name}", service.RoleUse, "", s.deleteTensor},
 		{"GET", "/v1/tensors/{name}/data", service.RoleUse, "format rows encoding", s.downloadTensor},

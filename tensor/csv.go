@@ -2,7 +2,12 @@ package tensor
 
 import (
 	"bytes"
+	"cmp"
+	"fmt"
 	"iter"
+	"slices"
+
+	"github.com/tensord/tensord/internal/jsonscan"
 )
 
 // CSVOptions override what is otherwise found out from a CSV file.
@@ -13,6 +18,10 @@ type CSVOptions struct {
 	Decimal byte
 	// Header says whether a row of column names comes before the numbers.
 	Header *bool
+	// Skip is the number of lines at the top that are left out.
+	Skip int
+	// Columns are those to read, in their order: names from the header, or numbers from 1 and ranges such as "2-4" and "2-".
+	Columns []string
 	// NeedLineBreak refuses a file without one, for input that may have lost them on the way.
 	NeedLineBreak bool
 }
@@ -23,8 +32,7 @@ type csvTable struct {
 	text []byte
 	// Set by measure:
 	rows, cells int
-	skipFirst   bool
-	skipLast    bool
+	columns     columnChoice
 	decimal     byte
 	allBool     bool
 }
@@ -34,7 +42,7 @@ func decodeCSV(text []byte, options *ReadOptions) (*Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := table.measure(options.CSV.Decimal); err != nil {
+	if err := table.measure(options.CSV); err != nil {
 		return nil, err
 	}
 	dtype := options.DType
@@ -44,7 +52,7 @@ func decodeCSV(text []byte, options *ReadOptions) (*Tensor, error) {
 			dtype = Bool
 		}
 	}
-	shape := Shape{table.rows, table.cells - boolCount(table.skipFirst) - boolCount(table.skipLast)}
+	shape := Shape{table.rows, table.columns.width()}
 	if err := options.reserve(shape.Bytes(dtype)); err != nil {
 		return nil, err
 	}
@@ -56,51 +64,57 @@ func openCSV(text []byte, options CSVOptions) (*csvTable, error) {
 	if options.NeedLineBreak && !bytes.ContainsAny(text, "\r\n") {
 		return nil, invalidf(`the content is not a JSON array or object (one number is {"data": 5}), and as CSV it has no line break`)
 	}
-	table := &csvTable{text: text}
 	var sample []csvRow
+	var declared byte
 	for row := range csvRows(text, 1) {
 		// Excel takes the delimiter from a first line such as "sep=;".
 		if line := bytes.Trim(row.text, `"`); len(sample) == 0 && len(line) == len("sep=;") && bytes.HasPrefix(line, []byte("sep=")) {
-			if options.Delimiter == 0 {
-				options.Delimiter = line[len(line)-1]
-			}
-			continue
+			declared = line[len(line)-1]
+		} else if row.number > options.Skip {
+			sample = append(sample, row)
 		}
-		if sample = append(sample, row); len(sample) == csvSampleRows {
+		if len(sample) == csvSampleRows {
 			break
 		}
 	}
-	if options.Decimal == ',' && options.Delimiter == 0 && guessDelimiter(sample) == ',' && !bytes.ContainsRune(text, '"') {
-		options.Delimiter = ';' // one column
+	if options.Decimal == ',' && declared == 0 && guessDelimiter(sample) == ',' && !bytes.ContainsRune(text, '"') {
+		declared = oneColumn
 	}
-	var err error
-	table.csvLayout, err = findLayout(sample, options)
-	return table, err
+	if options.Header == nil && slices.ContainsFunc(options.Columns, isColumnName) {
+		options.Header = new(true)
+	}
+	layout, err := findLayout(sample, options, declared)
+	return &csvTable{csvLayout: layout, text: text}, err
 }
 
-func (c *csvTable) dataRows() iter.Seq[csvRow] {
-	return func(yield func(csvRow) bool) {
-		for row := range csvRows(c.text, 1) {
-			if row.number >= c.firstRow && !yield(row) {
-				return
-			}
-		}
+// names yields the header's cells, if there is one.
+func (c *csvTable) names() iter.Seq2[int, []byte] {
+	if c.header.number == 0 {
+		return func(func(int, []byte) bool) {}
 	}
+	return c.header.cells(c.delimiter)
 }
 
-// measure counts rows and columns, and finds the decimal mark.
-func (c *csvTable) measure(decimal byte) error {
+// measure counts the rows, chooses the columns, and finds the decimal mark.
+func (c *csvTable) measure(options CSVOptions) error {
 	var marks decimalEvidence
-	firstEmpty, lastEmpty, blankRow := true, true, 0
+	firstEmpty, lastEmpty, blankRow, firstRow := true, true, 0, 0
 	c.allBool = true
-	for row := range c.dataRows() {
+	for row := range csvRows(c.text, c.firstRow) {
+		if c.rows == 0 {
+			if err := c.chooseColumns(row, options.Columns); err != nil {
+				return err
+			}
+			firstRow = row.number
+		}
 		cells, empty, startsEmpty, endsEmpty := 0, 0, false, false
 		for index, cell := range row.cells(c.delimiter) {
 			cells++
-			if endsEmpty = len(cell) == 0; endsEmpty {
+			endsEmpty = len(cell) == 0
+			if endsEmpty {
 				empty++
 				startsEmpty = startsEmpty || index == 0
-			} else if index > 0 || !c.hasIndex {
+			} else if c.columns.place(index) >= 0 {
 				marks.add(cell, row.number, index)
 				c.allBool = c.allBool && (bytes.EqualFold(cell, []byte("true")) || bytes.EqualFold(cell, []byte("false")))
 			}
@@ -108,124 +122,138 @@ func (c *csvTable) measure(decimal byte) error {
 		switch {
 		case empty == cells && !bytes.ContainsRune(row.text, '"'):
 			// Spreadsheets leave such rows at the end; between others, one may be a row of missing values.
-			if blankRow == 0 && len(bytes.TrimSpace(row.text)) > 0 || blankRow == 0 && c.delimiter == '\t' {
-				blankRow = row.number
+			if len(bytes.TrimSpace(row.text)) > 0 || c.delimiter == '\t' || c.cells == 1 {
+				blankRow = cmp.Or(blankRow, row.number)
 			}
 			continue
 		case blankRow != 0:
-			return emptyCell(blankRow, 0)
-		case c.rows > 0 && cells != c.cells:
-			return invalidf("CSV row %d has %d cells, but row %d has %d: %.60q", row.number, cells, c.firstRow, c.cells, row.text)
+			return emptyCell(blankRow, 0, c.ifTitle(blankRow))
+		case cells != c.cells:
+			return invalidf("CSV row %d has %d cells, but row %d has %d: %.60q%s", row.number, cells, firstRow, c.cells, row.text, c.ifTitle(firstRow))
+		case cells == 1 && row.blankAbove != 0: // which is how one column writes an empty cell
+			return emptyCell(row.blankAbove, 0, c.ifTitle(row.blankAbove))
 		}
-		c.rows, c.cells = c.rows+1, cells
+		c.rows++
 		firstEmpty, lastEmpty = firstEmpty && startsEmpty, lastEmpty && endsEmpty
 	}
-	// An empty column that the header gives no name is a margin, or a delimiter that
-	// ends each line. With no header it may be missing values, and is an error.
-	named := c.header.cells == c.cells
-	c.skipFirst = c.hasIndex || firstEmpty && named && c.header.firstEmpty
-	c.skipLast = lastEmpty && (named && c.header.lastEmpty || c.header.cells == c.cells-1) && c.cells > 1+boolCount(c.skipFirst)
+	if len(options.Columns) == 0 {
+		c.dropMargins(firstEmpty, lastEmpty)
+	}
 	var err error
-	c.decimal = decimal
-	if decimal == 0 {
+	c.decimal = options.Decimal
+	if c.decimal == 0 {
 		c.decimal, err = marks.decide(c.delimiter)
 	}
 	return err
 }
 
-func (c *csvTable) fill(t *Tensor) error {
-	parser := cellParser{decimal: c.decimal}
-	next, all := 0, t.Len()
-	for row := range c.dataRows() {
-		if next == all {
-			break
+// chooseColumns takes the width of the table from its first row.
+func (c *csvTable) chooseColumns(first csvRow, choices []string) (err error) {
+	s := summarize(first, c.delimiter)
+	c.cells = s.cells
+	if len(choices) == 0 || s.filled() == 0 {
+		c.columns = columnChoice{{first: boolCount(c.hasIndex), end: c.cells}}
+		return nil
+	}
+	c.columns, err = chooseColumns(choices, c.names(), c.cells)
+	return err
+}
+
+// dropMargins leaves out an empty first or last column that has no name: a margin, or a delimiter that ends
+// each line. Without a header only the last is dropped, and only after several, since one column needs no delimiter.
+func (c *csvTable) dropMargins(firstEmpty, lastEmpty bool) {
+	all, header := &c.columns[0], c.headerSummary
+	if firstEmpty && header.firstEmpty {
+		all.first = 1
+	}
+	unnamed := header.cells == c.cells && header.lastEmpty || header.cells == c.cells-1 || header.cells == 0 && c.cells > 2
+	if lastEmpty && unnamed && all.end-all.first > 1 {
+		all.end--
+	}
+}
+
+// csvCell is a cell of the data, at an index in its row, that becomes an element of the tensor.
+type csvCell struct {
+	text           []byte
+	row            csvRow
+	index, element int
+}
+
+func (c *csvTable) chosenCells(yield func(*csvCell) bool) {
+	var cell csvCell
+	rows, width := 0, c.columns.width()
+	for cell.row = range csvRows(c.text, c.firstRow) {
+		if rows == c.rows {
+			return
 		}
-		if len(bytes.TrimSpace(row.text)) == 0 {
+		if len(bytes.TrimSpace(cell.row.text)) == 0 {
 			continue
 		}
-		for index, cell := range row.cells(c.delimiter) {
-			if index == 0 && c.skipFirst || index == c.cells-1 && c.skipLast {
-				continue
+		for cell.index, cell.text = range cell.row.cells(c.delimiter) {
+			place := c.columns.place(cell.index)
+			cell.element = rows*width + place
+			if place >= 0 && !yield(&cell) {
+				return
 			}
-			if !parser.parse(cell) {
-				return c.badCell(cell, row.number, index)
-			}
-			bits, fits := numberBits(&parser.number, t.DType, true)
-			if !fits {
-				return invalidf("CSV row %d, column %d: %w", row.number, index+1, numberMisfit(&parser.number, t.DType))
-			}
-			t.SetBits(next, bits)
-			next++
 		}
+		rows++
+	}
+}
+
+func (c *csvTable) parser() cellParser {
+	return cellParser{decimal: c.decimal, spaced: c.delimiter != ','}
+}
+
+func (c *csvTable) fill(t *Tensor) error {
+	parser := c.parser()
+	for cell := range c.chosenCells {
+		if !parser.parse(cell.text) {
+			return c.badCell(cell)
+		}
+		bits, fits := numberBits(&parser.number, t.DType, true)
+		if !fits {
+			return invalidf("CSV row %d, column %d: %w", cell.row.number, cell.index+1, inQuery(numberMisfit(parser.number, t.DType, c.numbers)))
+		}
+		t.SetBits(cell.element, bits)
 	}
 	return nil
 }
 
-func emptyCell(row, index int) error {
-	return invalidf("CSV row %d, column %d is empty; write NaN for a missing value", row, index+1)
+func (c *csvTable) numbers(yield func(*jsonscan.Number) bool) {
+	parser := c.parser()
+	for cell := range c.chosenCells {
+		if parser.parse(cell.text) && !yield(&parser.number) {
+			return
+		}
+	}
 }
 
-func (c *csvTable) badCell(cell []byte, row, index int) error {
+// ifTitle returns the way out for a row that was taken for data, and may not be.
+func (c *csvTable) ifTitle(row int) string {
+	if row > c.doubtful {
+		return ""
+	}
+	return fmt.Sprintf("; if the data starts below row %d, give ?skip=%d", c.doubtful, c.skip)
+}
+
+func emptyCell(row, index int, hint string) error {
+	return invalidf("CSV row %d, column %d is empty; write NaN for a missing value%s", row, index+1, hint)
+}
+
+func (c *csvTable) badCell(cell *csvCell) error {
 	var parser cellParser
-	hint := ""
-	switch {
-	case len(cell) == 0:
-		return emptyCell(row, index)
-	case parser.parseEither(cell):
-		hint = " with the decimal mark '" + string(c.decimal) + "' that the file is read with"
-	case row == c.firstRow && c.header.cells == 0:
+	hint := c.ifTitle(cell.row.number)
+	if cell.row.number == c.firstRow && c.header.number == 0 {
 		hint = "; if the row is a header, give ?header=true"
 	}
-	return invalidf("CSV row %d, column %d: %.40q is not a number%s", row, index+1, cell, hint)
-}
-
-// decimalEvidence gathers what the cells say about the decimal mark.
-type decimalEvidence struct {
-	certain byte
-	// doubtful is the first cell like 1,234 or 1.234, whose mark may separate thousands.
-	doubtful    []byte
-	row, column int
-}
-
-func (e *decimalEvidence) add(cell []byte, row, index int) {
-	if e.certain != 0 || bytes.IndexByte(cell, '.') < 0 && bytes.IndexByte(cell, ',') < 0 {
-		return
-	}
-	if e.doubtful != nil && hasOneGroup(cell) {
-		return
-	}
-	point, comma := cellParser{decimal: '.'}, cellParser{decimal: ','}
-	switch asPoint, asComma := point.parse(cell), comma.parse(cell); {
-	case asPoint && asComma && e.doubtful == nil:
-		e.doubtful, e.row, e.column = cell, row, index+1
-	case asPoint && !asComma:
-		e.certain = '.'
-	case asComma && !asPoint:
-		e.certain = ','
-	}
-}
-
-// hasOneGroup is a quick test for the usual doubtful cell, which a file with three decimals is full of.
-func hasOneGroup(cell []byte) bool {
-	cell = bytes.TrimPrefix(cell, []byte("-"))
-	mark := len(cell) - 4
-	return mark >= 1 && mark <= 3 && cell[0] != '0' && allDigits(cell[:mark]) && allDigits(cell[mark+1:])
-}
-
-// decide settles doubtful cells by the delimiter, if their mark is the decimal mark that usually goes with it.
-func (e *decimalEvidence) decide(delimiter byte) (byte, error) {
-	usual := byte('.')
-	if delimiter == ';' {
-		usual = ','
+	if columns := c.suggestColumns(cell.row); columns != "" && cell.row.number > c.doubtful {
+		hint += "; to leave the column out, give ?columns=" + columns
 	}
 	switch {
-	case e.certain != 0:
-		return e.certain, nil
-	case e.doubtful == nil:
-		return '.', nil
-	case bytes.IndexByte(e.doubtful, usual) >= 0:
-		return usual, nil
+	case len(cell.text) == 0:
+		return emptyCell(cell.row.number, cell.index, hint)
+	case parser.parseEither(cell.text):
+		hint = " with the decimal mark '" + string(c.decimal) + "' that the file is read with"
 	}
-	return 0, invalidf("CSV row %d, column %d: %q may have a decimal mark or a thousands separator; give ?decimal=point or ?decimal=comma",
-		e.row, e.column, e.doubtful)
+	return invalidf("CSV row %d, column %d: %.40q is not a number%s", cell.row.number, cell.index+1, cell.text, hint)
 }

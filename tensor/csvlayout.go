@@ -1,8 +1,9 @@
 package tensor
 
 import (
-	"bytes"
-	"strconv"
+	"cmp"
+	"slices"
+	"strings"
 )
 
 // csvDelimiters are tried in this order. The semicolon comes before the comma,
@@ -12,36 +13,41 @@ const csvDelimiters = "\t;,| "
 // csvSampleRows is how many rows decide on the delimiter and the header.
 const csvSampleRows = 64
 
+// examinedCells is how much of a very wide row does.
+const examinedCells = 256
+
 // rowSummary counts a row's cells by what they hold.
 type rowSummary struct {
 	cells, empty, numbers, labels int
-	firstEmpty, lastEmpty         bool
+	// words counts the labels that do not start like a number.
+	words                 int
+	firstEmpty, lastEmpty bool
 }
 
 func summarize(row csvRow, delimiter byte) (s rowSummary) {
-	const examined = 256 // of a very wide row
-	var parser cellParser
+	parser := cellParser{spaced: delimiter != ','}
 	for index, cell := range row.cells(delimiter) {
 		s.cells++
 		switch s.lastEmpty = len(cell) == 0; {
 		case s.lastEmpty:
 			s.empty++
 			s.firstEmpty = s.firstEmpty || index == 0
-		case s.numbers+s.labels >= examined:
+		case s.numbers+s.labels >= examinedCells:
 		case parser.parseEither(cell):
 			s.numbers++
 		case isLabel(cell):
 			s.labels++
+			s.words += boolCount(!startsLikeNumber.Match(cell))
 		}
 	}
 	return s
 }
 
-func (s rowSummary) blank() bool { return s.empty == s.cells }
+func (s rowSummary) filled() int { return s.cells - s.empty }
 
 // allLabels reports whether the row is a title or a header.
 func (s rowSummary) allLabels() bool {
-	return s.labels > 0 && s.numbers == 0 && (s.labels+s.empty == s.cells || s.labels >= 256)
+	return s.words > 0 && s.numbers == 0 && (s.labels+s.empty == s.cells || s.labels >= examinedCells)
 }
 
 // namesAll reports whether the row has a name for each column of the data, apart from an index.
@@ -64,32 +70,33 @@ func guessDelimiter(sample []csvRow) byte {
 	return ','
 }
 
-// csvLayout says where a file's numbers are.
+// csvLayout says where a file's numbers are. What would be skipped although it may be data,
+// and what does not fit the header, is never guessed at: the error says which option settles it.
 type csvLayout struct {
 	delimiter byte
-	firstRow  int // the line number of the first row of numbers
+	firstRow  int // the line number from which on all is data
+	// header is the row that names the columns, if there is one.
+	header        csvRow
+	headerSummary rowSummary
 	// hasIndex is set for the unnamed first column that pandas and R write.
 	hasIndex bool
-	// header is the row above the numbers, if that holds labels.
-	header rowSummary
+	// Up to line doubtful, the data may really be titles, which skipping so many lines leaves out.
+	doubtful, skip int
 }
 
-func findLayout(sample []csvRow, options CSVOptions) (csvLayout, error) {
-	layout := csvLayout{delimiter: options.Delimiter}
+// oneColumn is the delimiter of a file whose lines are not split.
+const oneColumn = '\n'
+
+func findLayout(sample []csvRow, options CSVOptions, declared byte) (csvLayout, error) {
+	layout := csvLayout{delimiter: cmp.Or(options.Delimiter, declared)}
 	if layout.delimiter == 0 {
 		layout.delimiter = guessDelimiter(sample)
 	}
-	var rows []csvRow
-	var summaries []rowSummary
-	for _, row := range sample {
-		if s := summarize(row, layout.delimiter); !s.blank() {
-			rows, summaries = append(rows, row), append(summaries, s)
-		}
-	}
+	rows, summaries := filledRows(sample, layout.delimiter)
 	if len(rows) == 0 {
 		return layout, invalidf("the CSV has no numbers")
 	}
-	first, err := countRowsAboveData(rows, summaries, layout.delimiter, options.Header)
+	first, err := countRowsAboveData(rows, summaries, layout.delimiter, options)
 	if err != nil {
 		return layout, err
 	}
@@ -97,103 +104,90 @@ func findLayout(sample []csvRow, options CSVOptions) (csvLayout, error) {
 		return layout, invalidf("the CSV has no row of numbers; row %d is %.60q", rows[first-1].number, rows[first-1].text)
 	}
 	layout.firstRow = rows[first].number
-	if first > 0 {
-		layout.header = summaries[first-1]
-		layout.hasIndex = namesIndex(rows[first-1], layout, summaries[first])
+	if first == 0 {
+		return layout, nil
 	}
-	return layout, checkHeaderWidth(layout, rows[first:], summaries[first], options)
-}
-
-// countRowsAboveData counts the titles and the header. hasHeader is what the user has said, if anything.
-func countRowsAboveData(rows []csvRow, summaries []rowSummary, delimiter byte, hasHeader *bool) (int, error) {
-	if hasHeader != nil && !*hasHeader {
-		return 0, nil
-	}
-	titles := countTitleRows(summaries)
-	if titles == len(rows) {
-		return titles, nil
-	}
-	next, numbered := summaries[titles], countsFromZero(rows[titles], delimiter)
-	switch {
-	case numbered && next.firstEmpty:
-		return titles + 1, nil
-	case titles > 0 && summaries[titles-1].namesAll(next):
-		return titles, nil
-	case hasHeader != nil:
-		return titles + 1, nil
-	case numbered && next.cells > 2 && allFractions(rows[titles+1:], delimiter):
-		return 0, invalidf("CSV row %d counts from 0 above rows of fractions, and may be the header that pandas writes; "+
-			"say which with ?header=true or ?header=false", rows[titles].number)
-	}
-	return titles, nil
-}
-
-// countTitleRows counts the rows before the data: those of labels, and any that
-// are no wider than a header below them, as "Year,2024" is.
-func countTitleRows(rows []rowSummary) int {
-	count, widest := 0, 0
-	for i, row := range rows {
-		filled := row.cells - row.empty
-		switch {
-		case row.allLabels() && (i == count || filled >= widest && i+1 < len(rows) && rows[i+1].cells == row.cells):
-			count, widest = i+1, 0
-		case row.labels == 0 && (row.cells > 1 || row.numbers > 0):
-			return count
-		default:
-			widest = max(widest, filled)
+	above, data := summaries[first-1], summaries[first]
+	if above.filled() == 1 && !above.firstEmpty && options.Delimiter == 0 && layout.delimiter != oneColumn && splitsNumbers(rows[first:], layout.delimiter) {
+		if options.Decimal != 0 {
+			return findLayout(sample, options, oneColumn)
 		}
+		return layout, oneColumnOrSeveral(rows[first-1], rows[first:])
 	}
-	return count
+	header := findHeader(rows[:first], summaries[:first], data)
+	if header < 0 {
+		if above.filled() > 1 && options.Delimiter == 0 && (layout.delimiter != ' ' || above.cells < data.cells) { // a name may have spaces
+			return layout, invalidf("CSV row %d has %d cells under a header of %d; name every column, put numbers with commas in quotes, "+
+				"or give ?skip=%d to read all cells", rows[first].number, data.cells, above.cells, rows[first].number-1)
+		}
+		return layout, nil
+	}
+	layout.header, layout.headerSummary, layout.firstRow = rows[header], summaries[header], rows[header].number+1
+	layout.hasIndex = namesIndex(layout, data)
+	layout.doubtful, layout.skip = rows[first].number-1, rows[first].number-1
+	if header < first-1 {
+		layout.skip = rows[first-1].number - 1
+	}
+	return layout, nil
 }
 
-// countsFromZero recognises the names that pandas gives columns that have none, with or without an index before them.
-func countsFromZero(row csvRow, delimiter byte) bool {
-	next := 0
-	for index, cell := range row.cells(delimiter) {
-		if index == 0 && len(cell) == 0 {
+// filledRows leaves out the rows of empty cells, which then count as blank lines.
+func filledRows(sample []csvRow, delimiter byte) (rows []csvRow, summaries []rowSummary) {
+	blank := 0
+	for _, row := range sample {
+		s := summarize(row, delimiter)
+		if s.filled() == 0 {
+			blank = row.number
 			continue
 		}
-		if string(cell) != strconv.Itoa(next) {
-			return false
-		}
-		next++
+		row.blankAbove = cmp.Or(row.blankAbove, blank)
+		rows, summaries, blank = append(rows, row), append(summaries, s), 0
 	}
-	return next > 0
+	return rows, summaries
 }
 
-func allFractions(rows []csvRow, delimiter byte) bool {
-	for _, row := range rows {
-		for _, cell := range row.cells(delimiter) {
-			if !bytes.ContainsAny(cell, ".,e") {
-				return false
-			}
+// findHeader returns which of the rows above the data names its columns, or -1. Of those after the
+// last blank line it takes the first that could, since a row below that one may be data gone wrong.
+func findHeader(rows []csvRow, summaries []rowSummary, data rowSummary) int {
+	header := -1
+	for i, s := range slices.Backward(summaries) {
+		last := i == len(rows)-1
+		if s.namesAll(data) && (last || s.allLabels()) || last && s.cells == data.cells && s.filled() > 1 {
+			header = i
+		}
+		if rows[i].blankAbove != 0 {
+			break
 		}
 	}
-	return len(rows) > 0
+	return header
 }
 
-func namesIndex(header csvRow, layout csvLayout, data rowSummary) bool {
-	for _, cell := range header.cells(layout.delimiter) {
-		return data.cells > 1 && layout.header.namesAll(data) && (len(cell) == 0 || string(cell) == "Unnamed: 0")
+// splitsNumbers reports whether each row is one number, and the delimiter cuts some of them apart.
+func splitsNumbers(rows []csvRow, delimiter byte) bool {
+	return slices.ContainsFunc(rows, func(row csvRow) bool { return summarize(row, delimiter).cells > 1 }) && len(marksOfColumn(rows)) > 0
+}
+
+// marksOfColumn returns the values of ?decimal= under which each row is one number.
+func marksOfColumn(rows []csvRow) (marks []string) {
+	for i, name := range []string{"comma", "point"} {
+		parser := cellParser{decimal: ",."[i], spaced: true}
+		if !slices.ContainsFunc(rows, func(row csvRow) bool { return !parser.parse(trimCell(row.text)) }) {
+			marks = append(marks, name)
+		}
+	}
+	return marks
+}
+
+func oneColumnOrSeveral(title csvRow, rows []csvRow) error {
+	return invalidf("CSV row %d, %.40q, is under the single name %.40q: for one column give ?decimal=%s, and for several under a title ?skip=%d",
+		rows[0].number, rows[0].text, title.text, strings.Join(marksOfColumn(rows), " or ?decimal="), title.number)
+}
+
+func namesIndex(layout csvLayout, data rowSummary) bool {
+	for _, cell := range layout.header.cells(layout.delimiter) {
+		return data.cells > 1 && layout.headerSummary.namesAll(data) && (len(cell) == 0 || string(cell) == "Unnamed: 0")
 	}
 	return false
 }
 
 func boolCount(v bool) int { return int(boolBits(v)) }
-
-// checkHeaderWidth refuses a header that is one name short, where that could change the numbers.
-func checkHeaderWidth(layout csvLayout, rows []csvRow, data rowSummary, options CSVOptions) error {
-	names := layout.header.cells - boolCount(layout.header.lastEmpty)
-	if names == 0 || layout.header.empty > 1 || layout.header.cells == data.cells || names != data.cells-boolCount(data.lastEmpty)-1 || options.Delimiter != 0 {
-		return nil
-	}
-	if names == 1 && layout.delimiter == ',' && !bytes.ContainsAny(rows[0].text, `." `) {
-		return invalidf("CSV row %d, %.40q, is under a single name: for one column with decimal commas give ?decimal=comma, "+
-			"and for two columns under a title ?delimiter=comma", rows[0].number, rows[0].text)
-	}
-	if names > 1 && layout.delimiter != ' ' && layout.header.labels > 2 {
-		return invalidf("CSV row %d has %d cells under a header of %d; name every column, or give ?delimiter= to read all of them",
-			rows[0].number, data.cells, names)
-	}
-	return nil
-}

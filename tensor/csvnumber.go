@@ -25,6 +25,8 @@ func allDigits(text []byte) bool {
 // cellParser reads numbers as spreadsheets and scripts write them.
 type cellParser struct {
 	decimal byte // '.' or ','
+	// spaced allows a plain space between thousands.
+	spaced  bool
 	number  jsonscan.Number
 	scratch []byte
 }
@@ -68,7 +70,7 @@ func (p *cellParser) respell(cell []byte) []byte {
 				text = append(text, '0')
 			}
 			text = append(text, '.')
-		case strings.ContainsRune(".,'\u2019\u00a0\u202f", r):
+		case strings.ContainsRune(".,'\u2019\u00a0\u202f", r) || r == ' ' && p.spaced:
 			text, grouped = append(text, '_'), true
 		case r >= 'A' && r <= 'Z':
 			text = append(text, byte(r)|0x20)
@@ -120,4 +122,58 @@ func isLabel(cell []byte) bool {
 		return false
 	}
 	return !bytes.ContainsAny(cell, "0123456789") || len(bytes.Trim(cell, "0123456789.,;+-%$€£()\"' \t|")) > 0
+}
+
+// startsLikeNumber matches a value with a unit or a bound, such as "1.5 kg" or "<0.5", and also a name such as "2nd".
+var startsLikeNumber = regexp.MustCompile(`^[\pS\pP\pZ]*\d`)
+
+// decimalEvidence gathers what the cells say about the decimal mark.
+type decimalEvidence struct {
+	certain byte
+	// doubtful is the first cell like 1,234 or 1.234, whose mark may separate thousands.
+	doubtful    []byte
+	row, column int
+}
+
+func (e *decimalEvidence) add(cell []byte, row, index int) {
+	if e.certain != 0 || bytes.IndexByte(cell, '.') < 0 && bytes.IndexByte(cell, ',') < 0 {
+		return
+	}
+	if e.doubtful != nil && hasOneGroup(cell) {
+		return
+	}
+	point, comma := cellParser{decimal: '.', spaced: true}, cellParser{decimal: ',', spaced: true}
+	switch asPoint, asComma := point.parse(cell), comma.parse(cell); {
+	case asPoint && asComma && e.doubtful == nil:
+		e.doubtful, e.row, e.column = cell, row, index+1
+	case asPoint && !asComma:
+		e.certain = '.'
+	case asComma && !asPoint:
+		e.certain = ','
+	}
+}
+
+// hasOneGroup is a quick test for the usual doubtful cell, which a file with three decimals is full of.
+func hasOneGroup(cell []byte) bool {
+	cell = bytes.TrimPrefix(cell, []byte("-"))
+	mark := len(cell) - 4
+	return mark >= 1 && mark <= 3 && cell[0] != '0' && allDigits(cell[:mark]) && allDigits(cell[mark+1:])
+}
+
+// decide settles doubtful cells by the delimiter, if their mark is the decimal mark that usually goes with it.
+func (e *decimalEvidence) decide(delimiter byte) (byte, error) {
+	usual := byte('.')
+	if delimiter == ';' {
+		usual = ','
+	}
+	switch {
+	case e.certain != 0:
+		return e.certain, nil
+	case e.doubtful == nil:
+		return '.', nil
+	case bytes.IndexByte(e.doubtful, usual) >= 0:
+		return usual, nil
+	}
+	return 0, invalidf("CSV row %d, column %d: %q may have a decimal mark or a thousands separator; give ?decimal=point or ?decimal=comma",
+		e.row, e.column, e.doubtful)
 }

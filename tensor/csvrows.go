@@ -2,6 +2,7 @@ package tensor
 
 import (
 	"bytes"
+	"cmp"
 	"iter"
 )
 
@@ -12,25 +13,40 @@ import (
 type csvRow struct {
 	text   []byte
 	number int
+	// blankAbove is the number of a blank line between this row and the one before, or 0.
+	blankAbove int
 }
 
 // csvRows yields the rows that are neither blank nor a comment, from line number first on.
 func csvRows(text []byte, first int) iter.Seq[csvRow] {
 	return func(yield func(csvRow) bool) {
-		for number, rest := first, text; len(rest) > 0; {
+		blank := 0
+		for number, rest := 1, text; len(rest) > 0; {
 			end, breaks := endOfRow(rest)
-			row := csvRow{rest[:end], number}
-			rest = rest[end:]
-			if bytes.HasPrefix(rest, []byte("\r\n")) {
-				rest = rest[1:]
-			}
-			rest = rest[min(1, len(rest)):]
+			row := csvRow{rest[:end], number, blank}
+			rest = rest[end+lineEndLength(rest[end:]):]
 			number += 1 + breaks
-			if trimmed := bytes.Trim(row.text, " \x1a"); len(trimmed) > 0 && !isComment(trimmed) && !yield(row) {
+			switch trimmed := bytes.Trim(row.text, " \x1a"); {
+			case row.number < first || isComment(trimmed):
+			case len(trimmed) == 0:
+				blank = cmp.Or(blank, row.number)
+			case !yield(row):
 				return
+			default:
+				blank = 0
 			}
 		}
 	}
+}
+
+// lineEndLength also knows the doubled CR that Python's csv module writes on Windows.
+func lineEndLength(text []byte) int {
+	for _, ending := range [...]string{"\n", "\r\n", "\r\r\n", "\r"} {
+		if bytes.HasPrefix(text, []byte(ending)) {
+			return len(ending)
+		}
+	}
+	return 0
 }
 
 // isComment knows the "# " of numpy.savetxt, and leaves a spreadsheet's "#N/A" and a column named "#" alone.

@@ -1,9 +1,12 @@
 package tensor
 
 import (
+	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"math/bits"
+	"slices"
 	"strconv"
 
 	"github.com/tensord/tensord/internal/jsonscan"
@@ -67,23 +70,47 @@ func holdsWhole(dtype DType, magnitude uint64, negative bool) bool {
 	return bits.Len64(magnitude) < 8*dtype.Size()
 }
 
-// numberMisfit says that dtype cannot hold a number, and which type can.
-func numberMisfit(number *jsonscan.Number, dtype DType) error {
-	magnitude, whole := number.Whole()
-	better := Float64
-	switch {
-	case whole && holdsWhole(Int64, magnitude, number.Negative) && (number.Plain || !dtype.IsFloat()):
-		better = Int64
-	case whole && !number.Negative && (number.Plain || !dtype.IsFloat()):
-		better = Uint64
-	default:
-		if _, fits := numberBits(number, Float32, true); fits {
-			better = Float32
-		} else if _, fits := numberBits(number, Float64, true); !fits {
-			return fmt.Errorf("no dtype can hold %s", number.String())
+// misfitError says that a type cannot hold a number, and which can hold all of the data.
+type misfitError struct {
+	number        string
+	dtype, better DType
+}
+
+func (e *misfitError) Error() string {
+	return fmt.Sprintf("%v cannot hold %s; ask for dtype %v", e.dtype, e.number, e.better)
+}
+
+// inQuery spells out the advice of a misfitError for a file that declares no type.
+func inQuery(err error) error {
+	if misfit, ok := errors.AsType[*misfitError](err); ok {
+		return fmt.Errorf("%w, with ?dtype=%v", err, misfit.better)
+	}
+	return err
+}
+
+// numberMisfit is the error for a number, one of all, that dtype cannot hold.
+func numberMisfit(number jsonscan.Number, dtype DType, all iter.Seq[*jsonscan.Number]) error {
+	text, candidates := number.String(), []DType{Int64, Uint64, Float32, Float64}
+	if dtype.IsFloat() && !number.Plain {
+		candidates = []DType{Float32, Float64}
+	}
+	keep := func(n *jsonscan.Number) bool {
+		candidates = slices.DeleteFunc(candidates, func(candidate DType) bool {
+			_, fits := numberBits(n, candidate, true)
+			return !fits
+		})
+		return len(candidates) > 0
+	}
+	if !keep(&number) {
+		return fmt.Errorf("no dtype can hold %s", text)
+	}
+	for other := range all {
+		if !keep(other) {
+			return fmt.Errorf("%v cannot hold %s, and no dtype holds all values up to %s exactly; "+
+				"split them into two tensors, or end whole numbers in .0 to let them round", dtype, text, other.String())
 		}
 	}
-	return fmt.Errorf("%v cannot hold %s; ask for dtype %v", dtype, number.String(), better)
+	return &misfitError{text, dtype, candidates[0]}
 }
 
 // convertExact fills out from a tensor of another type. Errors count values from first.

@@ -10,7 +10,7 @@ import (
 
 var fuzzSeeds = map[Format][]string{
 	JSON: {`{"dtype":"int64","shape":[2,2],"data":[1,-2,3e2,4.0]}`, `[[0.5,NaN],["-Infinity",1e-9]]`, `{"dtype":"uint8","base64":"AAEC"}`, utf16LE("\ufeff[true]")},
-	CSV:  {"Title\n\n,a,b\n0,1.5,\"-2\"\n1,3,4\n", "sep=;\r\nx;y;\r\n1,5;4.000;\r\n2;3;\r\n;;\r\n", "# c\n1 2\nnan inf\n", "0\t1\t2\n.5\t1.\t+3\n"},
+	CSV:  {"Title\n\n,a,b\n0,1.5,\"-2\"\n1,3,4\n", "sep=;\r\nx;y;\r\n1,5;4.000;\r\n2;3;\r\n;;\r\n", "x\n1 234\n\n5,5\n", "r,2023\nn,1.5\n", "# c\n1 2\nnan inf\n", "0\t1\t2\n.5\t1.\t+3\n"},
 	NPY:  {npyOf("'>i2'", "True", "(2, 2)", "12345678"), npyOf("'|b1'", "False", "()", "1"), npyFile(3, "{'descr':'<f4','fortran_order':False,'shape':(0,)}", "")},
 	Safetensors: {
 		safetensorsOf(`{"__metadata__":{"k":"v"},"a":{"dtype":"F16","shape":[1,2],"data_offsets":[0,4]}} `, "1234"),
@@ -24,6 +24,9 @@ func checkAnyInput(t *testing.T, file []byte, format Format) {
 	options := ReadOptions{Size: int64(len(file))}
 	if format == Safetensors {
 		options.Key = "a"
+	}
+	if format == CSV && len(file)%3 == 0 {
+		options.CSV = CSVOptions{Skip: len(file) % 2, Columns: []string{"2-", "1"}}
 	}
 	got, err := Read(bytes.NewReader(file), options)
 	if err != nil {

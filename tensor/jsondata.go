@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"iter"
 	"strconv"
 
 	"github.com/tensord/tensord/internal/jsonscan"
@@ -128,24 +129,40 @@ func scanElement(text []byte, number *jsonscan.Number) (n int, isBool bool) {
 	return 0, false
 }
 
-// fillFromJSON is the second pass, over text that dataScan has accepted.
+// nextElement scans the value at or after a position in text that dataScan has accepted, and returns its end, or 0.
+func nextElement(text []byte, at int, number *jsonscan.Number) int {
+	for at < len(text) && (text[at] == ',' || text[at] <= ' ' || text[at] == '[' || text[at] == ']') {
+		at++
+	}
+	if n, _ := scanElement(text[at:], number); n > 0 {
+		return at + n
+	}
+	return 0
+}
+
+// fillFromJSON is the second pass.
 func fillFromJSON(t *Tensor, text []byte, exact bool) error {
 	var number jsonscan.Number
 	at := 0
 	for i := range t.Len() {
-		for at < len(text) && (text[at] == ',' || text[at] <= ' ' || text[at] == '[' || text[at] == ']') {
-			at++
-		}
-		n, _ := scanElement(text[at:], &number)
-		if n == 0 {
+		if at = nextElement(text, at, &number); at == 0 {
 			return fmt.Errorf("shape %v needs more than the %d values of the data", t.Shape, i)
 		}
-		at += n
 		bits, ok := numberBits(&number, t.DType, exact)
 		if !ok {
-			return fmt.Errorf("value %d of the data: %w", i, numberMisfit(&number, t.DType))
+			return fmt.Errorf("value %d of the data: %w", i, numberMisfit(number, t.DType, jsonNumbers(text)))
 		}
 		t.SetBits(i, bits)
 	}
 	return nil
+}
+
+func jsonNumbers(text []byte) iter.Seq[*jsonscan.Number] {
+	return func(yield func(*jsonscan.Number) bool) {
+		var number jsonscan.Number
+		at := nextElement(text, 0, &number)
+		for at > 0 && yield(&number) {
+			at = nextElement(text, at, &number)
+		}
+	}
 }

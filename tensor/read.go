@@ -162,7 +162,11 @@ func decodeJSON(text []byte, options *ReadOptions) (*Tensor, error) {
 	if err := options.reserve(l.Shape.Bytes(dtype)); err != nil {
 		return nil, err
 	}
-	return l.Exact(dtype)
+	t, err := l.Exact(dtype)
+	if l.DType == 0 {
+		err = inQuery(err)
+	}
+	return t, err
 }
 
 // readHeader reads the next size bytes, and allocates no faster than they arrive.
