@@ -97,7 +97,7 @@ func (c *call) readOptions() (options tensor.ReadOptions, err error) {
 		queryValue(c, "delimiter", &options.CSV.Delimiter, oneOf(delimiters)),
 		queryValue(c, "decimal", &options.CSV.Decimal, oneOf(decimalMarks)),
 		queryValue(c, "header", &options.CSV.Header, optional(parseBool)),
-		queryValue(c, "skip", &options.CSV.Skip, parseLines),
+		queryValue(c, "skip", &options.CSV.Skip, parseCount),
 		queryValue(c, "columns", &options.CSV.Columns, func(text string) ([]string, error) { return strings.Split(text, ","), nil }),
 	)
 	return options, err
@@ -118,14 +118,6 @@ func oneOf(names map[string]byte) func(string) (byte, error) {
 		}
 		return 0, errors.New("expected one of " + strings.Join(slices.Sorted(maps.Keys(names)), ", "))
 	}
-}
-
-func parseLines(text string) (int, error) {
-	lines, err := strconv.ParseUint(text, 10, 31)
-	if err != nil {
-		return 0, errors.New("expected a number of lines")
-	}
-	return int(lines), nil
 }
 
 // parseShape reads "2,3", also in brackets, and nothing for rank 0.

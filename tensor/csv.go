@@ -233,7 +233,7 @@ func (c *csvTable) ifTitle(row int) string {
 	if row > c.doubtful {
 		return ""
 	}
-	return fmt.Sprintf("; if the data starts below row %d, give ?skip=%d", c.doubtful, c.skip)
+	return fmt.Sprintf("; if the data starts below row %d, give ?%s", c.doubtful, c.skip)
 }
 
 func emptyCell(row, index int, hint string) error {

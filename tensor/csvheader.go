@@ -8,7 +8,7 @@ import (
 
 // countRowsAboveData counts the titles and the header.
 func countRowsAboveData(rows []csvRow, summaries []rowSummary, delimiter byte, options CSVOptions) (int, error) {
-hasHeader := options.Header
+	hasHeader := options.Header
 	if hasHeader != nil && !*hasHeader {
 		return 0, nil
 	}

@@ -2,6 +2,7 @@ package tensor
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -80,8 +81,9 @@ type csvLayout struct {
 	headerSummary rowSummary
 	// hasIndex is set for the unnamed first column that pandas and R write.
 	hasIndex bool
-	// Up to line doubtful, the data may really be titles, which skipping so many lines leaves out.
-	doubtful, skip int
+	// Up to line doubtful, the data may really be titles, which the options in skip leave out.
+	doubtful int
+	skip     string
 }
 
 // oneColumn is the delimiter of a file whose lines are not split.
@@ -124,9 +126,17 @@ func findLayout(sample []csvRow, options CSVOptions, declared byte) (csvLayout, 
 	}
 	layout.header, layout.headerSummary, layout.firstRow = rows[header], summaries[header], rows[header].number+1
 	layout.hasIndex = namesIndex(layout, data)
-	layout.doubtful, layout.skip = rows[first].number-1, rows[first].number-1
-	if header < first-1 {
-		layout.skip = rows[first-1].number - 1
+	layout.doubtful = rows[first].number - 1
+	if data.numbers == 0 { // such as a row of units
+		layout.doubtful++
+	}
+	switch {
+	case header < first-1:
+		layout.skip = fmt.Sprint("skip=", rows[first-1].number-1)
+	case layout.hasIndex:
+		layout.skip = fmt.Sprint("skip=", layout.doubtful, "&columns=2-")
+	default:
+		layout.skip = fmt.Sprint("skip=", layout.doubtful)
 	}
 	return layout, nil
 }
@@ -164,7 +174,7 @@ func findHeader(rows []csvRow, summaries []rowSummary, data rowSummary) int {
 
 // splitsNumbers reports whether each row is one number, and the delimiter cuts some of them apart.
 func splitsNumbers(rows []csvRow, delimiter byte) bool {
-	return slices.ContainsFunc(rows, func(row csvRow) bool { return summarize(row, delimiter).cells > 1 }) && len(marksOfColumn(rows)) > 0
+	return slices.ContainsFunc(rows, func(row csvRow) bool { return summarize(row, delimiter).filled() > 1 }) && len(marksOfColumn(rows)) > 0
 }
 
 // marksOfColumn returns the values of ?decimal= under which each row is one number.
