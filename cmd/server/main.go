@@ -36,6 +36,7 @@ func newRootCommand() *cobra.Command {
 		newDoctorCommand(),
 		newHealthCommand(),
 		newTritonCommand(),
+		newPullCommand(),
 		newRunCommand(),
 		newPlanCommand(),
 		newBenchCommand(),

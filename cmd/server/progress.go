@@ -32,21 +32,38 @@ func showProgress(command *cobra.Command, format string, args ...any) (done func
 }
 
 func (p progress) show(task string) (done func()) {
-	if !p.terminal {
-		return every(5*time.Second, func(took time.Duration) { fmt.Fprintf(p.out, "tensord: %s, %v\n", task, took) })
-	}
-	const erase = "\r\x1b[K"
-	shown := false
-	stop := every(time.Second, func(took time.Duration) {
-		shown = true
-		fmt.Fprintf(p.out, "%s%.70s, %v", erase, task, took) // a line that wraps could not be erased
-	})
+	line := p.line()
+	stop := every(time.Second, func(took time.Duration) { line.show(task, took) })
 	return func() {
 		stop()
-		if shown {
-			shown = false
-			fmt.Fprint(p.out, erase)
-		}
+		line.erase()
+	}
+}
+
+// progressLine is told of one task every second.
+type progressLine struct {
+	progress
+	shown bool
+}
+
+const eraseLine = "\r\x1b[K"
+
+func (p progress) line() *progressLine { return &progressLine{progress: p} }
+
+func (l *progressLine) show(task string, took time.Duration) {
+	switch {
+	case l.terminal:
+		l.shown = true
+		fmt.Fprintf(l.out, "%s%.70s, %v", eraseLine, task, took) // a line that wraps could not be erased
+	case took%(5*time.Second) == 0:
+		fmt.Fprintf(l.out, "tensord: %s, %v\n", task, took)
+	}
+}
+
+func (l *progressLine) erase() {
+	if l.shown {
+		l.shown = false
+		fmt.Fprint(l.out, eraseLine)
 	}
 }
 
