@@ -21,7 +21,7 @@ import (
 
 // oldestArch and newestArch bound the architectures of the kernel files that not all GPUs run.
 var (
-	oldestArch = map[string]int{"flash_sm80.cu": 80, "warp.cuh": 80, "gemm_sm90.cu": 90, "hopper.cuh": 90}
+	oldestArch = map[string]int{"flash_sm80.cu": 80, "gemm_sm90.cu": 90, "hopper.cuh": 90}
 	newestArch = map[string]int{"gemm_sm90.cu": 90, "hopper.cuh": 90}
 )
 

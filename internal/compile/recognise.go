@@ -7,6 +7,13 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
+// Recognise returns g with the primitives that it spells out made whole, as Compile would find them.
+func Recognise(g *ir.Graph) (*ir.Graph, error) {
+	u := &unit{graph: g}
+	err := rewrite(recognise)(u)
+	return u.graph, err
+}
+
 // recognise finds GELU and attention as exporters spell them.
 func recognise(u *unit) ir.Rule {
 	if u.Unfused || !u.has(ir.Erf, ir.Softmax) {

@@ -205,9 +205,10 @@ func rowAxesOfArgs(v *Value, axis int) []int {
 		return []int{axis, wholeArg}
 	case v.Op == MatMul:
 		return []int{axis, axis}
+	case v.Op == Attention && v.Attr.(AttentionAttr).Packed:
 	case v.Op == Attention && axis == 0:
 		return []int{0, 0, 0, 0}
-	case v.Op == Attention && axis == 1:
+	case v.Op == Attention && axis == 1 && !v.Attr.(AttentionAttr).IsBanded():
 		return []int{2, wholeArg, wholeArg, 2}
 	case v.Op == Attention && axis == 2 && v.Args[0].Shape[1] == v.Args[1].Shape[1]:
 		return []int{1, 1, 1, 1}

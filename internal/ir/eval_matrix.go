@@ -1,7 +1,6 @@
 package ir
 
 import (
-	"math"
 	"slices"
 
 	"github.com/tensord/tensord/tensor"
@@ -59,33 +58,5 @@ func evalConv(v *Value, x, weights *tensor.Tensor) *tensor.Tensor {
 			}
 		}
 	})
-	return narrowed(v.DType, v.Shape, sums)
-}
-
-func evalAttention(v *Value, args []*tensor.Tensor) *tensor.Tensor {
-	attr := v.Attr.(AttentionAttr)
-	heads, queries, depth := args[0].Shape[1], args[0].Shape[2], args[0].Shape[3]
-	groups, keys, width := args[2].Shape[1], args[2].Shape[2], args[2].Shape[3]
-	q, k, values := widened[float64](args[0]), widened[float64](args[1]), widened[float64](args[2])
-	var mask []float64
-	if len(args) == 4 {
-		mask = widened[float64](args[3])
-	}
-	weights, sums := make([]float64, keys), make([]float64, v.Elements())
-	for row := range len(sums) / width {
-		batch, head, query := row/queries/heads, row/queries%heads, row%queries
-		firstKey := (batch*groups + head/(heads/groups)) * keys
-		for key := range weights {
-			weights[key] = attr.Scale * dot(q[row*depth:][:depth], k[(firstKey+key)*depth:])
-			if mask != nil {
-				weights[key] += mask[row*keys+key]
-			}
-		}
-		softmaxInPlace(weights)
-		if attr.ZeroMasked && math.IsNaN(weights[0]) {
-			clear(weights)
-		}
-		addRowTimesMatrix(sums[((batch*queries+query)*heads+head)*width:][:width], weights, values[firstKey*width:])
-	}
 	return narrowed(v.DType, v.Shape, sums)
 }

@@ -87,7 +87,7 @@ func infer(v *Value) (tensor.DType, tensor.Shape) {
 	case Conv:
 		return sameDType(v.Args...), inferConv(x.Shape, v.Args[1].Shape, v.Attr.(ConvAttr))
 	default:
-		return inferAttention(v.Args)
+		return inferAttention(v.Args, v.Attr.(AttentionAttr))
 	}
 }
 
@@ -234,18 +234,4 @@ func windowCount(size, window, stride, dilation int) int {
 		Failf("a window of %d with stride %d and dilation %d does not fit a size of %d", window, stride, dilation, size)
 	}
 	return (size-1-(window-1)*dilation)/stride + 1
-}
-
-func inferAttention(args []*Value) (tensor.DType, tensor.Shape) {
-	if len(args) < 3 || len(args) > 4 || slices.ContainsFunc(args, func(arg *Value) bool { return arg.Rank() != 4 }) {
-		Failf("attention takes three or four operands of rank 4")
-	}
-	q, k, v := args[0].Shape, args[1].Shape, args[2].Shape
-	if k[0] != q[0] || k[3] != q[3] || !k[:3].Equal(v[:3]) || k[1] == 0 || q[1]%k[1] != 0 {
-		Failf("attention cannot take queries %v, keys %v and values %v", q, k, v)
-	}
-	if len(args) == 4 && (args[3].DType != tensor.Float32 || !args[3].Shape.Equal(tensor.Shape{q[0], q[1], q[2], k[2]})) {
-		Failf("attention cannot take a mask of %v%v", args[3].DType, args[3].Shape)
-	}
-	return sameDType(args[:3]...), tensor.Shape{q[0], q[2], q[1], v[3]}
 }

@@ -36,16 +36,6 @@ func (b *Builder) ConvChannelsLast(x, weights *Value, attr ConvAttr) *Value {
 	return b.derive(Conv, attr, x, weights)
 }
 
-// Attention returns the Attention primitive. The mask may be nil, and is broadcast.
-func (b *Builder) Attention(q, k, v, mask *Value, attr AttentionAttr) *Value {
-	_, shape := inferAttention([]*Value{q, k, v})
-	if mask == nil {
-		return b.derive(Attention, attr, q, k, v)
-	}
-	mask = b.Broadcast(b.Cast(mask, tensor.Float32), tensor.Shape{shape[0], shape[2], shape[1], k.Shape[2]})
-	return b.derive(Attention, attr, q, k, v, mask)
-}
-
 // MatrixOps counts the multiplications and additions of a MatMul, Conv, Attention or Native value.
 func (v *Value) MatrixOps() float64 {
 	outputs := 2 * float64(v.Elements())
@@ -94,23 +84,4 @@ func (b *Builder) decomposeConv(x, weights *Value, attr ConvAttr, shape tensor.S
 	rows := b.Reshape(b.MoveAxis(patches, last, 0), tensor.Shape{attr.Groups, shape[:last].Elements(), depth})
 	columns := b.Transpose(b.Reshape(weights, tensor.Shape{attr.Groups, filters, depth}), 0, 2, 1)
 	return b.Reshape(b.Transpose(b.MatMul(rows, columns), 1, 0, 2), shape)
-}
-
-func (b *Builder) decomposeAttention(args []*Value, attr AttentionAttr) *Value {
-	q, k, v := b.Widen(args[0]), b.Widen(args[1]), b.Widen(args[2])
-	batch, heads, queries, groups := q.Shape[0], q.Shape[1], q.Shape[2], k.Shape[1]
-	// The heads that share keys are stacked as rows, so the keys are never repeated.
-	stacked := tensor.Shape{batch, groups, heads / groups * queries, -1}
-	apart := tensor.Shape{batch, heads, queries, -1}
-	scores := b.Reshape(b.MatMul(b.Reshape(q, stacked), b.Transpose(k, 0, 1, 3, 2)), apart)
-	scores = b.Mul(scores, b.Scalar(scores.DType, attr.Scale))
-	if len(args) == 4 {
-		scores = b.Add(scores, b.Cast(args[3], scores.DType))
-	}
-	powers := b.Apply(Exp, b.belowLargest(scores, -1))
-	weights := b.Div(powers, b.Reduce(Sum, powers, []int{-1}, true))
-	if attr.ZeroMasked {
-		weights = b.Where(b.IsNaN(weights), b.Scalar(weights.DType, 0), weights)
-	}
-	return b.Cast(b.Transpose(b.Reshape(b.MatMul(b.Reshape(weights, stacked), v), apart), 0, 2, 1, 3), args[0].DType)
 }

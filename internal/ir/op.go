@@ -98,7 +98,7 @@ const (
 	Conv
 	// Attention takes q [b, h, s, d], k [b, g, t, d], v [b, g, t, e] and perhaps a
 	// float32 mask [b, h, s, t] that is added to the scaled scores, and gives
-	// [b, s, h, e]. Each of the g heads serves h/g neighbours. Attr: AttentionAttr.
+	// [b, s, h, e]. Each of the g heads serves h/g neighbours. Attr: AttentionAttr, which has the variants.
 	Attention
 
 	// Native is an operation that only one backend knows, made by its Target's Rewrite. Attr: NativeAttr.
@@ -155,12 +155,6 @@ type SortAttr struct {
 type ConvAttr struct {
 	Strides, Dilations, Before, After []int
 	Groups                            int
-}
-
-// AttentionAttr scales the scores. With ZeroMasked, a row whose softmax is NaN weighs nothing.
-type AttentionAttr struct {
-	Scale      float64
-	ZeroMasked bool
 }
 
 // NativeAttr describes a Native value.

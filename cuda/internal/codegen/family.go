@@ -45,6 +45,7 @@ func always(*Target, *backend.Kernel) bool { return true }
 // families is in the order of preference: the first that takes a problem has it.
 var families = []family{
 	flashSM80,
+	flashSIMT,
 	{name: "spelled_attention", ops: []ir.Op{ir.Attention}, prepare: decompose},
 	gemmSM90,
 	matVec,

@@ -1,7 +1,9 @@
 package matrix
 
 import (
+	"cmp"
 	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -22,18 +24,18 @@ const (
 type attention struct {
 	blocking // of the queries of each head
 	ir.AttentionAttr
-	q, k, v, mask Operand
-	masked        bool
-	// keyBlock keys are scored at once.
-	heads, depth, keys, keyBlock, valueSize int
-	result                                  int
+	q, k, v, mask, starts         Operand
+	masked                        bool
+	heads, depth, keys, valueSize int
+	result                        int
 
-	kernel        vec.Kernel
-	reader        reader
-	scale         float32
-	add, sub, mul vec.Binary
-	exp, narrow   vec.Unary
-	softmax       vec.Softmax
+	kernel               vec.Kernel
+	reader               reader
+	scale, softcap, fill float32
+	add, sub, mul        vec.Binary
+	exp, tanh            vec.Unary
+	put, narrow          vec.Unary
+	softmax              vec.Softmax
 }
 
 func attentionTakes(args []*ir.Value) bool {
@@ -46,35 +48,40 @@ func newAttention(k *backend.Kernel, set *vec.Set, threads int) *attention {
 	a := &attention{
 		blocking:      blocking{batch: q.Shape[0] * q.Shape[1], m: q.Shape[2], n: 1},
 		AttentionAttr: k.Anchor.Attr.(ir.AttentionAttr),
-		q:             Operand{q}, k: Operand{k.Operands[1]}, v: Operand{v}, masked: len(k.Operands) == 4,
+		q:             Operand{q}, k: Operand{k.Operands[1]}, v: Operand{v}, starts: Operand{k.Operands[len(k.Operands)-1]},
 		heads: q.Shape[1], depth: q.Shape[3], keys: v.Shape[2], valueSize: v.Shape[3], result: k.Result,
 		kernel: set.Kernel(single), reader: newReader(set, q.DType, single),
 		add: set.Binary(ir.Add, single), sub: set.Binary(ir.Sub, single), mul: set.Binary(ir.Mul, single),
-		exp: set.Unary(ir.Exp, single), softmax: set.Softmax,
-		narrow: set.Cast(single, q.DType),
+		exp: set.Unary(ir.Exp, single), tanh: set.Unary(ir.Tanh, single), softmax: set.Softmax,
+		put: set.Copy(floatBytes), narrow: set.Cast(single, q.DType),
 	}
+	a.masked = a.HasMask(len(k.Operands))
 	if a.masked {
 		a.mask = Operand{k.Operands[3]}
 	}
-	a.scale = float32(a.Scale)
-	a.keyBlock = team.RoundUp(evenDepth(a.keys, maxKeys), a.kernel.Lanes)
-	const maxQueries = 216
+	a.scale, a.softcap, a.fill = float32(a.Scale/cmp.Or(a.Softcap, 1)), float32(a.Softcap), float32(a.Hidden())
+	maxQueries := 216
+	if a.IsBanded() { // each query is scored against the keys that any of its block sees
+		maxQueries = min(max(min(a.keys, cmp.Or(a.Window, a.keys))/8, 48), maxQueries)
+	}
 	a.choose(a.kernel.Height, 1, maxQueries, maxQueries, threads, costs{depth: a.keys * (a.depth + a.valueSize), perCol: 6})
 	return a
 }
 
 func (a *attention) Scratch() int       { return 0 }
-func (a *attention) Launch(r *team.Run) { r.Each(a, a.items()) }
+func (a *attention) Launch(r *team.Run) { r.Each(a, a.batch*a.slots()) }
 
 // head is an item's state.
 type head struct {
 	*attention
-	rows                   int
+	queryBlock
 	queries, scores, sums  vec.Tile
 	highest, before, total []float32 // for each query
 	room                   panelRoom
 	// ahead is what the thread will touch next. A head's rows are too short and far apart for the processor to foresee.
 	ahead [4]stretch
+	// exact has all keys scored and masked as the primitive defines it.
+	exact bool
 }
 
 // stretch is the first bytes of some rows.
@@ -88,64 +95,81 @@ func perRow(values []float32) vec.Tile {
 }
 
 func (a *attention) Do(w *team.Worker, item int) {
-	at, width := a.block(item), a.kernel.Width
+	at := a.queryBlock(w.Run, item)
+	if a.Packed {
+		a.clearTail(w.Run, at.matrix, item%a.slots())
+	}
+	if at.rows == 0 {
+		return
+	}
+	keyBlock := team.RoundUp(min(at.length, maxKeys), a.kernel.Lanes)
 	floats := func() []float32 { return unsafe.Slice((*float32)(w.Temp(at.rows*floatBytes)), at.rows) }
-	panelBytes := max(a.depth, a.keyBlock) * width * floatBytes
+	panelBytes := max(a.depth, a.valueSize, keyBlock) * a.kernel.Width * floatBytes
 	h := head{
-		attention: a, rows: at.rows, highest: floats(), before: floats(), total: floats(),
-		queries: tempTile(w, at.rows, a.depth, floatBytes), scores: tempTile(w, at.rows, a.keyBlock, floatBytes),
+		attention: a, queryBlock: at, highest: floats(), before: floats(), total: floats(),
+		queries: tempTile(w, at.rows, a.depth, floatBytes), scores: tempTile(w, at.rows, keyBlock, floatBytes),
 		sums: tempTile(w, at.rows, a.valueSize, floatBytes),
 		room: panelRoom{w.Temp(panelBytes), w.Temp(panelBytes)},
 	}
+	queries := a.reader.rows(h.queries, a.queriesOf(w.Run, at), at.rows, a.depth)
+	a.mul(h.queries, queries, scalar(&a.scale), at.rows, a.depth)
+	h.ahead = a.following(w.Run, at, item)
+	h.exact = h.needsExact(w.Run)
+	h.attend(w)
+	if a.Selects && !h.exact && slices.ContainsFunc(h.total, isNaN) { // it may come from a score that the mask replaces
+		h.exact = true
+		h.attend(w)
+	}
+	h.finish(w.Run)
+}
+
+func scalar(x *float32) vec.Tile { return vec.Tile{P: unsafe.Pointer(x)} }
+
+func isNaN(x float32) bool { return x != x }
+
+// attend leaves the totals and the sums of the block's queries.
+func (h *head) attend(w *team.Worker) {
 	for i := range h.highest {
 		h.highest[i], h.total[i] = -math.MaxFloat32, 0 // finite, so that masked keys weigh nothing and not NaN
 	}
-	queries := a.reader.rows(h.queries, a.q.Matrix(w.Run, at.batch).From(at.row, 0), at.rows, a.depth)
-	a.mul(h.queries, queries, vec.Tile{P: unsafe.Pointer(&a.scale)}, at.rows, a.depth)
-	shared := a.sharedHead(at)
-	h.ahead = a.following(w.Run, item)
-	for first := 0; first < a.keys && !w.Canceled(); first += a.keyBlock {
-		keys := min(a.keyBlock, a.keys-first)
-		var mask vec.Tile
-		if a.masked {
-			mask = a.mask.Matrix(w.Run, at.batch).From(at.row, first)
-		}
-		h.score(a.k.Matrix(w.Run, shared).From(first, 0), mask, keys)
-		h.weigh(keys, first > 0)
-		h.gather(a.v.Matrix(w.Run, shared).From(first, 0), keys, first > 0)
+	from, to := 0, h.length
+	if !h.exact {
+		from, to = h.band(0, h.rows-1)
+	}
+	keys, values, step := h.keysOf(w.Run, &h.k, h.queryBlock), h.keysOf(w.Run, &h.v, h.queryBlock), evenDepth(to-from, maxKeys)
+	for first := from; first < to && !w.Canceled(); first += step {
+		count := min(step, to-first)
+		h.score(w.Run, keys.From(first, 0), first, count)
+		h.weigh(count, first > from)
+		h.gather(values.From(first, 0), count, first > from)
 		clear(h.ahead[:])
 	}
-	h.finish(a.results(w.Run, at))
 }
 
-// sharedHead returns the head of keys and values that a block's queries use.
-func (a *attention) sharedHead(at block) int { return at.batch / (a.heads / a.k.Shape[1]) }
-
-func (a *attention) results(r *team.Run, at block) vec.Tile {
-	size, batch := a.reader.fromSize, at.batch/a.heads
-	start := ((batch*a.m+at.row)*a.heads + at.batch%a.heads) * a.valueSize
-	return vec.Tile{P: unsafe.Add(r.Buffers[a.result], start*size), Row: a.heads * a.valueSize * size, Col: size}
-}
-
-// following returns an item's results, and the first inputs of the next.
-func (a *attention) following(r *team.Run, item int) [4]stretch {
-	at, next := a.block(item), a.block(min(item+1, a.items()-1))
-	size, keys := a.reader.fromSize, min(a.keys, a.keyBlock)
+// following returns a block's results, and the first inputs of the next item.
+func (a *attention) following(r *team.Run, at queryBlock, item int) [4]stretch {
 	if at.rows < a.kernel.Height { // too little work to hide anything behind
 		return [4]stretch{}
 	}
-	return [4]stretch{
-		{a.results(r, at), at.rows, a.valueSize * size},
-		{a.q.Matrix(r, next.batch).From(next.row, 0), next.rows, a.depth * size},
-		{a.k.Matrix(r, a.sharedHead(next)), keys, a.depth * size},
-		{a.v.Matrix(r, a.sharedHead(next)), keys, a.valueSize * size},
+	size := a.reader.fromSize
+	ahead := [4]stretch{{a.resultsOf(r, at), at.rows, a.valueSize * size}}
+	for _, later := range [...]int{item + 1, item + 2} { // a packed text may leave a slot empty
+		if next := a.queryBlock(r, min(later, a.batch*a.slots()-1)); next.rows > 0 {
+			keys := min(next.length, maxKeys)
+			ahead[1] = stretch{a.queriesOf(r, next), next.rows, a.depth * size}
+			ahead[2] = stretch{a.keysOf(r, &a.k, next), keys, a.depth * size}
+			ahead[3] = stretch{a.keysOf(r, &a.v, next), keys, a.valueSize * size}
+			break
+		}
 	}
+	return ahead
 }
 
-// score sets the scores, with the mask.
-func (h *head) score(keys, mask vec.Tile, count int) {
+// score sets the scores of count keys from the first on, with the mask.
+func (h *head) score(r *team.Run, keys vec.Tile, first, count int) {
 	decoding := h.rows == 1 && h.reader.inPlace(keys, h.depth) // not worth transposing the keys
-	maskInKernel := h.masked && !decoding && mask.Col == floatBytes
+	mask, columns := h.maskOf(r)
+	maskInKernel := h.masked && !decoding && !h.exact && h.softcap == 0 && mask.Col == floatBytes && first+count <= columns
 	if decoding {
 		zero(h.scores, 1)
 		h.kernel.Dot(h.scores.Transposed(), keys, vec.Tile{P: h.queries.P, Col: floatBytes}, count, h.depth)
@@ -158,13 +182,22 @@ func (h *head) score(keys, mask vec.Tile, count int) {
 			Rows: h.rows, Cols: cols, Depth: h.depth, Ahead: uintptr(b.P),
 		}
 		if maskInKernel {
-			panel.Start, panel.StartRow = mask.From(0, j).P, mask.Row
+			panel.Start, panel.StartRow = mask.From(0, first+j).P, mask.Row
 		}
 		h.kernel.Multiply(panel)
 	}
-	if h.masked && !maskInKernel {
-		h.add(h.scores, h.scores, mask, h.rows, count)
+	if h.softcap != 0 {
+		h.tanh(h.scores, h.scores, h.rows, count)
+		h.mul(h.scores, h.scores, scalar(&h.softcap), h.rows, count)
 	}
+	if h.exact {
+		h.maskExactly(r, first, count)
+		return
+	}
+	if !maskInKernel {
+		h.addMask(r, h.scores, 0, h.rows, first, count)
+	}
+	h.hideOutsideBand(first, count)
 }
 
 // weigh turns the scores into their powers, relative to the highest so far.
@@ -214,22 +247,33 @@ func (h *head) gather(values vec.Tile, keys int, resumed bool) {
 	}
 }
 
-func (h *head) finish(dst vec.Tile) {
+func (h *head) finish(r *team.Run) {
 	for i, total := range h.total {
-		h.total[i] = 1 / total
 		switch {
 		case !h.ZeroMasked || total > 0:
-		case total == 0:
-			h.total[i] = 0
-		default:
-			h.total[i] = 0
-			zero(h.sums.From(i, 0), 1)
+			h.total[i] = 1 / total
+		case isNaN(total):
+			h.weighByZero(r, i)
 		}
 	}
+	dst := h.resultsOf(r, h.queryBlock)
 	if h.reader.native {
 		h.mul(dst, h.sums, perRow(h.total), h.rows, h.valueSize)
 		return
 	}
 	h.mul(h.sums, h.sums, perRow(h.total), h.rows, h.valueSize)
 	h.narrow(dst, h.sums, h.rows, h.valueSize)
+}
+
+// weighByZero gives a query weights of zero, through which a value that is not finite still shows.
+func (h *head) weighByZero(r *team.Run, query int) {
+	values, sums := h.keysOf(r, &h.v, h.queryBlock), h.sums.From(query, 0)
+	zero(sums, 1)
+	for key := range h.length {
+		row := vec.Tile{P: h.room.panel, Col: floatBytes}
+		h.reader.read(row, values.From(key, 0), 1, h.valueSize)
+		h.sub(row, row, row, 1, h.valueSize)
+		h.add(sums, sums, row, 1, h.valueSize)
+	}
+	h.total[query] = 0
 }

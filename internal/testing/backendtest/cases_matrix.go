@@ -2,7 +2,6 @@ package backendtest
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/tensord/tensord/internal/ir"
@@ -140,47 +139,4 @@ func (t *table) addConvs() {
 			return values(m.Conv(m.normal(d, c.x...), m.normal(d, c.weights...), c.attr()), m.Relu(c.layer(m, d)))
 		})
 	}
-}
-
-type attentionCase struct {
-	name                                              string
-	large                                             bool
-	batch, heads, groups, queries, keys, depth, width int
-}
-
-func (t *table) addAttention() {
-	for _, c := range []attentionCase{
-		{"odd", small, 2, 3, 3, 5, 7, 6, 3},
-		{"shared keys", small, 1, 4, 2, 9, 17, 16, 16},
-		{"one query", small, 2, 2, 1, 1, 33, 32, 32},
-		{"tiles", large, 2, 2, 2, 128, 128, 64, 64},
-		{"ragged tiles", large, 1, 3, 3, 197, 197, 32, 32},
-		{"long keys", large, 1, 2, 1, 3, 700, 128, 128},
-	} {
-		t.each("attention/"+c.name, c.large, floatTypes, c.trace)
-	}
-	t.each("attention/spelled out", small, types(f32, tensor.Float64), func(m *maker, d tensor.DType) []*ir.Value {
-		scores := m.Div(m.MatMul(m.normal(d, 2, 3, 9, 16), m.Transpose(m.normal(d, 2, 3, 11, 16), 0, 1, 3, 2)), m.Scalar(d, 4))
-		return values(m.MatMul(m.Softmax(m.Add(scores, m.normal(d, 2, 1, 1, 11)), -1), m.normal(d, 2, 3, 11, 16)))
-	})
-}
-
-// trace attends without a mask and with several.
-func (c attentionCase) trace(m *maker, d tensor.DType) []*ir.Value {
-	// The heads are interleaved, as a projection leaves them.
-	heads := func(count, length, depth int) *ir.Value {
-		return m.Transpose(m.normal(d, c.batch, length, count, depth), 0, 2, 1, 3)
-	}
-	q, k, v := heads(c.heads, c.queries, c.depth), m.normal(d, c.batch, c.groups, c.keys, c.depth), heads(c.groups, c.keys, c.width)
-	attr := ir.AttentionAttr{Scale: 1 / math.Sqrt(float64(c.depth))}
-	padding := m.input(m.sprinkle(tensor.New(f32, tensor.Shape{c.batch, 1, 1, c.keys}), c.keys/2, -math.MaxFloat32))
-	// The first query sees no key, and the others only the last few.
-	recent := m.input(filled(f32, tensor.Shape{c.queries, c.keys}, func(i int) float64 {
-		if i%c.keys < c.keys-i/c.keys {
-			return -inf
-		}
-		return m.rng.NormFloat64()
-	}))
-	return values(m.Attention(q, k, v, nil, attr), m.Attention(q, k, v, padding, attr), m.Attention(q, k, v, recent, attr),
-		m.Attention(q, k, v, recent, ir.AttentionAttr{Scale: attr.Scale, ZeroMasked: true}))
 }

@@ -1,11 +1,9 @@
 // Flash attention in half precision: one pass over the keys with an online softmax,
 // so that no score reaches memory. A warp takes 16 queries of one head. Where queries
 // are few, PARTS warps take the same ones, each with its share of a tile of KEYS.
-constexpr bool IS_BF16 = same<T, bf16>;
 constexpr int THREADS = 128, QUERIES = 64 / PARTS, SHARE = KEYS / PARTS;
 // Rows in shared memory are padded, so that eight of them start in different banks.
 constexpr int K_PITCH = DEPTH + 8, V_PITCH = WIDTH + 8, Q_PITCH = K_PITCH > V_PITCH ? K_PITCH : V_PITCH;
-constexpr f32 LOG2_E = 1.44269504f;
 
 struct Tiles {
   T q[QUERIES * Q_PITCH]; // and, at the end, the result
@@ -23,31 +21,16 @@ template <int ROWS, int COLUMNS, int PITCH> DEVICE void start_tile(T *to, const 
   }
 }
 
-// The four lanes of a quad share a row.
-template <class F> DEVICE f32 across_quad(f32 x, F join) {
-  x = join(x, exchange(x, threadIdx.x % 32 ^ 1));
-  return join(x, exchange(x, threadIdx.x % 32 ^ 2));
-}
-
-// Rows is the state of a warp's queries. A thread has parts of two rows, eight apart.
-struct Rows {
+// Rows is the state of a warp's queries.
+struct Rows : Softmax {
   u32 queries[DEPTH / 16][4];
-  f32 acc[WIDTH / 8][4] = {}, largest[2], total[2] = {};
+  f32 acc[WIDTH / 8][4] = {};
 
-  // A mask may hold the lowest float, so it is added before the change of base, which would overflow.
-  static METHOD f32 factor(const Params &p) { return MASK_ROWS > 0 ? LOG2_E : p.scale * LOG2_E; }
-  static METHOD f32 lowest() { return op_bitcast<f32>(0xff800000u); }
+  METHOD void shrink(int row, f32 factor) { EACH(WIDTH / 4) acc[j / 2][2 * row + j % 2] *= factor; }
 
-  // raise restates a row against a new largest score, and returns what to subtract from scores.
-  METHOD f32 raise(const Params &p, int row, f32 top) {
-    f32 base = top == lowest() ? 0 : top, shrink = exp2_approx((largest[row] - base) * factor(p));
-    largest[row] = top, total[row] *= shrink;
-    EACH(WIDTH / 4) acc[j / 2][2 * row + j % 2] *= shrink;
-    return base;
-  }
-
-  // take folds in the first CHUNKS * 16 keys of a share, of which so many exist.
-  template <int CHUNKS, bool IS_WHOLE> METHOD void take(const Params &p, const T *k, const T *v, const f32 (&mask)[MASK_ROWS + 1][SHARE / 4], int keys) {
+  // take folds in the first CHUNKS * 16 keys of a share.
+  template <int CHUNKS, bool IS_WHOLE>
+  METHOD void take(const Params &p, const T *k, const T *v, const f32 (&mask)[2][SHARE / 4], const Edge (&edges)[2]) {
     int lane = threadIdx.x % 32;
     f32 scores[2 * CHUNKS][4] = {};
     UNROLL for (int depth = 0; depth < DEPTH / 16; depth++) UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
@@ -57,18 +40,11 @@ struct Rows {
     }
 
     UNROLL for (int row = 0; row < 2; row++) {
-      f32 top = largest[row];
       EACH(4 * CHUNKS) {
-        f32 &score = scores[j / 2][2 * row + j % 2];
-        if constexpr (MASK_ROWS > 0) score = fmaf(score, p.scale, mask[row % MASK_ROWS][j]);
-        if (!IS_WHOLE && j / 2 * 8 + lane % 4 * 2 + j % 2 >= keys) score = lowest();
-        top = fmaxf(top, score);
+        f32 &x = scores[j / 2][2 * row + j % 2];
+        x = score<IS_WHOLE>(p, x, mask[MASK_ROWS == 2 ? row : 0][j], edges[row], column_of(j));
       }
-      f32 base = raise(p, row, across_quad(top, [](f32 x, f32 y) { return fmaxf(x, y); }));
-      EACH(4 * CHUNKS) {
-        f32 &score = scores[j / 2][2 * row + j % 2];
-        total[row] += score = exp2_approx((score - base) * factor(p));
-      }
+      shrink(row, weigh(p, row, scores));
     }
 
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
@@ -94,10 +70,10 @@ struct Rows {
     UNROLL for (int row = 0; row < 2; row++) {
       f32 top = largest[row];
       EACH(PARTS - 1) top = fmaxf(top, from[32 * (j * STATE + row)]);
-      f32 base = raise(p, row, top);
+      shrink(row, raise(p, row, top));
       UNROLL for (int part = 0; part < PARTS - 1; part++) {
         const f32 *other = from + 32 * part * STATE;
-        f32 weight = exp2_approx((other[32 * row] - base) * factor(p));
+        f32 weight = exp2_approx((other[32 * row] - top) * to_base_2(p));
         total[row] = fmaf(other[32 * (2 + row)], weight, total[row]);
         EACH(WIDTH / 4) {
           f32 &sum = acc[j / 2][2 * row + j % 2];
@@ -106,64 +82,51 @@ struct Rows {
       }
     }
   }
-
-  METHOD void write(const Params &p, T *to) {
-    int lane = threadIdx.x % 32;
-    UNROLL for (int row = 0; row < 2; row++) {
-      f32 all = across_quad(total[row], [](f32 x, f32 y) { return x + y; }), share = 1 / all;
-      bool weighs_nothing = p.zero_masked && !(all > 0);
-      EACH(WIDTH / 8) {
-        u32 pair = to_pair<IS_BF16>(acc[j][2 * row] * share, acc[j][2 * row + 1] * share);
-        *(u32 *)(to + (row * 8 + lane / 4) * Q_PITCH + j * 8 + lane % 4 * 2) = weighs_nothing ? 0 : pair;
-      }
-    }
-  }
 };
 
-KERNEL(THREADS, DEPTH + WIDTH <= 64 && MASK_ROWS < 2 ? 6 : DEPTH + WIDTH <= 128 && MASK_ROWS < 2 ? 4 : 2) {
+DEVICE void attend(const Params &p, const Tile &tile) {
   Tiles &tiles = *(Tiles *)dynamic_shared();
   int lane = threadIdx.x % 32, query_tile = threadIdx.x / 32 / PARTS, part = threadIdx.x / 32 % PARTS;
-  idx batch = blockIdx.x, first = peel(batch, p.query_tiles) * QUERIES, head = peel(batch, p.heads), group = head;
-  peel(group, p.heads_per_group);
-  idx own = first + query_tile * 16;
-  const T *k = p.k + batch * p.k_batch + group * p.k_head, *v = p.v + batch * p.v_batch + group * p.v_head;
-  const f32 *masks = p.mask + batch * p.mask_batch + head * p.mask_head;
+  idx own = tile.first + query_tile * 16, first_key, end_key, own_first, own_end;
+  const T *k = tile.k(p), *v = tile.v(p);
+  start_tile<QUERIES, DEPTH, Q_PITCH>(tiles.q, tile.q(p), p.q_row, tile.queries - tile.first, p.depth);
+  tile.visit(p, tile.first, QUERIES, first_key, end_key);
+  auto stage_of = [&](idx from) -> auto & { return tiles.stages[(from - first_key) / KEYS % 2]; };
   auto start_keys = [&](idx from) {
-    if (auto &stage = tiles.stages[from / KEYS % 2]; from < p.keys) {
-      start_tile<KEYS, DEPTH, K_PITCH>(stage.k, k + from * p.k_row, p.k_row, p.keys - from, p.depth);
-      start_tile<KEYS, WIDTH, V_PITCH>(stage.v, v + from * p.v_row, p.v_row, p.keys - from, p.width);
-      if (idx key = from + threadIdx.x; MASK_ROWS == 1 && threadIdx.x < KEYS)
-        cp_async_4(stage.mask + threadIdx.x, masks + (key < p.keys ? key * p.mask_key : 0), key < p.keys);
+    if (auto &stage = stage_of(from); from < end_key) {
+      start_tile<KEYS, DEPTH, K_PITCH>(stage.k, k + from * p.k_row, p.k_row, tile.keys - from, p.depth);
+      start_tile<KEYS, WIDTH, V_PITCH>(stage.v, v + from * p.v_row, p.v_row, tile.keys - from, p.width);
+      if (MASK_ROWS == 1 && threadIdx.x < KEYS) cp_async_4(stage.mask + threadIdx.x, tile.mask_row(p, 0) + tile.mask_column(p, from + threadIdx.x), true);
     }
     cp_async_commit();
   };
-  pdl_wait();
-  start_tile<QUERIES, DEPTH, Q_PITCH>(tiles.q, p.q + batch * p.q_batch + head * p.q_head + first * p.q_row, p.q_row, p.queries - first, p.depth);
-  start_keys(0), start_keys(KEYS);
+  start_keys(first_key), start_keys(first_key + KEYS);
+  tile.visit(p, own, 16, own_first, own_end);
 
   Rows rows;
-  EACH(2) rows.largest[j] = Rows::lowest();
+  rows.reset();
   T *own_rows = tiles.q + query_tile * 16 * Q_PITCH;
-  for (idx from = 0; from < p.keys; from += KEYS) {
-    auto place = [&](int j) { return part * SHARE + j / 2 * 8 + lane % 4 * 2 + j % 2; }; // of a thread's keys in the tile
-    f32 mask[MASK_ROWS + 1][SHARE / 4];
-    if constexpr (MASK_ROWS == 2) UNROLL for (int row = 0; row < 2; row++) {
-      idx query = own + row * 8 + lane / 4;
-      const f32 *line = masks + (query < p.queries ? query : 0) * p.mask_row;
-      EACH(SHARE / 4) mask[row][j] = from + place(j) < p.keys ? line[(from + place(j)) * p.mask_key] : 0;
+  for (idx from = first_key; from < end_key; from += KEYS) {
+    idx key = from + part * SHARE, lane_key = key + lane % 4 * 2;
+    bool has_work = own < tile.queries && key < own_end && key + SHARE > own_first;
+    f32 mask[2][SHARE / 4];
+    if (MASK_ROWS == 2 && has_work) UNROLL for (int row = 0; row < 2; row++) {
+      const f32 *line = tile.mask_row(p, own + row * 8 + lane / 4);
+      EACH(SHARE / 4) mask[row][j] = line[tile.mask_column(p, lane_key + column_of(j))];
     }
     cp_async_wait<1>();
     __syncthreads();
-    if (idx left = p.keys - from - part * SHARE; own < p.queries && left > 0) {
-      if (from == 0) EACH(DEPTH / 16) ldmatrix<false>(rows.queries[j], own_rows + lane % 16 * Q_PITCH + j * 16 + lane / 16 * 8);
-      auto &stage = tiles.stages[from / KEYS % 2];
-      if constexpr (MASK_ROWS == 1) EACH(SHARE / 8) load(*(f32(*)[2])&mask[0][2 * j], stage.mask + place(2 * j));
+    if (from == first_key) EACH(DEPTH / 16) ldmatrix<false>(rows.queries[j], own_rows + lane % 16 * Q_PITCH + j * 16 + lane / 16 * 8);
+    if (has_work) {
+      auto &stage = stage_of(from);
+      if constexpr (MASK_ROWS == 1) EACH(SHARE / 8) load(*(f32(*)[2])&mask[0][2 * j], stage.mask + (lane_key - from) + j * 8);
       const T *own_k = stage.k + part * SHARE * K_PITCH, *own_v = stage.v + part * SHARE * V_PITCH;
-      if (SHARE == 64 && left >= SHARE) rows.take<SHARE / 16, true>(p, own_k, own_v, mask, SHARE);
-      else if (SHARE == 64 && left <= 16) rows.take<1, false>(p, own_k, own_v, mask, left);
-      else rows.take<SHARE / 16, false>(p, own_k, own_v, mask, left < SHARE ? left : SHARE);
+      Edge edges[2] = {{p, tile, own + lane / 4, lane_key}, {p, tile, own + lane / 4 + 8, lane_key}};
+      if (SHARE == 64 && tile.sees_all(p, own, 16, key, SHARE)) rows.take<SHARE / 16, true>(p, own_k, own_v, mask, edges);
+      else if (SHARE == 64 && own_end - key <= 16) rows.take<1, false>(p, own_k, own_v, mask, edges);
+      else rows.take<SHARE / 16, false>(p, own_k, own_v, mask, edges);
     }
-    if (from + 2 * KEYS < p.keys) __syncthreads();
+    if (from + 2 * KEYS < end_key) __syncthreads();
     start_keys(from + 2 * KEYS);
   }
 
@@ -175,16 +138,11 @@ KERNEL(THREADS, DEPTH + WIDTH <= 64 && MASK_ROWS < 2 ? 6 : DEPTH + WIDTH <= 128 
     if (part > 0) return;
     rows.gather(p, states);
   }
+  __syncwarp();
+  rows.finish(p, tile, own, rows.acc, [&](int row, int vector) { return own_rows + row * Q_PITCH + vector * 8; });
+}
 
-  // Through shared memory, so that the result leaves in whole vectors.
-  __syncwarp();
-  rows.write(p, own_rows);
-  __syncwarp();
-  EACH(WIDTH / 16) {
-    u32 chunk = j * 32 + lane;
-    int row = chunk / (WIDTH / 8), column = chunk % (WIDTH / 8) * 8;
-    T vector[8];
-    load(vector, own_rows + row * Q_PITCH + column);
-    if (own + row < p.queries && column < p.width) store(p.out + ((batch * p.queries + own + row) * p.heads.size + head) * p.width + column, vector);
-  }
+KERNEL(THREADS, MASK_ROWS == 2 || DEPTH + WIDTH > 128 ? 2 : DEPTH + WIDTH > 64 ? 4 : PACKED || BANDED ? 5 : 6) {
+  pdl_wait();
+  each_tile<QUERIES, 8>(p, [&](const Tile &tile) { attend(p, tile); });
 }

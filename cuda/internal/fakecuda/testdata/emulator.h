@@ -85,6 +85,7 @@ template <bool IS_BF16> DEVICE unsigned to_pair(float low, float high) {
   return IS_BF16 ? to_bf16(low) | to_bf16(high) << 16 : to_f16(low) | to_f16(high) << 16;
 }
 
+DEVICE float __fdividef(float x, float y) { return x / y; }
 DEVICE float exp2_approx(float x) { return exp2f(x); }
 DEVICE float max_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 

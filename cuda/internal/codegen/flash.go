@@ -1,0 +1,111 @@
+package codegen
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/plan"
+	"github.com/tensord/tensord/tensor"
+)
+
+// flash is a kernel of any family of flash attention.
+type flash struct {
+	*backend.Kernel
+	ir.AttentionAttr
+	q, k, v                            backend.Operand
+	batch, heads, queries, keys, texts int
+	// maskRows is MASK_ROWS of attention.cuh.
+	maskRows int
+}
+
+// flashTakes reports whether the scale can wait until the largest score is known.
+func flashTakes(p problem) bool {
+	attr := p.Attr.(ir.AttentionAttr)
+	return attr.Scale > 1e-20 && attr.Scale < 1e20
+}
+
+func newFlash(k *backend.Kernel) *flash {
+	f := &flash{Kernel: k, AttentionAttr: paramsOf[ir.AttentionAttr](k), q: k.Operands[0], k: k.Operands[1], v: k.Operands[2]}
+	f.batch, f.heads, f.queries, f.keys = f.q.Shape[0], f.q.Shape[1], f.q.Shape[2], f.k.Shape[2]
+	if f.Packed {
+		f.texts = k.Operands[len(k.Operands)-1].Shape[0] - 1
+	}
+	if f.HasMask(len(k.Operands)) {
+		f.maskRows = 1
+		if mask := k.Operands[3]; mask.Shape[2] > 1 && mask.Strides[2] != 0 {
+			f.maskRows = 2
+		}
+	}
+	return f
+}
+
+// slots returns the blocks that each head gets for tiles of so many queries. Most packed
+// texts are empty, and a block that finds no tile costs a launch, so some blocks may take several.
+func (f *flash) slots(tile int) int {
+	const fewTexts = 8
+	return ceilDiv(f.queries, tile) + min(f.texts, max(f.queries/tile, fewTexts))
+}
+
+func (f *flash) grid(tile, threads int) plan.LaunchConfig {
+	return grid(f.batch*f.heads*f.slots(tile), threads)
+}
+
+// writer returns a writer with the parameter and the constants that attention.cuh and softmax.cuh read.
+func (f *flash) writer(tile int) *writer {
+	s := newWriter(f.Kernel)
+	operand := func(name string, x backend.Operand) {
+		s.pointer(name, cTypes[x.DType], Ref{x.Buffer, x.Offset * x.DType.Size()})
+		for axis, suffix := range []string{"_batch", "_head", "_row", "_column"} {
+			s.index(name+suffix, x.Strides[axis])
+		}
+	}
+	number := func(name string, x float64) { s.scalar(name, tensor.Float32, uint64(math.Float32bits(float32(x)))) }
+	absent := func(dtype tensor.DType) backend.Operand {
+		return backend.Operand{DType: dtype, Shape: make(tensor.Shape, 4), Layout: ir.Layout{Strides: make([]int, 4)}}
+	}
+	mask, starts := absent(tensor.Float32), absent(tensor.Int32)
+	if f.maskRows > 0 {
+		mask = f.Operands[3]
+	}
+	if f.Packed {
+		starts = f.Operands[len(f.Operands)-1]
+	}
+	operand("q", f.q)
+	operand("k", f.k)
+	operand("v", f.v)
+	operand("mask", mask)
+	// A text's start moves a mask by key along its columns, and any other along its rows.
+	if mask.Shape[2] < f.queries {
+		s.index("mask_text", mask.Strides[3])
+	} else {
+		s.index("mask_text", mask.Strides[2])
+	}
+	s.index("mask_keys", mask.Shape[3])
+	s.pointer("starts", "i32", Ref{starts.Buffer, 4 * starts.Offset})
+	s.index("starts_step", starts.Strides[0])
+	s.index("texts", f.texts)
+	s.buffer("out", f.Result, 0)
+	s.index("queries", f.queries)
+	s.index("keys", f.keys)
+	s.index("depth", f.q.Shape[3])
+	s.index("width", f.v.Shape[3])
+	before, after := f.Reach(f.keys)
+	s.index("before", before)
+	s.index("after", after)
+	s.divisor("slots", f.slots(tile))
+	s.divisor("heads", f.heads)
+	s.divisor("heads_per_group", f.heads/f.k.Shape[1])
+	number("scale", cmp.Or(f.Softcap, f.Scale))
+	number("softcap_scale", f.Scale/cmp.Or(f.Softcap, 1))
+	number("fill", f.Hidden())
+	s.flag("zero_masked", f.ZeroMasked)
+	s.line("typedef %s T;\nconstexpr int MASK_ROWS = %d;", cTypes[f.Anchor.DType], f.maskRows)
+	s.line("constexpr bool PACKED = %t, BANDED = %t, FILL_ADDS = %t, SELECTS = %t, SOFTCAP = %t;",
+		f.Packed, f.IsBanded(), f.FillAdds, f.Selects, f.Softcap != 0)
+	s.include("warp.cuh")
+	s.include("attention.cuh")
+	s.include("softmax.cuh")
+	return s
+}

@@ -1,0 +1,128 @@
+// What the attention kernels share: which queries and keys a tile has, and how a product becomes a score.
+// MASK_ROWS is 0 without a mask, 1 if all queries have the same, and else 2.
+constexpr f32 LOG2_E = 1.44269504f;
+// A mask may hold the lowest float, so it is added before the change of base, which would overflow.
+// Without one the scale waits, and joins that change.
+constexpr bool IS_SCALED = MASK_ROWS > 0 || SOFTCAP;
+
+DEVICE f32 minus_infinity() { return op_bitcast<f32>(0xff800000u); }
+DEVICE f32 to_base_2(const Params &p) { return IS_SCALED ? LOG2_E : p.scale * LOG2_E; }
+DEVICE idx least(idx x, idx y) { return x < y ? x : y; }
+DEVICE idx most(idx x, idx y) { return x > y ? x : y; }
+
+// Tile is some queries of one head and one text. Queries and keys are counted from the text's start.
+struct Tile {
+  idx batch, head, group, start, queries, keys, first;
+
+  METHOD bool is_empty() const { return !within(first, queries); }
+  METHOD idx position(idx query) const { return query + keys - queries; }
+
+  METHOD const f32 *mask_row(const Params &p, idx query) const {
+    const f32 *row = p.mask + batch * p.mask_batch + head * p.mask_head + start * p.mask_text;
+    return MASK_ROWS == 2 ? row + least(query, queries - 1) * p.mask_row : row;
+  }
+
+  METHOD idx mask_column(const Params &p, idx key) const { return least(key, least(keys, p.mask_keys) - 1) * p.mask_column; }
+
+  METHOD const T *q(const Params &p) const { return p.q + batch * p.q_batch + head * p.q_head + (start + first) * p.q_row; }
+  METHOD const T *k(const Params &p) const { return p.k + batch * p.k_batch + group * p.k_head + start * p.k_row; }
+  METHOD const T *v(const Params &p) const { return p.v + batch * p.v_batch + group * p.v_head + start * p.v_row; }
+  METHOD T *result(const Params &p, idx query) const { return p.out + ((batch * p.queries + start + query) * p.heads.size + head) * p.width; }
+
+  // visit gives the keys that count of its queries, from one on, must visit. Those outside their
+  // bands weigh nothing, unless a query's own key is masked. All lanes call it.
+  METHOD void visit(const Params &p, idx query, int count, idx &from, idx &to) const {
+    from = 0, to = keys;
+    if (!BANDED) return;
+    idx end = least(query + count, queries);
+    bool masked = false;
+    if constexpr (MASK_ROWS > 0) {
+      for (idx i = query + threadIdx.x % 32; i < end; i += 32) masked |= !(mask_row(p, i)[mask_column(p, position(i))] >= p.fill / 2);
+      masked = __any_sync(ALL_LANES, masked);
+    }
+    if (!masked) from = most(position(query) - p.before, 0), to = least(position(end) + p.after, keys);
+  }
+
+  // sees_all reports whether count keys exist, and lie in the band of each of so many queries.
+  METHOD bool sees_all(const Params &p, idx query, int rows, idx key, int count) const {
+    return key + count <= keys && (!BANDED || (key >= position(query) + rows - 1 - p.before && key + count - 1 <= position(query) + p.after));
+  }
+};
+
+// Edge is where the text and one query's band end, counted from some key.
+struct Edge {
+  int from, to, keys;
+
+  METHOD Edge(const Params &p, const Tile &tile, idx query, idx key) {
+    auto near = [&](idx place) { return (int)most(least(place - key, 1 << 20), -1); };
+    keys = near(tile.keys), from = near(tile.position(query) - p.before), to = near(tile.position(query) + p.after + 1);
+  }
+};
+
+// score takes a key counted as for the edge, which it minds unless IS_WHOLE.
+template <bool IS_WHOLE> DEVICE f32 score(const Params &p, f32 product, f32 mask, const Edge &edge, int key) {
+  bool outside = !IS_WHOLE && BANDED && (key < edge.from || key >= edge.to);
+  if constexpr (SOFTCAP && is_half<T>) product = 1 - __fdividef(2, exp2_approx(product * (2 * LOG2_E * p.softcap_scale)) + 1);
+  else if constexpr (SOFTCAP) product = tanhf(product * p.softcap_scale);
+  if constexpr (MASK_ROWS > 0) {
+    if (outside) mask = FILL_ADDS ? mask + p.fill : p.fill;
+    product = SELECTS && mask <= p.fill ? mask : fmaf(product, p.scale, mask);
+  } else {
+    product = outside ? minus_infinity() : SOFTCAP ? product * p.scale : product;
+  }
+  return IS_WHOLE || key < edge.keys ? product : minus_infinity();
+}
+
+DEVICE idx text_start(const Params &p, idx text) { return text == 0 ? 0 : most(least(p.starts[text * p.starts_step], p.queries), 0); }
+
+// find_tile returns a head's tile of so many queries. The tiles of packed text i take the slots from
+// starts[i] / QUERIES + i on, which needs no prefix sum, and leaves some slots empty. All lanes call it.
+template <int QUERIES> DEVICE Tile find_tile(const Params &p, idx batch, idx head, idx slot) {
+  Tile tile = {batch, head, head, 0, p.queries, p.keys, slot * QUERIES};
+  peel(tile.group, p.heads_per_group);
+  if constexpr (PACKED) {
+    idx text = 0, count = least(p.texts, slot + 1), lane = threadIdx.x % 32;
+    for (idx step = 0; step != 1;) {
+      step = (count + 31) / 32;
+      idx own = text + least(lane * step, count - 1), start = text_start(p, own), end = text_start(p, own + 1);
+      int last = most(__popc(__ballot_sync(ALL_LANES, lane * step < count && start / QUERIES + own <= slot)) - 1, 0);
+      text += last * step, count = least(step, count - last * step);
+      tile.start = exchange(start, last), tile.queries = tile.keys = most(exchange(end, last) - tile.start, 0);
+    }
+    tile.first = (slot - tile.start / QUERIES - text) * QUERIES;
+  }
+  return tile;
+}
+
+// clear_tail zeroes a slot's share of the rows behind the last packed text, N elements at a time.
+template <int QUERIES, int N> DEVICE void clear_tail(const Params &p, idx head, idx slot, idx tokens, int thread, int threads) {
+  idx from = most(slot * QUERIES, tokens), rows = least((slot + 1) * QUERIES, p.queries) - from, parts = p.width / N;
+  const T zeros[N] = {};
+  for (idx i = thread; rows > 0 && i < rows * parts; i += threads) store(p.out + ((from + i / parts) * p.heads.size + head) * p.width + i % parts * N, zeros);
+}
+
+// each_tile calls work with the tiles of a block of the grid, which stops at the end of the packed texts.
+template <int QUERIES, int N, class F> DEVICE void each_tile(const Params &p, F work) {
+  idx rest = blockIdx.x;
+  if constexpr (PACKED) {
+    idx head = peel(rest, p.heads), tokens = text_start(p, p.texts);
+    for (idx slot = rest; slot < p.queries / QUERIES + p.texts; slot += p.slots.size) {
+      Tile tile = find_tile<QUERIES>(p, 0, head, slot);
+      if (slot == rest) clear_tail<QUERIES, N>(p, head, slot, tokens, threadIdx.x, blockDim.x);
+      if (tile.start >= tokens) break;
+      if (slot != rest) __syncthreads();
+      if (!tile.is_empty()) work(tile);
+    }
+  } else {
+    idx slot = p.slots.size - 1 - peel(rest, p.slots), head = peel(rest, p.heads); // under a causal mask the last takes longest
+    work(find_tile<QUERIES>(p, rest, head, slot));
+  }
+}
+
+// zero_weighed returns the sum of a column of the values by weights of zero, which is NaN unless all are finite.
+DEVICE f32 zero_weighed(const Params &p, const Tile &tile, idx column) {
+  const T *v = tile.v(p) + column * p.v_column;
+  f32 sum = 0;
+  _Pragma("unroll 1") for (idx key = 0; key < tile.keys; key++) sum += 0 * op_cast<f32>(v[key * p.v_row]);
+  return sum;
+}

@@ -1,0 +1,65 @@
+// The online softmax over the accumulators of tensor cores. A thread has parts of two
+// rows, eight apart: of each eight columns two, and its quad of lanes has the rest.
+constexpr bool IS_BF16 = same<T, bf16>;
+
+template <class F> DEVICE f32 across_quad(f32 x, F join) {
+  x = join(x, exchange(x, threadIdx.x % 32 ^ 1));
+  return join(x, exchange(x, threadIdx.x % 32 ^ 2));
+}
+
+// column_of returns the column of a thread's jth element of a row, without the share of its lane.
+DEVICE constexpr int column_of(int j) { return j / 2 * 8 + j % 2; }
+
+struct Softmax {
+  f32 largest[2], total[2];
+
+  METHOD void reset() { EACH(2) largest[j] = minus_infinity(), total[j] = 0; }
+
+  // raise restates a row's total against a new largest score. It returns the factor
+  // that does so, and leaves in top what to subtract from scores.
+  METHOD f32 raise(const Params &p, int row, f32 &top) {
+    f32 base = top == minus_infinity() ? 0 : top, shrink = exp2_approx((largest[row] - base) * to_base_2(p));
+    largest[row] = top, total[row] *= shrink, top = base;
+    return shrink;
+  }
+
+  // weigh turns a row's scores into powers, and returns the factor for what it has summed so far.
+  template <int N> METHOD f32 weigh(const Params &p, int row, f32 (&scores)[N][4]) {
+    f32 top = largest[row];
+    EACH(2 * N) top = fmaxf(top, scores[j / 2][2 * row + j % 2]);
+    top = across_quad(top, [](f32 x, f32 y) { return fmaxf(x, y); });
+    f32 shrink = raise(p, row, top);
+    EACH(2 * N) {
+      f32 &score = scores[j / 2][2 * row + j % 2];
+      total[row] += score = exp2_approx((score - top) * to_base_2(p));
+    }
+    return shrink;
+  }
+
+  // share returns what turns a row's sums into its result.
+  METHOD f32 share(const Params &p, int row) const {
+    f32 all = across_quad(total[row], [](f32 x, f32 y) { return x + y; });
+    return p.zero_masked && all == 0 ? 0 : 1 / all;
+  }
+
+  // finish divides the sums of a warp's 16 queries by their totals, and writes them
+  // in whole vectors. They pass through its own 16 rows of shared memory.
+  template <int N, class F> METHOD void finish(const Params &p, const Tile &tile, idx query, const f32 (&acc)[N][4], F shared_at) {
+    int lane = threadIdx.x % 32;
+    UNROLL for (int row = 0; row < 2; row++) {
+      f32 factor = share(p, row);
+      auto at = [&](int j) { return (u32 *)shared_at(row * 8 + lane / 4, j) + lane % 4; };
+      EACH(N) *at(j) = to_pair<IS_BF16>(acc[j][2 * row] * factor, acc[j][2 * row + 1] * factor);
+      if (p.zero_masked && factor != factor) _Pragma("unroll 1") for (int j = 0; j < p.width / 8; j++)
+        *at(j) = to_pair<IS_BF16>(zero_weighed(p, tile, j * 8 + lane % 4 * 2), zero_weighed(p, tile, j * 8 + lane % 4 * 2 + 1));
+    }
+    __syncwarp();
+    EACH(N / 2) {
+      u32 chunk = j * 32 + lane;
+      int row = chunk / N, column = chunk % N;
+      T vector[8];
+      load(vector, shared_at(row, column));
+      if (query + row < tile.queries && column * 8 < p.width) store(tile.result(p, query + row) + column * 8, vector);
+    }
+  }
+};
