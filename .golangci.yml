@@ -33,12 +33,13 @@ linters:
           deny:
             - {pkg: github.com/tensord/tensord/, desc: this package stands below the others}
         lowerings:
-          files: ["**/internal/onnx/*.go", "**/internal/ops/*.go", "!$test"]
+          files: ["**/internal/onnx/*.go", "**/internal/ops/*.go", "**/internal/transformer/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/tensord/tensord/tensor
             - github.com/tensord/tensord/internal/ir
             - github.com/tensord/tensord/internal/onnx
+            - github.com/tensord/tensord/internal/mapped
           deny:
             - {pkg: github.com/tensord/tensord/, desc: a lowering knows only the graph}
         backends:

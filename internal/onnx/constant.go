@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/mapped"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -133,7 +134,7 @@ func (c *constant) storage() (tensor.DType, tensor.Shape) {
 
 // adopt makes bytes of a file the constant's data. Only small ones are copied, so
 // a weight may start at any address.
-func (d *decoder) adopt(c *constant, file *contents, data []byte) {
+func (d *decoder) adopt(c *constant, file *mapped.File, data []byte) {
 	dtype, shape := c.storage()
 	if len(data) != shape.Bytes(dtype) {
 		ir.Failf("the tensor %s holds %d bytes, but %v%v takes %d", d.names.quote(c.name), len(data), c.element, c.shape, shape.Bytes(dtype))
@@ -143,7 +144,7 @@ func (d *decoder) adopt(c *constant, file *contents, data []byte) {
 		copy(c.data.Data, data)
 		return
 	}
-	c.weight = file.weight(tensor.Tensor{DType: dtype, Shape: shape, Data: data[:len(data):len(data)]})
+	c.weight = file.Weight(tensor.Tensor{DType: dtype, Shape: shape, Data: data[:len(data):len(data)]})
 	c.data = c.weight.Tensor
 }
 

@@ -4,6 +4,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/mapped"
 )
 
 const (
@@ -16,17 +17,17 @@ const (
 
 // decoder reads the messages of onnx.proto. The numbers in its switches are that file's field numbers.
 type decoder struct {
-	main     *contents
+	main     *mapped.File
 	open     opener
-	external map[string]*contents
+	external map[string]*mapped.File
 	names    *names
 
 	nodes, maxNodes int
 	parts, nesting  int
 }
 
-func newDecoder(main *contents, open opener, maxNodes int) *decoder {
-	return &decoder{main: main, open: open, external: map[string]*contents{}, names: newNames(), maxNodes: maxNodes}
+func newDecoder(main *mapped.File, open opener, maxNodes int) *decoder {
+	return &decoder{main: main, open: open, external: map[string]*mapped.File{}, names: newNames(), maxNodes: maxNodes}
 }
 
 func (d *decoder) countPart() {

@@ -8,15 +8,16 @@ import (
 	"strconv"
 
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/mapped"
 )
 
 // opener returns the file at a clean path within the model's folder.
-type opener func(location string) (*contents, error)
+type opener func(location string) (*mapped.File, error)
 
 func givenFiles(files map[string][]byte) opener {
-	return func(location string) (*contents, error) {
+	return func(location string) (*mapped.File, error) {
 		if data, ok := files[location]; ok {
-			return &contents{data: data}, nil
+			return &mapped.File{Data: data}, nil
 		}
 		return nil, errors.New("it was not sent with the model; save the model as one file, or load it from a folder that holds both")
 	}
@@ -40,7 +41,7 @@ func (d *decoder) externalEntry(message []byte, into *tensorFields) {
 }
 
 // externalData returns the file and the bytes that a tensor's external_data entries point to.
-func (d *decoder) externalData(c *constant, entries map[string]string, size int) (*contents, []byte) {
+func (d *decoder) externalData(c *constant, entries map[string]string, size int) (*mapped.File, []byte) {
 	where := fmt.Sprintf("the tensor %s has external data in %s", d.names.quote(c.name), quote(entries["location"]))
 	if !filepath.IsLocal(entries["location"]) {
 		ir.Failf("%s, which is outside the model's folder", where)
@@ -66,11 +67,11 @@ func (d *decoder) externalData(c *constant, entries map[string]string, size int)
 		return n
 	}
 	offset, length := number("offset", 0), number("length", size)
-	if offset > len(file.data) || length > len(file.data)-offset {
-		if isLFSPointer(file.data) {
+	if offset > len(file.Data) || length > len(file.Data)-offset {
+		if isLFSPointer(file.Data) {
 			ir.Failf("%s, which is a Git LFS pointer; run `git lfs pull` to get the data itself", where)
 		}
-		ir.Failf("%s: %d bytes from offset %d, but that file has only %d; it may be cut off", where, length, offset, len(file.data))
+		ir.Failf("%s: %d bytes from offset %d, but that file has only %d; it may be cut off", where, length, offset, len(file.Data))
 	}
-	return file, file.data[offset : offset+length]
+	return file, file.Data[offset : offset+length]
 }

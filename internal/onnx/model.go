@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/mapped"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -42,36 +43,37 @@ type Model struct {
 
 	graph *graph
 	names *names
-	files []*contents
+	files []*mapped.File
 }
 
 // Parse loads a model from its bytes, which it keeps: they must not change
 // afterwards. It opens no file. Its errors match ErrInvalid or ErrUnsupported.
 func Parse(data []byte, options Options) (*Model, error) {
-	return load(&contents{data: data}, givenFiles(options.Files), options)
+	return load(&mapped.File{Data: data}, givenFiles(options.Files), options)
 }
 
-func load(main *contents, external opener, options Options) (*Model, error) {
+func load(main *mapped.File, external opener, options Options) (*Model, error) {
 	d := newDecoder(main, external, cmp.Or(options.MaxNodes, DefaultMaxNodes))
 	var m *Model
-	if err := ir.Try(func() { m = link(d.model(main.data), d.names) }); err != nil {
-		return nil, explain(main.data, err)
+	if err := ir.Try(func() { m = link(d.model(main.Data), d.names) }); err != nil {
+		return nil, explain(main.Data, err)
 	}
 	m.Nodes, m.files = d.nodes, append(slices.Collect(maps.Values(d.external)), main)
 	return m, nil
 }
 
 // Bytes returns the size of the model's files.
-func (m *Model) Bytes() int64 { return m.bytesWhere(func(*contents) bool { return true }) }
+func (m *Model) Bytes() (total int64) {
+	for _, file := range m.files {
+		total += int64(len(file.Data))
+	}
+	return total
+}
 
 // HeldBytes returns how much of Bytes stays in memory. The rest is mapped, and is in memory only while it is read.
-func (m *Model) HeldBytes() int64 { return m.bytesWhere(func(c *contents) bool { return !c.mapped }) }
-
-func (m *Model) bytesWhere(counts func(*contents) bool) (total int64) {
+func (m *Model) HeldBytes() (total int64) {
 	for _, file := range m.files {
-		if counts(file) {
-			total += int64(len(file.data))
-		}
+		total += int64(file.HeldBytes())
 	}
 	return total
 }
@@ -122,7 +124,7 @@ func checkPort(p ir.Port, v *ir.Value) {
 // ParseTensor reads a TensorProto, the format of the inputs and outputs of ONNX's test cases.
 func ParseTensor(data []byte) (t *tensor.Tensor, err error) {
 	err = ir.Try(func() {
-		c := newDecoder(&contents{data: data}, givenFiles(nil), 0).tensor(data)
+		c := newDecoder(&mapped.File{Data: data}, givenFiles(nil), 0).tensor(data)
 		dtype := c.element.dtype()
 		t = tensor.New(c.data.DType, c.shape)
 		copy(t.Data, c.data.Data)
