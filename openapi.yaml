@@ -1574,7 +1574,7 @@ components:
       type: string
       enum: [xid, single_bit_ecc, double_bit_ecc, single_bit_ecc_storm, pstate, clock, power_source, mig_config,
         dram_retirement, dram_retirement_failure, non_fatal_poison, fatal_poison, gpu_unavailable, recovery_action,
-        driver_bind, driver_unbind, gpu_lost, health, fallback, memory_pressure, model, tensor, telemetry, hello, gap]
+        driver_bind, driver_unbind, gpu_lost, health, fallback, memory_pressure, model, residency, tensor, telemetry, hello, gap]
     Event:
       type: object
       required: [seq, time, type, severity, message, count, data]

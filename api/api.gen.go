@@ -366,6 +366,7 @@ const (
 	EventTypePowerSource           EventType = "power_source"
 	EventTypePstate                EventType = "pstate"
 	EventTypeRecoveryAction        EventType = "recovery_action"
+	EventTypeResidency             EventType = "residency"
 	EventTypeSingleBitEcc          EventType = "single_bit_ecc"
 	EventTypeSingleBitEccStorm     EventType = "single_bit_ecc_storm"
 	EventTypeTelemetry             EventType = "telemetry"
@@ -415,6 +416,8 @@ func (e EventType) Valid() bool {
 	case EventTypePstate:
 		return true
 	case EventTypeRecoveryAction:
+		return true
+	case EventTypeResidency:
 		return true
 	case EventTypeSingleBitEcc:
 		return true

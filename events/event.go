@@ -46,6 +46,7 @@ const (
 	TypeFallback       Type = "fallback"
 	TypeMemoryPressure Type = "memory_pressure"
 	TypeModel          Type = "model"
+	TypeResidency      Type = "residency"
 	TypeTensor         Type = "tensor"
 	TypeTelemetry      Type = "telemetry"
 	TypeHello          Type = "hello"
@@ -57,7 +58,7 @@ var allTypes = []Type{
 	TypePowerSource, TypeMIGConfig, TypeDRAMRetirement, TypeDRAMRetirementFailure,
 	TypeNonFatalPoison, TypeFatalPoison, TypeGPUUnavailable, TypeRecoveryAction,
 	TypeDriverBind, TypeDriverUnbind, TypeGPULost,
-	TypeHealth, TypeFallback, TypeMemoryPressure, TypeModel, TypeTensor, TypeTelemetry, TypeHello, TypeGap,
+	TypeHealth, TypeFallback, TypeMemoryPressure, TypeModel, TypeResidency, TypeTensor, TypeTelemetry, TypeHello, TypeGap,
 }
 
 // ParseType returns the type of that name, in any letter case.

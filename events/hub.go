@@ -18,7 +18,7 @@ const (
 type HubConfig struct {
 	MaxSubscribers int
 	// Queue is the most events that one subscriber holds at a time, and the
-	// length of the separate histories of tensor and telemetry events.
+	// length of the separate histories of residency, tensor and telemetry events.
 	Queue int
 	// History is how many events of all other types are kept.
 	History int
@@ -37,6 +37,7 @@ type Hub struct {
 	mu          sync.RWMutex
 	newest      uint64
 	general     *history
+	residency   *history
 	tensors     *history
 	telemetry   *history
 	bursts      map[burstKey]*burst
@@ -57,6 +58,7 @@ func NewHub(config HubConfig) *Hub {
 		newest:    origin,
 		done:      make(chan struct{}),
 		general:   newHistory(config.History),
+		residency: newHistory(config.Queue),
 		tensors:   newHistory(config.Queue),
 		telemetry: newHistory(config.Queue),
 		bursts:    map[burstKey]*burst{},
@@ -112,6 +114,8 @@ func (h *Hub) record(e *Event) {
 
 func (h *Hub) historyOf(t Type) *history {
 	switch t {
+	case TypeResidency:
+		return h.residency
 	case TypeTensor:
 		return h.tensors
 	case TypeTelemetry:

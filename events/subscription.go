@@ -87,7 +87,7 @@ func (h *Hub) newSubscription(f Filter) *Subscription {
 		}
 	}
 	if len(f.Types) == 0 {
-		s.histories = []*history{h.general}
+		s.histories = []*history{h.general, h.residency}
 	}
 	for _, t := range f.Types {
 		if kept := h.historyOf(t); !slices.Contains(s.histories, kept) {
@@ -152,7 +152,7 @@ func (s *Subscription) gap(missed uint64, following []*Event) *Event {
 		return notice(TypeGap, Warning, seq, "events may have been missed: this process did not issue the seq to resume from",
 			map[string]any{"reason": "unknown_seq", "after": *s.filter.After})
 	}
-	message := fmt.Sprintf("events were missed: the history keeps the last %d, and %d each of tensor and telemetry",
+	message := fmt.Sprintf("events were missed: the history keeps the last %d, and %d each of residency, tensor and telemetry",
 		s.hub.config.History, s.hub.config.Queue)
 	return notice(TypeGap, Warning, seq, message, map[string]any{"reason": "overrun", "after": s.cursor})
 }

@@ -45,6 +45,9 @@ func (c *call) setReportHeaders() {
 	text = appendTiming(text, "decode;dur=", max(r.Started.Sub(c.Start), 0))
 	text = appendTiming(text, ", queue;dur=", r.Queue)
 	text = appendTiming(text, ", compile;dur=", r.Compile)
+	if r.Load > 0 {
+		text = appendTiming(text, ", load;dur=", r.Load)
+	}
 	set("Server-Timing", string(appendTiming(text, ", run;dur=", r.Run)))
 }
 

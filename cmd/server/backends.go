@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"runtime"
 	"strconv"
 
@@ -15,7 +16,7 @@ const stuckAfterLimits = 5
 
 func (o *engineOptions) gpuOptions() gpu.Options {
 	return gpu.Options{
-		CacheDir: o.cacheDir, CacheLimit: o.cacheLimit, MemoryLimit: o.memoryLimit,
+		CacheDir: o.cacheDir, CacheLimit: o.cacheLimit, MemoryLimit: cmp.Or(o.gpuLimit, o.memoryLimit),
 		StuckAfter: stuckAfterLimits * o.config.Limits.RunTime, WithoutLibrary: o.noCuBLAS,
 	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,12 +21,12 @@ import (
 
 // engineOptions are the flags of every command that computes.
 type engineOptions struct {
-	config      engine.Config
-	threads     int
-	memoryLimit int
-	cacheDir    string
-	cacheLimit  int
-	noCuBLAS    bool
+	config                           engine.Config
+	threads                          int
+	memoryLimit, hostLimit, gpuLimit int
+	cacheDir                         string
+	cacheLimit                       int
+	noCuBLAS                         bool
 }
 
 func (o *engineOptions) register(flags *pflag.FlagSet) {
@@ -37,6 +38,8 @@ func (o *engineOptions) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&c.CPUOps, "cpu-ops", nil, "`OP,...` to keep off the GPU")
 	flags.Var(countFlag(&o.threads), "threads", "cores that the CPU backend uses (default: all that the process may)")
 	flags.Var(sizeFlag(&o.memoryLimit), "memory-limit", "memory for each device, such as 8GiB (default: 90% of a GPU's free memory, half of the host's)")
+	flags.Var(sizeFlag(&o.hostLimit), "host-memory-limit", "memory for the host, in place of --memory-limit")
+	flags.Var(sizeFlag(&o.gpuLimit), "gpu-memory-limit", "memory for each GPU, in place of --memory-limit")
 	flags.Var(durationFlag(&c.Limits.RunTime), "max-run-time", "longest time for one run")
 	flags.BoolVar(&o.noCuBLAS, "no-cublas", false, "multiply matrices with tensord's own kernels even where cuBLASLt is installed")
 	o.registerCache(flags)
@@ -62,6 +65,7 @@ func (o *engineOptions) registerStore(flags *pflag.FlagSet) {
 	flags.Var(countFlag(&c.Limits.Sessions), "max-sessions", "most sessions")
 	flags.Var(countFlag(&c.Limits.Rank), "max-rank", "highest rank of a tensor")
 	flags.Var(countFlag(&c.Limits.Steps), "max-steps", "most steps in a run")
+	flags.Var(durationFlag(&c.Limits.ModelIdle), "model-idle", "time without a request after which a model gives its memory back (default: never)")
 	flags.Var(countFlag(&c.Limits.Plans), "max-plans", "most cached plans of runs, and of each model")
 }
 
@@ -70,7 +74,7 @@ func (o *engineOptions) engineConfig(log *slog.Logger) (engine.Config, *cpu.Back
 	if _, err := ops.Select(o.config.CPUOps); err != nil {
 		return engine.Config{}, nil, usagef("--cpu-ops: %w", err)
 	}
-	host, err := cpu.New(cpu.Options{Threads: o.threads, MemoryLimit: o.memoryLimit})
+	host, err := cpu.New(cpu.Options{Threads: o.threads, MemoryLimit: cmp.Or(o.hostLimit, o.memoryLimit)})
 	config := o.config
 	config.CPU, config.Log = host, log
 	config.OpenGPUs = func() ([]backend.Backend, error) { return gpu.Open(o.gpuOptions()) }

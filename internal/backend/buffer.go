@@ -75,9 +75,9 @@ func (b *Buffer) SetKept(kept bool) {
 	switch {
 	case b.kept == kept:
 	case kept:
-		b.account.keep(b.size)
+		b.account.Keep(b.size)
 	default:
-		b.account.keep(-b.size)
+		b.account.Keep(-b.size)
 	}
 	b.kept = kept
 }

@@ -58,7 +58,7 @@ func (b *Buffer) Grow(size int) error {
 	}
 	b.size = size
 	if b.kept {
-		b.account.keep(more)
+		b.account.Keep(more)
 	}
 	return nil
 }

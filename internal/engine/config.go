@@ -55,6 +55,8 @@ type Limits struct {
 	MemoryWait time.Duration
 	// Plans bounds the cached plans of all runs together, and those of each model. A large graph counts as several.
 	Plans int
+	// ModelIdle, if not zero, is the time after which unused weights and plans are dropped.
+	ModelIdle time.Duration
 }
 
 // DefaultLimits returns the limits of a server with no flags.
@@ -71,6 +73,7 @@ func (l Limits) filled() Limits {
 		RunTime:     cmp.Or(l.RunTime, time.Minute),
 		MemoryWait:  cmp.Or(l.MemoryWait, 10*time.Second),
 		Plans:       cmp.Or(l.Plans, 512),
+		ModelIdle:   l.ModelIdle,
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/fault"
-	"github.com/tensord/tensord/internal/runner"
+	"github.com/tensord/tensord/internal/residency"
 	"github.com/tensord/tensord/internal/store"
 )
 
@@ -44,9 +44,9 @@ const gpuSlots = 16
 
 type device struct {
 	backend.Backend
-	id     string
-	gpu    bool
-	runner *runner.Runner
+	id       string
+	gpu      bool
+	resident *residency.Device
 	// slots bounds the runs that hold memory for their outputs. The others wait.
 	slots *semaphore.Weighted
 	// load counts the requests that have chosen the device.
@@ -57,8 +57,8 @@ type device struct {
 	alone        []*device // a list of only itself
 }
 
-func newDevice(b backend.Backend, host *runner.Runner) *device {
-	d := &device{Backend: b, id: b.Device().ID, gpu: b.Device().GPU, runner: runner.New(b, host), failedAtOpen: b.Fault() != nil}
+func newDevice(b backend.Backend, resident *residency.Device) *device {
+	d := &device{Backend: b, id: b.Device().ID, gpu: b.Device().GPU, resident: resident, failedAtOpen: b.Fault() != nil}
 	slots := gpuSlots
 	if !d.gpu { // more than there are cores, so that short runs get past long ones
 		slots = max(8, 4*runtime.GOMAXPROCS(0))
@@ -78,7 +78,7 @@ type deviceSet struct {
 	noGPU  reason
 }
 
-func (s *deviceSet) open(openGPUs func() ([]backend.Backend, error)) {
+func (s *deviceSet) open(cache *residency.Cache, openGPUs func() ([]backend.Backend, error)) {
 	defer close(s.opened)
 	if openGPUs == nil {
 		s.noGPU = reasonf(fault.NotBuilt, "this build has no CUDA support")
@@ -86,7 +86,7 @@ func (s *deviceSet) open(openGPUs func() ([]backend.Backend, error)) {
 	}
 	gpus, err := openGPUs()
 	for _, b := range gpus {
-		s.gpus = append(s.gpus, newDevice(b, s.cpu.runner))
+		s.gpus = append(s.gpus, newDevice(b, cache.AddDevice(b)))
 	}
 	switch {
 	case len(gpus) > 0:

@@ -18,6 +18,7 @@ import (
 	"github.com/tensord/tensord/internal/engine/bind"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ops"
+	"github.com/tensord/tensord/internal/residency"
 	"github.com/tensord/tensord/internal/store"
 )
 
@@ -29,7 +30,7 @@ type Engine struct {
 
 	devices     deviceSet
 	waiting     waitCount
-	cache       planCache
+	cache       *residency.Cache
 	memory      memoryGuard
 	placer      placer
 	planner     planner
@@ -59,11 +60,14 @@ func New(config Config) (*Engine, error) {
 		return nil, err
 	}
 	e := &Engine{config: config, limits: config.Limits.filled(), started: make(chan struct{})}
-	e.devices = deviceSet{cpu: newDevice(config.CPU, nil), monitor: config.Monitor, opened: make(chan struct{})}
-	e.waiting.limit, e.cache.limit = e.limits.Waiting, e.limits.Plans
-	e.memory = memoryGuard{devices: &e.devices, cache: &e.cache, waiting: &e.waiting, maxWait: e.limits.MemoryWait, hub: config.Hub}
+	e.cache = residency.New(residency.Config{
+		Host: config.CPU, MaxPlans: e.limits.Plans, MaxWait: e.limits.MemoryWait, Idle: e.limits.ModelIdle, Changed: e.memory.residencyChanged,
+	})
+	e.devices = deviceSet{cpu: newDevice(config.CPU, e.cache.Host()), monitor: config.Monitor, opened: make(chan struct{})}
+	e.waiting.limit = e.limits.Waiting
+	e.memory = memoryGuard{devices: &e.devices, waiting: &e.waiting, maxWait: e.limits.MemoryWait, hub: config.Hub}
 	e.placer = placer{devices: &e.devices, memory: &e.memory, defaults: config.Placement, runTime: e.limits.RunTime, log: config.Log}
-	e.planner = planner{cache: &e.cache, cpuOps: cpuOps, runTime: e.limits.RunTime}
+	e.planner = planner{cache: e.cache, cpuOps: cpuOps, runTime: e.limits.RunTime}
 	e.executor = executor{planner: &e.planner, waiting: &e.waiting}
 	e.precompiler = precompiler{planning: semaphore.NewWeighted(1), models: map[*Model]*precompiled{}}
 	e.store, err = store.Open(store.Config{
@@ -72,12 +76,13 @@ func New(config Config) (*Engine, error) {
 		OnChange: e.memory.tensorChanged, Enqueue: e.Enqueue,
 	})
 	if err != nil {
+		e.cache.Close()
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	e.stop = stop
 	e.background.Go(func() {
-		e.devices.open(config.OpenGPUs)
+		e.devices.open(e.cache, config.OpenGPUs)
 		e.startErr = e.loadTensors(ctx)
 		close(e.started)
 	})
@@ -127,7 +132,7 @@ func (e *Engine) Close() (err error) {
 		e.stop()
 		e.background.Wait()
 		e.precompiler.stop(func(*Model) bool { return true })
-		e.cache.clear()
+		e.cache.Close()
 		err = errors.Join(e.store.Close(), e.devices.close())
 	})
 	return err
@@ -167,8 +172,11 @@ func (e *Engine) CheckModel(m *Model) (reads []string, err error) {
 // device. The caller knows that no request uses the model any more.
 func (e *Engine) Forget(model *Model) {
 	e.precompiler.stop(func(m *Model) bool { return m.Root() == model })
-	e.cache.forget(model)
+	e.cache.Forget(model)
 }
+
+// Residency describes some models, or without any all, on each device where they have been planned.
+func (e *Engine) Residency(models ...*Model) []residency.Status { return e.cache.Statuses(models...) }
 
 // Store returns the engine's store, which also persists models.
 func (e *Engine) Store() *store.Store { return e.store }
@@ -189,8 +197,8 @@ type Stats struct {
 	Tensors, Sessions int
 	// Running counts the runs in flight, Waiting ones included.
 	Running, Waiting int
-	// Plans is the number that are cached. Each run that got as far as a plan is a hit or a miss.
-	Plans                int
+	// Plans is the number that are cached, and PlanBytes their host memory. Each run that got as far as a plan is a hit or a miss.
+	Plans, PlanBytes     int
 	PlanHits, PlanMisses int64
 }
 
@@ -198,8 +206,9 @@ type Stats struct {
 func (e *Engine) Stats() Stats {
 	stats := Stats{
 		Running: int(e.running.Load()), Waiting: int(e.waiting.count.Load()),
-		Plans: e.cache.programCount(), PlanHits: e.hits.Load(), PlanMisses: e.misses.Load(),
+		PlanHits: e.hits.Load(), PlanMisses: e.misses.Load(),
 	}
+	stats.Plans, stats.PlanBytes = e.cache.Plans()
 	stats.Tensors, stats.Sessions = e.store.Counts()
 	return stats
 }

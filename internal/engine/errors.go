@@ -34,7 +34,7 @@ func coded(ctx context.Context, err error, runTime time.Duration) error {
 // compilerError blames the server for a pass that fails: the graph was checked when it was traced.
 // Only a target's refusal, a constant index out of range and a graph that outgrows its limit are not its fault.
 func compilerError(ctx context.Context, err error) error {
-	if ctx.Err() != nil || fault.CodeOf(err) != "" || errors.Is(err, ir.ErrIndex) || errors.Is(err, ir.ErrTooLarge) {
+	if err == nil || ctx.Err() != nil || fault.CodeOf(err) != "" || errors.Is(err, ir.ErrIndex) || errors.Is(err, ir.ErrTooLarge) {
 		return err
 	}
 	return &fault.Error{Code: fault.Internal, Err: err}

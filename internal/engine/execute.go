@@ -182,7 +182,8 @@ func (a *attempt) compute(ctx context.Context, st *trace.Stage) ([]backend.Arg, 
 	if err != nil {
 		return nil, err
 	}
-	defer p.release()
+	defer finished(p)
+	program := p.Program()
 
 	if err := d.takeSlot(ctx, a.executor.waiting, a.report); err != nil {
 		return nil, err
@@ -209,15 +210,15 @@ func (a *attempt) compute(ctx context.Context, st *trace.Stage) ([]backend.Arg, 
 		}
 	}
 	if a.options.Profile {
-		run.Profile = make([]plan.Timing, len(p.compiled.Plan.Steps))
-		a.profiles = append(a.profiles, Profile{p.compiled.Plan, run.Profile})
+		run.Profile = make([]plan.Timing, len(program.Plan.Steps))
+		a.profiles = append(a.profiles, Profile{program.Plan, run.Profile})
 	}
 	a.launched = true
-	err = p.prepared.Load().Run(ctx, &run)
+	err = p.Run(ctx, &run)
 	a.report.Queue += run.Queued
 	if err == nil && d.gpu {
-		a.report.HostToDevice += p.compiled.HostToDevice
-		a.report.DeviceToHost += p.compiled.DeviceToHost
+		a.report.HostToDevice += program.HostToDevice
+		a.report.DeviceToHost += program.DeviceToHost
 	}
 	return run.Outputs, err
 }

@@ -72,6 +72,7 @@ type job struct {
 
 	stages stageWalker
 	host   hostMemory
+	memory memoryWait
 
 	compiled bool
 	launched bool
@@ -107,10 +108,10 @@ func (e *Engine) do(ctx context.Context, j *job, binding func(*bind.Binder) erro
 		err = j.begin(ctx, e.store, &e.devices)
 	}
 	if err == nil {
-		j.stages = stageWalker{cache: &e.cache, owner: j.owner, script: j.script, stored: j.stored, named: j.named, report: r, planning: j.options.Planning}
+		j.stages = stageWalker{cache: e.cache, owner: j.owner, script: j.script, stored: j.stored, named: j.named, report: r, planning: j.options.Planning}
 		err = body(ctx)
 	}
-	r.Run = max(time.Since(r.Started)-r.Queue-r.Compile, 0)
+	r.Run = max(time.Since(r.Started)-r.Queue-r.Compile-r.Load, 0)
 	return coded(ctx, err, e.limits.RunTime)
 }
 

@@ -1,14 +1,17 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
 	"github.com/tensord/tensord/events"
+	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/residency"
 	"github.com/tensord/tensord/internal/store"
 )
 
@@ -29,50 +32,83 @@ func (w *waitCount) enter() (done func(), err error) {
 // memoryGuard deals with a device that lacks memory, and tells subscribers.
 type memoryGuard struct {
 	devices *deviceSet
-	cache   *planCache
 	waiting *waitCount
 	maxWait time.Duration
 	hub     *events.Hub
 }
 
-// retry calls try until it no longer lacks memory that can be had: that of
-// cached plans, and that of requests in flight. A try that fails holds nothing
-// afterwards, so no two requests wait for each other.
-func (g *memoryGuard) retry(ctx context.Context, d *device, report *Report, try func() error) error {
-	lacks := func(err error, code fault.Code) bool { return !isFinal(err) && fault.CodeOf(err) == code }
-	err := try()
-	if err == nil {
-		return nil
+// memoryWait is a request's place in the queues for memory.
+type memoryWait struct {
+	// waiter is nil until the request has lacked memory, and account is then the one that it waits at.
+	waiter  *backend.Waiter
+	account *backend.Account
+	// needs is what the latest try wanted of its device in all.
+	needs int
+}
+
+// admit refuses a run that cannot fit beside its plan's weights, and sends a large one to the queue behind those that wait.
+func (w *memoryWait) admit(d *device, bytes int, p *residency.Plan) error {
+	if err := cmp.Or(checkFits(d, bytes), p.CheckFits(bytes)); err != nil {
+		return err
 	}
-	if lacks(err, fault.OutOfMemory) && g.cache.dropRunWeights(d) {
+	w.needs = bytes
+	if account := d.Memory(); w.waiter == nil && account.MustQueue(bytes) {
+		return &fault.Error{Code: fault.Busy, Err: &backend.Shortage{Account: account, Size: bytes}}
+	}
+	return nil
+}
+
+// done gives up the memory that the queue has promised.
+func (w *memoryWait) done() {
+	if w.waiter != nil {
+		w.waiter.Promise(0)
+	}
+}
+
+// retry calls try until it no longer lacks memory that requests in flight hold. A try
+// that fails holds nothing afterwards, so no two requests wait for each other.
+func (g *memoryGuard) retry(ctx context.Context, d *device, report *Report, w *memoryWait, try func() error) error {
+	defer w.done()
+	err := try()
+	for end := time.Now().Add(g.maxWait); err != nil && !isFinal(err); {
+		short, ok := errors.AsType[*backend.Shortage](err)
+		if !ok || w.waiter != nil && time.Now().After(end) {
+			break
+		}
+		err = g.wait(ctx, d, report, w, short)
+		if err != nil {
+			break
+		}
 		err = try()
 	}
-	if lacks(err, fault.Busy) {
-		done, full := g.waiting.enter()
-		if full != nil {
-			return full
-		}
-		defer done()
-		end := time.Now().Add(g.maxWait)
-		for pause := time.Millisecond; lacks(err, fault.Busy) && time.Now().Before(end); pause = min(2*pause, 50*time.Millisecond) {
-			start := time.Now()
-			select {
-			case <-ctx.Done():
-				return ctx.Err()
-			case <-time.After(pause/2 + rand.N(pause)): // at random, so that rivals fall out of step
-			}
-			report.Queue += time.Since(start)
-			err = try()
-		}
-	}
-	if lacks(err, fault.OutOfMemory) || lacks(err, fault.Busy) {
+	if code := fault.CodeOf(err); code == fault.OutOfMemory || code == fault.Busy && errors.As(err, new(*backend.Shortage)) {
 		g.announceShortage(d, err)
 	}
 	return err
 }
 
+func (g *memoryGuard) wait(ctx context.Context, d *device, report *Report, w *memoryWait, short *backend.Shortage) error {
+	done, err := g.waiting.enter()
+	if err != nil {
+		return err
+	}
+	defer done()
+	defer report.countQueue(time.Now())
+	w.done()
+	if w.account == short.Account {
+		time.Sleep(time.Millisecond) // it had what it waited for and still lacked some, so it must not spin
+	} else {
+		w.waiter, w.account = short.Account.NewWaiter(g.maxWait), short.Account
+	}
+	size := short.Size
+	if short.Account == d.Memory() {
+		size = max(size, w.needs)
+	}
+	return w.waiter.Wait(ctx, size)
+}
+
 // checkFits refuses a run whose parts together exceed what no stored tensor or
-// weight holds. Asked for one by one, they would seem to be waiting for each other.
+// pinned model holds. Asked for one by one, they would seem to be waiting for each other.
 func checkFits(d *device, bytes int) error {
 	if _, kept, limit := d.Memory().Usage(); bytes > limit-kept {
 		return fault.Errorf(fault.OutOfMemory, "the run needs %d bytes on %s, which has %d free under its memory limit of %d; "+
@@ -152,6 +188,19 @@ func (g *memoryGuard) tensorChanged(action store.Action, info store.Info) {
 	case kept < limit/10*8: // well below the mark, so that hovering there is one event
 		d.pressure.high.Store(false)
 	case kept >= limit/10*9 && !d.pressure.high.Swap(true):
-		g.announcePressure(d, fmt.Sprintf("tensors and weights hold %d bytes on %s, over 90%% of its memory limit of %d", kept, d.id, limit))
+		g.announcePressure(d, fmt.Sprintf("tensors and pinned models hold %d bytes on %s, over 90%% of its memory limit of %d", kept, d.id, limit))
 	}
+}
+
+// residencyChanged publishes a load or an eviction.
+func (g *memoryGuard) residencyChanged(c residency.Change) {
+	data := map[string]any{"action": "evicted", "name": c.Model.Name, "version": c.Model.Version, "bytes": c.Bytes}
+	message := "model " + c.Model.Name + " was evicted from " + c.Device.ID
+	if c.Cause == residency.Loaded {
+		data["action"], data["seconds"] = "loaded", c.Took.Seconds()
+		message = "model " + c.Model.Name + " was loaded on " + c.Device.ID
+	} else {
+		data["reason"] = string(c.Cause)
+	}
+	g.hub.Publish(events.Event{Type: events.TypeResidency, Device: c.Device.ID, UUID: c.Device.UUID, Message: message, Data: data})
 }

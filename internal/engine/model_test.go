@@ -184,8 +184,8 @@ func TestForgettingAModelFreesItsWeights(t *testing.T) {
 	r.infer(inference(defaults, m, "[1]"))
 	r.infer(inference(defaults, saved, "[1,2]"))
 	r.must(&engine.Request{Models: models, Steps: []engine.Step{{Model: "m", Feed: map[string]engine.Operand{"x": operand("[1,2,3]")}}}})
-	if _, kept, _ := gpu.Memory().Usage(); kept != 4000 {
-		t.Errorf("three plans keep %d bytes for one weight of 4000", kept)
+	if used, _, _ := gpu.Memory().Usage(); used != 4000 {
+		t.Errorf("three plans keep %d bytes for one weight of 4000", used)
 	}
 	r.Forget(m)
 	if used, _, _ := gpu.Memory().Usage(); used != 0 || r.Stats().Plans != 0 {

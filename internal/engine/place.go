@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tensord/tensord/events"
@@ -37,90 +36,64 @@ func (p *placer) withDefaults(asked Placement) (Placement, error) {
 	return asked, nil
 }
 
-// place has try do the job on the device that suits it, and once more on the CPU if a GPU turns out not to.
+// place has try do the job on the device that suits it. A full or failed GPU
+// passes it to the next, and the CPU stands in if no GPU turns out to do.
 func (p *placer) place(ctx context.Context, j *job, try func(*device) error) error {
 	if j.options.Device == cpuID {
 		return p.tryOn(ctx, j, p.devices.cpu, try)
 	}
-	gpus, why := p.devices.usable(j.options.Device)
-	if !why.given() {
-		gpus, why = confine(j.owner, gpus, j.options.Device)
+	gpu, why, err := p.placeOnGPU(ctx, j, try)
+	if why.given() {
+		err = j.report.leaveGPU(why, j.options.Strict)
 	}
-	var gpu *device
-	if !why.given() {
-		gpu = j.chooseGPU(gpus)
-		var err error
-		why, err = p.reasonForCPU(ctx, j, gpu)
-		if err != nil {
-			return err
-		}
-	}
-	if !why.given() {
-		err := p.tryOn(ctx, j, gpu, try)
-		why = p.fallbackReason(j, gpu, err)
-		if !why.given() {
-			if j.report.ReasonCode != "" && !j.dry {
-				p.announce(j.report.Decision, gpu)
-			}
-			return err
-		}
-		for _, t := range j.stored {
-			if err := p.devices.checkReadable(t); err != nil {
-				return err
-			}
-		}
-	}
-	err := j.report.leaveGPU(why, j.options.Strict)
-	if !j.dry {
+	if j.report.ReasonCode != "" && !j.dry {
 		p.announce(j.report.Decision, gpu)
 	}
-	if err != nil {
+	if !why.given() || err != nil {
 		return err
 	}
 	return p.tryOn(ctx, j, p.devices.cpu, try)
+}
+
+// placeOnGPU returns the last GPU that it chose, and either the job's outcome or a reason to leave the GPUs.
+func (p *placer) placeOnGPU(ctx context.Context, j *job, try func(*device) error) (gpu *device, why reason, err error) {
+	gpus, why := p.devices.usable(j.options.Device)
+	if !why.given() {
+		gpus, why = confine(j.script.Models, gpus, j.options.Device)
+	}
+	if why.given() {
+		return nil, why, nil
+	}
+	gpu = j.chooseGPU(gpus)
+	why, err = p.reasonForCPU(ctx, j, gpu)
+	if why.given() || err != nil {
+		return gpu, why, err
+	}
+	for {
+		err = p.tryOn(ctx, j, gpu, try)
+		why = p.fallbackReason(j, gpu, err)
+		full := fault.CodeOf(err) == fault.OutOfMemory && !isFinal(err)
+		if !why.given() && !full {
+			return gpu, why, err
+		}
+		for _, t := range j.stored {
+			if err := p.devices.checkReadable(t); err != nil {
+				return gpu, reason{}, err
+			}
+		}
+		gpus = slices.DeleteFunc(slices.Clone(gpus), func(d *device) bool { return d == gpu })
+		if len(gpus) == 0 || !full && why.code != fault.DeviceFailed {
+			return gpu, why, err
+		}
+		gpu = j.chooseGPU(gpus)
+	}
 }
 
 func (p *placer) tryOn(ctx context.Context, j *job, d *device, try func(*device) error) error {
 	j.report.Executed = d.id
 	d.load.Add(1)
 	defer d.load.Add(-1)
-	return p.memory.retry(ctx, d, j.report, func() error { return try(d) })
-}
-
-// confine keeps those of the usable GPUs that a model, which may be nil, is to be placed on.
-func confine(m *Model, gpus []*device, requested string) ([]*device, reason) {
-	if m == nil || m.GPUs == nil || requested != auto && requested != anyGPU {
-		return gpus, reason{}
-	}
-	gpus = slices.DeleteFunc(slices.Clone(gpus), func(d *device) bool { return !slices.Contains(m.GPUs, d.id) })
-	if len(gpus) == 0 {
-		return nil, reasonf(fault.NoDevice, "model %q is confined to %.200s, and none of them is usable", m.Name, strings.Join(m.GPUs, ", "))
-	}
-	return gpus, reason{}
-}
-
-// chooseGPU prefers the GPU with most of the stored inputs. Operators that store
-// keep to the first, so that later runs find their tensors together. Other work goes to the least busy.
-func (j *job) chooseGPU(gpus []*device) *device {
-	if len(gpus) == 1 {
-		return gpus[0]
-	}
-	if richest := slices.MaxFunc(gpus, func(a, b *device) int { return j.storedOn(a) - j.storedOn(b) }); j.storedOn(richest) > 0 {
-		return richest
-	}
-	if len(j.script.Stores) > 0 && len(j.script.Models) == 0 {
-		return gpus[0]
-	}
-	return slices.MinFunc(gpus, func(a, b *device) int { return int(a.load.Load() - b.load.Load()) })
-}
-
-func (j *job) storedOn(d *device) (bytes int) {
-	for _, t := range j.stored {
-		if t.Device == d.id {
-			bytes += t.Bytes
-		}
-	}
-	return bytes
+	return p.memory.retry(ctx, d, j.report, &j.memory, func() error { return try(d) })
 }
 
 // reasonForCPU returns why auto is better off without a usable GPU, if it is.
@@ -191,7 +164,7 @@ func (p *placer) allocUpload(ctx context.Context, u *Upload, size int, report *R
 	}
 	for _, d = range devices {
 		report.Executed = d.id
-		err = p.memory.retry(ctx, d, report, func() (err error) {
+		err = p.memory.retry(ctx, d, report, &memoryWait{}, func() (err error) {
 			buffer, err = backend.AllocLasting(d.Backend, size)
 			return err
 		})

@@ -76,12 +76,12 @@ func (e *Engine) planFor(ctx context.Context, j *job, target backend.Target, gpu
 		return compile.After(ctx, pass, st.Graph, target, options)
 	}
 	defer j.report.startCompile(nil)()
-	compiled, onHost, err := e.planner.compile(ctx, j, st, target, gpu)
+	compiled, err := e.cache.Compile(ctx, st.Graph, target, options)
 	if err != nil {
-		return err
+		return compilerError(ctx, err)
 	}
 	planned.Plan, planned.Program = compiled.Plan, compiled
-	return e.planner.accept(j, compiled, onHost, id)
+	return e.planner.accept(j, compiled, id)
 }
 
 // Warm loads an inference's first plan, and with it the model's weights, on each
@@ -100,7 +100,7 @@ func (e *Engine) Warm(ctx context.Context, r *Inference) (err error) {
 	devices := []string{options.Device}
 	if gpus, _ := e.devices.usable(options.Device); len(gpus) > 0 && options.Device != cpuID {
 		devices = nil
-		gpus, _ = confine(r.Model, gpus, options.Device)
+		gpus, _ = confine([]*Model{r.Model.Root()}, gpus, options.Device)
 		for _, d := range gpus {
 			devices = append(devices, d.id)
 		}
@@ -124,7 +124,7 @@ func (e *Engine) warm(ctx context.Context, j *job, d *device) error {
 	}
 	p, err := e.planner.prepare(ctx, j, d, st, 0)
 	if err == nil {
-		p.release()
+		finished(p)
 	}
 	return err
 }

@@ -9,12 +9,12 @@ import (
 	"github.com/tensord/tensord/internal/engine/trace"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
-	"github.com/tensord/tensord/plan"
+	"github.com/tensord/tensord/internal/residency"
 )
 
 // planner turns stages into programs that are ready to run.
 type planner struct {
-	cache   *planCache
+	cache   *residency.Cache
 	cpuOps  func(op string) bool // nil without Config.CPUOps
 	runTime time.Duration
 }
@@ -27,33 +27,25 @@ func (pl *planner) options(j *job, st *trace.Stage, gpu bool) compile.Options {
 	return options
 }
 
-// compile also returns why some step runs on the host, if one does.
-func (pl *planner) compile(ctx context.Context, j *job, st *trace.Stage, target backend.Target, gpu bool) (*backend.Program, reason, error) {
-	compiled, err := compile.Compile(ctx, st.Graph, target, pl.options(j, st, gpu))
-	if err != nil {
-		return nil, reason{}, compilerError(ctx, err)
-	}
-	for i, step := range compiled.Plan.Steps {
-		if _, callback := step.(plan.HostCallback); callback && gpu {
-			return compiled, whyOnHost(compiled.Tasks[i].Graph, pl.cpuOps), nil
+// whyOnHost names the operator, if any, for whose sake a step of a GPU's program runs on the host.
+func (pl *planner) whyOnHost(compiled *backend.Program) reason {
+	for _, task := range compiled.Tasks {
+		if task == nil || task.Graph == nil {
+			continue
 		}
-	}
-	return compiled, reason{}, nil
-}
-
-// whyOnHost names the operator for whose sake a graph runs on the host.
-func whyOnHost(g *ir.Graph, onHost func(string) bool) reason {
-	for _, v := range g.Values {
-		if v.Op != ir.Input && onHost != nil && onHost(v.Origin.Op) {
-			return reasonf(fault.UnsupportedOp, "operator %s is kept off the GPU by --cpu-ops", v.Origin.Op)
+		for _, v := range task.Graph.Values {
+			if v.Op != ir.Input && pl.cpuOps != nil && pl.cpuOps(v.Origin.Op) {
+				return reasonf(fault.UnsupportedOp, "operator %s is kept off the GPU by --cpu-ops", v.Origin.Op)
+			}
 		}
+		return reasonf(fault.UnsupportedOp, "operator %s has no GPU kernel", task.Graph.Outputs[0].Origin.Op)
 	}
-	return reasonf(fault.UnsupportedOp, "operator %s has no GPU kernel", g.Outputs[0].Origin.Op)
+	return reason{}
 }
 
 // accept refuses a program that must not run or cannot finish, and reports what it means for the answer.
-func (pl *planner) accept(j *job, compiled *backend.Program, onHost reason, deviceID string) error {
-	if onHost.given() {
+func (pl *planner) accept(j *job, compiled *backend.Program, deviceID string) error {
+	if onHost := pl.whyOnHost(compiled); onHost.given() && deviceID != cpuID {
 		if j.options.Strict {
 			return onHost.err()
 		}
@@ -68,62 +60,64 @@ func (pl *planner) accept(j *job, compiled *backend.Program, onHost reason, devi
 	return nil
 }
 
-// prepare returns a stage's program, ready to run on a device, which the caller
-// must release. bytes is the memory that the run needs there besides the program's own.
-func (pl *planner) prepare(ctx context.Context, j *job, d *device, st *trace.Stage, bytes int) (*program, error) {
-	p := pl.cache.program(j.owner, programKey{st.Key, d, j.options.Precision}, len(st.Graph.Values), j.script.Models)
-	admit := func() error {
-		if err := pl.accept(j, p.compiled, p.onHost, d.id); err != nil {
-			return err
-		}
-		return checkFits(d, bytes+p.compiled.ArenaBytes)
-	}
-	built := false
+// prepare returns a stage's plan with its weights on a device, and the caller gives it back with
+// finished. bytes is the memory that the run needs there besides the plan's own.
+func (pl *planner) prepare(ctx context.Context, j *job, d *device, st *trace.Stage, bytes int) (*residency.Plan, error) {
+	p := pl.cache.Plan(residency.Key{Graph: st.Key, Device: d.resident, Precision: j.options.Precision},
+		residency.Source{Owner: j.owner, Models: j.script.Models, Graph: st.Graph, Weights: st.Owners})
+	leased := false
 	defer func() {
-		if !built {
-			p.release()
+		if !leased {
+			p.Release()
 		}
 	}()
-	if p.prepared.Load() == nil {
-		if err := pl.build(ctx, j, d, st, p, admit); err != nil {
+	if p.Program() == nil {
+		if err := pl.compile(ctx, j, d, st, p); err != nil {
 			return nil, err
 		}
 	}
-	if err := admit(); err != nil {
+	// This comes before the weights, since computing constants may be the very work that is too much.
+	if err := pl.accept(j, p.Program(), d.id); err != nil {
 		return nil, err
 	}
-	built = true
+	bytes += p.Program().ArenaBytes
+	if err := j.memory.admit(d, bytes, p); err != nil {
+		return nil, err
+	}
+	if !p.TryLease() {
+		if err := pl.load(ctx, j, p, bytes); err != nil {
+			return nil, err
+		}
+	}
+	leased = true
 	return p, nil
 }
 
-// build compiles and loads a program, unless another request does so first.
-func (pl *planner) build(ctx context.Context, j *job, d *device, st *trace.Stage, p *program, admit func() error) error {
+func finished(p *residency.Plan) {
+	p.EndLease()
+	p.Release()
+}
+
+func (pl *planner) compile(ctx context.Context, j *job, d *device, st *trace.Stage, p *residency.Plan) error {
 	defer j.report.startCompile(j.options.Planning)()
 	j.compiled = true
-	if err := p.building.Acquire(ctx, 1); err != nil {
-		return err
+	return compilerError(ctx, p.Compile(ctx, st.Graph, pl.options(j, st, d.gpu)))
+}
+
+func (pl *planner) load(ctx context.Context, j *job, p *residency.Plan, bytes int) error {
+	j.memory.done() // the load waits for the run's memory too
+	end, start := j.report.startCompile(j.options.Planning), time.Now()
+	defer end()
+	spent, err := p.Load(ctx, bytes)
+	var placing time.Duration
+	if spent.Weights {
+		placing = time.Since(start) - spent.Kernels - spent.Queue
 	}
-	defer p.building.Release(1)
-	if p.prepared.Load() != nil {
-		return nil
+	j.report.Queue += spent.Queue
+	j.report.Load += placing
+	j.report.Compile -= spent.Queue + placing
+	if fault.CodeOf(err) == fault.Busy { // it has waited already
+		return finalError{err}
 	}
-	if p.compiled == nil && p.err == nil {
-		compiled, onHost, err := pl.compile(ctx, j, st, d.Target(), d.gpu)
-		if err != nil && ctx.Err() != nil { // says nothing of the graph, so the next request tries again
-			return err
-		}
-		p.compiled, p.onHost, p.err = compiled, onHost, err
-	}
-	if p.err != nil {
-		return p.err
-	}
-	if err := admit(); err != nil { // before constants are computed, which may be the very work that is too much
-		return err
-	}
-	prepared, err := d.runner.Prepare(ctx, p.compiled)
-	if err != nil {
-		return err
-	}
-	p.prepared.Store(prepared)
-	return nil
+	return compilerError(ctx, err)
 }

@@ -107,7 +107,8 @@ type Report struct {
 
 	Started time.Time
 	// Queue is the wait for names, memory and the device. Compile includes tracing, and Run the stores.
-	Queue, Compile, Run time.Duration
+	// Load is the placing of weights, or the wait for another request that places them.
+	Queue, Compile, Load, Run time.Duration
 }
 
 func (r *Report) countQueue(start time.Time) { r.Queue += time.Since(start) }

@@ -72,7 +72,7 @@ func bestTime(ctx context.Context, d *device, g *ir.Graph, shape tensor.Shape) (
 	if err != nil {
 		return 0, err
 	}
-	prepared, err := d.runner.Prepare(ctx, program)
+	prepared, err := d.resident.Runner.Prepare(ctx, program)
 	if err != nil {
 		return 0, err
 	}

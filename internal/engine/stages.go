@@ -7,13 +7,14 @@ import (
 
 	"github.com/tensord/tensord/internal/engine/bind"
 	"github.com/tensord/tensord/internal/engine/trace"
+	"github.com/tensord/tensord/internal/residency"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
 
 // stageWalker gives a job its stages: from the cache, or else by tracing.
 type stageWalker struct {
-	cache    *planCache
+	cache    *residency.Cache
 	owner    *Model
 	script   *bind.Script
 	stored   []*store.Tensor
@@ -21,30 +22,30 @@ type stageWalker struct {
 	report   *Report
 	planning func() (done func())
 
-	tree    *tree
+	tree    *residency.Tree
 	tracing *trace.Stages // nil until a stage is missing from the tree
 }
 
 // first traces the first graph, unless the cache has it or another request is tracing it.
-func (w *stageWalker) first(ctx context.Context) (*node, error) {
+func (w *stageWalker) first(ctx context.Context) (*residency.Node, error) {
 	if w.tree == nil {
-		var room [shortSignature]byte
-		w.tree = w.cache.tree(w.owner, w.script.AppendSignature(room[:0], w.stored, w.named), w.script.Models)
+		var room [residency.ShortSignature]byte
+		w.tree = w.cache.Tree(w.owner, w.script.AppendSignature(room[:0], w.stored, w.named), w.script.Models)
 	}
-	if root := w.tree.root.Load(); root != nil {
+	if root := w.tree.Root(); root != nil {
 		return root, nil
 	}
 	defer w.report.startCompile(w.planning)()
-	if err := w.tree.tracing.Acquire(ctx, 1); err != nil {
+	if err := w.tree.Tracing.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer w.tree.tracing.Release(1)
-	if root := w.tree.root.Load(); root != nil {
+	defer w.tree.Tracing.Release(1)
+	if root := w.tree.Root(); root != nil {
 		return root, nil
 	}
 	root, err := w.trace(ctx, nil)
 	if err == nil {
-		w.cache.setRoot(w.owner, w.tree, root)
+		w.tree.SetRoot(root)
 	}
 	return root, err
 }
@@ -67,7 +68,7 @@ func (w *stageWalker) walk(ctx context.Context, answer func(*trace.Stage) (*tens
 		}
 		answers = append(answers, given)
 		key := sha256.Sum256(given.Data)
-		next := w.cache.child(at, key)
+		next := w.tree.Child(at, key)
 		if next == nil {
 			end := w.report.startCompile(w.planning)
 			next, err = w.trace(ctx, answers)
@@ -75,14 +76,14 @@ func (w *stageWalker) walk(ctx context.Context, answer func(*trace.Stage) (*tens
 			if err != nil {
 				return nil, err
 			}
-			cached = cached && w.cache.attach(w.owner, w.tree, at, key, next)
+			cached = cached && w.tree.Attach(at, key, next)
 		}
 		at = next
 	}
 	return at.Stage, nil
 }
 
-func (w *stageWalker) trace(ctx context.Context, answers []*tensor.Tensor) (*node, error) {
+func (w *stageWalker) trace(ctx context.Context, answers []*tensor.Tensor) (*residency.Node, error) {
 	if w.tracing == nil {
 		w.tracing = trace.Start(ctx, w.script, w.stored, w.named)
 	}
@@ -90,7 +91,7 @@ func (w *stageWalker) trace(ctx context.Context, answers []*tensor.Tensor) (*nod
 	if err != nil {
 		return nil, finalError{err}
 	}
-	return &node{Stage: st}, nil
+	return &residency.Node{Stage: st}, nil
 }
 
 // rewind readies the walker for another walk, which may get other answers than the trace has had.

@@ -36,6 +36,8 @@ type Builder struct {
 	Origin Origin
 	// Resolver serves Need. Without one, only constants can be needed.
 	Resolver Resolver
+	// SawWeight, if set, is told of each constant that is added.
+	SawWeight func(*Constant)
 
 	shared map[string]*Value
 	key    []byte

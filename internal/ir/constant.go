@@ -30,6 +30,9 @@ func NewWeight(t *tensor.Tensor) *Constant {
 	return c
 }
 
+// IsWeight reports whether the constant came from NewWeight, and so belongs to a model.
+func (c *Constant) IsWeight() bool { return [24]byte(c.key[8:]) == [24]byte{} }
+
 func (c *Constant) String() string {
 	if c.Tensor.Len() == 1 {
 		return fmt.Sprint(c.Tensor.Float(0))
@@ -39,6 +42,9 @@ func (c *Constant) String() string {
 
 // Weight returns a constant's value.
 func (b *Builder) Weight(c *Constant) *Value {
+	if b.SawWeight != nil {
+		b.SawWeight(c)
+	}
 	return b.add(&Value{Op: Const, DType: c.Tensor.DType, Shape: c.Tensor.Shape, Attr: c})
 }
 

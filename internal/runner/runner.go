@@ -1,5 +1,5 @@
-// Package runner makes programs ready to run on one device: it loads their
-// kernels, provides their weights, and serves their host callbacks.
+// Package runner computes weights on a device, and runs programs that stand
+// alone, with weights of their own. Requests run the cached plans of package residency.
 package runner
 
 import (
@@ -15,12 +15,11 @@ import (
 type Runner struct {
 	Backend backend.Backend
 	host    *Runner
-	weights weightCache
 }
 
 // New returns a device's runner. Host callbacks run on host; if that is nil, on the device itself.
 func New(device backend.Backend, host *Runner) *Runner {
-	r := &Runner{Backend: device, host: host, weights: weightCache{entries: map[ir.Key]*weight{}}}
+	r := &Runner{Backend: device, host: host}
 	if host == nil {
 		r.host = r
 	}
@@ -53,15 +52,14 @@ func (p *Prepared) load(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	p.weights, err = r.acquireWeights(ctx, p.Program.Weights)
-	if err != nil {
+	if err := p.loadWeights(ctx); err != nil {
 		return err
 	}
 	for step, task := range p.Program.Tasks {
 		if task == nil || task.Graph == nil {
 			continue
 		}
-		callback, err := r.host.build(ctx, task.Graph, onHost(task.Graph))
+		callback, err := r.host.build(ctx, task.Graph, OnHost(task.Graph))
 		if err != nil {
 			return err
 		}
@@ -78,8 +76,8 @@ func (r *Runner) build(ctx context.Context, g *ir.Graph, options compile.Options
 	return r.Prepare(ctx, program)
 }
 
-// onHost places all of a graph's inputs and outputs in host memory.
-func onHost(g *ir.Graph) compile.Options {
+// OnHost places all of a graph's inputs and outputs in host memory.
+func OnHost(g *ir.Graph) compile.Options {
 	var options compile.Options
 	for _, v := range g.Values {
 		for v.Op == ir.Input && len(options.HostInputs) <= v.Attr.(int) {
@@ -92,7 +90,7 @@ func onHost(g *ir.Graph) compile.Options {
 	return options
 }
 
-// Release frees the kernels and weights, unless other programs share them.
+// Release frees the kernels and weights.
 func (p *Prepared) Release() {
 	if p.executable != nil {
 		p.executable.Close()
@@ -100,7 +98,9 @@ func (p *Prepared) Release() {
 	for _, callback := range p.callbacks {
 		callback.Release()
 	}
-	p.runner.weights.release(p.Program.Weights[:len(p.weights)])
+	for _, w := range p.weights {
+		w.Release()
+	}
 }
 
 // Run executes the program. It sets the run's Weights and Call.
@@ -113,10 +113,11 @@ func (p *Prepared) Run(ctx context.Context, run *backend.Run) error {
 }
 
 func (p *Prepared) call(ctx context.Context, step int, reads, writes [][]byte) error {
-	return p.callbacks[step].Run(ctx, &backend.Run{Inputs: hostArgs(reads), Outputs: hostArgs(writes)})
+	return p.callbacks[step].Run(ctx, &backend.Run{Inputs: HostArgs(reads), Outputs: HostArgs(writes)})
 }
 
-func hostArgs(data [][]byte) []backend.Arg {
+// HostArgs returns arguments in host memory.
+func HostArgs(data [][]byte) []backend.Arg {
 	args := make([]backend.Arg, len(data))
 	for i, bytes := range data {
 		args[i].Host = bytes
@@ -126,7 +127,7 @@ func hostArgs(data [][]byte) []backend.Arg {
 
 // Eval compiles g and runs it once, from host tensors to host tensors. It sets the options' placement.
 func (r *Runner) Eval(ctx context.Context, g *ir.Graph, inputs []*tensor.Tensor, options compile.Options) ([]*tensor.Tensor, error) {
-	placement := onHost(g)
+	placement := OnHost(g)
 	options.HostInputs, options.HostOutputs = placement.HostInputs, placement.HostOutputs
 	p, err := r.build(ctx, g, options)
 	if err != nil {

@@ -3,118 +3,115 @@ package runner
 import (
 	"bytes"
 	"context"
-	"sync"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
 )
 
-// weightCache keeps each constant, and each expression of constants, on the
-// device once, for as long as any prepared program reads it.
-type weightCache struct {
-	mu      sync.Mutex
-	entries map[ir.Key]*weight
-}
+// Derivations holds the programs that compute weights from constants. Weights of one shape share
+// one, and its kernels stay loaded until Release. The zero value is empty. It is not safe for concurrent use.
+type Derivations struct{ programs map[ir.Key]*Prepared }
 
-type weight struct {
-	users int // under the cache's lock
+// Len returns the number of programs.
+func (d *Derivations) Len() int { return len(d.programs) }
 
-	filling sync.Mutex
-	buffer  *backend.Buffer
-}
-
-func (c *weightCache) acquire(key ir.Key) *weight {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	w := c.entries[key]
-	if w == nil {
-		w = &weight{}
-		c.entries[key] = w
+// Release frees the programs.
+func (d *Derivations) Release() {
+	for _, p := range d.programs {
+		p.Release()
 	}
-	w.users++
-	return w
+	d.programs = nil
 }
 
-func (c *weightCache) release(weights []backend.Weight) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, released := range weights {
-		w := c.entries[released.Key]
-		w.users--
-		if w.users > 0 {
-			continue
-		}
-		delete(c.entries, released.Key)
-		if w.buffer != nil {
-			w.buffer.Release()
-		}
+// Filler writes one weight to the device.
+type Filler struct {
+	device    backend.Backend
+	constants []*ir.Constant
+	// derive is nil if the weight is its only constant.
+	derive *Prepared
+}
+
+// Filler builds what a weight needs, and takes no memory for the weight itself.
+func (r *Runner) Filler(ctx context.Context, w backend.Weight, d *Derivations) (*Filler, error) {
+	f, out := &Filler{device: r.Backend}, w.Graph.Outputs[0]
+	if out.Op == ir.Const {
+		f.constants = append(f.constants, out.Attr.(*ir.Constant))
+		return f, nil
 	}
-}
-
-// acquireWeights returns a buffer for each weight, or an error and none.
-func (r *Runner) acquireWeights(ctx context.Context, weights []backend.Weight) ([]*backend.Buffer, error) {
-	// Weights of one shape are derived by one kernel, which stays loaded until all are done.
-	var derivations []*Prepared
-	defer func() {
-		for _, p := range derivations {
-			p.Release()
-		}
-	}()
-	buffers := make([]*backend.Buffer, len(weights))
-	for i, wanted := range weights {
-		w := r.weights.acquire(wanted.Key)
-		var err error
-		w.filling.Lock()
-		if w.buffer == nil {
-			w.buffer, err = r.fill(ctx, wanted.Graph, &derivations)
-		}
-		buffers[i] = w.buffer
-		w.filling.Unlock()
+	g, constants := ir.ExtractUpTo(func(v *ir.Value) bool { return v.Op == ir.Const && v.Elements() > 1 }, out)
+	for _, c := range constants {
+		f.constants = append(f.constants, c.Attr.(*ir.Constant))
+	}
+	key := g.Key()
+	if d.programs[key] == nil {
+		options := OnHost(g)
+		options.HostOutputs = nil
+		p, err := r.build(ctx, g, options)
 		if err != nil {
-			r.weights.release(weights[:i+1])
 			return nil, err
 		}
+		if d.programs == nil {
+			d.programs = map[ir.Key]*Prepared{}
+		}
+		d.programs[key] = p
 	}
-	return buffers, nil
+	f.derive = d.programs[key]
+	return f, nil
 }
 
-func (r *Runner) fill(ctx context.Context, g *ir.Graph, derivations *[]*Prepared) (*backend.Buffer, error) {
-	out := g.Outputs[0]
-	buffer, err := r.Backend.Alloc(out.Bytes())
-	if err != nil {
-		return nil, err
+// WorkBytes returns the device memory that Fill takes besides the weight.
+func (f *Filler) WorkBytes() int {
+	if f.derive == nil {
+		return 0
 	}
-	if out.Op == ir.Const {
-		err = r.Backend.Upload(ctx, buffer, 0, out.Bytes(), bytes.NewReader(out.Attr.(*ir.Constant).Tensor.Data))
-	} else {
-		err = r.derive(ctx, buffer, out, derivations)
+	return f.derive.Program.ArenaBytes
+}
+
+// SourceBytes returns the size of the constants that Fill reads on the host.
+func (f *Filler) SourceBytes() (size int) {
+	for _, c := range f.constants {
+		size += len(c.Tensor.Data)
 	}
-	if err != nil {
-		buffer.Release()
-		return nil, err
+	return size
+}
+
+// Fill writes the weight to dst, and then lets the system have the memory behind its constants.
+func (f *Filler) Fill(ctx context.Context, dst *backend.Buffer) error {
+	defer func() {
+		for _, c := range f.constants {
+			if c.Evict != nil {
+				c.Evict()
+			}
+		}
+	}()
+	if f.derive == nil {
+		data := f.constants[0].Tensor.Data
+		return f.device.Upload(ctx, dst, 0, len(data), bytes.NewReader(data))
 	}
-	for _, v := range g.Values {
-		if c, ok := v.Attr.(*ir.Constant); ok && c.Evict != nil {
-			c.Evict()
+	run := backend.Run{Outputs: []backend.Arg{{Buffer: dst}}}
+	for _, c := range f.constants {
+		run.Inputs = append(run.Inputs, backend.Arg{Host: c.Tensor.Data})
+	}
+	return f.derive.Run(ctx, &run)
+}
+
+// loadWeights gives a prepared program weights of its own.
+func (p *Prepared) loadWeights(ctx context.Context) error {
+	var derivations Derivations
+	defer derivations.Release()
+	for _, w := range p.Program.Weights {
+		filler, err := p.runner.Filler(ctx, w, &derivations)
+		if err != nil {
+			return err
+		}
+		buffer, err := p.runner.Backend.Alloc(w.Graph.Outputs[0].Bytes())
+		if err != nil {
+			return err
+		}
+		p.weights = append(p.weights, buffer)
+		if err := filler.Fill(ctx, buffer); err != nil {
+			return err
 		}
 	}
-	buffer.SetKept(true)
-	return buffer, nil
-}
-
-// derive computes out on the device, with the constants behind it as inputs from the host.
-func (r *Runner) derive(ctx context.Context, dst *backend.Buffer, out *ir.Value, derivations *[]*Prepared) error {
-	g, constants := ir.ExtractUpTo(func(v *ir.Value) bool { return v.Op == ir.Const && v.Elements() > 1 }, out)
-	options := onHost(g)
-	options.HostOutputs = nil
-	p, err := r.build(ctx, g, options)
-	if err != nil {
-		return err
-	}
-	*derivations = append(*derivations, p)
-	run := backend.Run{Outputs: []backend.Arg{{Buffer: dst}}}
-	for _, c := range constants {
-		run.Inputs = append(run.Inputs, backend.Arg{Host: c.Attr.(*ir.Constant).Tensor.Data})
-	}
-	return p.Run(ctx, &run)
+	return nil
 }

@@ -61,7 +61,7 @@ func (s *Scheduler) runTogether(batch []*job) error {
 		return err
 	}
 
-	took := Phases{joined.Sub(start) + result.Compile, result.Run, time.Since(ran)}
+	took := Phases{joined.Sub(start) + result.Compile + result.Load, result.Run, time.Since(ran)}
 	rows, cost := 0, 0
 	for _, j := range batch {
 		rows += j.Rows

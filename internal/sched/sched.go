@@ -192,7 +192,7 @@ func (s *Scheduler) runAlone(j *job) {
 	j.Result, j.err = s.config.Engine.Infer(j.ctx, &j.Inference)
 	j.Result.Started = j.arrived
 	j.Result.Queue += waited
-	j.Phases = Phases{Input: j.Result.Compile, Infer: j.Result.Run}
+	j.Phases = Phases{Input: j.Result.Compile + j.Result.Load, Infer: j.Result.Run}
 	if j.err == nil {
 		s.config.Ran(j.Rows, j.Phases)
 	}

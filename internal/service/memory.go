@@ -2,7 +2,6 @@ package service
 
 import (
 	"runtime/debug"
-	"time"
 
 	"github.com/tensord/tensord/internal/fault"
 )
@@ -37,21 +36,7 @@ func (sc *Scope) awaitMemory(size int, busy error) error {
 		}
 		defer s.largeWaiter.Unlock()
 	}
-	end := time.Now().Add(s.Limits.MemoryWait)
-	for pause := time.Millisecond; time.Now().Before(end); {
-		select {
-		case <-sc.ctx.Done():
-			return sc.ctx.Err()
-		case <-time.After(pause):
-		}
-		if err := s.HostMemory.Reserve(size); fault.CodeOf(err) != fault.Busy {
-			return err
-		}
-		if sc.held <= littleMemory { // the holder of largeWaiter asks more often
-			pause = min(2*pause, 100*time.Millisecond)
-		}
-	}
-	return busy
+	return s.HostMemory.Await(sc.ctx, size, s.Limits.MemoryWait)
 }
 
 // Release gives back bytes that the request has reserved and no longer uses.

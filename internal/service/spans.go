@@ -61,6 +61,9 @@ func (sc *Scope) endSpan(tracer trace.Tracer) {
 	// The engine sums each phase's time, so the children are laid end to end from those sums.
 	parent, start := trace.ContextWithSpan(sc.ctx, sc.span), sc.Start
 	for i, took := range sc.phases() {
+		if took == 0 && phaseNames[i] == "load" {
+			continue
+		}
 		end := start.Add(took)
 		_, child := tracer.Start(parent, phaseNames[i], trace.WithTimestamp(start))
 		child.End(trace.WithTimestamp(end))
@@ -68,11 +71,11 @@ func (sc *Scope) endSpan(tracer trace.Tracer) {
 	}
 }
 
-var phaseNames = [...]string{"decode", "queue", "compile", "run"}
+var phaseNames = [...]string{"decode", "queue", "compile", "load", "run"}
 
 // phases divides the time up to the engine's result, as Server-Timing does.
 func (sc *Scope) phases() [len(phaseNames)]time.Duration {
-	return [...]time.Duration{max(sc.Report.Started.Sub(sc.Start), 0), sc.Report.Queue, sc.Report.Compile, sc.Report.Run}
+	return [...]time.Duration{max(sc.Report.Started.Sub(sc.Start), 0), sc.Report.Queue, sc.Report.Compile, sc.Report.Load, sc.Report.Run}
 }
 
 func decisionAttributes(r *engine.Report) (all []attribute.KeyValue) {

@@ -37,6 +37,8 @@ type Model struct {
 	Members Models
 	// GPUs, if not nil, are the only ones that auto and cuda choose for an inference.
 	GPUs []string
+	// Pin keeps the weights on a device once they are there.
+	Pin bool
 	// Owner, if set, is the model that this one is a variant of. The two share their
 	// weights, count and are evicted as one, and the variant is forgotten with its owner.
 	Owner *Model
@@ -59,6 +61,23 @@ func (m *Model) Root() *Model {
 		return m.Owner
 	}
 	return m
+}
+
+// Owners says which model each constant of a graph belongs to.
+type Owners struct {
+	// ByConstant is set where a graph has several models. Default, which may be nil, has the others.
+	ByConstant map[*ir.Constant]*Model
+	Default    *Model
+}
+
+// Of returns the owner of what is derived from a graph's constants.
+func (o Owners) Of(g *ir.Graph) *Model {
+	for _, v := range g.Values {
+		if c, ok := v.Attr.(*ir.Constant); ok && o.ByConstant[c] != nil {
+			return o.ByConstant[c]
+		}
+	}
+	return o.Default
 }
 
 // unknownPort says that a model lacks an input or an output, and which it has.

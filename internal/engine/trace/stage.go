@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"iter"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -22,6 +23,7 @@ type Stage struct {
 	Inputs                  []Feed
 	HostInputs, HostOutputs []bool
 	Work                    Work
+	Owners                  bind.Owners
 
 	// Break says that tracing goes on from this stage's Answer: its graph's first output,
 	// or without a graph its only input. The other outputs are carried over from FirstCarried on.
@@ -73,6 +75,7 @@ func (t *tracer) setGraph(st *Stage, g *ir.Graph, named bool) {
 	for _, onHost := range slices.Concat(st.HostInputs, st.HostOutputs) {
 		origins = strconv.AppendBool(origins, onHost)
 	}
+	st.Owners = bind.Owners{ByConstant: maps.Clone(t.owners.ByConstant), Default: t.owners.Default}
 	key := g.Key()
 	st.Graph, st.Key, st.Work = g, sha256.Sum256(append(origins, key[:]...)), WorkOf(g)
 }

@@ -2,6 +2,7 @@
 package trace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,8 @@ type tracer struct {
 	cast []bool
 	// extra holds the outputs that fetchFrom stands for.
 	extra []*ir.Value
+	// owners has the models that have been traced so far.
+	owners bind.Owners
 }
 
 func newTracer(s *bind.Script, stored []*store.Tensor) *tracer {
@@ -169,6 +172,7 @@ func (t *tracer) model(ctx context.Context, in *bind.Instruction) []*ir.Value {
 	if m.Trace == nil {
 		return inputs
 	}
+	defer t.noteConstants(m.Root())()
 	var outputs []*ir.Value
 	if err := ir.Try(func() { outputs = m.Trace(ctx, &t.b, inputs) }); err != nil {
 		ir.Fail(fmt.Errorf("model %q: %w", m.Name, err))
@@ -177,6 +181,22 @@ func (t *tracer) model(ctx context.Context, in *bind.Instruction) []*ir.Value {
 		ir.Fail(errors.New("a model's trace did not give each of its outputs"))
 	}
 	return outputs
+}
+
+// noteConstants has the weights that are added until stop count as a model's.
+func (t *tracer) noteConstants(m *bind.Model) (stop func()) {
+	t.owners.Default = cmp.Or(t.owners.Default, m)
+	if t.owners.Default != m {
+		if t.owners.ByConstant == nil {
+			t.owners.ByConstant = map[*ir.Constant]*bind.Model{}
+		}
+		t.b.SawWeight = func(c *ir.Constant) {
+			if c.IsWeight() {
+				t.owners.ByConstant[c] = m
+			}
+		}
+	}
+	return func() { t.b.SawWeight = nil }
 }
 
 // admit returns a register's value as a model's input.

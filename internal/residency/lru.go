@@ -1,4 +1,4 @@
-package engine
+package residency
 
 import "container/list"
 
@@ -31,9 +31,7 @@ func (c *lru[K, V]) put(key K, value V, cost int) (evicted []V) {
 	if c.entries == nil {
 		c.entries = map[K]*list.Element{}
 	}
-	if element := c.entries[key]; element != nil {
-		c.remove(element)
-	}
+	c.delete(key)
 	c.entries[key] = c.order.PushFront(&lruEntry[K, V]{key, value, cost})
 	for c.cost += cost; c.cost > c.limit && c.order.Len() > 1; {
 		evicted = append(evicted, c.remove(c.order.Back()))
@@ -48,12 +46,8 @@ func (c *lru[K, V]) remove(element *list.Element) V {
 	return entry.value
 }
 
-// drop removes and returns the values for which a function holds.
-func (c *lru[K, V]) drop(matches func(K, V) bool) (dropped []V) {
-	for key, element := range c.entries {
-		if matches(key, element.Value.(*lruEntry[K, V]).value) {
-			dropped = append(dropped, c.remove(element))
-		}
+func (c *lru[K, V]) delete(key K) {
+	if element := c.entries[key]; element != nil {
+		c.remove(element)
 	}
-	return dropped
 }
