@@ -25,6 +25,18 @@ conda_env() {
 	echo "$folder"
 }
 
+# pip_folder PACKAGE... prints a folder for PYTHONPATH that holds these packages from PyPI.
+pip_folder() {
+	local folder
+	folder=$TOOLS/pip-$(cksum <<<"$*" | cut -d' ' -f1)
+	if [ ! -e "$folder/complete" ]; then
+		rm -rf "$folder"
+		"$PYTHON" -m pip install -q --root-user-action ignore --no-compile --target "$folder" "$@" >&2 || return
+		touch "$folder/complete"
+	fi
+	echo "$folder"
+}
+
 # need_conda COMMAND PACKAGE... installs conda-forge's packages unless the command exists.
 need_conda() {
 	command -v "$1" >/dev/null && return

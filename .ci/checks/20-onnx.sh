@@ -5,9 +5,18 @@ start_server --device cpu
 # cases LEAST ARG... fails on a wrong answer, a crash, or fewer passes than LEAST.
 cases() { "$PYTHON" e2e/cases/onnx_cases.py --url "$TENSORD_HOSTPORT" --min-passed "$@"; }
 
-# docs/operators.md says why these cases' expected values are at fault, and TestConformance shows it.
-faulty='test_dft_inverse(_opset19)?|test_qlinearmatmul_[23]D_int8_float(16|32)'
-cases 1417 node --match "^(?!($faulty)\$)"
+# The newest ONNX makes its node cases in code, and has dropped the suites that the installed one still has.
+export TENSORD_ONNX_CASES=$TOOLS/onnx-cases
+rm -rf "$TENSORD_ONNX_CASES"
+newest=$(pip_folder --no-deps onnx==1.24.0)
+PYTHONPATH=$newest "$PYTHON" e2e/cases/conformance.py "$TENSORD_ONNX_CASES/node"
+ln -s "$("$PYTHON" -c 'import onnx; print(onnx.__path__[0])')"/backend/test/data/{pytorch-converted,pytorch-operator,simple} "$TENSORD_ONNX_CASES"
+go test -count 1 -run 'TestConformance/cpu' ./internal/onnx
+
+# docs/operators.md says why these cases' expected values are at fault, and TestConformance has shown it.
+faulty='dft_inverse(_opset19)?|attention_4d_causal_fp16_expanded|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True'
+faulty+='|logsoftmax_small_log_probability_.*_expanded(_ver18)?'
+cases 1912 "$TENSORD_ONNX_CASES/node" --match "^(?!test_($faulty)\$)"
 cases 82 pytorch-converted
 cases 35 pytorch-operator
 cases 15 simple
@@ -23,6 +32,3 @@ if [ -n "${TENSORD_SHARED:-}" ]; then
 else
 	echo "skipped the whole models: TENSORD_SHARED is not set"
 fi
-
-TENSORD_ONNX_CASES=$("$PYTHON" -c 'import onnx; print(onnx.__path__[0])')/backend/test/data \
-	go test -run 'TestConformance/cpu' ./internal/onnx

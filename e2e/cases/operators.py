@@ -71,6 +71,10 @@ def convolutions() -> Iterator[Case]:
             pool = window | {"kernel_shape": [3, 2], "ceil_mode": ceil}
             yield case("MaxPool", floats(2, 3, 9, 8), outputs=2, storage_order=ceil, **pool)
             yield case("AveragePool", floats(2, 3, 9, 8), count_include_pad=strides[0] % 4 // 2, **pool)
+    for kernel, stride, dilation in itertools.product((1, 2, 3, 5), (1, 2, 4), (1, 2, 3)):  # an infinity reaches only its own places
+        image = floats(1, 1, 4, 3)
+        image[0, 0, 1, 1] = np.inf
+        yield case("ConvTranspose", image, floats(1, 2, kernel, 3), strides=[stride, 2], dilations=[dilation, 1])
     yield case("ConvTranspose", floats(1, 2, 3, 2, 3), floats(2, 2, 2, 3, 2), strides=[2, 2, 3], output_shape=[5, 5, 8])
     yield case("MaxPool", u8(1, 2, 5) // 200 + 1, outputs=2, kernel_shape=[3], pads=[1, 1])
     yield case("GlobalLpPool", floats(2, 3, 4, 5), p=3)

@@ -54,8 +54,12 @@ func (b *Builder) Softmax(x *Value, axis int) *Value {
 // LogSoftmax returns the logarithm of the softmax along an axis.
 func (b *Builder) LogSoftmax(x *Value, axis int) *Value {
 	shifted := b.belowLargest(b.Widen(x), axis)
-	total := b.Reduce(Sum, b.Apply(Exp, shifted), []int{axis}, true)
-	return b.Cast(b.Sub(shifted, b.Apply(Log, total)), x.DType)
+	// The largest element adds exactly 1 to the sum, beside which the others could round away.
+	zero := b.Scalar(shifted.DType, 0)
+	isLargest := b.Equal(shifted, zero)
+	others := b.Reduce(Sum, b.Where(isLargest, zero, b.Apply(Exp, shifted)), []int{axis}, true)
+	ties := b.Sub(b.Reduce(Sum, b.Cast(isLargest, shifted.DType), []int{axis}, true), b.Scalar(shifted.DType, 1))
+	return b.Cast(b.Sub(shifted, b.Apply(Log1p, b.Add(others, ties))), x.DType)
 }
 
 func (b *Builder) belowLargest(x *Value, axis int) *Value {

@@ -14,7 +14,9 @@ var activationLowerings = map[string]lowering{
 	"Swish": lowerActivation, "ThresholdedRelu": lowerActivation,
 
 	"Dropout":    lowerDropout,
+	"GeGLU":      gated(gelu),
 	"Gelu":       lowerGelu,
+	"SwiGLU":     gated(func(b *ir.Builder, n *call, x *ir.Value) *ir.Value { return swish(b, x, n.float("alpha", 1), 0) }),
 	"Hardmax":    acrossRows(hardmax),
 	"LogSoftmax": acrossRows((*ir.Builder).LogSoftmax),
 	"PRelu":      lowerPRelu,
@@ -139,11 +141,24 @@ func thresholdedRelu(b *ir.Builder, x *ir.Value, alpha, _ float64) *ir.Value {
 	return orZero(b, b.Less(like(b, x, alpha), x), x)
 }
 
-func lowerGelu(b *ir.Builder, n *call) *ir.Value {
+func lowerGelu(b *ir.Builder, n *call) *ir.Value { return gelu(b, n, n.in(0)) }
+
+func gelu(b *ir.Builder, n *call, x *ir.Value) *ir.Value {
 	if n.choice("approximate", "none", "tanh") == "tanh" {
-		return tanhGelu(b, n.in(0))
+		return tanhGelu(b, x)
 	}
-	return b.Apply(ir.Gelu, n.in(0))
+	return b.Apply(ir.Gelu, x)
+}
+
+// gated lowers the product of an activation of input 0 with input 1.
+func gated(activate func(b *ir.Builder, n *call, x *ir.Value) *ir.Value) lowering {
+	return func(b *ir.Builder, n *call) *ir.Value {
+		gate, x := n.in(0), n.in(1)
+		if !gate.Shape.Equal(x.Shape) {
+			ir.Failf("its inputs have the shapes %v and %v, which must be equal", gate.Shape, x.Shape)
+		}
+		return b.Cast(b.Mul(activate(b, n, b.Widen(gate)), b.Widen(x)), gate.DType)
+	}
 }
 
 // tanhGelu uses (1 + tanh u)/2 = sigmoid 2u, which keeps its digits where the result is tiny.

@@ -162,12 +162,19 @@ func attendInStages(b *ir.Builder, n *call, h *heads) *ir.Value {
 func lowerLinearAttention(b *ir.Builder, n *call) *ir.Value {
 	rule, shared := n.choice("update_rule", "gated_delta", "gated", "delta", "linear"), n.count("kv_num_heads")
 	byHead := func(i, count int) *ir.Value { return splitHeads(b, b.Widen(n.in(i)), count) }
-	h := newHeads(n, byHead(0, n.count("q_num_heads")), byHead(1, shared), byHead(2, shared))
+	q, k := byHead(0, n.count("q_num_heads")), byHead(1, shared)
+	if n.int("v_num_heads", 0) != 0 { // then heads of values share those of queries and keys
+		each := n.count("v_num_heads") / shared
+		q, k, shared = repeatAxis(b, q, 1, 2, each), repeatAxis(b, k, 1, 2, each), n.count("v_num_heads")
+	}
+	h := newHeads(n, q, k, byHead(2, shared))
 	batch, length, keySize, valueSize := h.k.Shape[0], h.k.Shape[2], h.k.Shape[3], h.v.Shape[3]
 	initial := n.inOr(3, n.in(0).DType, 0)
 	state := b.Broadcast(b.Cast(initial, h.k.DType), tensor.Shape{batch, shared, keySize, valueSize})
 	n.scope.spend(length * stepsPerTimeStep)
-	outputs := generate(length, func(time int) *ir.Value {
+	states := []*ir.Value{b.Slice(b.Unsqueeze(state, 1), 1, 0, 0, 1)}
+	outputs := []*ir.Value{b.Full(state.DType, tensor.Shape{batch, 0, q.Shape[1] * valueSize}, 0)}
+	for time := range length {
 		now := func(x *ir.Value) *ir.Value { return b.Slice(x, 2, time, 1, 1) }
 		if strings.HasPrefix(rule, "gated") {
 			state = b.Mul(state, swapLast(b, now(b.Apply(ir.Exp, byHead(4, shared)))))
@@ -178,10 +185,13 @@ func lowerLinearAttention(b *ir.Builder, n *call) *ir.Value {
 		}
 		state = b.Add(state, b.Mul(swapLast(b, now(h.k)), written))
 		read := b.MatMul(b.Reshape(now(h.q), tensor.Shape{batch, shared, h.q.Shape[1] / shared, keySize}), state)
-		return joinFrom(b, read, 1)
-	})
+		outputs, states = append(outputs, b.Unsqueeze(joinFrom(b, read, 1), 1)), append(states, b.Unsqueeze(state, 1))
+	}
+	if n.wants(2) {
+		n.set(2, b.Cast(b.Concat(1, states...), initial.DType))
+	}
 	n.set(1, b.Cast(state, initial.DType))
-	return b.Cast(times(b, stack(b, 1, outputs...), h.attr.Scale), n.in(0).DType)
+	return b.Cast(times(b, b.Concat(1, outputs...), h.attr.Scale), n.in(0).DType)
 }
 
 // rotate turns pairs of the first elements of x [batch, heads, sequence, size] by angles [batch, sequence, pairs].

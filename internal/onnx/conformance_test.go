@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
@@ -18,18 +19,16 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
-// suites holds, for each of ONNX 1.21's suites, how many cases must pass.
-var suites = map[string]int{"node": 1417, "pytorch-converted": 82, "pytorch-operator": 35, "simple": 15}
+// suites holds how many cases must pass: of ONNX 1.24's node cases, and of the other suites of 1.21, which later releases dropped.
+var suites = map[string]int{"node": 1912, "pytorch-converted": 82, "pytorch-operator": 35, "simple": 15}
 
-// faulty lists the cases whose expected values are at fault, each with the
+// faulty matches the cases whose expected values are at fault, each with the
 // comparison that shows it. docs/operators.md gives the reasons.
 var faulty = map[string]func(inputs []*tensor.Tensor, got, want *tensor.Tensor) error{
-	"test_dft_inverse":                   differsByNoise,
-	"test_dft_inverse_opset19":           differsByNoise,
-	"test_qlinearmatmul_2D_int8_float16": expectsWrapping,
-	"test_qlinearmatmul_2D_int8_float32": expectsWrapping,
-	"test_qlinearmatmul_3D_int8_float16": expectsWrapping,
-	"test_qlinearmatmul_3D_int8_float32": expectsWrapping,
+	"test_dft_inverse(_opset19)?":                                                         differsByNoise,
+	"test_attention_4d_causal_fp16_expanded":                                              differsByTwoRoundings,
+	"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True":        expectsOverhangCounted,
+	"test_logsoftmax_small_log_probability_float(16|32|64)_axis_-?[01]_expanded(_ver18)?": expectsMoreThanItsGraph,
 }
 
 // differsByNoise allows one rounding of the largest element.
@@ -41,23 +40,36 @@ func differsByNoise(_ []*tensor.Tensor, got, want *tensor.Tensor) error {
 	return onnxtest.Tolerance{Relative: 1e-3, Absolute: largest / (1 << 23)}.Compare(got, want)
 }
 
-// expectsWrapping computes a QLinearMatMul in plain Go. The answer must be that
-// saturated, as the standard says, and the expected values that wrapped around.
-func expectsWrapping(in []*tensor.Tensor, got, want *tensor.Tensor) error {
-	x, y := in[0], in[3]
-	rows, depth, columns := x.Shape[len(x.Shape)-2], x.Shape[len(x.Shape)-1], y.Shape[len(y.Shape)-1]
-	saturated, wrapped := tensor.New(tensor.Int8, want.Shape), tensor.New(tensor.Int8, want.Shape)
-	for i := range want.Len() {
-		row, total := i/columns, 0.0
-		for k := range depth {
-			total += (x.Float(row*depth+k) - in[2].Float(0)) * (y.Float((row/rows*depth+k)*columns+i%columns) - in[5].Float(0))
+func differsByTwoRoundings(_ []*tensor.Tensor, got, want *tensor.Tensor) error {
+	return onnxtest.Tolerance{Relative: 2.0 / 1024}.Compare(got, want)
+}
+
+// expectsOverhangCounted finds the only difference in the last window of each axis. That has 4 of its 5 taps
+// inside the input, and the expected values divide by all 5, although no padding was asked for.
+func expectsOverhangCounted(_ []*tensor.Tensor, got, want *tensor.Tensor) error {
+	counted, size := tensor.New(got.DType, got.Shape), got.Shape[2]
+	for i := range got.Len() {
+		v := got.Float(i)
+		for _, place := range []int{i % size, i / size % size, i / size / size} {
+			if place == size-1 {
+				v *= 4.0 / 5
+			}
 		}
-		exact := math.RoundToEven(total*in[1].Float(0)*in[4].Float(0)/in[6].Float(0)) + in[7].Float(0)
-		saturated.SetFloat(i, min(max(exact, math.MinInt8), math.MaxInt8))
-		wrapped.SetFloat(i, exact)
+		counted.SetFloat(i, v)
 	}
-	oneStep := onnxtest.Tolerance{Absolute: 1} // the expected values multiply float16 scales in float16
-	return errors.Join(onnxtest.Conformance.Compare(got, saturated), oneStep.Compare(want.Cast(tensor.Float32), wrapped.Cast(tensor.Float32)))
+	return onnxtest.Conformance.Compare(counted, want)
+}
+
+// expectsMoreThanItsGraph is for Log(ReduceSum(Exp(x))) where that sum rounds to exactly 1, so that its logarithm is 0.
+func expectsMoreThanItsGraph(in []*tensor.Tensor, got, want *tensor.Tensor) error {
+	total := tensor.New(want.DType, nil)
+	for i := range want.Len() {
+		total.SetFloat(0, math.Exp(in[0].Float(i)-want.Float(i)))
+		if in[0].Float(i) == 0 && total.Float(0) != 1 {
+			return errors.New("the sum is not 1")
+		}
+	}
+	return onnxtest.Tolerance{}.Compare(got, in[0])
 }
 
 func folderFrom(t testing.TB, variable, what string) string {
@@ -95,7 +107,12 @@ func checkAll(folder string, tolerance onnxtest.Tolerance, run onnxtest.Run) map
 var errFaulty = errors.New("the expected values are at fault")
 
 func checkCase(folder string, tolerance onnxtest.Tolerance, run onnxtest.Run) error {
-	showFault := faulty[filepath.Base(folder)]
+	var showFault func(inputs []*tensor.Tensor, got, want *tensor.Tensor) error
+	for pattern, show := range faulty {
+		if matches, _ := regexp.MatchString("^"+pattern+"$", filepath.Base(folder)); matches {
+			showFault = show
+		}
+	}
 	if showFault == nil {
 		return onnxtest.Check(folder, tolerance, run)
 	}
@@ -116,7 +133,7 @@ func checkCase(folder string, tolerance onnxtest.Tolerance, run onnxtest.Run) er
 }
 
 func TestConformance(t *testing.T) {
-	root := folderFrom(t, "TENSORD_ONNX_CASES", "ONNX 1.21's cases (onnx/backend/test/data)")
+	root := folderFrom(t, "TENSORD_ONNX_CASES", "ONNX's suites, which .ci/checks/20-onnx.sh gathers")
 	onEachBackend(t, func(t *testing.T, run onnxtest.Run) {
 		for suite, least := range suites {
 			results := checkAll(filepath.Join(root, suite), onnxtest.Conformance, run)

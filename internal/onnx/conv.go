@@ -52,78 +52,18 @@ func lowerConv(b *ir.Builder, n *call) *ir.Value {
 
 func lowerCausalConvWithState(b *ir.Builder, n *call) *ir.Value {
 	x, weights := n.ranked(0, 3), n.ranked(1, 3)
-	remembered := weights.Shape[2] - 1
+	dilation := n.countOrOne("dilation")
+	remembered := (weights.Shape[2] - 1) * dilation
 	all := b.Concat(2, b.Broadcast(n.inOr(3, x.DType, 0), resized(x.Shape, 2, remembered)), x)
 	n.set(1, b.Slice(all, 2, x.Shape[2], remembered, 1))
-	y := withBias(b, n, 2, b.Conv(all, weights, ir.ConvAttr{Strides: ones(1), Dilations: ones(1), Before: []int{0}, After: []int{0}, Groups: x.Shape[1]}))
+	if x.Shape[2] == 0 {
+		return x
+	}
+	y := withBias(b, n, 2, b.Conv(all, weights, ir.ConvAttr{Strides: ones(1), Dilations: []int{dilation}, Before: []int{0}, After: []int{0}, Groups: x.Shape[1]}))
 	if n.choice("activation", "none", "silu", "swish") == "none" {
 		return y
 	}
 	return b.Cast(swish(b, b.Widen(y), 1, 0), y.DType)
-}
-
-// transposedWindow returns the window of a ConvTranspose, whose padding is cut off its result, and that result's sizes.
-func (n *call) transposedWindow(kernel, space []int) (w window, sizes []int) {
-	w = n.explicitWindow(kernel, len(space))
-	mode, extra, stated := n.autoPad(), n.perAxis("output_padding", len(space), 0), n.ints("output_shape")
-	if len(stated) > 0 {
-		stated = checkedSizes("output_shape", stated[max(len(stated)-len(space), 0):], len(space), 1)
-	}
-	return w, generate(len(space), func(i int) int {
-		full := (space[i]-1)*w.strides[i] + w.reach(i) + extra[i]
-		switch {
-		case len(stated) > 0:
-			w.splitPadding(i, full-stated[i], mode)
-			return stated[i]
-		case mode == "VALID":
-			w.splitPadding(i, 0, mode)
-		case mode != "NOTSET":
-			w.splitPadding(i, full-space[i]*w.strides[i], mode)
-		}
-		return full - w.before[i] - w.after[i]
-	})
-}
-
-// lowerConvTranspose computes each phase of the strides as channels of one plain
-// convolution, and interleaves them. That spares the products with zeros of a dilated input.
-func lowerConvTranspose(b *ir.Builder, n *call) *ir.Value {
-	x, weights, groups := n.image(0), n.image(1), n.countOrOne("group")
-	w, sizes := n.transposedWindow(n.kernelOf(weights), x.Shape[2:])
-	axes, filters := len(sizes), groups*weights.Shape[1]
-	phased := phaseWeights(b, weights, w, groups)
-	edges := generate(axes, func(i int) int { return phased.Shape[1+i] - 1 })
-	y := b.ConvChannelsLast(channelsLast(b, x), phased, ir.ConvAttr{Strides: ones(axes), Dilations: ones(axes), Before: edges, After: edges, Groups: groups})
-
-	order, joined := []int{0}, slices.Clone(y.Shape)
-	for i, stride := range w.strides {
-		order, joined[1+i] = append(order, 1+i, 1+axes+i), joined[1+i]*stride
-	}
-	joined[1+axes] = filters
-	y = b.Reshape(y, slices.Concat(y.Shape[:1+axes], tensor.Shape{filters}, w.strides))
-	y = b.Reshape(b.Transpose(b.MoveAxis(y, 1+axes, -1), append(order, -1)...), joined)
-	before := generate(axes, func(i int) int { return -w.before[i] })
-	after := generate(axes, func(i int) int { return sizes[i] + w.before[i] - joined[1+i] })
-	return withBias(b, n, 2, channelsFirst(b, padSpace(b, y, before, after, like(b, y, 0))))
-}
-
-// phaseWeights turns a ConvTranspose's weights [c, m/groups, kernel...] into [m*phases, taps..., c/groups].
-func phaseWeights(b *ir.Builder, weights *ir.Value, w window, groups int) *ir.Value {
-	apart := tensor.Shape{groups, weights.Shape[0] / groups, weights.Shape[1]}
-	var taps, tapAxes, phaseAxes []int
-	for i, stride := range w.strides {
-		axis, count := 2+i, ceilDiv(w.reach(i), stride)
-		spread := padAxis(b, b.Unsqueeze(weights, axis+1), axis+1, 0, w.dilations[i]-1, 0)
-		weights = b.Reshape(spread, resized(weights.Shape, axis, w.kernel[i]*w.dilations[i]))
-		weights = padAxis(b, weights, axis, 0, count*stride-weights.Shape[axis], 0)
-		taps, tapAxes, phaseAxes = append(taps, count), append(tapAxes, len(apart)), append(phaseAxes, len(apart)+1)
-		apart = append(apart, count, stride)
-	}
-	weights = b.Reshape(weights, apart)
-	for _, axis := range tapAxes {
-		weights = b.Flip(weights, axis)
-	}
-	weights = b.Transpose(weights, slices.Concat([]int{0, 2}, phaseAxes, tapAxes, []int{1})...)
-	return b.Reshape(weights, slices.Concat(tensor.Shape{weights.Shape[:2+len(taps)].Elements()}, taps, apart[1:2]))
 }
 
 func lowerCol2Im(b *ir.Builder, n *call) *ir.Value {

@@ -11,6 +11,7 @@ import (
 var elementwiseLowerings = map[string]lowering{
 	"Abs": unary(ir.Abs), "Neg": unary(ir.Neg), "Sign": unary(ir.Sign),
 	"Exp": unary(ir.Exp), "Log": unary(ir.Log), "Sqrt": unary(ir.Sqrt), "Erf": unary(ir.Erf),
+	"Expm1": unary(ir.Expm1), "Log1p": unary(ir.Log1p),
 	"Sin": unary(ir.Sin), "Cos": unary(ir.Cos), "Tan": unary(ir.Tan),
 	"Asin": unary(ir.Asin), "Acos": unary(ir.Acos), "Atan": unary(ir.Atan),
 	"Sinh": unary(ir.Sinh), "Cosh": unary(ir.Cosh), "Tanh": unary(ir.Tanh),

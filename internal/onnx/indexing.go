@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/tensord/tensord/internal/ir"
@@ -76,23 +77,43 @@ func lowerGatherND(b *ir.Builder, n *call) *ir.Value {
 
 var scatterCombines = map[string]ir.Combine{"none": ir.Replace, "add": ir.Sum, "mul": ir.Product, "max": ir.Largest, "min": ir.Smallest}
 
-func scatterCombine(n *call) ir.Combine {
-	combine := scatterCombines[n.choice("reduction", "none", "add", "mul", "max", "min")]
-	if n.in(0).DType == tensor.Bool && combine == ir.Sum {
-		return ir.Largest
-	} else if n.in(0).DType == tensor.Bool && combine == ir.Product {
-		return ir.Smallest
+// scatterReducing has put write the updates of input 2 into x, with the attribute "reduction".
+func scatterReducing(b *ir.Builder, n *call, x *ir.Value, put func(x, updates *ir.Value, combine ir.Combine) *ir.Value) *ir.Value {
+	reduction, updates := n.choice("reduction", "none", "add", "mul", "max", "min", "mean"), n.in(2)
+	if x.DType == tensor.Bool {
+		if reduction == "mean" {
+			ir.Failf("it takes no mean of bool")
+		}
+		reduction = cmp.Or(map[string]string{"add": "max", "mul": "min"}[reduction], reduction)
 	}
-	return combine
+	if reduction != "mean" {
+		return put(x, updates, scatterCombines[reduction])
+	}
+	wide := tensor.Float64
+	if x.DType.IsUnsigned() {
+		wide = tensor.Uint64
+	} else if x.DType.IsInteger() {
+		wide = tensor.Int64
+	}
+	total := put(b.Cast(x, wide), b.Cast(updates, wide), ir.Sum)
+	count := put(b.Full(wide, x.Shape, 1), b.Full(wide, updates.Shape, 1), ir.Sum)
+	if wide.IsInteger() { // which round down
+		total = b.Sub(total, b.Mod(total, count))
+	}
+	return b.Cast(b.Div(total, count), x.DType)
 }
 
 func lowerScatterND(b *ir.Builder, n *call) *ir.Value {
 	rows, positions := indexedRows(b, n.in(0), n.in(1), 0)
-	return b.Reshape(b.Scatter(rows, positions, n.in(2), 0, scatterCombine(n)), n.in(0).Shape)
+	return b.Reshape(scatterReducing(b, n, rows, func(x, updates *ir.Value, combine ir.Combine) *ir.Value {
+		return b.Scatter(x, positions, updates, 0, combine)
+	}), n.in(0).Shape)
 }
 
 func lowerScatterElements(b *ir.Builder, n *call) *ir.Value {
-	return b.ScatterElements(n.in(0), n.in(1), n.in(2), n.int("axis", 0), scatterCombine(n))
+	return scatterReducing(b, n, n.in(0), func(x, updates *ir.Value, combine ir.Combine) *ir.Value {
+		return b.ScatterElements(x, n.in(1), updates, n.int("axis", 0), combine)
+	})
 }
 
 func lowerTensorScatter(b *ir.Builder, n *call) *ir.Value {

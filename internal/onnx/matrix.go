@@ -6,10 +6,11 @@ import (
 )
 
 var matrixLowerings = map[string]lowering{
-	"Det":    lowerDet,
-	"Einsum": lowerEinsum,
-	"Gemm":   lowerGemm,
-	"MatMul": lowerMatMul,
+	"Det":           lowerDet,
+	"Einsum":        lowerEinsum,
+	"Gemm":          lowerGemm,
+	"GroupedMatMul": lowerGroupedMatMul,
+	"MatMul":        lowerMatMul,
 }
 
 func lowerMatMul(b *ir.Builder, n *call) *ir.Value { return b.MatMul(n.in(0), n.in(1)) }
@@ -23,7 +24,11 @@ func transposedIf(b *ir.Builder, n *call, key string, x *ir.Value) *ir.Value {
 }
 
 func lowerGemm(b *ir.Builder, n *call) *ir.Value {
-	product := b.MatMul(transposedIf(b, n, "transA", n.ranked(0, 2)), transposedIf(b, n, "transB", n.ranked(1, 2)))
+	x := n.in(0)
+	if n.opset() < 29 {
+		x = n.ranked(0, 2)
+	}
+	product := b.MatMul(transposedIf(b, n, "transA", x), transposedIf(b, n, "transB", n.ranked(1, 2)))
 	alpha, beta := n.float("alpha", 1), n.float("beta", 1)
 	y := product
 	if alpha != 1 || beta != 1 {
@@ -33,6 +38,27 @@ func lowerGemm(b *ir.Builder, n *call) *ir.Value {
 		y = b.Add(y, b.Broadcast(times(b, b.Cast(n.in(2), y.DType), beta), y.Shape))
 	}
 	return b.Cast(y, product.DType)
+}
+
+// lowerGroupedMatMul multiplies each row by the matrices that it picks. With few rows it
+// gathers those, and with many it multiplies by all and gathers the products.
+func lowerGroupedMatMul(b *ir.Builder, n *call) *ir.Value {
+	x, weights, picks := n.ranked(0, 2), transposedIf(b, n, "transB", n.ranked(1, 3)), n.ranked(2, 2)
+	rows, groups := x.Shape[0], weights.Shape[0]
+	if picks.Shape[0] != rows {
+		ir.Failf("indices of shape %v do not fit %d rows", picks.Shape, rows)
+	}
+	var y *ir.Value
+	if picks.Elements() < groups {
+		y = b.Squeeze(b.MatMul(b.Unsqueeze(x, 1, 2), b.Gather(weights, picks, 0)), 2)
+	} else {
+		all := b.MoveAxis(b.MatMul(x, weights), 0, 1)
+		y = b.GatherElements(all, b.Broadcast(b.Unsqueeze(picks, 2), resized(all.Shape, 1, picks.Shape[1])), 1)
+	}
+	if n.has(3) {
+		y = b.Add(y, b.Gather(n.ranked(3, 2), picks, 0))
+	}
+	return y
 }
 
 // lowerDet eliminates one column at a time, with partial pivoting.

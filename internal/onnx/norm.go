@@ -103,12 +103,14 @@ func lowerRMSNormalization(b *ir.Builder, n *call) *ir.Value {
 
 func lowerMeanVarianceNormalization(b *ir.Builder, n *call) *ir.Value {
 	x, axes := b.Widen(n.in(0)), n.ints("axes")
-	if axes == nil {
+	if !n.hasAttribute("axes") {
 		axes = []int{0, 2, 3}
+	} else if len(axes) == 0 {
+		axes = ir.AllAxes(x.Rank())
 	}
 	centred := b.Sub(x, b.Mean(x, axes, true))
 	deviation := b.Apply(ir.Sqrt, b.Mean(b.Mul(centred, centred), axes, true))
-	return b.Cast(b.Div(centred, plus(b, deviation, 1e-9)), n.in(0).DType)
+	return b.Cast(b.Div(centred, plus(b, deviation, n.float("epsilon", 1e-9))), n.in(0).DType)
 }
 
 // divideUnlessZero returns x/divisor, and x where that is 0.

@@ -17,7 +17,9 @@ import (
 // The opsets of the standard domain that models may use. Older ones serve for operators that have not changed since.
 const (
 	oldestOpset = 6
-	newestOpset = 28
+	newestOpset = 29
+	// nodeOpset gives a Node its defaults. It stays as it is, so that no release changes an answer of Lower.
+	nodeOpset = 28
 )
 
 const (
@@ -196,7 +198,7 @@ func Operators() []Operator {
 
 // Node is one operator applied outside a model.
 type Node struct {
-	// Op is an Operator's name. It has the meaning of the newest opset.
+	// Op is an Operator's name. It has the meaning of opset 28, with the attributes of later ones too.
 	Op string
 	// Inputs may hold nil for one that is left out.
 	Inputs []*ir.Value
@@ -223,7 +225,7 @@ func Lower(b *ir.Builder, given Node) []*ir.Value {
 	}
 	n := &call{
 		scope:      &scope{tracer: newTracer(context.Background(), b)},
-		node:       &node{operator: o, opset: newestOpset},
+		node:       &node{operator: o, opset: nodeOpset},
 		attributes: o.convertAttributes(given.Attributes),
 	}
 	for _, input := range given.Inputs {

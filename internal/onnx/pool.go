@@ -95,14 +95,10 @@ func lowerMaxUnpool(b *ir.Builder, n *call) *ir.Value {
 	x := n.image(0)
 	_, sizes := n.transposedWindow(n.ints("kernel_shape"), x.Shape[2:])
 	shape := slices.Concat(x.Shape[:2], sizes)
-	y := b.Scatter(flat(b, b.Full(x.DType, shape, 0)), flat(b, n.in(1)), flat(b, x), 0, ir.Replace)
-	y = b.Reshape(y, shape)
-	if n.has(2) {
-		for axis, size := range checkedSizes("output_shape", n.needShape(2), x.Rank(), 0) {
-			y = padAxis(b, y, axis, 0, size-shape[axis], 0)
-		}
+	if n.has(2) { // the indices count in this shape
+		shape = checkedSizes("output_shape", n.needShape(2), x.Rank(), 0)
 	}
-	return y
+	return b.Reshape(b.Scatter(flat(b, b.Full(x.DType, shape, 0)), flat(b, n.in(1)), flat(b, x), 0, ir.Replace), shape)
 }
 
 func lowerGlobalAveragePool(b *ir.Builder, n *call) *ir.Value {

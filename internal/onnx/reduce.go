@@ -12,6 +12,7 @@ var reductionLowerings = map[string]lowering{
 	"ArgMin":          position(ir.ArgMin),
 	"CumProd":         running(ir.Product),
 	"CumSum":          running(ir.Sum),
+	"LogCumSumExp":    lowerLogCumSumExp,
 	"ReduceL1":        reduction(l1Norm),
 	"ReduceL2":        reduction(l2Norm),
 	"ReduceLogSum":    reduction(logSum),
@@ -97,6 +98,18 @@ func running(combine ir.Combine) lowering {
 		}
 		return x
 	}
+}
+
+// lowerLogCumSumExp doubles the reach of each prefix in turn. One shift for a whole row would underflow its early prefixes.
+func lowerLogCumSumExp(b *ir.Builder, n *call) *ir.Value {
+	x := b.Widen(n.in(0))
+	axis := n.axis(0, x.Rank())
+	for reach := 1; reach < x.Shape[axis] && x.Elements() > 0; reach *= 2 {
+		earlier := padAxis(b, x, axis, reach, -reach, math.Inf(-1))
+		gap := orZero(b, b.Not(b.Equal(x, earlier)), b.Apply(ir.Abs, b.Sub(x, earlier))) // equal infinities have no difference
+		x = b.Add(b.Max(x, earlier), b.Apply(ir.Log1p, b.Apply(ir.Exp, b.Apply(ir.Neg, gap))))
+	}
+	return b.Cast(x, n.in(0).DType)
 }
 
 func lowerNegativeLogLikelihoodLoss(b *ir.Builder, n *call) *ir.Value {

@@ -286,6 +286,10 @@ func lowerDepthToSpace(b *ir.Builder, n *call) *ir.Value {
 func lowerSpaceToDepth(b *ir.Builder, n *call) *ir.Value {
 	x, block := n.ranked(0, 4), n.count("blocksize")
 	batch, depth, height, width := x.Shape[0], x.Shape[1], x.Shape[2]/block, x.Shape[3]/block
-	x = b.Transpose(b.Reshape(x, tensor.Shape{batch, depth, height, block, width, block}), 0, 3, 5, 1, 2, 4)
+	order := []int{0, 3, 5, 1, 2, 4}
+	if n.choice("mode", "DCR", "CRD") == "CRD" {
+		order = []int{0, 1, 3, 5, 2, 4}
+	}
+	x = b.Transpose(b.Reshape(x, tensor.Shape{batch, depth, height, block, width, block}), order...)
 	return b.Reshape(x, tensor.Shape{batch, depth * block * block, height, width})
 }

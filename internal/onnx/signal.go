@@ -10,7 +10,7 @@ import (
 var signalLowerings = map[string]lowering{
 	"BlackmanWindow":  cosineWindow(0.42, -0.5, 0.08),
 	"DFT":             lowerDFT,
-	"HammingWindow":   cosineWindow(25.0/46, -21.0/46),
+	"HammingWindow":   lowerHammingWindow,
 	"HannWindow":      cosineWindow(0.5, -0.5),
 	"MelWeightMatrix": lowerMelWeightMatrix,
 	"STFT":            lowerSTFT,
@@ -30,6 +30,14 @@ func cosineWindow(weights ...float64) lowering {
 		})
 		return b.Cast(combineAll(b, ir.Add, terms), n.dtype("output_datatype", tensor.Float32))
 	}
+}
+
+func lowerHammingWindow(b *ir.Builder, n *call) *ir.Value {
+	alpha, beta := 0.54, 0.46
+	if n.opset() < 29 {
+		alpha, beta = 25.0/46, 21.0/46
+	}
+	return cosineWindow(n.float("alpha", alpha), -n.float("beta", beta))(b, n)
 }
 
 // complexValue is a tensor of complex numbers. Its imaginary part is nil if they are real.

@@ -1,6 +1,6 @@
 """Prints signatures.txt: the inputs, outputs and attributes of each operator that the Go files name.
 
-They are read from the schemas of ONNX (1.22 or later) and, for its own operators, of ONNX Runtime.
+They are read from the schemas of ONNX (1.24 or later) and, for its own operators, of ONNX Runtime.
 """
 
 import re
@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
-OLDEST_OPSET, NEWEST_OPSET = 6, 27
+OLDEST_OPSET, NEWEST_OPSET = 6, 29
 DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 DTYPES = {"float": "float32", "double": "float64"}
 

@@ -41,6 +41,8 @@ var leaking = slices.Concat(
 	function("Leak", "x", "y", message(11, text(1, "slope"), floatField(0.5)), message(7, nodeFields("LeakyRelu", "x", "y", attribute("alpha", text(21, "slope"))))),
 	function("Outer", "x", "y", message(7, nodeFields("Leak", "x", "y", local, attribute("slope", text(21, "passed"))))))
 
+var infinity = float32(math.Inf(1))
+
 var workingModels = []struct {
 	name    string
 	file    []byte
@@ -60,6 +62,9 @@ var workingModels = []struct {
 		node("ConcatFromSequence", "sums", "y", intsAttribute("axis", 0))), vector[float32](1, 10), vector[float32](2, 11, 11, 20)},
 	{"optional", unaryModel(node("Optional", "", "none"), node("OptionalHasElement", "none", "has"), node("Optional", "x", "some"),
 		node("OptionalGetElement", "some", "got"), node("Neg", "x", "minus"), node("Where", "has minus got", "y")), vector[float32](4), vector[float32](4)},
+	{"an infinity under a transposed kernel", unaryModel(initializer("w", tensor.Of[float32](tensor.Shape{1, 1, 3}, 1, 1, 1)),
+		node("ConvTranspose", "x w", "y", intsAttribute("strides", 2))),
+		tensor.Of(tensor.Shape{1, 1, 3}, 1, infinity, 1), tensor.Of(tensor.Shape{1, 1, 7}, 1, 1, infinity, infinity, infinity, 1, 1)},
 	{"four bits", unaryModel(initializer("scale", scalar[float32](0.5)), message(5, tensorFields("zero", int4Type, nil, text(9, "\x01"))),
 		node("QuantizeLinear", "x scale zero", "q"), node("DequantizeLinear", "q scale zero", "y")), vector[float32](-9, 1.2, 9), vector[float32](-4.5, 1, 3)},
 }

@@ -22,7 +22,7 @@ func onnxOperators() (all []*Operator) {
 			continue
 		}
 		op := &Operator{
-			Name: "onnx." + o.Name, Summary: "ONNX's " + o.Name + ", as in the newest opset", Example: onnxExample(o),
+			Name: "onnx." + o.Name, Summary: "ONNX's " + o.Name + ", as in opset 28 or the first to have it", Example: onnxExample(o),
 			lower: func(c *call, given Call) []*ir.Value { return c.lowerNode(o, given) },
 		}
 		for _, p := range o.Inputs {

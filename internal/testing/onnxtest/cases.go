@@ -125,6 +125,9 @@ func (t Tolerance) Compare(got, want *tensor.Tensor) error {
 	if got.DType != want.DType || !got.Shape.Equal(want.Shape) {
 		return fmt.Errorf("%w: %v%v, expected %v%v", ErrWrong, got.DType, got.Shape, want.DType, want.Shape)
 	}
+	if want.DType == tensor.BFloat16 && t == Conformance { // two roundings, as ONNX's own runner allows
+		t.Relative = 1.0 / 64
+	}
 	differing, first := 0, 0
 	for i := want.Len() - 1; i >= 0; i-- {
 		if got.Bits(i) != want.Bits(i) && (!want.DType.IsFloat() || !t.close(got.Float(i), want.Float(i))) {
