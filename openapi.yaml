@@ -1629,6 +1629,7 @@ components:
         peak_bytes: {type: integer, format: int64, description: "Working memory, apart from stored tensors and weights."}
         nodes: {type: array, items: {$ref: "#/components/schemas/PlanNode"}}
         steps: {type: array, items: {$ref: "#/components/schemas/PlanStep"}}
+        repeats: {type: array, items: {$ref: "#/components/schemas/PlanRepeat"}, description: "The loops, an outer one before those that it holds."}
       example:
         backend: "cuda:0"
         streams: 1
@@ -1638,6 +1639,17 @@ components:
           - {kind: kernel_launch, stream: 0, nodes: [1], function_name: map_neg, config: {grid: [1, 1, 1], block: [256, 1, 1], shared_bytes: 0}}
           - {kind: memcpy, stream: 0, node: 1, dir: d2h, size_bytes: 16}
           - {kind: barrier, stream: 0, node: 1}
+    PlanRepeat:
+      type: object
+      description: The steps from `first` up to, but without, `end` run `rounds` times.
+      required: [first, end, rounds, scans, stacks]
+      additionalProperties: false
+      properties:
+        first: {type: integer}
+        end: {type: integer}
+        rounds: {type: integer, format: int64}
+        scans: {type: integer, description: So many of the first steps are copies that read further on in each round.}
+        stacks: {type: integer, description: So many of the last steps are copies that write further on in each round.}
     PlanNode:
       type: object
       required: [id, op, name]

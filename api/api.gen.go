@@ -1299,9 +1299,12 @@ type Plan struct {
 	Nodes   []PlanNode `json:"nodes"`
 
 	// PeakBytes Working memory, apart from stored tensors and weights.
-	PeakBytes int64      `json:"peak_bytes"`
-	Steps     []PlanStep `json:"steps"`
-	Streams   int        `json:"streams"`
+	PeakBytes int64 `json:"peak_bytes"`
+
+	// Repeats The loops, an outer one before those that it holds.
+	Repeats *[]PlanRepeat `json:"repeats,omitempty"`
+	Steps   []PlanStep    `json:"steps"`
+	Streams int           `json:"streams"`
 }
 
 // PlanFormat defines model for PlanFormat.
@@ -1312,6 +1315,19 @@ type PlanNode struct {
 	ID   int    `json:"id"`
 	Name string `json:"name"`
 	Op   string `json:"op"`
+}
+
+// PlanRepeat The steps from `first` up to, but without, `end` run `rounds` times.
+type PlanRepeat struct {
+	End    int   `json:"end"`
+	First  int   `json:"first"`
+	Rounds int64 `json:"rounds"`
+
+	// Scans So many of the first steps are copies that read further on in each round.
+	Scans int `json:"scans"`
+
+	// Stacks So many of the last steps are copies that write further on in each round.
+	Stacks int `json:"stacks"`
 }
 
 // PlanStep Has the fields of its kind.

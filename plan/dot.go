@@ -51,6 +51,9 @@ func (p Profile) DOT() string {
 			}
 		}
 	}
+	for _, r := range p.Plan.Repeats {
+		fmt.Fprintf(&text, "  s%d -> s%d [label=\"%d times\", constraint=false];\n", r.End-1, r.First, r.Rounds)
+	}
 	text.WriteString("}\n")
 	return text.String()
 }

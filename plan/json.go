@@ -15,6 +15,7 @@ type planJSON struct {
 	PeakBytes int        `json:"peak_bytes"`
 	Nodes     []nodeJSON `json:"nodes"`
 	Steps     []stepJSON `json:"steps"`
+	Repeats   []Repeat   `json:"repeats,omitempty"`
 }
 
 type nodeJSON struct {
@@ -64,7 +65,7 @@ func (p Profile) MarshalJSON() ([]byte, error) {
 	if p.Plan == nil {
 		return []byte("null"), nil
 	}
-	out := planJSON{p.Plan.Backend, p.Plan.Streams, p.Plan.PeakBytes, make([]nodeJSON, len(p.Plan.Nodes)), make([]stepJSON, len(p.Plan.Steps))}
+	out := planJSON{p.Plan.Backend, p.Plan.Streams, p.Plan.PeakBytes, make([]nodeJSON, len(p.Plan.Nodes)), make([]stepJSON, len(p.Plan.Steps)), p.Plan.Repeats}
 	for i, node := range p.Plan.Nodes {
 		out.Nodes[i] = nodeJSON(node)
 	}
@@ -83,7 +84,7 @@ func (p *Profile) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &in); err != nil {
 		return err
 	}
-	read := Profile{Plan: &Plan{Backend: in.Backend, Streams: in.Streams, PeakBytes: in.PeakBytes}}
+	read := Profile{Plan: &Plan{Backend: in.Backend, Streams: in.Streams, PeakBytes: in.PeakBytes, Repeats: in.Repeats}}
 	for _, node := range in.Nodes {
 		read.Plan.Nodes = append(read.Plan.Nodes, Node(node))
 	}

@@ -21,21 +21,23 @@ type Plan struct {
 	PeakBytes int
 	Nodes     []Node
 	Steps     []Step
+	// Repeats are in the order of their first steps, an outer one before those that it holds.
+	Repeats []Repeat
 }
 
-// Equal reports whether two plans have the same fields, nodes and steps.
+// Equal reports whether two plans have the same fields, nodes, steps and repeats.
 func (p *Plan) Equal(other *Plan) bool {
 	if p == nil || other == nil {
 		return p == other
 	}
 	return p.Backend == other.Backend && p.Streams == other.Streams && p.PeakBytes == other.PeakBytes &&
-		slices.Equal(p.Nodes, other.Nodes) && slices.EqualFunc(p.Steps, other.Steps, Step.Equal)
+		slices.Equal(p.Nodes, other.Nodes) && slices.EqualFunc(p.Steps, other.Steps, Step.Equal) && slices.Equal(p.Repeats, other.Repeats)
 }
 
 // Clone returns a copy that shares no memory with p.
 func (p *Plan) Clone() *Plan {
 	clone := *p
-	clone.Nodes, clone.Steps = slices.Clone(p.Nodes), slices.Clone(p.Steps)
+	clone.Nodes, clone.Steps, clone.Repeats = slices.Clone(p.Nodes), slices.Clone(p.Steps), slices.Clone(p.Repeats)
 	for i, step := range clone.Steps {
 		clone.Steps[i] = step.Clone()
 	}
@@ -46,7 +48,7 @@ func (p *Plan) Clone() *Plan {
 // with each step's start and duration added.
 type Profile struct {
 	Plan *Plan
-	// Timings has an entry for each step. With none, the profile prints as its plan.
+	// Timings has an entry for each step, which for a repeated one is its last round. With none, the profile prints as its plan.
 	Timings []Timing
 }
 

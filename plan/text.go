@@ -32,6 +32,11 @@ func (p Profile) String() string {
 	nodes := p.Plan.nodesByID()
 	width := len(strconv.Itoa(len(p.Plan.Steps)))
 	for i, step := range p.Plan.Steps {
+		for _, r := range p.Plan.Repeats {
+			if r.First == i {
+				fmt.Fprintf(&text, "repeat %v:\n", r)
+			}
+		}
 		fmt.Fprintf(&text, "%*d  stream %d  ", width, i, step.Stream())
 		if i < len(p.Timings) {
 			fmt.Fprintf(&text, "at %9.1f us for %8.1f us  ", micros(p.Timings[i].Start), micros(p.Timings[i].Duration))

@@ -15,14 +15,19 @@ const maxStreams = 1024
 //   - each event is recorded once, and before it is waited for;
 //   - any two steps that touch overlapping regions, one of them writing, are
 //     ordered by a stream, an event, a host callback or a barrier;
-//   - no step reads working memory that nothing wrote, or writes an input or a weight.
+//   - no step reads working memory that nothing wrote, or writes an input or a weight;
+//   - repeats nest, and each stays on one stream.
 //
 // Its time is close to linear in the number of steps.
 func (p *Plan) Validate() error {
 	if p.Streams < 0 || p.Streams > maxStreams {
 		return fmt.Errorf("invalid plan: it has %d streams, not 0 to %d", p.Streams, maxStreams)
 	}
-	v := validator{plan: p, clocks: make([]clock, p.Streams), events: map[int]clock{}, buffers: map[bufferID]*history{}}
+	lastShifts, err := p.checkRepeats()
+	if err != nil {
+		return err
+	}
+	v := validator{plan: p, lastShifts: lastShifts, clocks: make([]clock, p.Streams), events: map[int]clock{}, buffers: map[bufferID]*history{}}
 	for stream := range v.clocks {
 		v.clocks[stream] = slices.Repeat(clock{noStep}, p.Streams)
 	}
@@ -58,6 +63,8 @@ type validator struct {
 	clocks  []clock // by stream
 	events  map[int]clock
 	buffers map[bufferID]*history
+	// lastShifts is nil if nothing is repeated.
+	lastShifts []Shift
 }
 
 func (v *validator) check(i int, step Step) error {
@@ -68,6 +75,10 @@ func (v *validator) check(i int, step Step) error {
 	v.clocks[stream][stream] = i
 	if err := v.order(step); err != nil {
 		return err
+	}
+	// One stream orders the rounds, so it is enough to see each step once, with all that it ever touches.
+	if move, ok := step.(Memcpy); ok && v.lastShifts != nil {
+		step = move.upTo(v.lastShifts[i])
 	}
 	reads, writes := touches(step)
 	for _, region := range reads {

@@ -79,8 +79,7 @@ func (d *device) Load(ctx context.Context, program *backend.Program) (backend.Ex
 	e.findFunctions()
 	e.findNextWeights()
 	e.layOutStaging()
-	const minGraphSteps = 5 // the barrier included; fewer are as quickly issued one by one
-	e.replayable = e.staged && !synchronous && len(program.Plan.Steps) >= minGraphSteps &&
+	e.replayable = e.staged && !synchronous && suitsGraph(program.Plan) &&
 		!slices.ContainsFunc(program.Plan.Steps[:len(program.Plan.Steps)-1], holdsHost)
 	return e, nil
 }
@@ -91,6 +90,22 @@ func (d *device) Precompile(program *backend.Program) {
 		d.modules.compiler.precompile(d.lifetime, kernel, d.context.Arch)
 		return nil
 	})
+}
+
+// suitsGraph reports whether a plan issues enough steps for a CUDA graph to pay, and no long loop, each of whose rounds the graph would hold.
+func suitsGraph(p *plan.Plan) bool {
+	const (
+		minSteps    = 5 // the barrier included
+		maxRepeated = 4096
+	)
+	issued := 0
+	for range p.Issued() {
+		issued++
+		if issued > len(p.Steps)+maxRepeated {
+			return false
+		}
+	}
+	return issued >= minSteps
 }
 
 func holdsHost(step plan.Step) bool {

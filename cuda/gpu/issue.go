@@ -17,27 +17,31 @@ var synchronous = os.Getenv("TENSORD_CUDA_SYNC") == "1"
 
 // issue gives all steps to their streams. Once the first stream is idle, all have ended.
 func (x *execution) issue(ctx context.Context) error {
-	if err := x.mark(x.lane.streams[0]); err != nil {
+	if err := x.mark(0, x.lane.streams[0]); err != nil {
 		return err
 	}
 	if err := x.fork(); err != nil {
 		return err
 	}
-	steps := x.program.Plan.Steps
-	for i, step := range steps {
+	steps, repeats := x.program.Plan.Steps, len(x.program.Plan.Repeats) > 0
+	for i, shift := range x.program.Plan.Issued() {
+		step := steps[i]
 		if _, isBarrier := step.(plan.Barrier); isBarrier && i == len(steps)-1 {
 			break // the caller waits, since a capture may not
 		}
 		stream := x.lane.streams[step.Stream()]
-		err := x.mark(stream)
+		err := x.mark(2*i+1, stream)
 		if err == nil {
-			err = x.issueStep(ctx, i, stream)
+			err = x.issueStep(ctx, i, shift, stream)
 		}
 		if err == nil {
-			err = x.mark(stream)
+			err = x.mark(2*i+2, stream)
 		}
 		if err == nil && synchronous {
 			err = x.await(ctx, stream)
+		}
+		if err == nil && repeats { // the driver's queue is short, so a long loop is issued about as fast as it runs
+			err = ctx.Err()
 		}
 		if err != nil {
 			_ = x.join() // a capture ends cleanly only if it is joined; the first error is the one to report
@@ -74,7 +78,7 @@ func (x *execution) order(first, second int) error {
 	return x.context.Await(x.lane.streams[second], event)
 }
 
-func (x *execution) issueStep(ctx context.Context, i int, stream driver.Stream) error {
+func (x *execution) issueStep(ctx context.Context, i int, shift plan.Shift, stream driver.Stream) error {
 	switch step := x.program.Plan.Steps[i].(type) {
 	case plan.KernelLaunch:
 		task := x.program.Tasks[i]
@@ -83,7 +87,7 @@ func (x *execution) issueStep(ctx context.Context, i int, stream driver.Stream) 
 		}
 		return x.launch(i, task, stream)
 	case plan.Memcpy:
-		return x.memcpy(ctx, step, stream)
+		return x.memcpy(ctx, step.Shifted(shift), stream)
 	case plan.Memset:
 		return x.context.Fill(x.address(step.To), step.Value, step.To.Size, stream)
 	case plan.EventRecord:
@@ -168,16 +172,19 @@ func (x *execution) callLibrary(task *backend.Task, call *codegen.LibraryCall, s
 }
 
 // mark records the time on a stream, if the run is profiled: once at its start, and then before and after each step.
-func (x *execution) mark(stream driver.Stream) error {
+// A repeated step uses its marks again.
+func (x *execution) mark(number int, stream driver.Stream) error {
 	if x.run.Profile == nil {
 		return nil
 	}
-	event, err := x.context.NewEvent(true)
-	if err != nil {
-		return err
+	if number == len(x.marks) {
+		event, err := x.context.NewEvent(true)
+		if err != nil {
+			return err
+		}
+		x.marks = append(x.marks, event)
 	}
-	x.marks = append(x.marks, event)
-	return x.context.Record(event, stream)
+	return x.context.Record(x.marks[number], stream)
 }
 
 func (x *execution) readProfile() (err error) {

@@ -116,6 +116,10 @@ def recurrent() -> Iterator[Case]:
         }
         yield case(op, *given, **common)
         yield case(op, *given, **common, **special[op])
+        if op == "RNN":
+            yield case(op, *given, **common, activations=["Relu"] * ways)
+        if op == "LSTM":  # without peepholes
+            yield case(op, *given[:-1], **common)
 
 
 def others() -> Iterator[Case]:

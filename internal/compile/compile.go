@@ -27,14 +27,19 @@ type unit struct {
 	Options
 	// ctx is watched between passes, and by those that may take long.
 	ctx    context.Context
+	passes []pass
 	target backend.Target
 	traits backend.Traits
+	// isBody marks a loop's body, whose steps become a part of another program.
+	isBody bool
 
 	graph   *ir.Graph
 	weights []bool   // by value: it is read from a buffer that was filled before the run
 	groups  []*group // in the order of their roots
 	jobs    []*job
 	program backend.Program
+	// nodeCount is above the ID of each of the plan's nodes, those of loops' bodies too.
+	nodeCount int
 }
 
 type pass struct {
@@ -45,7 +50,8 @@ type pass struct {
 // Folding, common subexpressions and dead code have no row: ir's builder does
 // all three whenever a graph is built or rewritten.
 var passes = []pass{
-	{"offload", rewrite(offload)}, // first: later passes blur which operator a value came from
+	{"offload", rewrite(offload)},        // first: later passes blur which operator a value came from
+	{"recurrent", rewrite(fitRecurrent)}, // early: the products that it makes go through the other passes
 	{"recognise", rewrite(recognise)},
 	{"layout", rewrite(sinkViews)},  // after recognise, whose patterns are spelled in logical order
 	{"scales", rewrite(foldScales)}, // after layout: no view stands between a product and its scale
@@ -71,23 +77,27 @@ func Compile(ctx context.Context, g *ir.Graph, target backend.Target, options Op
 }
 
 func runPasses(ctx context.Context, passes []pass, g *ir.Graph, target backend.Target, options Options) (*unit, error) {
-	u := &unit{ctx: ctx, Options: options, target: target, traits: target.Traits(), graph: g}
+	u := &unit{ctx: ctx, passes: passes, Options: options, target: target, traits: target.Traits(), graph: g}
 	if u.Precision == "" || !u.traits.ReducedPrecision {
 		u.Precision = backend.Exact
 	}
-	for _, pass := range passes {
+	return u, u.run()
+}
+
+func (u *unit) run() error {
+	for _, pass := range u.passes {
 		err := pass.run(u)
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
+		if u.ctx.Err() != nil {
+			return u.ctx.Err()
+		}
+		if fault.CodeOf(err) != "" {
+			return err // the target's refusal, which speaks for itself
 		}
 		if err != nil {
-			if fault.CodeOf(err) != "" {
-				return nil, err // the target's refusal, which speaks for itself
-			}
-			return nil, fmt.Errorf("compiler pass %s: %w", pass.name, err)
+			return fmt.Errorf("compiler pass %s: %w", pass.name, err)
 		}
 	}
-	return u, nil
+	return nil
 }
 
 // rewrite makes a pass of a function that studies the graph and returns a rule, or nil if there is nothing to do.

@@ -43,6 +43,9 @@ func isAnchor(v *ir.Value) bool {
 	}
 }
 
+// readsWhole reports whether v is no kernel, and so takes its arguments in row-major order.
+func readsWhole(v *ir.Value) bool { return v.Op == ir.HostCall || v.Op == ir.Loop || v.Op == ir.Part }
+
 // storage returns the value whose memory v is, if v is stored in row-major order.
 func storage(v *ir.Value) *ir.Value {
 	for v.IsReshape() {
@@ -98,7 +101,7 @@ func (f *fuser) markStored() []bool {
 		for i, arg := range v.Args {
 			live[arg.ID] = true
 			f.values[arg.ID].readers++
-			if v.Op == ir.HostCall {
+			if readsWhole(v) {
 				f.store(arg, v.ID)
 			} else if isAnchor(v) {
 				source, _ := operand(v, i)
@@ -124,7 +127,7 @@ func (f *fuser) measure(v *ir.Value) {
 	case v.Op == ir.Reduce:
 		p.cost, p.rowLength = tooCostly, v.Args[0].Elements()/v.Elements()
 		return
-	case v.Op == ir.Input, v.Op == ir.HostCall, isAnchor(v), f.weights[v.ID]:
+	case v.Op == ir.Input, readsWhole(v), isAnchor(v), f.weights[v.ID]:
 		p.tensors = 1
 		return
 	case v.Op != ir.View:
@@ -145,7 +148,7 @@ func (f *fuser) measure(v *ir.Value) {
 
 func (f *fuser) place(v *ir.Value, p *placement) {
 	switch {
-	case isAnchor(v), v.Op == ir.HostCall:
+	case isAnchor(v), readsWhole(v):
 		f.groups = append(f.groups, &group{root: v, anchor: v})
 	case v.Op == ir.Iota, v.Op == ir.View:
 		// Both are free, so each reader that can have them does.

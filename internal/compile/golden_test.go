@@ -101,8 +101,7 @@ func summarise(t *testing.T, title string, g *ir.Graph, target backend.Target, p
 			continue
 		}
 		families[familyOf(program.Tasks[i])]++
-		// An unrolled LSTM multiplies its constant first state by its weights.
-		if readsOnlyWeights(launch) && !strings.Contains(t.Name(), "lstm") {
+		if readsOnlyWeights(launch) {
 			t.Errorf("%s: step %d, %s, computes from weights alone in each run", title, i, launch.FunctionName)
 		}
 	}

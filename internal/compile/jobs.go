@@ -23,6 +23,7 @@ const (
 	copyJob
 	fillJob
 	callJob
+	loopJob
 )
 
 // job is work for one stream: a step, or the launches of one kernel.
@@ -36,6 +37,9 @@ type job struct {
 	buffers  []*memory
 	scratch  *memory
 	fill     byte
+	// offset is where in its source a copy starts.
+	offset int
+	body   *backend.Program
 
 	stream  int
 	clock   clock // the jobs that have ended when it has
@@ -68,7 +72,7 @@ func listJobs(u *unit) error {
 			l.copy(v, l.device(v), outputs[i])
 		}
 	}
-	if l.flag != nil {
+	if l.flag != nil && !u.isBody {
 		l.copy(u.graph.Outputs[0], l.flag, newMemory(plan.HostFlag, 0, l.flag.Size))
 	}
 	u.program.MinDuration = time.Duration(min(l.seconds, 1e9) * float64(time.Second))
@@ -156,15 +160,26 @@ func (l *jobBuilder) addGroup(g *group) error {
 		l.fill(v, l.device(v), one.Data[0])
 		return nil
 	}
-	if v.Op != ir.HostCall {
+	switch v.Op {
+	case ir.HostCall:
+		l.addCall(v)
+	case ir.Loop:
+		return l.addLoop(v)
+	case ir.Part:
+		l.copy(v, l.device(storage(v.Args[0])), l.device(v))
+		l.jobs[len(l.jobs)-1].offset = v.Attr.(int)
+	default:
 		return l.addKernel(g)
 	}
+	return nil
+}
+
+func (l *jobBuilder) addCall(v *ir.Value) {
 	call := &job{kind: callJob, nodes: []*ir.Value{v}, writes: []*memory{l.host(v)}}
 	for _, arg := range v.Args {
 		call.reads = append(call.reads, l.host(storage(arg)))
 	}
 	l.jobs = append(l.jobs, call)
-	return nil
 }
 
 func (l *jobBuilder) addKernel(g *group) error {
@@ -187,16 +202,24 @@ func (l *jobBuilder) addKernel(g *group) error {
 		j.scratch = newMemory(plan.Arena, 0, scratch)
 		j.writes = append(j.writes, j.scratch)
 	}
-	if !l.traits.WritesHostFlag && slices.ContainsFunc(j.nodes, func(v *ir.Value) bool { return v.Op == ir.CheckIndex }) {
+	l.addFlagged(j)
+	l.count(kernel)
+	return nil
+}
+
+// addFlagged adds a job, which writes the run's flag if it checks indices.
+func (l *jobBuilder) addFlagged(j *job) {
+	isCheck := func(v *ir.Value) bool { return v.Op == ir.CheckIndex }
+	if !l.traits.WritesHostFlag && slices.ContainsFunc(j.nodes, func(v *ir.Value) bool { return v.Contains(isCheck) }) {
 		if l.flag == nil {
 			l.flag = newMemory(plan.Flag, 0, 4)
-			l.fill(g.root, l.flag, 0)
+			if !l.isBody {
+				l.fill(j.nodes[len(j.nodes)-1], l.flag, 0)
+			}
 		}
 		j.writes = append(j.writes, l.flag)
 	}
 	l.jobs = append(l.jobs, j)
-	l.count(kernel)
-	return nil
 }
 
 // count adds a kernel's work to the time that no run can beat.

@@ -12,7 +12,13 @@ func offload(u *unit) ir.Rule {
 	if u.OnHost == nil {
 		return nil
 	}
-	onHost := func(v *ir.Value) bool { return v.Op != ir.Input && v.Op != ir.Const && u.OnHost(v.Origin.Op) }
+	isNamed := func(v *ir.Value) bool { return v.Op != ir.Input && v.Op != ir.Const && u.OnHost(v.Origin.Op) }
+	onHost := func(v *ir.Value) bool {
+		if v.Op == ir.Part { // a loop goes there as a whole, with its results
+			v = v.Args[0]
+		}
+		return v.Contains(isNamed)
+	}
 	if !slices.ContainsFunc(u.graph.Values, onHost) {
 		return nil
 	}

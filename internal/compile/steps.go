@@ -22,37 +22,43 @@ func newPlan(u *unit, streams int) *plan.Plan {
 func emitSteps(u *unit) error {
 	p := &u.program
 	p.Precision, p.Plan.PeakBytes = u.Precision, p.ArenaBytes
-	add := func(step plan.Step, task *backend.Task) {
-		p.Plan.Steps, p.Tasks = append(p.Plan.Steps, step), append(p.Tasks, task)
-	}
+	u.nodeCount = len(u.graph.Values)
 	events := map[*job]int{}
 	for _, j := range u.jobs {
 		for _, awaited := range j.waits {
-			add(plan.EventWait{StreamID: j.stream, EventID: events[awaited]}, nil)
+			u.addStep(plan.EventWait{StreamID: j.stream, EventID: events[awaited]}, nil)
 		}
-		u.emitJob(j, add)
+		u.emitJob(j)
 		if j.awaited {
 			events[j] = len(events)
-			add(plan.EventRecord{StreamID: j.stream, EventID: events[j]}, nil)
+			u.addStep(plan.EventRecord{StreamID: j.stream, EventID: events[j]}, nil)
 		}
 	}
 	p.Events = len(events)
-	if outputs := u.graph.Outputs; len(outputs) > 0 {
-		add(plan.Barrier{Node: outputs[len(outputs)-1].ID}, nil)
+	if outputs := u.graph.Outputs; len(outputs) > 0 && !u.isBody {
+		u.addStep(plan.Barrier{Node: outputs[len(outputs)-1].ID}, nil)
 	}
 	return p.Plan.Validate()
 }
 
-func (u *unit) emitJob(j *job, add func(plan.Step, *backend.Task)) {
+func (u *unit) addStep(step plan.Step, task *backend.Task) {
+	p := &u.program
+	p.Plan.Steps, p.Tasks = append(p.Plan.Steps, step), append(p.Tasks, task)
+}
+
+func (u *unit) emitJob(j *job) {
 	node := j.nodes[0]
 	switch j.kind {
 	case fillJob:
-		add(plan.Memset{StreamID: j.stream, Node: node.ID, To: j.writes[0].Region, Value: j.fill}, nil)
+		u.addStep(plan.Memset{StreamID: j.stream, Node: node.ID, To: j.writes[0].Region, Value: j.fill}, nil)
 	case copyJob:
-		from, to := j.reads[0].Region, j.writes[0].Region
-		add(plan.Memcpy{StreamID: j.stream, Node: node.ID, Dir: u.transfer(from, to), From: from, To: to}, nil)
+		to := j.writes[0].Region
+		from := within(j.reads[0].Region, j.offset, to.Size)
+		u.addStep(plan.Memcpy{StreamID: j.stream, Node: node.ID, Dir: u.transfer(from, to), From: from, To: to}, nil)
+	case loopJob:
+		u.emitLoop(j)
 	case callJob:
-		add(plan.HostCallback{StreamID: j.stream, Node: node.ID, Label: node.Origin.Op, Reads: regions(j.reads), Writes: regions(j.writes)},
+		u.addStep(plan.HostCallback{StreamID: j.stream, Node: node.ID, Label: node.Origin.Op, Reads: regions(j.reads), Writes: regions(j.writes)},
 			&backend.Task{Graph: node.Attr.(*ir.Graph)})
 	case launchJob:
 		step := plan.KernelLaunch{StreamID: j.stream, Reads: regions(j.reads), Writes: regions(j.writes)}
@@ -65,7 +71,7 @@ func (u *unit) emitJob(j *job, add func(plan.Step, *backend.Task)) {
 				task.Scratch = j.scratch.Region
 			}
 			step.FunctionName, step.Config = launch.Name, launch.Config
-			add(step, task)
+			u.addStep(step, task)
 		}
 	}
 }

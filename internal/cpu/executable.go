@@ -95,14 +95,14 @@ func (x *execution) steps(ctx context.Context) error {
 	if x.run.Profile != nil {
 		start = time.Now()
 	}
-	for i, step := range x.program.Plan.Steps {
+	for i, shift := range x.program.Plan.Issued() {
 		if x.team.Canceled() {
 			break
 		}
 		if x.run.Profile != nil {
 			x.run.Profile[i].Start = time.Since(start)
 		}
-		if err := x.step(ctx, i, step); err != nil {
+		if err := x.step(ctx, i, shift); err != nil {
 			return err
 		}
 		if x.run.Profile != nil {
@@ -118,8 +118,8 @@ func (x *execution) steps(ctx context.Context) error {
 	return nil
 }
 
-func (x *execution) step(ctx context.Context, i int, step plan.Step) error {
-	switch step := step.(type) {
+func (x *execution) step(ctx context.Context, i int, shift plan.Shift) error {
+	switch step := x.program.Plan.Steps[i].(type) {
 	case plan.KernelLaunch:
 		task := x.program.Tasks[i]
 		x.team.Buffers = x.team.Buffers[:0]
@@ -129,6 +129,7 @@ func (x *execution) step(ctx context.Context, i int, step plan.Step) error {
 		x.team.Scratch = x.start(task.Scratch)
 		x.kernels[i].Launch(x.team)
 	case plan.Memcpy:
+		step = step.Shifted(shift)
 		copy(x.bytes(step.To), x.bytes(step.From))
 	case plan.Memset:
 		to := x.bytes(step.To)

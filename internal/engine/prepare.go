@@ -33,9 +33,14 @@ func (pl *planner) whyOnHost(compiled *backend.Program) reason {
 		if task == nil || task.Graph == nil {
 			continue
 		}
+		var op string
+		isNamed := func(v *ir.Value) bool {
+			op = v.Origin.Op
+			return v.Op != ir.Input && pl.cpuOps != nil && pl.cpuOps(op)
+		}
 		for _, v := range task.Graph.Values {
-			if v.Op != ir.Input && pl.cpuOps != nil && pl.cpuOps(v.Origin.Op) {
-				return reasonf(fault.UnsupportedOp, "operator %s is kept off the GPU by --cpu-ops", v.Origin.Op)
+			if v.Contains(isNamed) {
+				return reasonf(fault.UnsupportedOp, "operator %s is kept off the GPU by --cpu-ops", op)
 			}
 		}
 		return reasonf(fault.UnsupportedOp, "operator %s has no GPU kernel", task.Graph.Outputs[0].Origin.Op)

@@ -205,6 +205,8 @@ func rowAxesOfArgs(v *Value, axis int) []int {
 		return []int{axis, wholeArg}
 	case v.Op == MatMul:
 		return []int{axis, axis}
+	case v.Op == Recurrent && axis == 1:
+		return []int{1, wholeArg, wholeArg, wholeArg, 0, 0, 0}[:len(v.Args)]
 	case v.Op == Attention && v.Attr.(AttentionAttr).Packed:
 	case v.Op == Attention && axis == 0:
 		return []int{0, 0, 0, 0}

@@ -46,6 +46,9 @@ type Builder struct {
 	holds  []*func() []*Value
 
 	knownWork float64
+	// nesting counts the bodies of loops that are being traced. With unreached, one of them never runs.
+	nesting   uint8
+	unreached bool
 }
 
 type failure struct{ err error }

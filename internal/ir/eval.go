@@ -22,6 +22,8 @@ func EvalValue(v *Value, args []*tensor.Tensor) (*tensor.Tensor, error) {
 			return nil, err
 		}
 		return outputs[0], nil
+	case Loop:
+		return evalLoop(v, args)
 	case CheckIndex:
 		return evalCheckIndex(args[0], v.Attr.(int))
 	}
@@ -52,6 +54,10 @@ func evalTotal(v *Value, args []*tensor.Tensor) *tensor.Tensor {
 		return evalGather(v, args[0], args[1])
 	case Softmax:
 		return evalSoftmax(args[0])
+	case Part:
+		return &tensor.Tensor{DType: v.DType, Shape: v.Shape, Data: args[0].Data[v.Attr.(int):][:v.Bytes()]}
+	case Recurrent:
+		return evalRecurrent(v, args)
 	case Conv:
 		return evalConv(v, args[0], args[1])
 	case Attention:

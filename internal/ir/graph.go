@@ -2,9 +2,9 @@
 //
 // A graph is specialised to its inputs' dtypes and shapes, so every size is a
 // plain number. A Builder infers shapes, shares equal subexpressions and folds
-// shape arithmetic as it goes. There is no control flow: a lowering that needs
-// a computed value to go on asks for it with Builder.Need, a graph break,
-// which divides the work into graphs that run one after another.
+// shape arithmetic as it goes. The only control flow is a Loop of a known count:
+// a lowering that needs a computed value to go on asks for it with Builder.Need,
+// a graph break, which divides the work into graphs that run one after another.
 package ir
 
 import (
@@ -30,6 +30,7 @@ type Value struct {
 	Origin Origin
 
 	variable bool           // depends on an input
+	nesting  uint8          // of the innermost loop, in tracing, whose rounds it differs between
 	known    *tensor.Tensor // what Builder.Known found
 }
 
@@ -100,6 +101,8 @@ func (v *Value) appendKey(key []byte) []byte {
 	case Layout:
 		return binary.AppendVarint(appendInts(key, attr.Strides), int64(attr.Offset))
 	case *Constant:
+		return append(key, attr.key[:]...)
+	case *LoopAttr:
 		return append(key, attr.key[:]...)
 	case *Graph:
 		inner := attr.Key()
@@ -199,7 +202,10 @@ func ExtractUpTo(isEdge func(*Value) bool, outputs ...*Value) (*Graph, []*Value)
 }
 
 func (v *Value) markVariable() {
-	v.variable = v.Op == Input || slices.ContainsFunc(v.Args, func(arg *Value) bool { return arg.variable })
+	v.variable = v.Op == Input
+	for _, arg := range v.Args {
+		v.variable, v.nesting = v.variable || arg.variable, max(v.nesting, arg.nesting)
+	}
 }
 
 // cone returns the roots and their ancestors by rising ID. It does not look behind a value at which stop holds.

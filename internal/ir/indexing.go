@@ -14,7 +14,7 @@ func (b *Builder) CheckIndex(indices *Value, size int) *Value {
 	if !indices.DType.IsInteger() {
 		Failf("indices must be integers, not %v", indices.DType)
 	}
-	if size == 0 && indices.Elements() > 0 {
+	if size == 0 && indices.Elements() > 0 && !b.unreached {
 		Fail(fmt.Errorf("%w: the axis is empty", ErrIndex))
 	}
 	if indices.DType == tensor.Uint64 { // a huge one must not turn negative

@@ -82,6 +82,14 @@ func infer(v *Value) (tensor.DType, tensor.Shape) {
 			Failf("cannot take %d of the %d values along the axis", keep, x.Shape[last])
 		}
 		return tensor.Int64, append(slices.Clone(x.Shape[:last]), keep)
+	case Recurrent:
+		return inferRecurrent(v.Args, v.Attr.(RecurrentAttr))
+	case Loop:
+		checkLoop(v, v.Attr.(*LoopAttr))
+		return v.DType, v.Shape
+	case Part:
+		checkPart(v, v.Attr.(int))
+		return v.DType, v.Shape
 	case MatMul:
 		return sameDType(v.Args...), inferMatMul(x.Shape, v.Args[1].Shape)
 	case Conv:

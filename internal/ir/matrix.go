@@ -36,7 +36,7 @@ func (b *Builder) ConvChannelsLast(x, weights *Value, attr ConvAttr) *Value {
 	return b.derive(Conv, attr, x, weights)
 }
 
-// MatrixOps counts the multiplications and additions of a MatMul, Conv, Attention or Native value.
+// MatrixOps counts the multiplications and additions of a value's matrix products.
 func (v *Value) MatrixOps() float64 {
 	outputs := 2 * float64(v.Elements())
 	switch v.Op {
@@ -46,6 +46,11 @@ func (v *Value) MatrixOps() float64 {
 		return outputs * float64(v.Args[1].Shape[1:].Elements())
 	case Attention:
 		return (outputs + 2*float64(v.Args[0].Elements())) * float64(v.Args[1].Shape[2])
+	case Recurrent:
+		x := v.Args[RecurrentX]
+		return 2 * float64(x.Shape[:2].Elements()) * float64(v.Args[RecurrentW].Elements()+v.Args[RecurrentR].Elements())
+	case Loop:
+		return v.overRounds((*Value).MatrixOps)
 	case Native:
 		return v.Attr.(NativeAttr).MatrixOps
 	default:
@@ -53,13 +58,15 @@ func (v *Value) MatrixOps() float64 {
 	}
 }
 
-// Decompose spells old, a Softmax, Conv or Attention, with simpler primitives
+// Decompose spells old, a Softmax, Conv, Attention or Recurrent, with simpler primitives
 // over args. It is how a backend is complete before it is fast.
 func (b *Builder) Decompose(old *Value, args ...*Value) *Value {
 	switch old.Op {
 	case Softmax:
 		powers := b.Apply(Exp, b.belowLargest(args[0], -1))
 		return b.Div(powers, b.Reduce(Sum, powers, []int{-1}, true))
+	case Recurrent:
+		return b.decomposeRecurrent(args, old.Attr.(RecurrentAttr))
 	case Conv:
 		return b.decomposeConv(args[0], args[1], old.Attr.(ConvAttr), old.Shape)
 	default:

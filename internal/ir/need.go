@@ -43,7 +43,7 @@ func (b *Builder) Known(v *Value) (*tensor.Tensor, bool) {
 	pending := slices.DeleteFunc(cone([]*Value{v}, done), done)
 	work := 0.0
 	for _, p := range pending {
-		work += float64(p.Elements()) + p.MatrixOps()
+		work += p.evalWork()
 	}
 	if work > knownLimit || work > foldLimit && b.knownWork > knownBudget {
 		return nil, false
@@ -63,6 +63,12 @@ func (b *Builder) Known(v *Value) (*tensor.Tensor, bool) {
 	return v.known, true
 }
 
+// evalWork estimates what the reference evaluator does for v.
+func (v *Value) evalWork() float64 {
+	const perPrimitive = 64
+	return float64(v.Elements()) + v.MatrixOps() + v.overRounds(func(inner *Value) float64 { return perPrimitive + inner.evalWork() })
+}
+
 // Need returns v's elements, whatever it takes: unless they are Known, it breaks
 // the graph here and has the Resolver run it. All that is built afterwards holds
 // for this answer only, and v has become a constant. Use it for sizes, trip
@@ -70,6 +76,9 @@ func (b *Builder) Known(v *Value) (*tensor.Tensor, bool) {
 func (b *Builder) Need(v *Value) *tensor.Tensor {
 	if t, ok := b.Known(v); ok {
 		return t
+	}
+	if v.nesting > 0 {
+		Fail(ErrVaries)
 	}
 	if b.Resolver == nil {
 		Fail(ErrNeedsData)
@@ -125,7 +134,7 @@ func (b *Builder) held(except *Value) []*Value {
 			for v != nil && v.Op == View {
 				v = v.Args[0]
 			}
-			if v != nil && v != except && v.variable && v.Op != Input {
+			if v != nil && v != except && v.variable && v.Op != Input && v.nesting == 0 {
 				values = append(values, v)
 			}
 		}

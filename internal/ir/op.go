@@ -100,6 +100,13 @@ const (
 	// float32 mask [b, h, s, t] that is added to the scaled scores, and gives
 	// [b, s, h, e]. Each of the g heads serves h/g neighbours. Attr: AttentionAttr, which has the variants.
 	Attention
+	// Recurrent is an RNN, GRU or LSTM layer of float32 or float64, whose arguments are listed
+	// with RecurrentX. It gives [slots, n, d, h], as Attr: RecurrentAttr says.
+	Recurrent
+	// Loop runs a graph again and again, and gives the bytes of all its results. Attr: *LoopAttr.
+	Loop
+	// Part is one of those results. Attr: int, the byte at which it starts.
+	Part
 
 	// Native is an operation that only one backend knows, made by its Target's Rewrite. Attr: NativeAttr.
 	Native
@@ -214,6 +221,8 @@ var ops = [opCount]struct {
 	Softmax: {"softmax", 1, floats},
 
 	MatMul: {"matmul", 2, numbers}, Conv: {"conv", 2, floats}, Attention: {"attention", -1, floats},
+	Recurrent: {"recurrent", -1, floats}, Loop: {"loop", -1, anything}, Part: {"part", 1, anything},
+
 	Native: {"native", -1, anything}, HostCall: {"host_call", -1, anything},
 }
 

@@ -20,7 +20,7 @@ func (b *Builder) simplify(v *Value) *Value {
 		return b.Const(tensor.New(v.DType, v.Shape))
 	case v.Op == Iota && v.Elements() == 1:
 		return b.Full(v.DType, v.Shape, 0)
-	case len(v.Args) == 0 || v.Op == Native || v.Op == HostCall:
+	case len(v.Args) == 0 || v.Op == Native || v.Op == HostCall || v.Op == Loop:
 		return nil
 	}
 	if simpler := b.simplifyOp(v); simpler != nil {
@@ -58,6 +58,10 @@ func (b *Builder) simplifyOp(v *Value) *Value {
 	case MatMul, Conv, Attention:
 		if slices.ContainsFunc(v.Args, func(arg *Value) bool { return arg.Elements() == 0 }) {
 			return b.Full(v.DType, v.Shape, 0)
+		}
+	case Recurrent:
+		if x.Elements() == 0 {
+			return b.Decompose(v, v.Args...)
 		}
 	default:
 		if v.Op.IsElementwise() && v.Op != Copy {

@@ -158,6 +158,11 @@ func (b *Builder) Concat(axis int, parts ...*Value) *Value {
 		Failf("there is nothing to join")
 	}
 	axis = Axis(axis, parts[0].Rank())
+	if len(parts) > maxParts {
+		if whole := b.rejoin(axis, parts); whole != nil {
+			return whole
+		}
+	}
 	for len(parts) > maxParts {
 		var joined []*Value
 		for group := range slices.Chunk(parts, maxParts) {
@@ -166,4 +171,20 @@ func (b *Builder) Concat(axis int, parts ...*Value) *Value {
 		parts = joined
 	}
 	return b.derive(Concat, axis, slices.Clone(parts)...)
+}
+
+// rejoin returns the parts as one view if they are evenly spaced views of one value, as the rounds of a loop's stack are. Else it returns nil.
+func (b *Builder) rejoin(axis int, parts []*Value) *Value {
+	source, first := parts[0].Source()
+	_, second := parts[1].Source()
+	step := second.Offset - first.Offset
+	for i, part := range parts {
+		own, l := part.Source()
+		if own != source || !part.Shape.Equal(parts[0].Shape) || !l.Equal(Layout{first.Strides, first.Offset + i*step}) {
+			return nil
+		}
+	}
+	apart := slices.Insert(slices.Clone(parts[0].Shape), axis, len(parts))
+	stacked := b.View(source, apart, Layout{slices.Insert(slices.Clone(first.Strides), axis, step), first.Offset})
+	return b.Reshape(stacked, inferConcat(parts, axis))
 }

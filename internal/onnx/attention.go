@@ -158,7 +158,7 @@ func attendInStages(b *ir.Builder, n *call, h *heads) *ir.Value {
 	return y
 }
 
-// lowerLinearAttention unrolls the recurrence over a state [batch, heads, key size, value size].
+// lowerLinearAttention is a loop over a state [batch, heads, key size, value size].
 func lowerLinearAttention(b *ir.Builder, n *call) *ir.Value {
 	rule, shared := n.choice("update_rule", "gated_delta", "gated", "delta", "linear"), n.count("kv_num_heads")
 	byHead := func(i, count int) *ir.Value { return splitHeads(b, b.Widen(n.in(i)), count) }
@@ -170,28 +170,32 @@ func lowerLinearAttention(b *ir.Builder, n *call) *ir.Value {
 	h := newHeads(n, q, k, byHead(2, shared))
 	batch, length, keySize, valueSize := h.k.Shape[0], h.k.Shape[2], h.k.Shape[3], h.v.Shape[3]
 	initial := n.inOr(3, n.in(0).DType, 0)
-	state := b.Broadcast(b.Cast(initial, h.k.DType), tensor.Shape{batch, shared, keySize, valueSize})
-	n.scope.spend(length * stepsPerTimeStep)
-	states := []*ir.Value{b.Slice(b.Unsqueeze(state, 1), 1, 0, 0, 1)}
-	outputs := []*ir.Value{b.Full(state.DType, tensor.Shape{batch, 0, q.Shape[1] * valueSize}, 0)}
-	for time := range length {
-		now := func(x *ir.Value) *ir.Value { return b.Slice(x, 2, time, 1, 1) }
+	first := b.Broadcast(b.Cast(initial, h.k.DType), tensor.Shape{batch, shared, keySize, valueSize})
+	decay, rate := h.k, h.k // a rule that lacks one does not read it
+	if strings.HasPrefix(rule, "gated") {
+		decay = b.Apply(ir.Exp, byHead(4, shared))
+	}
+	if strings.HasSuffix(rule, "delta") {
+		rate = byHead(5, n.ranked(5, 3).Shape[2])
+	}
+	series := ir.Map([]*ir.Value{h.q, h.k, h.v, decay, rate}, func(x *ir.Value) *ir.Value { return b.Unsqueeze(b.MoveAxis(x, 2, 0), 3) })
+	last, outputs := b.Loop(length, []*ir.Value{first}, series, func(states, now []*ir.Value) (next, yields []*ir.Value) {
+		state, q, k, written := states[0], now[0], now[1], now[2]
 		if strings.HasPrefix(rule, "gated") {
-			state = b.Mul(state, swapLast(b, now(b.Apply(ir.Exp, byHead(4, shared)))))
+			state = b.Mul(state, swapLast(b, now[3]))
 		}
-		written := now(h.v)
 		if strings.HasSuffix(rule, "delta") {
-			written = b.Mul(now(byHead(5, n.ranked(5, 3).Shape[2])), b.Sub(written, b.MatMul(now(h.k), state)))
+			written = b.Mul(now[4], b.Sub(written, b.MatMul(k, state)))
 		}
-		state = b.Add(state, b.Mul(swapLast(b, now(h.k)), written))
-		read := b.MatMul(b.Reshape(now(h.q), tensor.Shape{batch, shared, h.q.Shape[1] / shared, keySize}), state)
-		outputs, states = append(outputs, b.Unsqueeze(joinFrom(b, read, 1), 1)), append(states, b.Unsqueeze(state, 1))
-	}
+		state = b.Add(state, b.Mul(swapLast(b, k), written))
+		read := b.MatMul(b.Reshape(q, tensor.Shape{batch, shared, h.q.Shape[1] / shared, keySize}), state)
+		return []*ir.Value{state}, []*ir.Value{joinFrom(b, read, 1), state}[:1+bit(n.wants(2))]
+	})
 	if n.wants(2) {
-		n.set(2, b.Cast(b.Concat(1, states...), initial.DType))
+		n.set(2, b.Cast(b.MoveAxis(outputs[1], 0, 1), initial.DType))
 	}
-	n.set(1, b.Cast(state, initial.DType))
-	return b.Cast(times(b, b.Concat(1, outputs...), h.attr.Scale), n.in(0).DType)
+	n.set(1, b.Cast(last[0], initial.DType))
+	return b.Cast(times(b, b.MoveAxis(outputs[0], 0, 1), h.attr.Scale), n.in(0).DType)
 }
 
 // rotate turns pairs of the first elements of x [batch, heads, sequence, size] by angles [batch, sequence, pairs].

@@ -8,9 +8,6 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
-// maxRounds bounds one Loop or Scan, and the length of a sequence.
-const maxRounds = 100_000
-
 var controlLowerings = map[string]lowering{
 	"If":   lowerIf,
 	"Loop": lowerLoop,
@@ -30,7 +27,7 @@ func (n *call) subgraph(key string, inputs, outputs int) *graph {
 	return g
 }
 
-func (n *call) run(g *graph, inputs ...value) []value { return n.scope.open(g, n.scope).call(inputs) }
+func (n *call) run(g *graph, inputs []value) []value { return n.scope.open(g, n.scope).call(inputs) }
 
 func needCondition(b *ir.Builder, condition value) bool {
 	v := condition.plain("its condition")
@@ -45,65 +42,44 @@ func lowerIf(b *ir.Builder, n *call) *ir.Value {
 	if needCondition(b, n.arg(0)) {
 		branch = "then_branch"
 	}
-	copy(n.results, n.run(n.subgraph(branch, 0, len(n.results))))
+	copy(n.results, n.run(n.subgraph(branch, 0, len(n.results)), nil))
 	return nil
-}
-
-// iteration is what a Loop or a Scan carries from round to round.
-type iteration struct {
-	state []value
-	// scanned has, for each scan output, its value in each round so far.
-	scanned [][]*ir.Value
-	rounds  int
-}
-
-func newIteration(state []value, outputs int) *iteration {
-	return &iteration{state: state, scanned: make([][]*ir.Value, outputs-len(state))}
-}
-
-func (it *iteration) live() []*ir.Value {
-	return appendTensors(slices.Concat(it.scanned...), it.state...)
-}
-
-// advance takes a round's outputs: the state, then the scan outputs.
-func (it *iteration) advance(outputs []value) {
-	it.rounds++
-	if it.rounds > maxRounds {
-		ir.Failf("it has not ended after %d rounds, which is the limit", maxRounds)
-	}
-	it.state = outputs[:len(it.state)]
-	for i := range it.scanned {
-		it.scanned[i] = append(it.scanned[i], outputs[len(it.state)+i].plain("a scan output"))
-	}
-}
-
-// results returns the state, then each scan output with the rounds along its first axis.
-func (it *iteration) results(b *ir.Builder, body *graph) []value {
-	results := slices.Clone(it.state)
-	for i, parts := range it.scanned {
-		if len(parts) > 0 {
-			results = append(results, value{tensor: stack(b, 0, parts...)})
-			continue
-		}
-		declared := body.outputs[len(body.outputs)-len(it.scanned)+i]
-		shape := append(tensor.Shape{0}, generate(len(declared.shape), func(axis int) int { return max(declared.shape[axis], 0) })...)
-		results = append(results, value{tensor: b.Full(declared.element.dtype(), shape, 0)})
-	}
-	return results
 }
 
 func lowerLoop(b *ir.Builder, n *call) *ir.Value {
 	initial := n.args[min(2, len(n.args)):]
 	body := n.subgraph("body", 2+len(initial), 1+max(len(initial), len(n.results)))
 	trips, condition := n.needIntOr(0, math.MaxInt), value{tensor: n.inOr(1, tensor.Bool, 1)}
+	run := func(number *ir.Value, condition value, state []value) []value {
+		if len(body.inputs[0].shape) == 1 {
+			number = flat(b, number)
+		}
+		return n.run(body, append([]value{{tensor: number}, condition}, state...))
+	}
+	if n.has(1) && trips > 0 && !needCondition(b, condition) {
+		trips = 0
+	}
+	if trips <= ir.MaxRounds {
+		trips = max(trips, 0)
+		results, ok := n.repeat(trips, initial, []*ir.Value{b.Iota(trips)}, func(state []value, items []*ir.Value) []value {
+			outputs := run(items[0], condition, state)
+			if n.has(1) && trips > 0 && !needCondition(b, outputs[0]) {
+				ir.Fail(ir.ErrVaries)
+			}
+			if !n.has(1) && outputs[0].tensor != condition.tensor && body.reads(body.inputs[1].name) {
+				ir.Fail(ir.ErrVaries) // the condition ends nothing, and is one more state
+			}
+			return outputs[1:]
+		})
+		if ok {
+			copy(n.results, results)
+			return nil
+		}
+	}
 	it := newIteration(initial, len(body.outputs)-1)
 	defer b.Hold(it.live)()
 	for it.rounds < trips && (!n.has(1) || needCondition(b, condition)) {
-		round := index(b, it.rounds)
-		if len(body.inputs[0].shape) == 1 {
-			round = flat(b, round)
-		}
-		outputs := n.run(body, append([]value{{tensor: round}, condition}, it.state...)...)
+		outputs := run(index(b, it.rounds), condition, it.state)
 		condition = outputs[0]
 		it.advance(outputs[1:])
 	}
@@ -159,11 +135,17 @@ func scan(b *ir.Builder, n *call, inputs []*ir.Value, directionsKey string) []va
 	if slices.ContainsFunc(series, func(x *ir.Value) bool { return x.Shape[0] != length }) {
 		ir.Failf("the inputs that it scans differ in length")
 	}
+	run := func(state []value, items []*ir.Value) []value {
+		return n.run(body, slices.Concat(state, tensorValues(items)))
+	}
+	if results, ok := n.repeat(length, tensorValues(inputs[:states]), series, run); ok {
+		return results
+	}
 	it := newIteration(tensorValues(inputs[:states]), len(body.outputs))
 	defer b.Hold(it.live)()
 	for round := range length {
 		current := ir.Map(series, func(x *ir.Value) *ir.Value { return pick(b, x, 0, round) })
-		it.advance(n.run(body, slices.Concat(it.state, tensorValues(current))...))
+		it.advance(run(it.state, current))
 	}
 	return it.results(b, body)
 }

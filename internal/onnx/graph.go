@@ -1,6 +1,10 @@
 package onnx
 
-import "github.com/tensord/tensord/tensor"
+import (
+	"slices"
+
+	"github.com/tensord/tensord/tensor"
+)
 
 // name stands for a value's name, so that tracing never handles long texts.
 type name int32
@@ -44,6 +48,12 @@ type graph struct {
 	nodes           []*node
 	inputs, outputs []valueInfo
 	constants       map[name]*constant
+}
+
+// reads reports whether a node or an output of the linked graph reads a name.
+func (g *graph) reads(id name) bool {
+	return slices.ContainsFunc(g.nodes, func(n *node) bool { return slices.Contains(n.reads, id) }) ||
+		slices.ContainsFunc(g.outputs, func(info valueInfo) bool { return info.name == id })
 }
 
 // valueInfo is what a graph declares of an input or an output.

@@ -123,7 +123,7 @@ func lowerQAttention(b *ir.Builder, n *call) *ir.Value {
 }
 
 func lowerDynamicQuantizeLSTM(b *ir.Builder, n *call) *ir.Value {
-	return lstmCell.lower(b, n, func(i, way int) linearMap {
+	return newLayer(b, n, ir.LSTM).spelled(func(i, way int) linearMap {
 		parameter := func(i int) *ir.Value { return pick(b, n.in(i), 0, way) }
 		weights := quantizedMatrix{pick(b, n.ranked(i, 3), 0, way), parameter(6 + 2*i), parameter(7 + 2*i)}
 		return func(x *ir.Value) *ir.Value { return dynamicProduct(b, x, weights) }

@@ -2,7 +2,7 @@
 //
 // Loading checks all that can be checked without inputs. Tracing then builds
 // the graph for given input shapes: sizes are constants, branches are taken,
-// loops are unrolled, and sequences and optionals disappear.
+// loops whose rounds differ in their shapes are unrolled, and sequences and optionals disappear.
 package onnx
 
 import (

@@ -55,7 +55,7 @@ func TestTransformersOfBothExportersAreFused(t *testing.T) {
 			t.Fatal(err)
 		}
 		text := program.Plan.String()
-		if strings.Count(text, "kernel_launch attention") != 2 || strings.Count(text, "kernel_launch packed") < 8 ||
+		if strings.Count(text, "kernel_launch flash_") != 2 || strings.Count(text, "kernel_launch gemm_sm90") < 8 ||
 			strings.Count(text, "kernel_launch") > mostKernels {
 			t.Errorf("%s:\n%s", name, text)
 		}

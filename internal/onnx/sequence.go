@@ -27,7 +27,7 @@ func (n *call) sequence() []*ir.Value {
 	if !n.arg(0).isSequence {
 		ir.Failf("%s is not a sequence", n.inputName(0))
 	}
-	return n.arg(0).items
+	return n.arg(0).sequenceItems()
 }
 
 // setSequence makes the items output 0, and returns what a lowering then returns.
@@ -67,6 +67,11 @@ func lowerSequenceAt(_ *ir.Builder, n *call) *ir.Value {
 }
 
 func lowerSequenceInsert(_ *ir.Builder, n *call) *ir.Value {
+	if growing := n.arg(0); growing.follows != nil && !n.has(2) {
+		growing.items = append(slices.Clone(growing.items), n.in(1))
+		n.results[0] = growing
+		return nil
+	}
 	items := n.sequence()
 	place := n.sequencePlace(2, len(items))
 	return n.setSequence(slices.Concat(items[:place], []*ir.Value{n.in(1)}, items[place:]))
@@ -118,11 +123,11 @@ func lowerSequenceMap(b *ir.Builder, n *call) *ir.Value {
 			if !n.args[i].isSequence {
 				return n.args[i]
 			}
-			if len(n.args[i].items) != length {
+			if len(n.args[i].sequenceItems()) != length {
 				ir.Failf("its sequences differ in length")
 			}
 			return value{tensor: n.args[i].items[round]}
-		})...))
+		})))
 	}
 	for i, items := range it.scanned {
 		n.results[i] = value{isSequence: true, items: items}

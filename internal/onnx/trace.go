@@ -24,6 +24,8 @@ type value struct {
 	packed     elementType
 	isSequence bool
 	items      []*ir.Value // never changed, so sequences may share them
+	// follows is set in the body of an ir.Loop, where items are only what the round has appended to that state.
+	follows *value
 }
 
 func (v value) present() bool { return v.tensor != nil || v.isSequence }

@@ -52,6 +52,8 @@ var families = []family{
 	{name: "spelled_depthwise", ops: []ir.Op{ir.Conv}, prepare: decomposeDepthwise},
 	cublasLt,
 	simt,
+	persistentRNN,
+	{name: "spelled_recurrent", ops: []ir.Op{ir.Recurrent}, prepare: decompose},
 	{name: "scan", ops: []ir.Op{ir.Scan}, accepts: always, lower: lowerScan},
 	{name: "sort", ops: []ir.Op{ir.ArgSort}, accepts: always, lower: lowerArgSort},
 	{name: "scatter", ops: []ir.Op{ir.Scatter}, accepts: always, lower: lowerScatter},

@@ -7,6 +7,7 @@ import (
 	"github.com/tensord/tensord/internal/cpu/fused"
 	"github.com/tensord/tensord/internal/cpu/team"
 	"github.com/tensord/tensord/internal/cpu/vec"
+	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -24,6 +25,9 @@ type output struct {
 // Fuses reports whether an anchor's epilogue can be run on blocks of its result.
 func Fuses(k *backend.Kernel) bool {
 	const shortRun = 8 // an epilogue that goes in shorter runs costs more than a kernel of its own
+	if native, _ := k.Anchor.Attr.(ir.NativeAttr); native.Name == recurrentLayer {
+		return false
+	}
 	split, axes, ok := k.Expr.Split(columnsOf(k))
 	return ok && (axes <= 1 || split.Space[len(split.Space)-1] >= shortRun)
 }

@@ -36,6 +36,8 @@ func Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, set *vec.Set) *ir.V
 		return rewriteProduct(b, args[0], args[1], set)
 	case old.Op == ir.Conv:
 		return rewriteConv(b, old, args[0], args[1], set)
+	case old.Op == ir.Recurrent:
+		return rewriteRecurrent(b, old, args, set)
 	case attentionTakes(args):
 		return nil
 	default:
@@ -53,6 +55,8 @@ func New(k *backend.Kernel, set *vec.Set, threads int) (team.Kernel, error) {
 		return newProduct(k, set, threads)
 	case k.Anchor.Op == ir.Attention:
 		return newAttention(k, set, threads), nil
+	case native.Name == recurrentLayer:
+		return newRecurrent(k, set, threads), nil
 	case native.Name == winogradConv:
 		return newWinograd(k, set, threads)
 	case native.Name == depthwiseConv:

@@ -25,6 +25,9 @@ func WorkOf(g *ir.Graph) (w Work) {
 		if v.Op == ir.ArgSort {
 			cost *= math.Log2(float64(2 + elements))
 		}
+		if body, rounds := v.Inner(); body != nil {
+			cost += float64(rounds) * WorkOf(body).Elements
+		}
 		w.Elements, w.MatrixOps = w.Elements+cost, w.MatrixOps+v.MatrixOps()
 	}
 	for _, out := range g.Outputs {

@@ -49,6 +49,10 @@ func (a *analysis) of(v *ir.Value) *bounded {
 	if b, ok := a.known[v]; ok {
 		return b
 	}
+	if v.Op == ir.Part {
+		a.known[v] = a.ofPart(v)
+		return a.known[v]
+	}
 	s := site{v: v}
 	var results []*tensor.Tensor
 	for _, arg := range v.Args {
@@ -97,7 +101,7 @@ func (s site) slack() []float64 {
 	case v.Op == ir.ArgSort, v.Op == ir.Reduce && combineOf(v).IsPosition():
 		s.requireClearOrder()
 		return nil
-	case v.Op == ir.Softmax, v.Op == ir.Attention:
+	case v.Op == ir.Softmax, v.Op == ir.Recurrent, v.Op == ir.Attention:
 		return s.decomposed()
 	case v.Op.IsUnary(), v.Op.IsBinary(), v.Op == ir.Cast:
 		return s.elementwise()
@@ -304,7 +308,7 @@ func (s site) decomposed() []float64 {
 		inner.known[args[len(args)-1]] = arg
 	}
 	slack := slices.Clone(inner.of(b.Decompose(s.v, args...)).slack)
-	if s.v.Op == ir.Softmax {
+	if s.v.Op == ir.Softmax || s.v.Op == ir.Recurrent {
 		return slack
 	}
 	largest := 0.0

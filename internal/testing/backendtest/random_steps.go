@@ -17,7 +17,7 @@ var steps = slices.Concat(
 	slices.Repeat([]step{stepReduce, stepCast, stepMatMul}, 3),
 	slices.Repeat([]step{stepWhere, stepTranspose, stepReshape, stepSlice, stepNormalize}, 2),
 	[]step{stepBitcast, stepCopy, stepIota, stepBroadcast, stepWindows, stepPad, stepConcat, stepGather, stepScatter,
-		stepScan, stepSort, stepSoftmax, stepConv, stepAttention},
+		stepScan, stepSort, stepSoftmax, stepConv, stepLoop, stepRecurrent, stepAttention},
 )
 
 func stepUnary(g *generator) *ir.Value {
@@ -27,6 +27,10 @@ func stepUnary(g *generator) *ir.Value {
 	case ir.Log, ir.Log1p, ir.Sqrt, ir.Acosh:
 		if g.chance(0.7) {
 			x = g.Add(g.Apply(ir.Abs, x), g.Scalar(x.DType, 1.5))
+		}
+	case ir.Asin, ir.Acos, ir.Atanh:
+		if g.chance(0.7) {
+			x = g.Min(g.Max(x, g.Scalar(x.DType, -0.75)), g.Scalar(x.DType, 0.75))
 		}
 	}
 	return g.Apply(op, x)

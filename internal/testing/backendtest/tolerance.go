@@ -83,12 +83,15 @@ func agree(got, want *tensor.Tensor, exact bool) error {
 
 // rounds reports whether backends may differ on v, given the same arguments.
 func rounds(v *ir.Value) bool {
+	if body, _ := v.Inner(); body != nil {
+		return slices.ContainsFunc(body.Values, rounds)
+	}
 	if !v.DType.IsFloat() {
 		return false
 	}
 	switch v.Op {
 	case ir.Input, ir.Const, ir.Neg, ir.Abs, ir.Sign, ir.Floor, ir.Ceil, ir.Round, ir.Max, ir.Min, ir.Rem,
-		ir.Where, ir.Cast, ir.Bitcast, ir.Copy, ir.View, ir.Pad, ir.Concat, ir.Gather:
+		ir.Where, ir.Cast, ir.Bitcast, ir.Copy, ir.View, ir.Pad, ir.Concat, ir.Gather, ir.Part:
 		return false
 	case ir.Scatter, ir.Reduce:
 		return combineOf(v) == ir.Sum || combineOf(v) == ir.Product
