@@ -95,9 +95,15 @@ func (s streamedTarget) Traits() backend.Traits {
 func (s streamed) Load(ctx context.Context, p *backend.Program) (backend.Executable, error) {
 	reordered := *p
 	reordered.Plan, reordered.Tasks = p.Plan.Clone(), slices.Clone(p.Tasks)
-	for to, from := range latestFirst(p.Plan.Steps) {
+	order := latestFirst(p.Plan.Steps)
+	for to, from := range order {
 		reordered.Plan.Steps[to], reordered.Tasks[to] = p.Plan.Steps[from], p.Tasks[from]
 	}
+	repeats := reordered.Plan.Repeats
+	for i, r := range repeats { // a repeat has no event in it, so its steps stay together
+		repeats[i].First, repeats[i].End = slices.Index(order, r.First), slices.Index(order, r.End-1)+1
+	}
+	slices.SortStableFunc(repeats, func(x, y plan.Repeat) int { return x.First - y.First })
 	return s.Backend.Load(ctx, &reordered)
 }
 
