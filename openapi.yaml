@@ -1249,13 +1249,17 @@ components:
         platform: tensord_graph
         inputs: [{name: x, dtype: float32, shape: [-1]}]
         outputs: [{name: out, dtype: float32, shape: [-1]}]
-        batching: {max_rows: 32}
+        batching: {mode: rows, max_rows: 32}
     Batching:
       type: object
       required: [max_rows]
       properties:
+        mode:
+          type: string
+          description: "How requests share a run: `packed` or `padded` whatever their lengths, `rows` at equal shapes, or `none`."
         max_rows: {type: integer, description: "The most rows that requests are joined to, or 0."}
-        reason: {type: string, description: Why some or all requests run one by one.}
+        max_tokens: {type: integer, description: "The most tokens that packed or padded requests are joined to."}
+        reason: {type: string, description: "Why no better mode is used, or why some requests run one by one."}
     ModelList:
       type: object
       required: [models]

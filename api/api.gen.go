@@ -722,7 +722,13 @@ type Batching struct {
 	// MaxRows The most rows that requests are joined to, or 0.
 	MaxRows int `json:"max_rows"`
 
-	// Reason Why some or all requests run one by one.
+	// MaxTokens The most tokens that packed or padded requests are joined to.
+	MaxTokens *int `json:"max_tokens,omitempty"`
+
+	// Mode How requests share a run: `packed` or `padded` whatever their lengths, `rows` at equal shapes, or `none`.
+	Mode *string `json:"mode,omitempty"`
+
+	// Reason Why no better mode is used, or why some requests run one by one.
 	Reason *string `json:"reason,omitempty"`
 }
 
@@ -1073,7 +1079,7 @@ type ModelConfig struct {
 	AdditionalProperties map[string]any `json:"-"`
 }
 
-// ModelInfo Example: {"batching":{"max_rows":32},"inputs":[{"dtype":"float32","name":"x","shape":[-1]}],"name":"double","outputs":[{"dtype":"float32","name":"out","shape":[-1]}],"persisted":false,"platform":"tensord_graph","state":"READY","versions":["1"]}
+// ModelInfo Example: {"batching":{"max_rows":32,"mode":"rows"},"inputs":[{"dtype":"float32","name":"x","shape":[-1]}],"name":"double","outputs":[{"dtype":"float32","name":"out","shape":[-1]}],"persisted":false,"platform":"tensord_graph","state":"READY","versions":["1"]}
 type ModelInfo struct {
 	Batching *Batching `json:"batching,omitempty"`
 
@@ -1100,7 +1106,7 @@ type ModelInfo struct {
 	Versions []string   `json:"versions"`
 }
 
-// ModelList Example: {"models":[{"batching":{"max_rows":32},"inputs":[{"dtype":"float32","name":"x","shape":[-1]}],"name":"double","outputs":[{"dtype":"float32","name":"out","shape":[-1]}],"persisted":false,"platform":"tensord_graph","state":"READY","versions":["1"]}]}
+// ModelList Example: {"models":[{"batching":{"max_rows":32,"mode":"rows"},"inputs":[{"dtype":"float32","name":"x","shape":[-1]}],"name":"double","outputs":[{"dtype":"float32","name":"out","shape":[-1]}],"persisted":false,"platform":"tensord_graph","state":"READY","versions":["1"]}]}
 type ModelList struct {
 	Models []ModelInfo `json:"models"`
 }

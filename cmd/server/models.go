@@ -10,20 +10,23 @@ import (
 
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/onnx"
+	"github.com/tensord/tensord/internal/sched"
 )
 
 // modelOptions are the flags that say which models are served.
 type modelOptions struct {
 	// folders has a list for each spelling of the flag.
-	folders     [3][]string
-	mode        string
-	loadAtStart []string
-	pollSeconds int
-	maxNodes    int
+	folders        [3][]string
+	mode           string
+	loadAtStart    []string
+	pollSeconds    int
+	maxNodes       int
+	maxBatchTokens int
 }
 
 func (o *modelOptions) register(flags *pflag.FlagSet) {
 	o.mode, o.pollSeconds = "none", 15
+	o.maxBatchTokens = sched.DefaultBatchTokens
 	o.registerFolders(flags)
 	flags.StringArrayVar(&o.folders[1], "model-repository", nil, "`DIR`, as --models")
 	flags.StringArrayVar(&o.folders[2], "model-store", nil, "`DIR`, as --models")
@@ -35,6 +38,7 @@ func (o *modelOptions) register(flags *pflag.FlagSet) {
 	}}, "model-control-mode", "none loads all models at start, explicit those of --load-model, and poll follows the folders")
 	flags.StringSliceVar(&o.loadAtStart, "load-model", nil, "`NAME` to load at start in explicit mode, or * for all")
 	flags.Var(countFlag(&o.pollSeconds), "repository-poll-secs", "seconds between scans in poll mode")
+	flags.Var(countFlag(&o.maxBatchTokens), "max-batch-tokens", "most tokens in a batch of texts")
 }
 
 // registerFolders adds the flags that commands without a server take too.
@@ -46,7 +50,7 @@ func (o *modelOptions) registerFolders(flags *pflag.FlagSet) {
 
 func (o *modelOptions) config() models.Config {
 	folders := slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.folders[:]...))))
-	return models.Config{Folders: folders, Explicit: o.mode == "explicit", LoadAtStart: o.loadAtStart, MaxNodes: o.maxNodes}
+	return models.Config{Folders: folders, Explicit: o.mode == "explicit", LoadAtStart: o.loadAtStart, MaxNodes: o.maxNodes, MaxBatchTokens: o.maxBatchTokens}
 }
 
 func attachModels(ctx context.Context, proc *process) error {

@@ -48,6 +48,8 @@ func (t *target) kernel(k *backend.Kernel) (team.Kernel, error) {
 	switch k.Anchor.Op {
 	case ir.Scan:
 		return newScan(k, t.set), nil
+	case ir.SegmentReduce:
+		return newSegmentReduce(k, t.set), nil
 	case ir.ArgSort:
 		return newArgSort(k, t.set, t.threads), nil
 	case ir.Scatter:

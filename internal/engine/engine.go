@@ -181,6 +181,20 @@ func (e *Engine) Residency(models ...*Model) []residency.Status { return e.cache
 // Store returns the engine's store, which also persists models.
 func (e *Engine) Store() *store.Store { return e.store }
 
+// Precompiles reports whether work for sizes that no one has asked for yet is worth doing in the background.
+func (e *Engine) Precompiles() bool { return e.config.Precompile }
+
+// LeadsToGPU waits until the GPUs are open, and reports whether one can serve a placement.
+func (e *Engine) LeadsToGPU(p Placement) bool {
+	<-e.devices.opened
+	device := cmp.Or(p.Device, e.config.Device)
+	if device == cpuID {
+		return false
+	}
+	gpus, _ := e.devices.usable(device)
+	return len(gpus) > 0
+}
+
 // Limits returns the limits in effect.
 func (e *Engine) Limits() Limits { return e.limits }
 

@@ -38,6 +38,8 @@ type Builder struct {
 	Resolver Resolver
 	// SawWeight, if set, is told of each constant that is added.
 	SawWeight func(*Constant)
+	// Watch, if set, sees each primitive before it is simplified or folded.
+	Watch func(*Value)
 
 	shared map[string]*Value
 	key    []byte
@@ -115,6 +117,9 @@ func (b *Builder) derive(op Op, attr any, args ...*Value) *Value {
 // add is the one way into a graph: it checks, simplifies, folds and shares.
 func (b *Builder) add(v *Value) *Value {
 	verify(v)
+	if b.Watch != nil {
+		b.Watch(v)
+	}
 	if simpler := b.simplify(v); simpler != nil {
 		return simpler
 	}

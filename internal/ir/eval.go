@@ -96,6 +96,8 @@ func evalArithmetic[T wide](v *Value, args []*tensor.Tensor, unary func(Op) func
 		return evalScatter[T](args[0], args[1], args[2], v.Attr.(Combine))
 	case v.Op == Reduce:
 		return evalReduce[T](v, args[0])
+	case v.Op == SegmentReduce:
+		return evalSegmentReduce[T](v, args[0], args[1])
 	case v.Op == Scan:
 		return evalScan[T](args[0], v.Attr.(Combine))
 	case v.Op == ArgSort:

@@ -25,6 +25,20 @@ func evalReduce[T wide](v *Value, x *tensor.Tensor) *tensor.Tensor {
 	return narrowed(v.DType, v.Shape, totals)
 }
 
+func evalSegmentReduce[T wide](v *Value, x, starts *tensor.Tensor) *tensor.Tensor {
+	combine, values, columns := v.Attr.(Combine), widened[T](x), v.Shape[1]
+	f := commonBinary[T](combine.Op())
+	totals := slices.Repeat(widened[T](combine.Identity(v.DType)), v.Elements())
+	for segment := range v.Shape[0] {
+		for row := max(int(starts.Int(segment)), 0); row < min(int(starts.Int(segment+1)), x.Shape[0]); row++ {
+			for column := range columns {
+				totals[segment*columns+column] = f(totals[segment*columns+column], values[row*columns+column])
+			}
+		}
+	}
+	return narrowed(v.DType, v.Shape, totals)
+}
+
 func firstExtreme[T wide](row []T, largest bool) int {
 	best := 0
 	for i, value := range row {

@@ -71,6 +71,8 @@ func infer(v *Value) (tensor.DType, tensor.Shape) {
 		return sameDType(x, v.Args[2]), x.Shape
 	case Reduce:
 		return inferReduce(x, v.Attr.(ReduceAttr))
+	case SegmentReduce:
+		return x.DType, inferSegments(x, v.Args[1], v.Attr.(Combine))
 	case Scan, Softmax:
 		if x.Rank() == 0 || x.DType.IsHalf() {
 			Failf("%v does not take %v%v", v.Op, x.DType, x.Shape)
@@ -205,6 +207,16 @@ func inferReduce(x *Value, attr ReduceAttr) (tensor.DType, tensor.Shape) {
 		Failf("cannot take the %v of an empty axis", attr.Combine)
 	}
 	return tensor.Int64, x.Shape[:kept:kept]
+}
+
+func inferSegments(x, starts *Value, combine Combine) tensor.Shape {
+	if x.Rank() != 2 || x.DType.IsHalf() || combine > Smallest || !combine.Op().Takes(x.DType) {
+		Failf("cannot take the %v of segments of %v%v", combine, x.DType, x.Shape)
+	}
+	if starts.DType != tensor.Int32 || starts.Rank() != 1 || starts.Shape[0] == 0 || x.Shape[0] == 0 {
+		Failf("%v%v does not divide %d rows into segments", starts.DType, starts.Shape, x.Shape[0])
+	}
+	return tensor.Shape{starts.Shape[0] - 1, x.Shape[1]}
 }
 
 func inferMatMul(x, y tensor.Shape) tensor.Shape {

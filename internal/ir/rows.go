@@ -17,6 +17,11 @@ func (b *Builder) Reduce(combine Combine, x *Value, axes []int, keepDims bool) *
 	return result
 }
 
+// SegmentReduce returns the primitive of that name.
+func (b *Builder) SegmentReduce(combine Combine, x, starts *Value) *Value {
+	return b.derive(SegmentReduce, combine, x, starts)
+}
+
 // Mean returns the sum along the axes over their number of elements, in x's dtype.
 func (b *Builder) Mean(x *Value, axes []int, keepDims bool) *Value {
 	count := 1

@@ -34,7 +34,7 @@ func TestAnEnsembleIsOneBatchedRun(t *testing.T) {
 	}
 	twoAtOnce(4, 7, 10, 13)
 	r.expectBatches("e", "map[1:2 2:1]")
-	if r.runs() != 3 {
+	if r.runs() != 4 { // one checks the first batch
 		t.Errorf("the engine ran %d times", r.runs())
 	}
 

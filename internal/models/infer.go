@@ -15,6 +15,7 @@ type Request = sched.Request
 func (v *Version) newScheduler() *sched.Scheduler {
 	return sched.New(sched.Config{
 		Engine: v.engine(), Model: v.Model, Settings: &v.Config, HasRows: v.hasRows, Devices: len(v.devices()),
+		MaxTokens:  v.repository.MaxBatchTokens,
 		Generation: v.membersGeneration, Hub: v.repository.Hub, Log: v.repository.Log,
 		Ran: func(rows int, took sched.Phases) { v.stats.ran(rows, took) }, // a reload hands the old counts over later
 	})
@@ -30,8 +31,16 @@ func (v *Version) Infer(ctx context.Context, r *Request) (*engine.Result, error)
 	return outcome.Result, err
 }
 
-// Batching returns the most rows that requests are joined to, or 0, and why some or all are not joined.
-func (v *Version) Batching() (maxRows int, reason string) { return v.scheduler.Batching() }
+// Batching says how requests share runs. Its first call traces the model, at sizes that text and image models take.
+func (v *Version) Batching(ctx context.Context) sched.Batching {
+	var samples [][]engine.Input
+	for _, size := range []int{32, 224, 16000} {
+		if inputs, err := v.SampleInputs(nil, size); err == nil {
+			samples = append(samples, inputs)
+		}
+	}
+	return v.scheduler.Batching(ctx, samples)
+}
 
 // membersGeneration changes when a model that this one's steps may name does.
 func (v *Version) membersGeneration() uint64 {

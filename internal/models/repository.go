@@ -32,6 +32,8 @@ type Config struct {
 	LoadAtStart []string
 	// MaxNodes bounds an ONNX model; zero takes the default.
 	MaxNodes int
+	// MaxBatchTokens bounds a batch of texts; zero takes the default.
+	MaxBatchTokens int
 
 	Hub *events.Hub
 	Log *slog.Logger

@@ -49,6 +49,9 @@ func (v *Version) Release() {
 	if v.refs.Add(-1) > 0 {
 		return
 	}
+	if v.scheduler != nil {
+		v.scheduler.Close()
+	}
 	if v.Model != nil {
 		v.engine().Forget(v.Model)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/onnx"
+	"github.com/tensord/tensord/internal/sched/axes"
 	"github.com/tensord/tensord/internal/testing/onnxtest"
 	"github.com/tensord/tensord/tensor"
 )
@@ -198,17 +199,17 @@ func TestLookupInARepeatedTableIsTheSameForOneRow(t *testing.T) {
 		initializer("one", vector[int64](1)), node("Concat", "rows one", "shape", intsAttribute("axis", 0)),
 		node("Expand", "table shape", "repeated"), node("GatherElements", "repeated places", "y", intsAttribute("axis", 1))))
 	requireOutput(t, onnxtest.Reference, m, tensor.Of[float32](tensor.Shape{2, 2}, 30, 10, 20, 30), tensor.Of[float32](tensor.Shape{2, 2}, 2, 0, 1, -1))
-	outline := func(rows int) ir.Key {
+	trace := func(rows int) *ir.Graph {
 		g, err := ir.Build(func(b *ir.Builder) []*ir.Value {
 			return onnxtest.Trace(m)(b, []*ir.Value{b.Input(tensor.Float32, tensor.Shape{rows, 2})})
 		})
 		if err != nil {
 			t.Fatal(err)
 		}
-		return ir.Outline(g)
+		return g
 	}
-	if outline(1) != outline(7) {
-		t.Error("one row is computed in a way of its own")
+	if err := axes.CompareRows(trace(7), trace(1), 7, map[int]int{0: 0}, []int{0}); err != nil {
+		t.Error(err)
 	}
 }
 

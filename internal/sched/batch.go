@@ -13,6 +13,8 @@ import (
 type Batcher interface {
 	// Admit reports whether it takes a job, and if so sets the job's signature and terms.
 	Admit(j *job) bool
+	// JoinsLone reports whether a job that has no company is better run as a batch of one than as it is.
+	JoinsLone(j *job) bool
 	// Join returns the run for jobs of one key.
 	Join(ctx context.Context, batch []*job) (*joinedRun, error)
 }
@@ -21,8 +23,12 @@ type Batcher interface {
 type terms struct {
 	// Jobs with equal keys may share a batch; none may with an empty key.
 	key string
-	// The costs of a batch's jobs add up to limit at most.
-	cost, limit int
+	// The costs of a batch's jobs add up to limit at most, and their rows to maxRows.
+	cost, limit, maxRows int
+	// enough is the cost from which a batch is worth starting beside a running one.
+	enough int
+	// fit, if set, returns the highest cost up to the given one at which a batch needs no filling.
+	fit func(cost int) int
 }
 
 // joinedRun is the inference that answers a batch.
@@ -32,9 +38,11 @@ type joinedRun struct {
 	fill func()
 	// split returns each job's outputs.
 	split func(outputs []engine.Output) ([][]engine.Output, error)
+	// trim, if set, takes from a job's lone outputs what a batch does not give.
+	trim func(j *job, outputs []engine.Output)
 }
 
-// runTogether runs jobs as one, and gives each its part of the result. After an error it has given nothing.
+// runTogether runs jobs as one, and gives each its part of the result.
 func (s *Scheduler) runTogether(batch []*job) error {
 	start := time.Now()
 	ctx, stop := untilAllAreGone(batch)
@@ -51,8 +59,12 @@ func (s *Scheduler) runTogether(batch []*job) error {
 	run.fill()
 
 	joined := time.Now()
+	run.Planning = func() func() { return s.queue.pause(batch[0].key) }
 	result, err := s.config.Engine.Infer(ctx, &run.Inference)
 	if err != nil {
+		for _, j := range batch {
+			j.Result = &engine.Result{Report: result.Report}
+		}
 		return err
 	}
 	ran := time.Now()
@@ -60,8 +72,11 @@ func (s *Scheduler) runTogether(batch []*job) error {
 	if err != nil {
 		return err
 	}
-
 	took := Phases{joined.Sub(start) + result.Compile + result.Load, result.Run, time.Since(ran)}
+	if err := s.check(ctx, batch, run, result, parts); err != nil {
+		return err
+	}
+
 	rows, cost := 0, 0
 	for _, j := range batch {
 		rows += j.Rows

@@ -32,6 +32,9 @@ type queue struct {
 	mu sync.Mutex
 	// running holds the key of each batch that runs.
 	running []string
+	// planning counts, by key, the batches that have given up their place while they wait for a plan.
+	planning map[string]int
+	served   map[string]bool
 	// waiting is in the order of service.
 	waiting  []*job
 	perLevel map[uint64]int
@@ -58,7 +61,7 @@ type ticket struct {
 }
 
 func newQueue(c *config.Model, devices int, admit func() (func(), error)) *queue {
-	q := &queue{admit: admit, perLevel: map[uint64]int{}}
+	q := &queue{admit: admit, perLevel: map[uint64]int{}, planning: map[string]int{}}
 	if c.DynamicBatching != nil {
 		q.settings = *c.DynamicBatching
 	}
@@ -102,7 +105,7 @@ func (q *queue) policy(priority, timeout uint64) (uint64, config.QueuePolicy) {
 func (q *queue) enter(j *job) []*job {
 	level, policy := q.policy(j.Priority, j.Timeout)
 	q.mu.Lock()
-	if len(q.waiting) == 0 && q.hasRoom(j, j.cost >= j.limit) {
+	if len(q.waiting) == 0 && !q.awaitsPlans(j) && q.hasRoom(j, j.cost >= j.enough) {
 		q.running = append(q.running, j.key)
 		q.mu.Unlock()
 		return []*job{j}
@@ -203,11 +206,48 @@ func (q *queue) hasRoom(first *job, closed bool) bool {
 	return len(q.running) < q.instances
 }
 
+// awaitsPlans reports whether j is unlikely to find a plan while those of its key are being made:
+// no batch like it has run yet, or several are being planned. It waits here instead, and gains company.
+func (q *queue) awaitsPlans(j *job) bool {
+	return j.key != "" && (q.planning[j.key] > 1 || q.planning[j.key] == 1 && !q.served[j.key])
+}
+
+// pause gives a running batch's place to others until resume is called. It keeps the place
+// if the server's queue is full, and if the model's policies say how many may run.
+func (q *queue) pause(key string) (resume func()) {
+	if q.overlap == q.instances {
+		return func() {}
+	}
+	done, err := q.admit()
+	if err != nil {
+		return func() {}
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.end(key)
+	q.planning[key]++
+	q.dispatch()
+	return func() {
+		done()
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.running = append(q.running, key)
+		q.planning[key]--
+		if q.planning[key] == 0 {
+			delete(q.planning, key)
+		}
+		q.dispatch()
+	}
+}
+
 // dispatch starts every batch that should start now.
 func (q *queue) dispatch() {
-	for len(q.waiting) > 0 && q.hasRoom(q.waiting[0], true) {
-		batch, cost := q.gather()
-		closed := cost >= batch[0].limit || len(batch) < len(q.waiting) || batch[0].part != 0
+	for {
+		at := slices.IndexFunc(q.waiting, func(j *job) bool { return !q.awaitsPlans(j) })
+		if at < 0 || !q.hasRoom(q.waiting[at], true) {
+			return
+		}
+		batch, closed := gather(q.waiting[at:])
 		if !q.hasRoom(batch[0], closed) || !closed && q.delays(batch) {
 			return
 		}
@@ -234,20 +274,39 @@ func (q *queue) dispatch() {
 	}
 }
 
-// gather returns the first job and those that may join it.
-func (q *queue) gather() (batch []*job, cost int) {
-	first := q.waiting[0]
-	batch, cost = []*job{first}, first.cost
-	bytes := first.bytes
-	for _, j := range q.waiting[1:] {
-		if first.key == "" || cost >= first.limit {
-			break
-		}
-		if j.key == first.key && j.part == first.part && cost+j.cost <= first.limit && bytes+j.bytes <= maxBatchBytes {
-			batch, cost, bytes = append(batch, j), cost+j.cost, bytes+j.bytes
-		}
+// gather returns the first job and those that join it. The batch is closed if it could gain little by waiting.
+func gather(waiting []*job) (batch []*job, closed bool) {
+	first := waiting[0]
+	if first.key == "" {
+		return []*job{first}, true
 	}
-	return batch, cost
+	batch, cost, full := fill(waiting, first.limit)
+	closed = full || cost >= first.enough || first.part != 0
+	// Among many jobs some fill a smaller run exactly, and the others lead the next.
+	const many = 8
+	if first.fit != nil && len(batch) >= many && cost < first.limit-first.limit/16 {
+		batch, _, _ = fill(batch, first.fit(cost))
+	}
+	return batch, closed
+}
+
+// fill returns the first job with all that fit beside it, their cost, and whether any other was left.
+func fill(waiting []*job, limit int) (batch []*job, cost int, left bool) {
+	first := waiting[0]
+	batch, cost = []*job{first}, first.cost
+	rows, bytes := first.Rows, first.bytes
+	for _, j := range waiting[1:] {
+		if cost >= limit || rows >= first.maxRows {
+			return batch, cost, true
+		}
+		if j.key != first.key || j.part != first.part || cost+j.cost > limit || rows+j.Rows > first.maxRows || bytes+j.bytes > maxBatchBytes {
+			left = true
+			continue
+		}
+		batch = append(batch, j)
+		cost, rows, bytes = cost+j.cost, rows+j.Rows, bytes+j.bytes
+	}
+	return batch, cost, left || rows >= first.maxRows
 }
 
 // delays reports whether a batch should wait to grow, as max_queue_delay_microseconds asks. A lone request never does.
@@ -280,12 +339,13 @@ func (q *queue) delays(batch []*job) bool {
 func (q *queue) leave(batch []*job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.end(batch)
+	q.end(batch[0].key)
+	remember(&q.served, batch[0].key, true)
 	q.dispatch()
 }
 
-func (q *queue) end(batch []*job) {
-	at := slices.Index(q.running, batch[0].key)
+func (q *queue) end(key string) {
+	at := slices.Index(q.running, key)
 	q.running = slices.Delete(q.running, at, at+1)
 }
 
@@ -293,7 +353,7 @@ func (q *queue) end(batch []*job) {
 // or as two halves, which finds a bad request in a few runs. It returns as enter does.
 func (q *queue) retry(batch []*job, alone bool) []*job {
 	q.mu.Lock()
-	q.end(batch)
+	q.end(batch[0].key)
 	q.parts += 2
 	for i, j := range batch {
 		j.part = q.parts + 2*i/len(batch)

@@ -32,13 +32,12 @@ func newRowBatcher(config *Config) *rowBatcher {
 
 func (b *rowBatcher) Admit(j *job) bool {
 	j.sign('r', func(in engine.Input) []int { return in.Tensor.Shape[1:] })
-	if b.proofs.isRefused(j.signature) {
-		j.key = ""
-		return false
-	}
-	j.cost, j.limit = j.Rows, b.limit
-	return true
+	j.terms = terms{key: j.key, cost: j.Rows, limit: b.limit, enough: b.limit, maxRows: b.limit}
+	_, refused := b.proofs.refusal(j.signature)
+	return !refused
 }
+
+func (b *rowBatcher) JoinsLone(*job) bool { return false }
 
 func (b *rowBatcher) Join(ctx context.Context, batch []*job) (*joinedRun, error) {
 	first := batch[0]

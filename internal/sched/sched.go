@@ -2,9 +2,11 @@
 package sched
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/tensord/tensord/events"
@@ -22,6 +24,8 @@ type Config struct {
 	HasRows bool
 	// Devices is the number that may each run a copy of the model.
 	Devices int
+	// MaxTokens bounds a batch of texts. Zero takes the default.
+	MaxTokens int
 	// Generation changes when a model that this one's steps name does.
 	Generation func() uint64
 	// Ran is called after each run that succeeded, with the rows of its requests.
@@ -36,18 +40,46 @@ type Scheduler struct {
 	config Config
 	queue  *queue
 	rows   *rowBatcher
+	texts  *textBatcher // nil unless the model takes texts
 	// batchers are asked in turn, the best first.
 	batchers []Batcher
+	checks   checks
+
+	stop       context.CancelFunc
+	background sync.WaitGroup
 }
 
 // New returns a scheduler with nothing in its queue.
 func New(config Config) *Scheduler {
 	s := &Scheduler{config: config, queue: newQueue(config.Settings, config.Devices, config.Engine.Enqueue)}
 	s.rows = newRowBatcher(&s.config)
-	if config.HasRows {
-		s.batchers = []Batcher{s.rows}
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	if takesTexts(config.Model) {
+		s.texts = &textBatcher{
+			config: &s.config, tokens: cmp.Or(config.MaxTokens, DefaultBatchTokens), maxRows: cmp.Or(config.Settings.MaxBatch(), defaultBatchTexts),
+			ahead: func(work func(context.Context)) { s.background.Go(func() { s.guard(ctx, work) }) },
+		}
+		s.batchers = append(s.batchers, s.texts)
 	}
+	s.batchers = append(s.batchers, s.rows)
 	return s
+}
+
+// guard stands in for a request's handler, which would log a panic.
+func (s *Scheduler) guard(ctx context.Context, work func(context.Context)) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.config.Log.Error("planning ahead failed", "model", s.config.Model.Name, "panic", cause)
+		}
+	}()
+	work(ctx)
+}
+
+// Close ends the work in the background. Requests must have ended.
+func (s *Scheduler) Close() {
+	s.stop()
+	s.background.Wait()
 }
 
 // Request is one inference.
@@ -56,6 +88,9 @@ type Request struct {
 	engine.Inference
 	// Priority and Timeout, in microseconds, act as the model's dynamic_batching says.
 	Priority, Timeout uint64
+	// Lengths, if set, holds each row's real length. It promises that the rest of the row is
+	// padding that the model's mask hides, and that the outputs there are not read.
+	Lengths []int
 }
 
 // Phases divide a run's time: joining and compiling; running, with its transfers; splitting the outputs.
@@ -77,6 +112,9 @@ type job struct {
 	batcher Batcher
 	// signature holds all that decides the graph, but for the sizes that its batcher joins along.
 	signature string
+	// These are the textBatcher's.
+	variant              *variant
+	length, paddedLength int
 	// shared says that the result is a part of a batch's.
 	shared bool
 	err    error
@@ -106,14 +144,6 @@ func (s *Scheduler) Infer(ctx context.Context, r *Request) (Outcome, error) {
 // Pending returns the number of requests that wait for a run.
 func (s *Scheduler) Pending() int { return s.queue.length() }
 
-// Batching returns the most rows that requests are joined to, or 0, and why some or all are not joined.
-func (s *Scheduler) Batching() (maxRows int, reason string) {
-	if !s.config.HasRows {
-		return 0, "the model's configuration or shapes give it no batch axis"
-	}
-	return s.rows.limit, s.rows.proofs.lastReason()
-}
-
 // classify counts a job's rows, and finds the batcher that takes it.
 func (s *Scheduler) classify(j *job) error {
 	j.Rows = 1
@@ -135,11 +165,12 @@ func (s *Scheduler) classify(j *job) error {
 		return nil
 	}
 	for _, batcher := range s.batchers {
-		if batcher.Admit(j) {
+		if s.checks.failure(batcher) == "" && batcher.Admit(j) {
 			j.batcher = batcher
-			break
+			return nil
 		}
 	}
+	j.terms = terms{}
 	return nil
 }
 
@@ -171,16 +202,30 @@ func (s *Scheduler) lead(batch []*job) []*job {
 			}
 		}
 	}()
-	if len(batch) == 1 {
-		s.runAlone(batch[0])
+	first := batch[0]
+	if len(batch) == 1 && (first.key == "" || !first.batcher.JoinsLone(first)) {
+		s.runAlone(first)
 		return nil
 	}
 	outcome = s.runTogether(batch)
-	if outcome == nil {
+	switch {
+	case outcome == nil, errors.Is(outcome, context.Canceled), endsAll(fault.CodeOf(outcome)):
+		first.err = outcome
+		return nil
+	case len(batch) == 1:
+		s.runAlone(first)
 		return nil
 	}
 	retried = true
-	return s.queue.retry(batch, errors.Is(outcome, errUnproved))
+	return s.queue.retry(batch, !comesFromOne(fault.CodeOf(outcome)))
+}
+
+// endsAll reports whether a batch's requests have waited out their time with it.
+func endsAll(code fault.Code) bool { return code == fault.Timeout || code == fault.Busy }
+
+// comesFromOne reports whether a single request, or a single write to what they read, can fail a batch so.
+func comesFromOne(code fault.Code) bool {
+	return code == fault.Invalid || code == fault.IndexOutOfRange || code == fault.PreconditionFailed
 }
 
 func (s *Scheduler) runAlone(j *job) {
@@ -189,6 +234,7 @@ func (s *Scheduler) runAlone(j *job) {
 		return
 	}
 	waited := time.Since(j.arrived)
+	j.Planning = func() func() { return s.queue.pause(j.key) }
 	j.Result, j.err = s.config.Engine.Infer(j.ctx, &j.Inference)
 	j.Result.Started = j.arrived
 	j.Result.Queue += waited

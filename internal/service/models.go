@@ -68,9 +68,12 @@ func (sc *Scope) describeModel(status models.Status, session string) map[string]
 		return info
 	}
 	defer v.Release()
-	maxRows, reason := v.Batching()
-	batching := map[string]any{"max_rows": maxRows}
-	setText(batching, "reason", reason)
+	joined := v.Batching(sc.ctx)
+	batching := map[string]any{"mode": joined.Mode, "max_rows": joined.MaxRows}
+	if joined.MaxTokens > 0 {
+		batching["max_tokens"] = joined.MaxTokens
+	}
+	setText(batching, "reason", joined.Reason)
 	setText(info, "device", v.Defaults.Device)
 	setText(info, "precision", string(v.Defaults.Precision))
 	info["platform"], info["bytes"], info["strict"], info["batching"] = v.Config.Platform, v.Bytes, v.Defaults.Strict, batching

@@ -55,6 +55,7 @@ var families = []family{
 	persistentRNN,
 	{name: "spelled_recurrent", ops: []ir.Op{ir.Recurrent}, prepare: decompose},
 	{name: "scan", ops: []ir.Op{ir.Scan}, accepts: always, lower: lowerScan},
+	{name: "segment_reduce", ops: []ir.Op{ir.SegmentReduce}, accepts: always, lower: lowerSegmentReduce},
 	{name: "sort", ops: []ir.Op{ir.ArgSort}, accepts: always, lower: lowerArgSort},
 	{name: "scatter", ops: []ir.Op{ir.Scatter}, accepts: always, lower: lowerScatter},
 }

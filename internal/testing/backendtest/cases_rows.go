@@ -13,6 +13,7 @@ func rowCases() []Case {
 	t.addReductions()
 	t.addNorms()
 	t.addScans()
+	t.addSegments()
 	t.addSorts()
 	return t
 }
@@ -130,6 +131,22 @@ func (t *table) addScans() {
 			return values(m.Scan(ir.Sum, x, 1), m.Scan(ir.Sum, x, 0))
 		})
 	}
+}
+
+func (t *table) addSegments() {
+	starts := func(m *maker, rows ...int32) *ir.Value { return m.input(tensor.Of(tensor.Shape{len(rows)}, rows...)) }
+	t.each("segment_reduce", small, types(f32, tensor.Float64, tensor.Int32, tensor.Int64), func(m *maker, d tensor.DType) []*ir.Value {
+		x, odd := m.stepped(d, 70, 37), starts(m, -3, 1, 1, 44, 45, 69, 99, 5)
+		return values(m.SegmentReduce(ir.Sum, x, odd), m.SegmentReduce(ir.Largest, m.spoiled(d, 70, 3), odd),
+			m.SegmentReduce(ir.Smallest, m.Transpose(x, 1, 0), m.Slice(odd, 0, 0, 4, 2)), m.SegmentReduce(ir.Product, m.signs(d, 300, 1), starts(m, 0, 7, 300)))
+	})
+	t.add("segment_reduce/bool", small, func(m *maker) []*ir.Value {
+		x, bounds := m.normal(tensor.Bool, 9, 5), starts(m, 0, 1, 1, 3, 9)
+		return values(m.SegmentReduce(ir.Largest, x, bounds), m.SegmentReduce(ir.Smallest, x, bounds))
+	})
+	t.add("segment_reduce/wide", large, func(m *maker) []*ir.Value {
+		return values(m.SegmentReduce(ir.Sum, m.stepped(f32, 1100, 2500), starts(m, 0, 512, 520, 1033, 1033)))
+	})
 }
 
 func (t *table) addSorts() {
