@@ -262,13 +262,16 @@ paths:
       x-role: admin
       summary: Upload a model
       description: |
-        The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+        The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+        With --data it is on disk before the answer.
         The query gives the defaults of its requests.
       parameters:
         - $ref: "#/components/parameters/Session"
         - $ref: "#/components/parameters/Device"
         - $ref: "#/components/parameters/Strict"
         - $ref: "#/components/parameters/Precision"
+        - {name: version, in: query, description: "Adds this version beside the others. Without it the upload replaces them all, as version 1.", schema: {type: integer, format: int64, minimum: 1}}
+        - {name: pin, in: query, description: Keeps its weights from being evicted., schema: {type: boolean}}
       requestBody:
         required: true
         content:
@@ -279,7 +282,7 @@ paths:
           description: It replaced a model, without dropping a request.
           content: {application/json: {schema: {$ref: "#/components/schemas/ModelInfo"}}}
         "201":
-          description: The name is new.
+          description: The name or the version is new.
           content: {application/json: {schema: {$ref: "#/components/schemas/ModelInfo"}}}
         default: {$ref: "#/components/responses/Failure"}
     get:
@@ -299,6 +302,8 @@ paths:
       tags: [models]
       x-role: admin
       summary: Unload a model, and forget an uploaded one
+      parameters:
+        - {name: version, in: query, description: "Only this uploaded version. The highest of the others then answers by default.", schema: {type: integer, format: int64, minimum: 1}}
       responses:
         "204":
           description: Done. A repository's files stay.
@@ -1241,6 +1246,10 @@ components:
         strict: {type: boolean}
         precision: {$ref: "#/components/schemas/Precision"}
         batching: {$ref: "#/components/schemas/Batching"}
+        pin: {type: boolean}
+        resident: {type: array, description: Where its weights are now., items: {$ref: "#/components/schemas/Residence"}}
+        digests: {type: object, description: "`sha256:HEX` of each uploaded version's file.", additionalProperties: {type: string}}
+        breaks: {type: array, description: "After an upload: the saved graphs and ensembles that it no longer fits.", items: {type: string}}
       example: &modelInfo
         name: double
         state: READY
@@ -1250,6 +1259,13 @@ components:
         inputs: [{name: x, dtype: float32, shape: [-1]}]
         outputs: [{name: out, dtype: float32, shape: [-1]}]
         batching: {mode: rows, max_rows: 32}
+    Residence:
+      type: object
+      required: [version, device, bytes]
+      properties:
+        version: {type: string}
+        device: {type: string}
+        bytes: {type: integer, format: int64}
     Batching:
       type: object
       required: [max_rows]

@@ -1083,15 +1083,22 @@ type ModelConfig struct {
 type ModelInfo struct {
 	Batching *Batching `json:"batching,omitempty"`
 
+	// Breaks After an upload: the saved graphs and ensembles that it no longer fits.
+	Breaks *[]string `json:"breaks,omitempty"`
+
 	// Bytes The size of its files.
 	Bytes *int64 `json:"bytes,omitempty"`
 
 	// Device `auto`, `cpu`, `cuda` or `cuda:N`. If left out, the server's --device.
-	Device    *DeviceChoice `json:"device,omitempty"`
-	Inputs    *[]ModelPort  `json:"inputs,omitempty"`
-	Name      string        `json:"name"`
-	Outputs   *[]ModelPort  `json:"outputs,omitempty"`
-	Persisted bool          `json:"persisted"`
+	Device *DeviceChoice `json:"device,omitempty"`
+
+	// Digests `sha256:HEX` of each uploaded version's file.
+	Digests   *map[string]string `json:"digests,omitempty"`
+	Inputs    *[]ModelPort       `json:"inputs,omitempty"`
+	Name      string             `json:"name"`
+	Outputs   *[]ModelPort       `json:"outputs,omitempty"`
+	Persisted bool               `json:"persisted"`
+	Pin       *bool              `json:"pin,omitempty"`
 
 	// Platform `onnxruntime_onnx`, `ensemble`, or `tensord_graph` for a saved graph.
 	Platform *string `json:"platform,omitempty"`
@@ -1100,10 +1107,13 @@ type ModelInfo struct {
 	Precision *Precision `json:"precision,omitempty"`
 
 	// Reason Why the model is unavailable, or why its last reload failed.
-	Reason   *string    `json:"reason,omitempty"`
-	State    ModelState `json:"state"`
-	Strict   *bool      `json:"strict,omitempty"`
-	Versions []string   `json:"versions"`
+	Reason *string `json:"reason,omitempty"`
+
+	// Resident Where its weights are now.
+	Resident *[]Residence `json:"resident,omitempty"`
+	State    ModelState   `json:"state"`
+	Strict   *bool        `json:"strict,omitempty"`
+	Versions []string     `json:"versions"`
 }
 
 // ModelList Example: {"models":[{"batching":{"max_rows":32,"mode":"rows"},"inputs":[{"dtype":"float32","name":"x","shape":[-1]}],"name":"double","outputs":[{"dtype":"float32","name":"out","shape":[-1]}],"persisted":false,"platform":"tensord_graph","state":"READY","versions":["1"]}]}
@@ -1391,6 +1401,13 @@ type RepositoryIndex = []IndexEntry
 type RequestedOutput struct {
 	Name       string            `json:"name"`
 	Parameters *OutputParameters `json:"parameters,omitempty"`
+}
+
+// Residence defines model for Residence.
+type Residence struct {
+	Bytes   int64  `json:"bytes"`
+	Device  string `json:"device"`
+	Version string `json:"version"`
 }
 
 // RunRequest A name means the latest step output of that name, else an input, else a stored tensor.
@@ -1701,6 +1718,12 @@ type PutModelParams struct {
 	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
 	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
 	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+
+	// Version Adds this version beside the others. Without it the upload replaces them all, as version 1.
+	Version *int64 `form:"version,omitempty" json:"version,omitempty"`
+
+	// Pin Keeps its weights from being evicted.
+	Pin *bool `form:"pin,omitempty" json:"pin,omitempty"`
 
 	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
 	XSession *Session `json:"X-Session,omitempty"`
@@ -3311,7 +3334,8 @@ type ClientInterface interface {
 
 	// PutModelWithBody Upload a model
 	//
-	// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+	// The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+	// With --data it is on disk before the answer.
 	// The query gives the defaults of its requests.
 	//
 	// Takes any type of body and a specified content type.
@@ -3321,7 +3345,8 @@ type ClientInterface interface {
 
 	// PutModel Upload a model
 	//
-	// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+	// The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+	// With --data it is on disk before the answer.
 	// The query gives the defaults of its requests.
 	//
 	// Takes a body of the `application/json` content type.
@@ -3772,7 +3797,8 @@ func (c *Client) GetModel(ctx context.Context, name ModelName, params *GetModelP
 
 // PutModelWithBody Upload a model
 //
-// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+// The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+// With --data it is on disk before the answer.
 // The query gives the defaults of its requests.
 //
 // Takes any type of body and a specified content type.
@@ -3792,7 +3818,8 @@ func (c *Client) PutModelWithBody(ctx context.Context, name ModelName, params *P
 
 // PutModel Upload a model
 //
-// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+// The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+// With --data it is on disk before the answer.
 // The query gives the defaults of its requests.
 //
 // Takes a body of the `application/json` content type.
@@ -5049,6 +5076,30 @@ func NewPutModelRequestWithBody(server string, name ModelName, params *PutModelP
 		if params.Precision != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Version != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "version", *params.Version, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Pin != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "pin", *params.Pin, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
 				return nil, err
 			} else {
 				for _, qp := range strings.Split(queryFrag, "&") {
@@ -7399,7 +7450,8 @@ type ClientWithResponsesInterface interface {
 
 	// PutModelWithBodyWithResponse Upload a model
 	//
-	// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+	// The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+	// With --data it is on disk before the answer.
 	// The query gives the defaults of its requests.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -7409,7 +7461,8 @@ type ClientWithResponsesInterface interface {
 
 	// PutModelWithResponse Upload a model
 	//
-	// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+	// The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+	// With --data it is on disk before the answer.
 	// The query gives the defaults of its requests.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
@@ -10327,7 +10380,8 @@ func (c *ClientWithResponses) GetModelWithResponse(ctx context.Context, name Mod
 
 // PutModelWithBodyWithResponse Upload a model
 //
-// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+// The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+// With --data it is on disk before the answer.
 // The query gives the defaults of its requests.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -10343,7 +10397,8 @@ func (c *ClientWithResponses) PutModelWithBodyWithResponse(ctx context.Context, 
 
 // PutModelWithResponse Upload a model
 //
-// The body is an ONNX file or a saved graph, recognised by content. With --data it is on disk before the answer.
+// The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+// With --data it is on disk before the answer.
 // The query gives the defaults of its requests.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).

@@ -1,7 +1,7 @@
 package handlers
 
 import (
-	"bufio"
+	"cmp"
 	"errors"
 	"io"
 	"strings"
@@ -135,19 +135,26 @@ func (c *call) readBinary() ([]byte, error) {
 	return body.readBinary(body)
 }
 
-// readModel is readBinary, but holds a saved graph to the limit for JSON. No ONNX file begins with a brace.
-func (c *call) readModel() ([]byte, error) {
-	body, err := c.content()
-	if err != nil {
-		return nil, err
+// modelBody is a model's upload as a stream. It holds a saved graph to the limit for JSON, and a compressed body to mostExpansion.
+type modelBody struct {
+	*content
+	read    int
+	isGraph bool
+}
+
+func (b *modelBody) Read(buffer []byte) (int, error) {
+	n, err := b.content.Read(buffer)
+	if b.read == 0 && n > 0 {
+		b.isGraph = buffer[0] == '{' // no ONNX file begins with a brace
 	}
-	buffered := bufio.NewReader(body)
-	if _, kept, limit := c.server.HostMemory.Usage(); body.size <= int64(limit-kept) { // else its first byte may never come
-		if first, _ := buffered.Peek(1); string(first) == "{" { // an error comes again at the next read
-			return body.readText(buffered)
-		}
+	b.read += n
+	switch {
+	case b.isGraph && max(int64(b.read), b.size) > int64(b.c.server.Limits.JSONBytes):
+		return 0, b.c.textTooLarge()
+	case b.packed != nil:
+		err = cmp.Or(b.packed.checkExpansion(b.read), err)
 	}
-	return body.readBinary(buffered)
+	return n, err
 }
 
 func (b *content) readBinary(r io.Reader) ([]byte, error) {
@@ -189,10 +196,12 @@ type packedBody struct {
 	zlib bool
 	keep bool
 	kept spool
+	read int
 }
 
 func (p *packedBody) Read(buffer []byte) (int, error) {
 	n, err := p.c.body.Read(buffer)
+	p.read += n
 	if p.keep {
 		if _, err := p.kept.Write(buffer[:n]); err != nil {
 			return 0, err
@@ -205,18 +214,24 @@ func (p *packedBody) Read(buffer []byte) (int, error) {
 // reaches 1,000, and counting such a body up to the memory limit would take seconds.
 const mostExpansion = 100
 
+func (p *packedBody) checkExpansion(unpacked int) error {
+	if textLimit := p.c.server.Limits.JSONBytes; unpacked > textLimit && unpacked > mostExpansion*p.read {
+		return fault.Errorf(fault.BodyTooLarge, "the body unpacks to over %d times its size, and to more than the limit of %d bytes "+
+			"for such a body (--max-json-bytes); send it without compression", mostExpansion, textLimit)
+	}
+	return nil
+}
+
 // measure reads the unpacked body only to count it, so that one which unpacks to too much takes no memory.
 func (p *packedBody) measure(unpacked io.Reader, limit int, tooLarge func() error) (size int, err error) {
-	textLimit := p.c.server.Limits.JSONBytes
 	for {
 		n, err := io.CopyN(io.Discard, unpacked, 1<<20)
 		size += int(n)
 		switch {
 		case size > limit:
 			return 0, tooLarge()
-		case size > textLimit && size > mostExpansion*p.kept.size():
-			return 0, fault.Errorf(fault.BodyTooLarge, "the body unpacks to over %d times its size, and to more than the limit of %d bytes "+
-				"for such a body (--max-json-bytes); send it without compression", mostExpansion, textLimit)
+		case p.checkExpansion(size) != nil:
+			return 0, p.checkExpansion(size)
 		case errors.Is(err, io.EOF):
 			return size, nil
 		case err != nil:

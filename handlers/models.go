@@ -1,7 +1,9 @@
 package handlers
 
 import (
+	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/service"
@@ -11,9 +13,9 @@ import (
 func (s *Server) modelRoutes() []route {
 	return []route{
 		{"GET", "/v1/models", service.RoleRead, "", listModels},
-		{"PUT", "/v1/models/{name}", service.RoleAdmin, "device strict precision", putModel},
-		{"GET", "/v1/models/{name}", service.RoleRead, "", func(c *call) error { return sendModel(c, http.StatusOK) }},
-		{"DELETE", "/v1/models/{name}", service.RoleAdmin, "", deleteModel},
+		{"PUT", "/v1/models/{name}", service.RoleAdmin, "device strict precision version pin", putModel},
+		{"GET", "/v1/models/{name}", service.RoleRead, "", getModel},
+		{"DELETE", "/v1/models/{name}", service.RoleAdmin, "version", deleteModel},
 		{"GET", "/v1/models/{name}/plan", service.RoleRead, "shape... version device strict precision arch format", planModel},
 	}
 }
@@ -26,41 +28,58 @@ func listModels(c *call) error {
 	return c.json(http.StatusOK, map[string]any{"models": infos})
 }
 
-func sendModel(c *call, status int) error {
+func getModel(c *call) error {
 	info, err := c.DescribeModel(c.Name)
 	if err != nil {
 		return err
 	}
-	return c.json(status, info)
+	return c.json(http.StatusOK, info)
 }
 
 func putModel(c *call) error {
 	_, sessionErr := c.Session()
 	given, err := c.givenOptions()
-	if err := firstError(sessionErr, err, c.CheckChange(c.Name)); err != nil {
+	options := given.Options()
+	upload := models.Upload{Defaults: models.Defaults{Device: options.Device, Strict: options.Strict, Precision: options.Precision}}
+	err = firstError(sessionErr, err, queryValue(c, "version", &upload.Version, models.ParseVersion), queryValue(c, "pin", &upload.Pin, parseBool))
+	if err := firstError(err, c.CheckChange(c.Name)); err != nil {
 		return err
 	}
-	data, err := c.readModel()
+	body, err := c.content()
 	if err != nil {
 		return err
 	}
-	var form formBody
+	body.stream()
+	upload.Body, upload.Size = &modelBody{content: body}, body.size
+	var form *formBody
 	if c.isForm() {
-		form.watch(data)
+		form = &formBody{Reader: upload.Body}
+		upload.Body = form
 	}
-	options := given.Options()
-	created, err := c.PutModel(c.Name, data, models.Defaults{Device: options.Device, Strict: options.Strict, Precision: options.Precision})
-	switch {
-	case err != nil:
+	done, err := c.PutModel(c.Name, upload)
+	if err != nil {
 		return form.explain(err)
-	case created:
-		return sendModel(c, http.StatusCreated)
 	}
-	return sendModel(c, http.StatusOK)
+	info, err := c.DescribeModel(c.Name)
+	if err != nil {
+		return err
+	}
+	if len(done.Broken) > 0 {
+		info["breaks"] = done.Broken
+		c.warn(fmt.Sprintf("the model no longer fits %s, which cannot answer now", strings.Join(done.Broken, ", ")))
+	}
+	if done.Created {
+		return c.json(http.StatusCreated, info)
+	}
+	return c.json(http.StatusOK, info)
 }
 
 func deleteModel(c *call) error {
-	if err := c.DeleteModel(c.Name); err != nil {
+	version := 0
+	if err := queryValue(c, "version", &version, models.ParseVersion); err != nil {
+		return err
+	}
+	if err := c.DeleteModel(c.Name, version); err != nil {
 		return err
 	}
 	return c.noContent()

@@ -51,6 +51,9 @@ func (c *call) setReportHeaders() {
 	set("Server-Timing", string(appendTiming(text, ", run;dur=", r.Run)))
 }
 
+// warn tells the client of something that it probably did not mean.
+func (c *call) warn(text string) { c.w.Header().Add("X-Warning", service.HeaderText(text)) }
+
 func transferText(hostToDevice, deviceToHost int) string {
 	return "h2d=" + strconv.Itoa(hostToDevice) + ", d2h=" + strconv.Itoa(deviceToHost)
 }

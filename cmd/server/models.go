@@ -31,12 +31,12 @@ func (o *modelOptions) register(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&o.folders[1], "model-repository", nil, "`DIR`, as --models")
 	flags.StringArrayVar(&o.folders[2], "model-store", nil, "`DIR`, as --models")
 	flags.Var(checkedFlag[string]{target: &o.mode, typeName: "mode", parse: func(text string) (string, error) {
-		if !slices.Contains([]string{"none", "explicit", "poll"}, text) {
-			return "", errors.New("expected none, explicit or poll")
+		if !slices.Contains([]string{"none", "explicit", "poll", "lazy"}, text) {
+			return "", errors.New("expected none, explicit, poll or lazy")
 		}
 		return text, nil
-	}}, "model-control-mode", "none loads all models at start, explicit those of --load-model, and poll follows the folders")
-	flags.StringSliceVar(&o.loadAtStart, "load-model", nil, "`NAME` to load at start in explicit mode, or * for all")
+	}}, "model-control-mode", "none loads all models at start, explicit those of --load-model, poll follows the folders, and lazy reads each on its first request")
+	flags.StringSliceVar(&o.loadAtStart, "load-model", nil, "`NAME` to load at start in explicit or lazy mode, or * for all")
 	flags.Var(countFlag(&o.pollSeconds), "repository-poll-secs", "seconds between scans in poll mode")
 	flags.Var(countFlag(&o.maxBatchTokens), "max-batch-tokens", "most tokens in a batch of texts")
 }
@@ -50,7 +50,7 @@ func (o *modelOptions) registerFolders(flags *pflag.FlagSet) {
 
 func (o *modelOptions) config() models.Config {
 	folders := slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.folders[:]...))))
-	return models.Config{Folders: folders, Explicit: o.mode == "explicit", LoadAtStart: o.loadAtStart, MaxNodes: o.maxNodes, MaxBatchTokens: o.maxBatchTokens}
+	return models.Config{Folders: folders, Explicit: o.mode == "explicit", Lazy: o.mode == "lazy", LoadAtStart: o.loadAtStart, MaxNodes: o.maxNodes, MaxBatchTokens: o.maxBatchTokens}
 }
 
 func attachModels(ctx context.Context, proc *process) error {
@@ -70,6 +70,9 @@ func attachModels(ctx context.Context, proc *process) error {
 		err := repository.Start(ctx)
 		if err == nil && o.mode == "poll" {
 			go repository.Poll(polling, time.Duration(o.pollSeconds)*time.Second)
+		}
+		if idle := config.Engine.Limits().ModelIdle; err == nil && config.Lazy && idle > 0 {
+			go repository.PutAwayIdle(polling, idle)
 		}
 		return err
 	})

@@ -168,6 +168,14 @@ func (e *Engine) CheckModel(m *Model) (reads []string, err error) {
 	return slices.Clone(b.Reads), err
 }
 
+// OwnReads is CheckModel, but leaves out what the graph's members read. Its result is fit for Model.Reads.
+func (e *Engine) OwnReads(m *Model) ([]string, error) {
+	b := bind.New(e.limits.ofScripts())
+	defer b.Release()
+	err := b.Alone(m)
+	return append([]string{}, b.OwnReads...), err
+}
+
 // Forget drops the plans that hold a model, and with them its weights on every
 // device. The caller knows that no request uses the model any more.
 func (e *Engine) Forget(model *Model) {

@@ -14,7 +14,7 @@ import (
 )
 
 // smallestMapped is the size from which a file is worth mapping.
-const smallestMapped = 8 << 20
+const smallestMapped = 256 << 10
 
 // File holds the bytes of a file. A mapping lasts while its File is reachable.
 type File struct {
@@ -103,14 +103,11 @@ func (r *Reader) snapshot(f *os.File, size int64) (*File, error) {
 
 // mapCopy maps a copy of f that no one else can reach.
 func mapCopy(f *os.File, size int64) (*File, error) {
-	private, err := os.CreateTemp("", "tensord-model-")
+	private, err := createPrivate()
 	if err != nil {
 		return nil, err
 	}
 	defer private.Close()
-	if err := os.Remove(private.Name()); err != nil {
-		return nil, err
-	}
 	if _, err := io.CopyN(private, f, size); err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/models/config"
 	"github.com/tensord/tensord/internal/onnx"
@@ -33,8 +35,9 @@ func (d Defaults) or(other Defaults) Defaults {
 type recipe struct {
 	source source
 	// config, if not empty, is JSON that replaces config.pbtxt.
-	config   string
-	defaults Defaults
+	config string
+	// upload is nil unless the model was put.
+	upload *upload
 	// within, if not nil, has the models that steps name loaded too. It lists those that wait for this load.
 	within []string
 }
@@ -59,20 +62,25 @@ func (p recipe) readConfig(name string) (*config.Model, error) {
 	return c, nil
 }
 
-func configuredDefaults(c *config.Model) (d Defaults, err error) {
-	if d.Device = c.Device(); d.Device != "" {
-		err = engine.CheckDevice(d.Device)
+func configuredSettings(c *config.Model) (s settings, err error) {
+	s.Device = c.Device()
+	if s.Device != "" {
+		err = engine.CheckDevice(s.Device)
 	}
 	if text := c.Parameters["precision"].StringValue; text != "" && err == nil {
-		d.Precision, err = backend.ParsePrecision(text)
+		s.Precision, err = backend.ParsePrecision(text)
 	}
-	if text := c.Parameters["strict"].StringValue; text != "" && err == nil {
-		d.Strict, err = strconv.ParseBool(text)
-		if err != nil {
-			err = fmt.Errorf("the parameter strict is %.20q, not true or false", text)
+	flag := func(name string, value *bool) {
+		if text := c.Parameters[name].StringValue; text != "" && err == nil {
+			*value, err = strconv.ParseBool(text)
+			if err != nil {
+				err = fmt.Errorf("the parameter %s is %.20q, not true or false", name, text)
+			}
 		}
 	}
-	return d, err
+	flag("strict", &s.Strict)
+	flag("pin", &s.Pin)
+	return s, err
 }
 
 // build loads and warms the versions that the policy selects: all of them, or none.
@@ -92,7 +100,7 @@ func (r *Repository) build(ctx context.Context, c *config.Model, p recipe) ([]*V
 	}
 	var versions []*Version
 	for _, number := range selected {
-		v := &Version{repository: r, number: number, Config: *c, LoadedAt: time.Now(), stats: &Stats{}}
+		v := &Version{repository: r, number: number, Config: *c, LoadedAt: time.Now(), stats: &Stats{}, upload: p.upload, reconfigured: p.config != ""}
 		v.refs.Store(1)
 		versions = append(versions, v)
 		if err := v.load(ctx, p); err != nil {
@@ -111,7 +119,7 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 	c.Inputs, c.Outputs = slices.Clone(c.Inputs), slices.Clone(c.Outputs)
 	// This is how a Triton configuration turns batching off.
 	unbatched := c.MaxBatchSize != nil && *c.MaxBatchSize == 0 && len(c.Inputs) > 0 && len(c.Outputs) > 0 && c.DynamicBatching == nil
-	configured, err := configuredDefaults(c)
+	configured, err := configuredSettings(c)
 	if err != nil {
 		return err
 	}
@@ -124,8 +132,9 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 		return err
 	}
 	v.Model.Name, v.Model.Version, v.Model.GPUs = c.Name, strconv.Itoa(v.number), c.GPUs()
-	v.Model.Members = v.repository
-	v.Defaults, v.maxRows = p.defaults.or(configured).or(v.Defaults), c.MaxBatch()
+	given := cmp.Or(p.upload, &upload{}).settings
+	v.Model.Members, v.Model.Pin, v.Model.Reads = v.repository, given.Pin || configured.Pin, given.Reads
+	v.Defaults, v.maxRows = given.or(configured.Defaults).or(v.Defaults), c.MaxBatch()
 	v.hasRows = v.maxRows > 0 || !unbatched && hasBatchAxis(v.Model)
 	v.scheduler = v.newScheduler()
 
@@ -155,21 +164,12 @@ func (v *Version) readGraph(ctx context.Context, p recipe) (graph *engine.Model,
 		graph, v.Defaults, err = r.buildEnsemble(c)
 		return graph, err
 	}
-	_, _, limit := r.Engine.CPU().Memory().Usage()
-	read, err := p.source.open(v.number, c.DefaultModelFilename, onnx.Options{MaxNodes: r.MaxNodes, MaxBytes: int64(limit)})
+	read, err := p.source.open(v.number, c.DefaultModelFilename, onnx.Options{MaxNodes: r.MaxNodes, MaxBytes: r.fileLimit()})
 	if err != nil {
 		return nil, err
 	}
-	held := len(read.graph)
-	v.Bytes = held
-	if read.onnx != nil {
-		v.Bytes, held = int(read.onnx.Bytes()), int(read.onnx.HeldBytes())
-	}
-	if v.memory = read.counted; v.memory == nil {
-		v.memory, err = r.countMemory(held)
-		if err != nil {
-			return nil, err
-		}
+	if err := v.count(ctx, read); err != nil {
+		return nil, err
 	}
 	if read.onnx == nil {
 		c.Platform, c.Backend = config.PlatformGraph, ""
@@ -183,13 +183,55 @@ func (v *Version) readGraph(ctx context.Context, p recipe) (graph *engine.Model,
 	return fromONNX(read.onnx), nil
 }
 
-// countMemory counts bytes on the Go heap against the host's limit until the buffer's last release.
-func (r *Repository) countMemory(size int) (*backend.Buffer, error) {
-	buffer, err := backend.NewBuffer(r.Engine.CPU().Memory(), size, func(*backend.Buffer) (func(), error) { return func() {}, nil })
-	if err == nil {
-		buffer.SetKept(true)
+// count sets the version's size, and counts what it holds on the host.
+func (v *Version) count(ctx context.Context, read content) error {
+	files, nodes := len(read.graph), 0
+	v.Bytes = files
+	if read.onnx != nil {
+		v.Bytes, files, nodes = int(read.onnx.Bytes()), int(read.onnx.HeldBytes()), read.onnx.Nodes
 	}
-	return buffer, err
+	if read.counted != nil {
+		v.memory, files = append(v.memory, read.counted), 0
+	}
+	memory, err := v.repository.countMemory(ctx, files+nodes*parsedNodeBytes)
+	if err == nil {
+		v.memory = append(v.memory, memory)
+	}
+	return err
+}
+
+// parsedNodeBytes is about what a node of a parsed model takes, with the collector's headroom.
+const parsedNodeBytes = 1 << 10
+
+// countMemory counts bytes on the Go heap against the host's limit until the buffer's last release.
+func (r *Repository) countMemory(ctx context.Context, size int) (*backend.Buffer, error) {
+	buffer, err := backend.NewBuffer(r.Engine.CPU().Memory(), 0, func(b *backend.Buffer) (func(), error) {
+		b.SetGrowth(math.MaxInt, func(int) error { return nil })
+		return func() {}, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	buffer.SetKept(true)
+	if err := r.countMore(ctx, buffer, size); err != nil {
+		buffer.Release()
+		return nil, err
+	}
+	return buffer, nil
+}
+
+// countMore adds to a buffer of countMemory. It waits for memory that requests in flight hold.
+func (r *Repository) countMore(ctx context.Context, buffer *backend.Buffer, more int) error {
+	waiter := r.Engine.CPU().Memory().NewWaiter(r.Engine.Limits().MemoryWait)
+	defer waiter.Promise(0)
+	for {
+		if err := buffer.Grow(buffer.Size() + more); fault.CodeOf(err) != fault.Busy {
+			return err
+		}
+		if err := waiter.Wait(ctx, more); err != nil {
+			return err
+		}
+	}
 }
 
 func (v *Version) readLabels(from source) error {
@@ -209,10 +251,22 @@ func (v *Version) readLabels(from source) error {
 	return nil
 }
 
+// checkSteps binds a saved graph or an ensemble, and notes the stored tensors that its own steps read.
+func (v *Version) checkSteps() (err error) {
+	if err := v.repository.checkCycle(v.Model); err != nil {
+		return err
+	}
+	v.Model.Reads, err = v.engine().OwnReads(v.Model)
+	if at := slices.IndexFunc(v.Model.Steps, func(s engine.Step) bool { return s.Model != "" }); err != nil && at >= 0 {
+		return memberError{v.Model.Steps[at].Model, err}
+	}
+	return err
+}
+
 // check refuses what could answer no request. Only a model with fixed shapes has a single trace that shows it.
 func (v *Version) check(ctx context.Context) error {
 	if v.Model.Trace == nil {
-		return v.CheckMembers()
+		return v.checkSteps()
 	}
 	if slices.ContainsFunc(v.Model.Inputs, func(p engine.Port) bool { return p.Optional || p.AnyRank || slices.Contains(p.Shape, -1) }) {
 		return nil

@@ -1,20 +1,19 @@
 package models
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/tensord/tensord/events"
-	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/mapped"
 	"github.com/tensord/tensord/internal/store"
 )
 
@@ -54,13 +53,14 @@ func (r *Repository) change(ctx context.Context, name string, apply func() error
 // config.pbtxt, and files, if there are any, its whole folder. It keeps the files.
 func (r *Repository) Load(ctx context.Context, name, configJSON string, files map[string][]byte) error {
 	return r.change(ctx, name, func() error {
+		defer r.retryCallers(ctx)
 		if len(files) == 0 {
 			return r.loadKnown(ctx, name, configJSON, nil)
 		}
 		if configJSON == "" {
 			return invalidf(`a load with files needs the parameter "config" too; "{}" takes everything from the model`)
 		}
-		from, err := r.newUpload(files)
+		from, err := r.givenFiles(ctx, files)
 		if err != nil {
 			return err
 		}
@@ -69,32 +69,24 @@ func (r *Repository) Load(ctx context.Context, name, configJSON string, files ma
 	})
 }
 
-func (r *Repository) newUpload(files map[string][]byte) (upload, error) {
-	size := 0
-	for name, data := range files {
-		size += len(data)
+func (r *Repository) givenFiles(ctx context.Context, given map[string][]byte) (*fileSet, error) {
+	size, files := 0, map[string]*mapped.File{}
+	for name, data := range given {
 		if !fs.ValidPath(name) || name == "." {
-			return upload{}, invalidf("the path %.200q must lie within the model's folder, as 1/model.onnx does", name)
+			return nil, invalidf("the path %.200q must lie within the model's folder, as 1/model.onnx does", name)
 		}
+		size, files[name] = size+len(data), &mapped.File{Data: data}
 	}
-	memory, err := r.countMemory(size)
-	return upload{files, memory}, err
-}
-
-func (p *recipe) release() {
-	if p == nil {
-		return
-	}
-	if held, ok := p.source.(upload); ok {
-		held.memory.Release()
-	}
+	set, err := r.newFileSet(ctx, size)
+	set.files = files
+	return set, err
 }
 
 // loadKnown loads what was put under a name, or else what the folders have. within lists the ensembles that wait for it.
 func (r *Repository) loadKnown(ctx context.Context, name, configJSON string, within []string) error {
 	served := func(e *entry) { e.overridden = false }
-	if e := r.entries[name]; e != nil && e.put != nil {
-		return r.load(ctx, name, recipe{source: e.put.source, config: configJSON, defaults: e.put.defaults}, within, served)
+	if e := r.entries[name]; e != nil && e.uploads != nil {
+		return r.loadUploads(ctx, name, configJSON, within)
 	}
 	inFolders, err := scan(r.Folders)
 	if err != nil {
@@ -127,7 +119,7 @@ func (r *Repository) update(name string, change func(*entry)) {
 func (r *Repository) dropIdleEntry() {
 	count, oldest := 0, ""
 	for name, e := range r.entries {
-		if len(e.versions) == 0 && !e.loading && e.put == nil && e.stamp == "" {
+		if len(e.versions) == 0 && !e.loading && e.uploads == nil && e.stamp == "" {
 			count++
 			if oldest == "" || e.changed.Before(r.entries[oldest].changed) {
 				oldest = name
@@ -173,7 +165,7 @@ func (r *Repository) loadMember(ctx context.Context, name string, within []strin
 		return nil
 	}
 	if err := r.loadKnown(ctx, name, "", within); err != nil {
-		return err
+		return memberError{name, err}
 	}
 	r.update(within[len(within)-1], func(e *entry) { e.along = append(e.along, name) })
 	return nil
@@ -182,7 +174,8 @@ func (r *Repository) loadMember(ctx context.Context, name string, within []strin
 func (r *Repository) fail(name string, cause error) error {
 	reason, state := fmt.Sprintf("%.2000s", cause.Error()), StateUnavailable
 	r.update(name, func(e *entry) {
-		e.reason = reason
+		lacking, _ := errors.AsType[memberError](cause)
+		e.reason, e.lacks, e.unread = reason, lacking.member, false
 		if len(e.versions) > 0 {
 			e.reason, state = "the last reload failed, so the model stays as it was: "+reason, StateReady
 		}
@@ -196,21 +189,27 @@ func (r *Repository) fail(name string, cause error) error {
 func (r *Repository) publish(name string, versions []*Version, change func(*entry)) {
 	var old []*Version
 	r.update(name, func(e *entry) {
-		old, e.versions, e.reason = e.versions, versions, ""
+		old, e.versions, e.reason, e.lacks, e.unread = e.versions, versions, "", "", false
 		for _, was := range old {
 			e.retired = append(e.retired, was.number)
 		}
 		for _, v := range versions {
 			e.retired = slices.DeleteFunc(e.retired, func(number int) bool { return number == v.number })
-			if at := slices.IndexFunc(old, func(was *Version) bool { return was.number == v.number }); at >= 0 {
+			if at := slices.IndexFunc(old, func(was *Version) bool { return was.number == v.number }); at >= 0 && old[at] != v {
 				v.stats = old[at].stats
+			} else if at < 0 && e.stats[v.number] != nil {
+				v.stats = e.stats[v.number]
 			}
 		}
 		slices.Sort(e.retired)
+		e.stats = nil
 		change(e)
 		r.generation.Add(1)
 	})
 	for _, v := range versions {
+		if slices.Contains(old, v) {
+			continue
+		}
 		r.Log.Info("loaded a model", "model", name, "version", v.number, "bytes", v.Bytes, "took", time.Since(v.LoadedAt).Round(time.Millisecond))
 		r.announce(events.Info, "is ready", name, v.Model.Version, StateReady, "")
 	}
@@ -241,96 +240,16 @@ func (r *Repository) Unload(ctx context.Context, name string, dependents bool) e
 }
 
 func (r *Repository) unload(name string, dependents bool) {
-	if r.entries[name] == nil {
+	if r.entries[name] == nil && (!r.Lazy || !r.isUnread(name)) {
 		return
 	}
-	along := r.entries[name].along
+	along := cmp.Or(r.entries[name], &entry{}).along
 	r.publish(name, nil, func(e *entry) { e.reason, e.overridden, e.along = ReasonUnloaded, false, nil })
 	for _, member := range along {
 		if dependents && !r.isMember(member) {
 			r.unload(member, true)
 		}
 	}
-}
-
-// isMember reports whether an ensemble or a saved graph that is served uses a model.
-func (r *Repository) isMember(name string) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(r.entries)), func(e *entry) bool {
-		return len(e.versions) > 0 && slices.ContainsFunc(e.versions[0].Model.Steps, func(s engine.Step) bool { return s.Model == name })
-	})
-}
-
-// savedModel is what the data folder keeps beside a model's file.
-type savedModel struct {
-	Defaults
-	IsGraph bool `json:"is_graph,omitempty"`
-}
-
-// Put serves ONNX bytes or a saved graph, which it keeps, under a name. With a
-// data folder the model is on disk when it returns. A failure changes nothing.
-func (r *Repository) Put(ctx context.Context, name string, data []byte, defaults Defaults) (created bool, err error) {
-	err = r.change(ctx, name, func() error {
-		saved, filename := savedModel{defaults, isSavedGraph(data)}, "1/"+onnxFile
-		if saved.IsGraph {
-			filename = "1/" + graphFile
-		}
-		from, err := r.newUpload(map[string][]byte{filename: data})
-		if err != nil {
-			return err
-		}
-		defer from.memory.Release()
-		p := recipe{source: from, defaults: defaults}
-		versions, err := r.prepare(ctx, name, p)
-		if err != nil {
-			r.announce(events.Warning, "failed to load", name, "", StateUnavailable, err.Error())
-			return loadError(name, err)
-		}
-		p.source, err = r.keep(name, from, data, saved)
-		if err != nil {
-			releaseAll(versions)
-			return err
-		}
-		created = r.entries[name] == nil || len(r.entries[name].versions) == 0
-		r.publish(name, versions, func(e *entry) {
-			e.put.release()
-			e.put, e.overridden = &p, false
-		})
-		return nil
-	})
-	return created, err
-}
-
-// keep returns from where an uploaded model can be loaded again.
-func (r *Repository) keep(name string, from upload, data []byte, saved savedModel) (source, error) {
-	if !r.Engine.Store().Persistent() {
-		from.memory.Retain()
-		return from, nil
-	}
-	meta, _ := json.Marshal(saved)
-	written, err := r.Engine.Store().SaveModel(name, meta, bytes.NewReader(data))
-	return file{written.Path, saved.IsGraph}, err
-}
-
-// Delete unloads a model and forgets what was put under its name. A repository's files stay.
-func (r *Repository) Delete(ctx context.Context, name string) error {
-	return r.change(ctx, name, func() error {
-		e := r.entries[name]
-		if e == nil || e.put == nil && e.reason == ReasonUnloaded {
-			return unknownModel(name, "is not loaded; GET /v1/models lists the models")
-		}
-		if err := r.Engine.Store().DeleteModel(name); err != nil {
-			return err
-		}
-		r.unload(name, false)
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		e.put.release()
-		e.put = nil
-		if e.stamp == "" {
-			delete(r.entries, name)
-		}
-		return nil
-	})
 }
 
 // LoadFile loads an .onnx or .json file or a model's folder, and does not serve it. The caller releases it.

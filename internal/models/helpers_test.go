@@ -64,7 +64,7 @@ func start(t testing.TB, content files, adjust ...func(*engine.Config, *models.C
 	r.stop = sync.OnceFunc(func() {
 		r.Close()
 		r.must(config.Engine.Close())
-		r.await("memory is free", func() bool { used, _, _ := host.Memory().Usage(); return used == 0 })
+		r.await("memory is free", func() bool { used, _, _ := engineConfig.CPU.Memory().Usage(); return used == 0 })
 	})
 	t.Cleanup(r.stop)
 	r.must(r.Start(t.Context()))
@@ -226,7 +226,8 @@ func (r *rig) expectBatches(model, want string) {
 
 func (p *reply) gives(want ...float32) {
 	p.t.Helper()
-	if <-p.done; p.err != nil {
+	<-p.done
+	if p.err != nil {
 		p.t.Fatal(p.err)
 	}
 	if got := tensor.As[float32](p.result.Outputs[0].Data); fmt.Sprint(got) != fmt.Sprint(want) {

@@ -2,7 +2,6 @@ package models
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/tensord/tensord/internal/engine"
@@ -44,7 +43,7 @@ func (v *Version) Batching(ctx context.Context) sched.Batching {
 
 // membersGeneration changes when a model that this one's steps may name does.
 func (v *Version) membersGeneration() uint64 {
-	if slices.ContainsFunc(v.Model.Steps, func(s engine.Step) bool { return s.Model != "" }) {
+	if v.hasMembers() {
 		return v.repository.generation.Load()
 	}
 	return 0

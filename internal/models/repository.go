@@ -30,6 +30,8 @@ type Config struct {
 	// Explicit loads only the models in LoadAtStart, where "*" stands for all.
 	Explicit    bool
 	LoadAtStart []string
+	// Lazy reads the others on their first request.
+	Lazy bool
 	// MaxNodes bounds an ONNX model; zero takes the default.
 	MaxNodes int
 	// MaxBatchTokens bounds a batch of texts; zero takes the default.
@@ -80,8 +82,14 @@ type entry struct {
 	reason  string
 	changed time.Time
 
-	// put is what PUT /v1/models gave. It outlasts an unload, and hides a folder's model.
-	put *recipe
+	// lacks is the member over which the last load failed, if it was one.
+	lacks string
+	// unread says that the next request reads the model, in lazy mode. stats keeps its counts meanwhile, by version.
+	unread bool
+	stats  map[int]*Stats
+
+	// uploads are what PUT /v1/models gave, in rising order. They outlast an unload, and hide a folder's model.
+	uploads []*upload
 	// overridden says that the served files came with a load request.
 	overridden bool
 	// stamp is that of the folder's files at the last try to load them.
@@ -141,12 +149,16 @@ type Status struct {
 	// Versions are served, and Retired ones were. Both rise.
 	Versions, Retired []string
 	Persisted         bool
+	// Digests holds the SHA-256 of each uploaded version's file.
+	Digests map[string]string
 }
 
 func (e *entry) status(name string) Status {
 	s := Status{Name: name, State: StateUnavailable, Reason: e.reason, Versions: []string{}}
 	if len(e.versions) > 0 {
 		s.State = StateReady
+	} else if e.unread {
+		s.State, s.Reason = StateReady, ReasonUnread
 	} else if e.loading {
 		s.State, s.Reason = StateLoading, ""
 	}
@@ -156,8 +168,11 @@ func (e *entry) status(name string) Status {
 	for _, number := range e.retired {
 		s.Retired = append(s.Retired, strconv.Itoa(number))
 	}
-	if e.put != nil {
-		_, s.Persisted = e.put.source.(file)
+	for _, u := range e.uploads {
+		if s.Digests == nil {
+			s.Digests = map[string]string{}
+		}
+		s.Persisted, s.Digests[strconv.Itoa(u.number)] = u.path != "", u.sha256
 	}
 	return s
 }
@@ -166,14 +181,22 @@ func (e *entry) status(name string) Status {
 func (r *Repository) Status(name string) (Status, error) {
 	r.mu.RLock()
 	if e := r.entries[name]; e != nil {
-		defer r.mu.RUnlock()
-		return e.status(name), nil
+		status := e.status(name)
+		r.mu.RUnlock()
+		return r.withMembers(status), nil
 	}
 	r.mu.RUnlock()
 	if inFolders, _ := scan(r.Folders); inFolders[name].path == "" {
 		return Status{}, unknownModel(name, "is not found; GET /v1/models lists the models")
 	}
-	return Status{Name: name, Versions: []string{}}, nil
+	return r.neverLoaded(name), nil
+}
+
+func (r *Repository) neverLoaded(name string) Status {
+	if r.Lazy {
+		return (&entry{unread: true}).status(name)
+	}
+	return Status{Name: name, Versions: []string{}}
 }
 
 // List returns the status of each name, in order, with those that are only in the folders.
@@ -181,12 +204,17 @@ func (r *Repository) List() []Status {
 	inFolders, _ := scan(r.Folders) // what is served is listed even when a folder has gone
 	all := map[string]Status{}
 	for name := range inFolders {
-		all[name] = Status{Name: name, Versions: []string{}}
+		all[name] = r.neverLoaded(name)
 	}
 	r.mu.RLock()
-	defer r.mu.RUnlock()
 	for name, e := range r.entries {
 		all[name] = e.status(name)
+	}
+	r.mu.RUnlock()
+	for name, status := range all {
+		if len(status.Versions) > 0 {
+			all[name] = r.withMembers(status)
+		}
 	}
 	return slices.SortedFunc(maps.Values(all), func(x, y Status) int { return cmp.Compare(x.Name, y.Name) })
 }
@@ -201,7 +229,9 @@ func (r *Repository) Close() {
 	r.mu.Unlock()
 	for _, e := range entries {
 		releaseAll(e.versions)
-		e.put.release()
+		for _, u := range e.uploads {
+			u.release()
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -207,7 +208,7 @@ func TestUploadsComeBackAfterARestart(t *testing.T) {
 	}
 	r := restart(false)
 	put := func(name, file string, defaults models.Defaults) error {
-		_, err := r.Put(t.Context(), name, []byte(file), defaults)
+		_, err := r.Put(t.Context(), name, models.Upload{Body: strings.NewReader(file), Defaults: defaults})
 		return err
 	}
 	r.must(put("z", scale(2), models.Defaults{}))
@@ -215,7 +216,7 @@ func TestUploadsComeBackAfterARestart(t *testing.T) {
 	expectError(t, put("z", scale(4)[:40], models.Defaults{}), fault.InvalidModel, "")
 	r.must(put("a", graph(`{"model":"z"}`), models.Defaults{})) // sorts before the model that it needs
 	r.must(put("deleted", scale(5), models.Defaults{}))
-	r.must(r.Delete(t.Context(), "deleted"))
+	r.must(r.Delete(t.Context(), "deleted", 0))
 	r.stop()
 
 	r = restart(true)
@@ -228,7 +229,7 @@ func TestUploadsComeBackAfterARestart(t *testing.T) {
 	if status, _ := r.Status("z"); !status.Persisted || v.Defaults != (models.Defaults{Device: "cpu", Precision: backend.FP16}) {
 		t.Errorf("it came back as %+v with %+v", status, v.Defaults)
 	}
-	for _, err := range []error{put("z", scale(2), models.Defaults{}), r.Delete(t.Context(), "z"), r.Unload(t.Context(), "z", false), r.Load(t.Context(), "z", "", nil)} {
+	for _, err := range []error{put("z", scale(2), models.Defaults{}), r.Delete(t.Context(), "z", 0), r.Unload(t.Context(), "z", false), r.Load(t.Context(), "z", "", nil)} {
 		expectError(t, err, fault.ReadOnly, "--read-only")
 	}
 }

@@ -2,9 +2,11 @@ package models
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/jsonscan"
+	"github.com/tensord/tensord/internal/mapped"
 	"github.com/tensord/tensord/internal/onnx"
 	"github.com/tensord/tensord/internal/store"
 )
@@ -42,7 +45,7 @@ type source interface {
 type content struct {
 	onnx  *onnx.Model
 	graph []byte
-	// counted, if not nil, is a reference to what already counts the model's memory.
+	// counted, if not nil, is a reference to what already counts the memory of its files.
 	counted *backend.Buffer
 }
 
@@ -122,7 +125,7 @@ type file struct {
 
 func fileAt(path string) file { return file{path, strings.EqualFold(filepath.Ext(path), ".json")} }
 
-func (file) read(name string) ([]byte, error) { return upload{}.read(name) }
+func (file) read(name string) ([]byte, error) { return new(fileSet).read(name) }
 func (file) versions() ([]int, error)         { return []int{1}, nil }
 
 func (f file) open(_ int, _ string, options onnx.Options) (c content, err error) {
@@ -134,21 +137,39 @@ func (f file) open(_ int, _ string, options onnx.Options) (c content, err error)
 	return c, err
 }
 
-// upload is a model's files in memory.
-type upload struct {
-	files  map[string][]byte
+// fileSet is a model's files that came with a request.
+type fileSet struct {
+	files map[string]*mapped.File
+	// only, if not 0, is the one version that it stands for.
+	only int
+	// memory counts the files that are not mapped.
 	memory *backend.Buffer
 }
 
-func (u upload) read(name string) ([]byte, error) {
-	data, ok := u.files[path.Clean(name)]
-	if !ok {
-		return nil, fmt.Errorf("%.200q: %w", name, fs.ErrNotExist)
-	}
-	return data, nil
+func (r *Repository) newFileSet(ctx context.Context, heldBytes int) (*fileSet, error) {
+	memory, err := r.countMemory(ctx, heldBytes)
+	return &fileSet{memory: memory}, err
 }
 
-func (u upload) versions() ([]int, error) {
+// counterOf returns what counts more bytes for a file set.
+func (r *Repository) counterOf(ctx context.Context, files *fileSet) func(bytes int) error {
+	return func(bytes int) error { return r.countMore(ctx, files.memory, bytes) }
+}
+
+func (u *fileSet) read(name string) ([]byte, error) {
+	file, ok := u.files[path.Clean(name)]
+	if !ok {
+		return nil, fmt.Errorf("%.200q: %w", name, fs.ErrNotExist)
+	} else if len(file.Data) > maxSideFile {
+		return nil, fmt.Errorf("%.200q has more than %d bytes", name, maxSideFile)
+	}
+	return io.ReadAll(file.Reader())
+}
+
+func (u *fileSet) versions() ([]int, error) {
+	if u.only != 0 {
+		return []int{u.only}, nil
+	}
 	versions := map[int]bool{}
 	for name := range u.files {
 		first, _, nested := strings.Cut(name, "/")
@@ -159,22 +180,22 @@ func (u upload) versions() ([]int, error) {
 	return slices.Sorted(maps.Keys(versions)), nil
 }
 
-func (u upload) open(version int, filename string, options onnx.Options) (c content, err error) {
+func (u *fileSet) open(version int, filename string, options onnx.Options) (c content, err error) {
 	for _, name := range candidates(version, filename) {
-		data, ok := u.files[name]
+		file, ok := u.files[name]
 		if !ok {
 			continue
 		}
-		options.Files = map[string][]byte{}
+		external := map[string]*mapped.File{}
 		for other, data := range u.files {
 			if relative, beside := strings.CutPrefix(other, path.Dir(name)+"/"); beside && other != name {
-				options.Files[relative] = data
+				external[relative] = data
 			}
 		}
 		if fileAt(name).isGraph {
-			c.graph = data
+			c.graph = file.Data
 		} else {
-			c.onnx, err = onnx.Parse(data, options)
+			c.onnx, err = onnx.Load(file, external, options)
 		}
 		if err != nil {
 			return c, err
@@ -221,7 +242,7 @@ func scan(repositories []string) (map[string]found, error) {
 			if strings.HasPrefix(name, ".") || name == "lost+found" {
 				continue
 			}
-			if !isFolder(full) {
+			if entry.Type().IsRegular() || !isFolder(full) {
 				ending := filepath.Ext(name)
 				if !strings.EqualFold(ending, ".onnx") && !fileAt(name).isGraph {
 					continue

@@ -32,8 +32,14 @@ type Version struct {
 	repository *Repository
 	number     int
 	refs       atomic.Int64
-	memory     *backend.Buffer
-	labels     map[string][]string
+	// memory counts what the version holds on the host: its files, unless they are mapped, and its parsed graph.
+	memory []*backend.Buffer
+	// upload is nil for a folder's model. reconfigured says that a load request gave the configuration.
+	upload       *upload
+	reconfigured bool
+	// usedAt is the time of the last request in lazy mode, in nanoseconds.
+	usedAt atomic.Int64
+	labels map[string][]string
 	// maxRows is max_batch_size, or 0.
 	maxRows int
 	// hasRows says that the first axis of inputs and outputs counts the items of a batch.
@@ -55,10 +61,17 @@ func (v *Version) Release() {
 	if v.Model != nil {
 		v.engine().Forget(v.Model)
 	}
-	if v.memory != nil {
-		v.memory.Release()
+	for _, memory := range v.memory {
+		memory.Release()
 	}
 	v.repository.collectSoon(v.Bytes)
+}
+
+func (v *Version) heldBytes() (bytes int) {
+	for _, memory := range v.memory {
+		bytes += memory.Size()
+	}
+	return bytes
 }
 
 func releaseAll(versions []*Version) {
@@ -99,7 +112,7 @@ func (v *Version) devices() []string {
 	return gpus
 }
 
-// CheckMembers fails while a model that one of the steps names is not served.
+// CheckMembers fails while a model that one of the steps names is not served, or no longer fits.
 func (v *Version) CheckMembers() error {
 	_, err := v.engine().CheckModel(v.Model)
 	return err

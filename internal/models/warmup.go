@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path"
+	"slices"
 
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/models/config"
 	"github.com/tensord/tensord/tensor"
 )
@@ -17,6 +19,29 @@ func (v *Version) warmUp(ctx context.Context, from source) error {
 	for _, w := range v.Config.Warmups {
 		if err := v.runWarmup(ctx, w, from); err != nil {
 			return fmt.Errorf("warm-up %.100q: %w", w.Name, err)
+		}
+	}
+	return v.placePinned(ctx)
+}
+
+// placePinned loads a pinned model's weights, if it takes made-up sizes. Otherwise its first request does.
+func (v *Version) placePinned(ctx context.Context) error {
+	if !v.Model.Pin {
+		return nil
+	}
+	for _, size := range []int{1, 32, 224} {
+		inputs, err := v.SampleInputs(nil, size)
+		if err == nil {
+			err = v.engine().Warm(ctx, &engine.Inference{Model: v.Model, Options: v.Options(engine.Options{}, nil), Inputs: inputs})
+		}
+		switch e := v.repository.entries[v.Model.Name]; {
+		case err == nil:
+			return nil
+		case fault.CodeOf(err) != fault.OutOfMemory:
+		case e != nil && slices.ContainsFunc(e.versions, func(old *Version) bool { return old.Model.Pin && old.number == v.number }):
+			return nil // there may be room once the version that it replaces has gone
+		default:
+			return err
 		}
 	}
 	return nil
@@ -35,7 +60,7 @@ func (v *Version) runWarmup(ctx context.Context, w config.Warmup, from source) e
 		if !t.DType.Valid() || t.Shape.Check() != nil {
 			return fmt.Errorf("input %.100q needs a numeric data_type, and dims without -1", name)
 		}
-		memory, err := v.repository.countMemory(t.Shape.Bytes(t.DType))
+		memory, err := v.repository.countMemory(ctx, t.Shape.Bytes(t.DType))
 		if err != nil {
 			return err
 		}

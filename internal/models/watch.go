@@ -2,7 +2,6 @@ package models
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -29,6 +28,13 @@ func (r *Repository) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if r.Lazy {
+		names = slices.DeleteFunc(names, func(name string) bool {
+			pinned := slices.ContainsFunc(r.entries[name].uploads, func(u *upload) bool { return u.Pin })
+			r.update(name, func(e *entry) { e.unread = !pinned })
+			return !pinned
+		})
+	}
 	for _, name := range r.LoadAtStart {
 		if name == "*" {
 			continue
@@ -38,7 +44,7 @@ func (r *Repository) Start(ctx context.Context) error {
 			return fmt.Errorf("--load-model %q: no repository has such a model", name)
 		}
 	}
-	if !r.Explicit || slices.Contains(r.LoadAtStart, "*") {
+	if !r.Explicit && !r.Lazy || slices.Contains(r.LoadAtStart, "*") {
 		names = append(names, slices.Sorted(maps.Keys(inFolders))...)
 	}
 	for _, name := range names {
@@ -52,23 +58,16 @@ func (r *Repository) Start(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// restore enters the models of the data folder, and returns their names.
-func (r *Repository) restore() (names []string, err error) {
-	files, err := r.Engine.Store().Models()
-	for _, f := range files {
-		var saved savedModel
-		if err := json.Unmarshal(f.Meta, &saved); err != nil {
-			_ = r.fail(f.Name, fmt.Errorf("its record in the data folder is damaged: %w", err))
-			continue
-		}
-		r.update(f.Name, func(e *entry) { e.put = &recipe{source: file{f.Path, saved.IsGraph}, defaults: saved.Defaults} })
-		names = append(names, f.Name)
-	}
-	return names, err
-}
-
 // Poll calls Rescan at an interval until ctx ends.
 func (r *Repository) Poll(ctx context.Context, interval time.Duration) {
+	every(ctx, interval, func() {
+		if err := r.Rescan(ctx); err != nil && ctx.Err() == nil {
+			r.Log.Warn("the models stay as they are", "error", err)
+		}
+	})
+}
+
+func every(ctx context.Context, interval time.Duration, do func()) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
@@ -76,9 +75,7 @@ func (r *Repository) Poll(ctx context.Context, interval time.Duration) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-		}
-		if err := r.Rescan(ctx); err != nil && ctx.Err() == nil {
-			r.Log.Warn("the models stay as they are", "error", err)
+			do()
 		}
 	}
 }
@@ -98,7 +95,7 @@ func (r *Repository) Rescan(ctx context.Context) error {
 	var failed []string
 	for _, name := range slices.Sorted(maps.Keys(inFolders)) {
 		switch e := r.entries[name]; {
-		case e != nil && (e.put != nil || e.overridden):
+		case e != nil && (e.uploads != nil || e.overridden):
 		case e == nil || e.stamp != inFolders[name].stamp():
 			_ = r.loadKnown(ctx, name, "", nil) // the index and the log have the reason
 		case len(e.versions) == 0 && e.reason != ReasonUnloaded:
@@ -111,7 +108,7 @@ func (r *Repository) Rescan(ctx context.Context) error {
 		}
 	}
 	for name, e := range r.entries {
-		if _, present := inFolders[name]; !present && e.stamp != "" && e.put == nil && !e.overridden {
+		if _, present := inFolders[name]; !present && e.stamp != "" && e.uploads == nil && !e.overridden {
 			r.unload(name, false)
 			r.update(name, func(e *entry) { e.stamp = "" })
 		}

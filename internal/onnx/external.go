@@ -14,12 +14,12 @@ import (
 // opener returns the file at a clean path within the model's folder.
 type opener func(location string) (*mapped.File, error)
 
-func givenFiles(files map[string][]byte) opener {
+func givenFiles(files map[string]*mapped.File) opener {
 	return func(location string) (*mapped.File, error) {
-		if data, ok := files[location]; ok {
-			return &mapped.File{Data: data}, nil
+		if file, ok := files[location]; ok {
+			return file, nil
 		}
-		return nil, errors.New("it was not sent with the model; save the model as one file, or load it from a folder that holds both")
+		return nil, errors.New("it was not sent with the model; save the model as one file, or send a tar or zip that holds both")
 	}
 }
 

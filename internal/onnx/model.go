@@ -49,7 +49,17 @@ type Model struct {
 // Parse loads a model from its bytes, which it keeps: they must not change
 // afterwards. It opens no file. Its errors match ErrInvalid or ErrUnsupported.
 func Parse(data []byte, options Options) (*Model, error) {
-	return load(&mapped.File{Data: data}, givenFiles(options.Files), options)
+	beside := map[string]*mapped.File{}
+	for name, data := range options.Files {
+		beside[name] = &mapped.File{Data: data}
+	}
+	return Load(&mapped.File{Data: data}, beside, options)
+}
+
+// Load is Parse for files that may be mapped. beside holds the external data by relative path.
+func Load(main *mapped.File, beside map[string]*mapped.File, options Options) (*Model, error) {
+	defer main.Evict()
+	return load(main, givenFiles(beside), options)
 }
 
 func load(main *mapped.File, external opener, options Options) (*Model, error) {

@@ -17,7 +17,7 @@ import (
 
 // OpenModel returns a version of a model, which stays loaded until Serve returns. A scope opens one at most.
 func (sc *Scope) OpenModel(name, version string) (*models.Version, error) {
-	v, err := sc.service.Models.Open(name, version)
+	v, err := sc.service.Models.Use(sc.ctx, name, version)
 	if err != nil {
 		return nil, err
 	}

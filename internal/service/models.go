@@ -63,6 +63,14 @@ func (sc *Scope) describeModel(status models.Status, session string) map[string]
 		}
 	}
 	setText(info, "reason", status.Reason)
+	if status.Digests != nil {
+		digests := map[string]string{}
+		for version, digest := range status.Digests {
+			digests[version] = "sha256:" + digest
+		}
+		info["digests"] = digests
+	}
+	info["resident"] = sc.describeResidence(status)
 	v, err := sc.service.Models.Open(status.Name, "")
 	if err != nil {
 		return info
@@ -77,6 +85,25 @@ func (sc *Scope) describeModel(status models.Status, session string) map[string]
 	setText(info, "device", v.Defaults.Device)
 	setText(info, "precision", string(v.Defaults.Precision))
 	info["platform"], info["bytes"], info["strict"], info["batching"] = v.Config.Platform, v.Bytes, v.Defaults.Strict, batching
+	info["pin"] = v.Model.Pin
 	info["inputs"], info["outputs"] = describePorts(v.Inputs()), describePorts(v.Outputs(sc.ctx, session))
 	return info
+}
+
+// describeResidence lists where the weights of a model's versions are.
+func (sc *Scope) describeResidence(status models.Status) []map[string]any {
+	resident := []map[string]any{}
+	for _, version := range status.Versions {
+		v, err := sc.service.Models.Open(status.Name, version)
+		if err != nil {
+			continue
+		}
+		for _, s := range sc.service.Engine.Residency(v.Model) {
+			if s.Bytes > 0 {
+				resident = append(resident, map[string]any{"version": version, "device": s.Device, "bytes": s.Bytes})
+			}
+		}
+		v.Release()
+	}
+	return resident
 }

@@ -21,12 +21,14 @@ func (sc *Scope) Index(onlyReady bool) []IndexEntry {
 	index := []IndexEntry{}
 	for _, model := range sc.service.Models.List() {
 		switch {
-		case onlyReady:
+		case onlyReady && model.State != models.StateReady:
+			continue
+		case onlyReady && len(model.Versions) > 0:
 		case len(model.Versions)+len(model.Retired) == 0:
 			index = append(index, IndexEntry{model.Name, "", model.State, model.Reason})
 		default:
 			retired := IndexEntry{model.Name, "", model.State, model.Reason}
-			if model.State == models.StateReady {
+			if len(model.Versions) > 0 {
 				retired.State, retired.Reason = models.StateUnavailable, models.ReasonUnloaded
 			}
 			for _, retired.Version = range model.Retired {
@@ -81,11 +83,12 @@ func (sc *Scope) Unload(name string, dependents bool) error {
 	return sc.service.Models.Unload(sc.ctx, name, dependents)
 }
 
-// PutModel uploads a model, and reports whether its name is new.
-func (sc *Scope) PutModel(name string, data []byte, defaults models.Defaults) (created bool, err error) {
-	sc.ReleaseAll() // the repository counts the bytes from here on
-	return sc.service.Models.Put(sc.ctx, name, data, defaults)
+// PutModel uploads a model.
+func (sc *Scope) PutModel(name string, upload models.Upload) (models.Uploaded, error) {
+	return sc.service.Models.Put(sc.ctx, name, upload)
 }
 
-// DeleteModel deletes an uploaded model.
-func (sc *Scope) DeleteModel(name string) error { return sc.service.Models.Delete(sc.ctx, name) }
+// DeleteModel deletes an uploaded model, or with a version other than 0 only that.
+func (sc *Scope) DeleteModel(name string, version int) error {
+	return sc.service.Models.Delete(sc.ctx, name, version)
+}

@@ -23,7 +23,7 @@ func (sc *Scope) RunDecoder(s *jsonscan.Scanner) *runjson.Decoder {
 
 // Run runs steps, with the options that Options returns.
 func (sc *Scope) Run(request *engine.Request) (*engine.Result, error) {
-	request.Models = sc.service.Models
+	request.Models = sc.service.Models.For(sc.ctx)
 	result, err := sc.service.Engine.Run(sc.ctx, request)
 	sc.Report = result.Report
 	return result, err
@@ -38,7 +38,7 @@ func (sc *Scope) RunOp(options engine.Options, name string, op *runjson.Op) (*en
 
 // Plan returns the plan that Run would take, for this machine or for the compute capability arch.
 func (sc *Scope) Plan(request *engine.Request, arch int) (*engine.Planned, error) {
-	request.Models = sc.service.Models
+	request.Models = sc.service.Models.For(sc.ctx)
 	planned, err := sc.service.Engine.Plan(sc.ctx, request, arch)
 	sc.Report = planned.Report
 	return planned, err

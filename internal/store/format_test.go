@@ -35,7 +35,7 @@ func TestTheSampleOfEachFormatOpens(t *testing.T) {
 		must(t, err)
 		_, err = f.write(Intent{Names: []string{"count"}, Keep: Keep{Persist: new(true), TTL: new(200 * 365 * 24 * time.Hour)}}, tensor.Of(nil, int64(1<<53+1)))
 		must(t, err)
-		_, err = f.SaveModel("positive", []byte(`{"is_graph":true}`), strings.NewReader(sampleModel))
+		_, err = f.SaveModel(ModelFile{Name: "positive", Version: 1, Meta: []byte(`{"is_graph":true}`)}, true, strings.NewReader(sampleModel))
 		must(t, errors.Join(err, f.Close()))
 	}
 	for format := 1; format <= formatVersion; format++ {

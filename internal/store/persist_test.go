@@ -161,7 +161,7 @@ func TestADamagedFileIsSetAsideAndTheRestServed(t *testing.T) {
 			dir := t.TempDir()
 			f := open(t, Config{DataDir: dir})
 			f.put("", "hurt", "content", persist)
-			_, err := f.SaveModel("broken", nil, strings.NewReader("the bytes of a model"))
+			_, err := f.SaveModel(ModelFile{Name: "broken", Version: 1, Meta: nil}, true, strings.NewReader("the bytes of a model"))
 			must(t, err)
 			victims := filesIn(t, dir, filesFolder)
 			f.put("", "whole", "content", persist)
@@ -236,10 +236,10 @@ func TestModels(t *testing.T) {
 	dir := t.TempDir()
 	f := open(t, Config{DataDir: dir})
 	for _, m := range [][2]string{{"kept", "first"}, {"kept", "second"}, {"gone", "x"}} {
-		_, err := f.SaveModel(m[0], []byte("about "+m[1]), strings.NewReader(m[1]))
+		_, err := f.SaveModel(ModelFile{Name: m[0], Version: 1, Meta: []byte("about " + m[1])}, true, strings.NewReader(m[1]))
 		must(t, err)
 	}
-	must(t, errors.Join(f.DeleteModel("gone"), f.DeleteModel("never"), f.Close()))
+	must(t, errors.Join(f.DeleteModel("gone", 0), f.DeleteModel("never", 0), f.Close()))
 
 	f = open(t, Config{DataDir: dir, ReadOnly: true})
 	models, err := f.Models()
@@ -249,7 +249,7 @@ func TestModels(t *testing.T) {
 	if content, _ := os.ReadFile(models[0].Path); string(content) != "second" || string(models[0].Meta) != "about second" {
 		t.Errorf("got %+v with %q", models[0], content)
 	}
-	if err := f.DeleteModel("kept"); fault.CodeOf(err) != fault.ReadOnly {
+	if err := f.DeleteModel("kept", 0); fault.CodeOf(err) != fault.ReadOnly {
 		t.Errorf("a read-only store gives %v", err)
 	}
 }

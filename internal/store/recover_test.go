@@ -117,7 +117,7 @@ func TestNoFlippedBitLosesOrRenamesData(t *testing.T) {
 		want[name] = fmt.Sprint(i, " is its value")
 		f.put("", name, want[name], persist)
 	}
-	_, err := f.SaveModel("model", nil, strings.NewReader("a model"))
+	_, err := f.SaveModel(ModelFile{Name: "model", Version: 1, Meta: nil}, true, strings.NewReader("a model"))
 	must(t, err)
 	files := filesIn(t, f.config.DataDir, filesFolder)
 	index := contentOfFile(t, f.config.DataDir, indexFile)

@@ -3,6 +3,8 @@ package bind
 import (
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/tensord/tensord/internal/fault"
@@ -23,6 +25,9 @@ type Binder struct {
 	releases []func()
 	nesting  []*Model
 	steps    int
+	// OwnReads are the stored tensors that the outermost saved graph's own steps read. Only Alone sets them.
+	OwnReads []string
+	checking bool
 
 	// top is the request's own scope, and operands holds the inputs of all instructions.
 	top      scope
@@ -81,6 +86,9 @@ func (b *Binder) lookup(names scope, name string) (int, error) {
 	if r, ok := names[name]; ok {
 		return r, nil
 	}
+	if err := b.noteRead(name); err != nil {
+		return Absent, err
+	}
 	if r, ok := b.readInto[name]; ok {
 		return r, nil
 	}
@@ -90,6 +98,28 @@ func (b *Binder) lookup(names scope, name string) (int, error) {
 	b.Reads = append(b.Reads, name)
 	b.readInto[name] = b.add(Register{Read: len(b.Reads)})
 	return b.readInto[name], nil
+}
+
+// noteRead refuses a name that a saved graph takes for a stored tensor only since one of its members has changed.
+func (b *Binder) noteRead(name string) error {
+	if len(b.nesting) == 0 {
+		return nil
+	}
+	graph := b.nesting[len(b.nesting)-1]
+	if graph.Reads != nil && !slices.Contains(graph.Reads, name) {
+		var members []string
+		for _, step := range graph.Steps {
+			if step.Model != "" && !slices.Contains(members, strconv.Quote(step.Model)) {
+				members = append(members, strconv.Quote(step.Model))
+			}
+		}
+		return fault.Errorf(fault.ModelNotReady, "model %.300s no longer fits %q, in which nothing gives %.100q; restore that model, or upload %[2]q anew",
+			strings.Join(members, " or "), graph.Name, name)
+	}
+	if len(b.nesting) == 1 && b.checking && !slices.Contains(b.OwnReads, name) {
+		b.OwnReads = append(b.OwnReads, name)
+	}
+	return nil
 }
 
 func (b *Binder) operand(names scope, o Operand) (int, error) {
@@ -413,6 +443,7 @@ func (b *Binder) apply(m *Model, inputs []int, at Site) ([]int, error) {
 
 // Alone binds a model to inputs of no value, which checks its steps.
 func (b *Binder) Alone(m *Model) error {
+	b.checking = true
 	inputs := b.registerList(len(m.Inputs))
 	for i := range inputs {
 		inputs[i] = b.add(Register{})

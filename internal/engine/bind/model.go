@@ -35,6 +35,8 @@ type Model struct {
 	Steps []Step
 	// Members finds the models that Steps name.
 	Members Models
+	// Reads, if not nil, are the only stored tensors that Steps may read. Any other is a name that a member once gave or took.
+	Reads []string
 	// GPUs, if not nil, are the only ones that auto and cuda choose for an inference.
 	GPUs []string
 	// Pin keeps the weights on a device once they are there.

@@ -173,7 +173,7 @@ func (m *Model) Ignored() []string {
 		"instance_group.secondary_devices":          group(func(g InstanceGroup) bool { return len(g.SecondaryDevices) > 0 }),
 	}
 	for key := range m.Parameters {
-		given[fmt.Sprintf("parameters.%.60s", key)] = key != "device" && key != "precision" && key != "strict"
+		given[fmt.Sprintf("parameters.%.60s", key)] = key != "device" && key != "precision" && key != "strict" && key != "pin"
 	}
 	maps.DeleteFunc(given, func(_ string, isGiven bool) bool { return !isGiven })
 	return slices.Sorted(maps.Keys(given))
