@@ -46,15 +46,6 @@ func (v *variant) takes(j *job) bool {
 	})
 }
 
-// paddedLength returns the length that a job's rows are padded to: 16, 24, 32, 48... as far as the model takes them.
-func (v *variant) paddedLength(j *job) int {
-	const least = 16
-	if padded := max(roundUp(j.length, 2), least); v.takesLength(j.ctx, 1, padded) {
-		return padded
-	}
-	return j.length
-}
-
 func (v *variant) verdict(rows, length int) (proved, known bool) {
 	v.mu.RLock()
 	defer v.mu.RUnlock()

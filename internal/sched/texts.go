@@ -16,6 +16,8 @@ const (
 	DefaultBatchTokens = 8192
 	// defaultBatchTexts bounds the rows of a packed batch, unless max_batch_size does.
 	defaultBatchTexts = 1024
+	// leastTokens is the smallest size that texts are packed or padded to.
+	leastTokens = 16
 	// maxVariants bounds the sets of inputs and outputs for which one model is packed.
 	maxVariants = 16
 )
@@ -85,7 +87,7 @@ func (b *textBatcher) Admit(j *job) bool {
 			j.cost += j.lengthAt(row)
 		}
 	} else {
-		j.paddedLength = v.paddedLength(j)
+		j.paddedLength = max(roundUp(j.length, 2), leastTokens)
 		j.cost = j.Rows * j.paddedLength
 		j.key = string(appendSizes([]byte(j.key), []int{j.paddedLength}))
 	}
@@ -122,8 +124,7 @@ func (b *textBatcher) JoinsLone(j *job) bool {
 
 // packedTokens returns the size that a packed batch is run at: 16, 32 ... 128, 160, 192, 224, 256, 320...
 func packedTokens(tokens int) int {
-	const least = 16
-	return max(roundUp(tokens, 4), (tokens+least-1)/least*least)
+	return max(roundUp(tokens, 4), (tokens+leastTokens-1)/leastTokens*leastTokens)
 }
 
 // fitTokens returns the largest size that the waiting tokens fill.

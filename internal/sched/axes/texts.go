@@ -33,8 +33,9 @@ func (l Layout) Describe(lengths []int) *tensor.Tensor {
 		}
 	}
 	if !l.Packed {
+		last := slices.Max(lengths) - 1
 		for i := range positions {
-			positions[i] = int32(i)
+			positions[i] = int32(min(i, last)) // a table may end with the longest text
 		}
 		return t
 	}
