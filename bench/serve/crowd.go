@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// crowd is many clients at work, each with a connection and a question of its own.
+// crowd is many clients at work, each with a connection of its own, who take the questions in turns.
 type crowd struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
@@ -41,8 +41,8 @@ func startCrowd(address string, size int, questions []question, tickets <-chan s
 	for i, c := range connected {
 		w.working.Go(func() {
 			defer c.close()
-			for w.awaitTurn(tickets) {
-				got, err := w.ask(c, &questions[i%len(questions)], tickets != nil)
+			for n := i; w.awaitTurn(tickets); n += size {
+				got, err := w.ask(c, &questions[n%len(questions)], tickets != nil)
 				if err != nil {
 					w.cancel(err)
 					return
@@ -63,6 +63,7 @@ func (w *crowd) awaitTurn(tickets <-chan struct{}) bool {
 
 func (w *crowd) ask(c *client, q *question, mayBeRefused bool) (sample, error) {
 	got, err := c.timed(q.request)
+	got.size = q.size
 	if got.compiled {
 		w.lastCompile.Store(got.end.UnixNano())
 	}
@@ -88,9 +89,10 @@ func (w *crowd) pause(d time.Duration) {
 	}
 }
 
-// warmUp returns once answers have been coming for a while without any having needed a new plan.
+// warmUp returns once answers have been coming for a while without any having needed a new plan, or have not in a long while.
 func (w *crowd) warmUp() {
-	for w.ctx.Err() == nil {
+	const patience = 8
+	for round := 0; round < patience && w.ctx.Err() == nil; round++ {
 		start, answered := time.Now(), w.answers.Load()
 		w.pause(*span / 2)
 		if w.lastCompile.Load() < start.UnixNano() && w.answers.Load() >= answered+int64(min(len(w.samples), referenceBatch)) {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -41,7 +40,7 @@ func measureLoad(s *server, peer string) error {
 			err = fmt.Errorf("the peer: %w", err)
 		}
 	}
-	if strings.Contains(*parts, "overload") {
+	if wanted("overload") {
 		err = errors.Join(err, measureOverload(s, questions, peak))
 	}
 	return err
@@ -60,27 +59,36 @@ func closedLoop(address string, questions []question, length time.Duration) (flo
 	return float64(len(all)) / length.Seconds(), all, err
 }
 
-func measureThroughput(s *server, questions []question, reference float64) (float64, error) {
+// steadyLoad returns the answers that a crowd gets once its plans are made, and the seconds in which it got them.
+func steadyLoad(s *server, model string, questions []question) (samples, float64, error) {
 	start := time.Now()
 	w, err := startCrowd(s.Address, *clients, questions, nil)
 	if err != nil {
-		return 0, err
+		return nil, 0, err
 	}
 	w.warmUp()
-	before, beforeErr := s.usage()
+	before, beforeErr := s.usage(model)
 	w.pause(3 * *span)
-	after, afterErr := s.usage()
+	after, afterErr := s.usage(model)
 	all, err := w.dismiss(before.at, after.at)
 	if err := errors.Join(beforeErr, afterErr, err); err != nil {
-		return 0, err
+		return nil, 0, err
 	}
-	rate, tail := float64(len(all))/after.at.Sub(before.at).Seconds(), float64(all.percentile(0.99))/float64(all.percentile(0.5))
-	judge(rate >= 0.7*reference, "%.0f rows a second, %.0f%% of the %.0f of bench model at batch %d; at least 70%%", rate, 100*rate/reference, reference, referenceBatch)
-	judge(tail < 3, "p99 is %.2f times the median; under 3", tail)
 	note("%d requests: %v", len(all), all)
 	note("%s", all.breakdown())
 	explain(before, after, len(all))
 	note("warming up took %.1f s; %d requests met a new plan afterwards", before.at.Sub(start).Seconds(), len(all.where(func(s sample) bool { return s.compiled })))
+	return all, after.at.Sub(before.at).Seconds(), nil
+}
+
+func measureThroughput(s *server, questions []question, reference float64) (float64, error) {
+	all, seconds, err := steadyLoad(s, "bert", questions)
+	if err != nil {
+		return 0, err
+	}
+	rate, tail := float64(len(all))/seconds, float64(all.percentile(0.99))/float64(all.percentile(0.5))
+	judge(rate >= 0.7*reference, "%.0f rows a second, %.0f%% of the %.0f of bench model at batch %d; at least 70%%", rate, 100*rate/reference, reference, referenceBatch)
+	judge(tail < 3, "p99 is %.2f times the median; under 3", tail)
 	return rate, nil
 }
 
@@ -97,13 +105,13 @@ func measureOverload(s *server, questions []question, peak float64) error {
 
 	const looks = 12
 	var resident []int
-	before, beforeErr := s.usage()
+	before, beforeErr := s.usage("bert")
 	for range looks {
 		w.pause(4 * *span / looks)
 		size, _ := s.Resident() // 0 without /proc
 		resident = append(resident, size/1e6)
 	}
-	after, afterErr := s.usage()
+	after, afterErr := s.usage("bert")
 	all, err := w.dismiss(before.at, after.at)
 	if err := errors.Join(beforeErr, afterErr, err); err != nil {
 		return err

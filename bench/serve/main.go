@@ -1,5 +1,6 @@
 // Command serve measures how a built server serves the zoo's encoders over loopback: one
-// client's latency on minilm, many clients' throughput on bert, and twice that load.
+// client's latency on minilm, many clients' throughput on bert, twice that load, texts of mixed
+// lengths, and a search of stored rows.
 //
 //	go run ./bench/serve -binary bin/tensord -models DIR [-peers MINILM,BERT] [-- SERVER FLAGS]
 //
@@ -25,7 +26,11 @@ var (
 	clients  = flag.Int("clients", 128, "clients that each send one row after another")
 	waiting  = flag.Int("max-waiting", 4096, "the server's --max-waiting")
 	span     = flag.Duration("time", time.Second, "the unit of measuring time; a whole run measures for about 15 of them")
-	parts    = flag.String("parts", "latency,throughput,overload", "what to measure; overload needs throughput")
+	parts    = flag.String("parts", "latency,throughput,overload,lengths,search", "what to measure; overload needs throughput")
+
+	texts      = flag.String("texts", "bert", "the models that get texts of mixed lengths, with commas between")
+	settle     = flag.Duration("settle", 15*time.Second, "time from a server's start until it gets texts of mixed lengths")
+	peerTokens = flag.Float64("peer-tokens", 0, "the tokens a second that bench/packed_peer.py printed")
 )
 
 // referenceBatch is the batch size of bench model that throughput is compared with.
@@ -48,20 +53,37 @@ func run() error {
 	return measure(smallPeer, largePeer)
 }
 
-func measure(smallPeer, largePeer string) error {
+func measure(smallPeer, largePeer string) (err error) {
 	start := time.Now()
-	s, err := startServer()
+	if wanted("latency") || wanted("throughput") {
+		err = measureOneLength(smallPeer, largePeer)
+	}
+	for model := range strings.SplitSeq(*texts, ",") {
+		if wanted("lengths") {
+			err = errors.Join(err, measureLengths(model))
+		}
+	}
+	if wanted("search") {
+		err = errors.Join(err, measureSearch())
+	}
+	fmt.Printf("\nall this took %.0f s\n", time.Since(start).Seconds())
+	return err
+}
+
+func wanted(part string) bool { return strings.Contains(*parts, part) }
+
+func measureOneLength(smallPeer, largePeer string) error {
+	s, err := startServer("minilm,bert")
 	if err != nil {
 		return err
 	}
 	defer func() { _ = s.Stop() }()
-	if strings.Contains(*parts, "latency") {
+	if wanted("latency") {
 		err = measureLatency(s, smallPeer)
 	}
-	if strings.Contains(*parts, "throughput") {
+	if wanted("throughput") {
 		err = errors.Join(err, measureLoad(s, largePeer))
 	}
-	fmt.Printf("\nall this took %.0f s\n", time.Since(start).Seconds())
 	return err
 }
 

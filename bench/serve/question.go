@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -24,23 +25,44 @@ const tolerance = 1e-2
 type question struct {
 	request []byte
 	answer  []float32
+	// size is its tokens, where they are counted.
+	size int
 }
 
-func inferRequest(model string, seed uint64) []byte {
+// bodyRequest returns a request whose JSON may be followed by binary tensors.
+func bodyRequest(route, text string, tensors []byte) []byte {
+	request := fmt.Appendf(nil, "%s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n", route, len(text)+len(tensors))
+	if tensors != nil {
+		request = fmt.Appendf(request, "Inference-Header-Content-Length: %d\r\n", len(text))
+	}
+	return fmt.Appendf(request, "\r\n%s%s", text, tensors)
+}
+
+func textRequest(model string, seed uint64, length, unmasked int) []byte {
 	random := rand.New(rand.NewPCG(seed, 0))
-	tokens := make([]int64, 2*sequence)
-	for i := range sequence {
+	tokens := make([]int64, 2*length)
+	for i := range length {
 		tokens[i] = random.Int64N(vocabulary)
 		if i < unmasked {
-			tokens[sequence+i] = 1
+			tokens[length+i] = 1
 		}
 	}
 	const input = `{"name":%q,"shape":[1,%d],"datatype":"INT64","parameters":{"binary_data_size":%d}}`
 	text := fmt.Sprintf(`{"inputs":[`+input+`,`+input+`],"parameters":{"binary_data_output":true}}`,
-		"input_ids", sequence, 8*sequence, "attention_mask", sequence, 8*sequence)
-	data := tensor.Of(tensor.Shape{len(tokens)}, tokens...).Data
-	return fmt.Appendf(nil, "POST /v2/models/%s/infer HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\nInference-Header-Content-Length: %d\r\n\r\n%s%s",
-		model, len(text)+len(data), len(text), text, data)
+		"input_ids", length, 8*length, "attention_mask", length, 8*length)
+	return bodyRequest("POST /v2/models/"+model+"/infer", text, tensor.Of(tensor.Shape{len(tokens)}, tokens...).Data)
+}
+
+// askAlone sends the question, and keeps its answer.
+func (q *question) askAlone(c *client) (sample, error) {
+	got, err := c.timed(q.request)
+	if err := cmp.Or(err, c.reply.refusal()); err != nil {
+		return got, err
+	}
+	answer := tensor.New(tensor.Float32, tensor.Shape{(len(c.reply.body) - c.reply.tensorsAt) / 4})
+	copy(answer.Data, c.reply.body[c.reply.tensorsAt:])
+	q.answer = tensor.As[float32](answer.Data)
+	return got, nil
 }
 
 // prepareQuestions asks each question alone. Their answers must lie far enough apart for a check to tell them apart.
@@ -48,13 +70,10 @@ func prepareQuestions(c *client, model string, count int) ([]question, error) {
 	questions := make([]question, count)
 	for i := range questions {
 		q := &questions[i]
-		q.request = inferRequest(model, uint64(i))
-		if err := c.succeed(q.request); err != nil {
+		q.request = textRequest(model, uint64(i), sequence, unmasked)
+		if _, err := q.askAlone(c); err != nil {
 			return nil, fmt.Errorf("%s: %w", model, err)
 		}
-		answer := tensor.New(tensor.Float32, tensor.Shape{(len(c.reply.body) - c.reply.tensorsAt) / 4})
-		copy(answer.Data, c.reply.body[c.reply.tensorsAt:])
-		q.answer = tensor.As[float32](answer.Data)
 		if other := slices.IndexFunc(questions[:i], func(other question) bool { return other.distance(&c.reply) <= 2*tolerance }); other >= 0 {
 			return nil, fmt.Errorf("%s gives nearly one answer to the inputs %d and %d", model, other, i)
 		}
@@ -69,7 +88,6 @@ func (q *question) distance(r *reply) float64 {
 	}
 	var difference, norm float32
 	for i, want := range q.answer {
-
 		got := math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))
 		difference, norm = difference+(got-want)*(got-want), norm+want*want
 	}

@@ -15,6 +15,7 @@ type sample struct {
 	timing   [len(phases)]time.Duration
 	refused  bool
 	compiled bool
+	size     int
 }
 
 // timed sends a request. The answer is checked afterwards, off the clock.

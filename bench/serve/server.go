@@ -23,10 +23,11 @@ type server struct{ *launch.Server }
 
 func computing() []string { return []string{"--device", *device, "--strict", "--precision", "fp16"} }
 
-func startServer() (*server, error) {
+// startServer serves the models of a list with commas.
+func startServer(models string) (*server, error) {
 	started, err := launch.Start(*program, slices.Concat([]string{
 		"--max-waiting", strconv.Itoa(*waiting),
-		"--models", *folder, "--model-control-mode", "explicit", "--load-model", "minilm,bert",
+		"--models", *folder, "--model-control-mode", "explicit", "--load-model=" + models,
 	}, computing(), flag.Args()), nil, os.Stderr)
 	return &server{started}, err
 }
@@ -73,20 +74,28 @@ func (s *server) get(path string) ([]byte, error) {
 	return io.ReadAll(response.Body)
 }
 
+// batching returns what the server says of how it batches a model.
+func (s *server) batching(model string) (json.RawMessage, error) {
+	var info struct{ Batching json.RawMessage }
+	text, err := s.get("/v1/models/" + model)
+	err = errors.Join(err, json.Unmarshal(text, &info))
+	return info.Batching, err
+}
+
 // usage is what the server says of itself at one moment.
 type usage struct {
 	at time.Time
 	// metrics has the series of /metrics.
 	metrics map[string]float64
-	// runs counts the runs of bert by their rows.
+	// runs counts the runs of one model by their rows.
 	runs map[int]tally
 }
 
 type tally struct{ Count, NS int }
 
-func (s *server) usage() (usage, error) {
+func (s *server) usage(model string) (usage, error) {
 	u := usage{at: time.Now(), metrics: map[string]float64{}, runs: map[int]tally{}}
-	text, err := s.get("/v2/models/bert/stats")
+	text, err := s.get("/v2/models/" + model + "/stats")
 	var stats struct {
 		Models [1]struct {
 			Batches []struct {
