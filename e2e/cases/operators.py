@@ -174,6 +174,8 @@ def fusions() -> Iterator[Case]:
         rows, angles = len(last), (cos, sin) if options else ()
         given = [floats(rows, new, size) for size in (64, 32, 32)] + [floats(rows, 2, cached, 16), floats(rows, 2, cached, 16)]
         yield ms("GroupQueryAttention", *given, i32(last), i32(new + cached), *angles, outputs=3, num_heads=4, kv_num_heads=2, **options)
+    prompt = [floats(2, 3, size) for size in (64, 32, 32)] + [floats(2, 2, 0, 16), floats(2, 2, 0, 16), i32([2, 2]), i32(3)]
+    yield ms("GroupQueryAttention", *prompt, cos, sin, i64([[4, 9, 2], [0, 7, 7]]), outputs=3, num_heads=4, kv_num_heads=2, do_rotary=1)
     yield ms("RotaryEmbedding", floats(2, 3, 32), i64([4]), cos, sin)
     yield ms("RotaryEmbedding", floats(2, 2, 3, 20), integers(0, 12, 2, 3), cos, sin, interleaved=1, rotary_embedding_dim=16, num_heads=2)
     yield ms("SkipLayerNormalization", x, floats(3, 8), floats(8), floats(8), floats(8), outputs=[True, False, False, True])

@@ -96,7 +96,9 @@ func expectRightAnswer(t *testing.T, device backend.Backend, g *ir.Graph) {
 	var inputs []*tensor.Tensor
 	for _, v := range g.Values {
 		if v.Op == ir.Input {
-			inputs = append(inputs, noise(random, v.DType, v.Shape))
+			for len(inputs) <= v.Attr.(int) { // the graph may have dropped some
+				inputs = append(inputs, noise(random, v.DType, v.Shape))
+			}
 		}
 	}
 	backendtest.Compare(t, device, nil, g, inputs)

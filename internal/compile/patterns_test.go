@@ -99,7 +99,7 @@ func TestAttentionIsRecognised(t *testing.T) {
 		{"softmax across the queries", false, func(b tracer) *ir.Value {
 			return b.MatMul(b.Softmax(b.scores(b.headsInput(), b.headsInput()), -2), b.headsInput())
 		}},
-		{"capped scores", false, func(b tracer) *ir.Value {
+		{"capped scores", true, func(b tracer) *ir.Value {
 			return b.MatMul(b.Softmax(b.Apply(ir.Tanh, b.scores(b.headsInput(), b.headsInput())), -1), b.headsInput())
 		}},
 		{"weights dropped out", false, func(b tracer) *ir.Value {

@@ -16,17 +16,20 @@ func Recognise(g *ir.Graph) (*ir.Graph, error) {
 
 // recognise finds GELU and attention as exporters spell them.
 func recognise(u *unit) ir.Rule {
-	if u.Unfused || !u.has(ir.Erf, ir.Softmax) {
+	if u.Unfused || !u.has(ir.Erf, ir.Softmax, ir.Attention) {
 		return nil
 	}
+	bands := bandFinder{}
 	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
 		switch old.Op {
 		case ir.Mul:
 			return matchGelu(b, now(old.Args[0]), now(old.Args[1]))
 		case ir.MatMul:
 			if attention := matchAttention(b, now(old.Args[0]), now(old.Args[1])); attention != nil {
-				return b.Reshape(attention, old.Shape)
+				return b.Reshape(b.Transpose(bands.takeBand(b, attention), 0, 2, 1, 3), old.Shape)
 			}
+		case ir.Attention:
+			return bands.takeBand(b, b.Like(old, ir.Map(old.Args, now)...))
 		}
 		return nil
 	}
@@ -86,124 +89,4 @@ func matchGelu(b *ir.Builder, left, right *ir.Value) *ir.Value {
 		}
 	}
 	return nil
-}
-
-// peel looks through what keeps a stack of matrices as it is: reshapes of the
-// leading axes, and casts between float32 and half precision.
-func peel(v *ir.Value) *ir.Value {
-	for v.Op == ir.Cast || v.IsReshape() {
-		arg := v.Args[0]
-		if !isNarrowFloat(arg.DType) || min(v.Rank(), arg.Rank()) < 2 || !v.Shape[v.Rank()-2:].Equal(arg.Shape[arg.Rank()-2:]) {
-			break
-		}
-		v = arg
-	}
-	return v
-}
-
-func isNarrowFloat(d tensor.DType) bool { return d == tensor.Float32 || d.IsHalf() }
-
-// matchAttention finds softmax(scale * q k' + mask) in weights, and returns its product with values.
-func matchAttention(b *ir.Builder, weights, values *ir.Value) *ir.Value {
-	attr := ir.AttentionAttr{}
-	softmax := peel(weights)
-	if softmax.Op == ir.Where && isZeroForNaN(softmax) {
-		softmax, attr.ZeroMasked = peel(softmax.Args[2]), true
-	}
-	if softmax.Op != ir.Softmax || !isNarrowFloat(values.DType) || weights.Rank() < 3 {
-		return nil
-	}
-	product, scale, mask := matchScores(peel(softmax.Args[0]))
-	if product == nil || product.DType != values.DType {
-		return nil
-	}
-	q, qScale := unscale(b, product.Args[0])
-	k, kScale := unscale(b, product.Args[1])
-	if attr.Scale = scale * qScale * kScale; !(attr.Scale > 1e-20 && attr.Scale < 1e20) {
-		return nil
-	}
-	operands := splitHeads(b, softmax.Shape, q, b.MoveAxis(k, -1, -2), values)
-	q, k, values = operands[0], operands[1], operands[2]
-	if mask != nil {
-		mask = b.Reshape(mask, tensor.Shape{q.Shape[0], q.Shape[1], q.Shape[2], k.Shape[2]})
-	}
-	k, values = dropRepeatedHeads(b, k, values)
-	return b.Transpose(b.Attention(q, k, values, mask, attr), 0, 2, 1, 3)
-}
-
-// isZeroForNaN reports whether a Where is "0 if x is NaN, else x".
-func isZeroForNaN(where *ir.Value) bool {
-	condition, zero, x := where.Args[0], where.Args[1].Splat(), where.Args[2]
-	return zero != nil && zero.Float(0) == 0 && condition.Op == ir.Not &&
-		condition.Args[0].Op == ir.Equal && condition.Args[0].Args[0] == x && condition.Args[0].Args[1] == x
-}
-
-func matchScores(scores *ir.Value) (product *ir.Value, scale float64, mask *ir.Value) {
-	spellings := [][2]*ir.Value{{scores, nil}}
-	if scores.Op == ir.Add {
-		spellings = [][2]*ir.Value{{scores.Args[0], scores.Args[1]}, {scores.Args[1], scores.Args[0]}}
-	}
-	for _, terms := range spellings {
-		product, scale = scaled(peel(terms[0]))
-		if product = peel(product); product.Op == ir.MatMul {
-			return product, scale, terms[1]
-		}
-	}
-	return nil, 0, nil
-}
-
-// unscale is scaled, through views.
-func unscale(b *ir.Builder, v *ir.Value) (*ir.Value, float64) {
-	if v.Op != ir.View {
-		return scaled(v)
-	}
-	source, scale := unscale(b, v.Args[0])
-	return b.Like(v, source), scale
-}
-
-// isPlainView reports whether a kernel can read v in place, by strides alone.
-func isPlainView(v *ir.Value) bool { return v.Op != ir.View || v.Args[0].Op != ir.View }
-
-// splitHeads gives stacks of matrices the axes [batch, heads, rows, columns].
-// Where the model has joined the first two, it parts them so that nothing is copied.
-func splitHeads(b *ir.Builder, scores tensor.Shape, operands ...*ir.Value) []*ir.Value {
-	count := scores[:len(scores)-2].Elements()
-	split := func(heads int) []*ir.Value {
-		return ir.Map(operands, func(v *ir.Value) *ir.Value {
-			return b.Reshape(v, tensor.Shape{count / heads, heads, v.Shape[v.Rank()-2], v.Shape[v.Rank()-1]})
-		})
-	}
-	if len(scores) == 4 {
-		return split(scores[1])
-	}
-	for heads := min(count, 1024); heads > 1; heads-- {
-		if count%heads != 0 {
-			continue
-		}
-		if parts := split(heads); isPlainView(parts[0]) && isPlainView(parts[1]) && isPlainView(parts[2]) {
-			return parts
-		}
-	}
-	return split(count)
-}
-
-// dropRepeatedHeads undoes the copying of keys and values in grouped attention.
-func dropRepeatedHeads(b *ir.Builder, k, v *ir.Value) (*ir.Value, *ir.Value) {
-	heads := k.Shape[1]
-	for repeats := min(heads, 1024); repeats > 1; repeats-- {
-		if heads%repeats != 0 {
-			continue
-		}
-		once := ir.Map([]*ir.Value{k, v}, func(x *ir.Value) *ir.Value {
-			grouped := b.Reshape(x, tensor.Shape{x.Shape[0], heads / repeats, repeats, x.Shape[2], x.Shape[3]})
-			if _, l := grouped.Source(); l.Strides[2] != 0 {
-				return nil
-			}
-			return b.Squeeze(b.Slice(grouped, 2, 0, 1, 1), 2)
-		})
-		if once[0] != nil && once[1] != nil {
-			return once[0], once[1]
-		}
-	}
-	return k, v
 }

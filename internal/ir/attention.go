@@ -17,8 +17,9 @@ type AttentionAttr struct {
 	Scale float64
 	// Softcap, if not 0, turns a scaled score x into Softcap * tanh(x / Softcap), before the mask.
 	Softcap float64
-	// ZeroMasked gives weights of zero to a row whose softmax is NaN.
-	ZeroMasked bool
+	// ZeroMasked gives weights of zero to a row whose scores are all minus infinity, and
+	// ZeroNaN to any row whose softmax is NaN, for that reason or another.
+	ZeroMasked, ZeroNaN bool
 
 	// Causal and Window bound the band of keys that a query sees: none after its own
 	// position, and only those less than Window away, unless that is 0. The queries
@@ -138,6 +139,21 @@ func inferAttention(args []*Value, attr AttentionAttr) (tensor.DType, tensor.Sha
 	return sameDType(args[:3]...), tensor.Shape{q[0], q[2], q[1], args[2].Shape[3]}
 }
 
+// keysVisited estimates the keys that each query of an Attention meets. Packed texts are taken to be of one length.
+func keysVisited(v *Value) int {
+	attr, keys := v.Attr.(AttentionAttr), v.Args[1].Shape[2]
+	queries := v.Args[0].Shape[2]
+	if attr.Packed {
+		keys = max(keys/(v.Args[len(v.Args)-1].Shape[0]-1), 1)
+		queries = keys
+	}
+	if attr.Causal {
+		keys -= queries / 2
+	}
+	before, after := attr.Reach(keys)
+	return min(keys, before+1+after)
+}
+
 // maxPackedScores bounds the scores that a packed attention's decomposition holds at once.
 const maxPackedScores = 1 << 25
 
@@ -191,10 +207,13 @@ func (b *Builder) maskedScores(q, k, mask *Value, first int, attr AttentionAttr)
 }
 
 func (b *Builder) weighValues(scores, v *Value, attr AttentionAttr) *Value {
-	powers := b.Apply(Exp, b.belowLargest(scores, -1))
+	largest, zero := b.Reduce(Largest, scores, []int{-1}, true), b.Scalar(scores.DType, 0)
+	powers := b.Apply(Exp, b.Sub(scores, largest))
 	weights := b.Div(powers, b.Reduce(Sum, powers, []int{-1}, true))
-	if attr.ZeroMasked {
-		weights = b.Where(b.IsNaN(weights), b.Scalar(weights.DType, 0), weights)
+	if attr.ZeroNaN {
+		weights = b.Where(b.IsNaN(weights), zero, weights)
+	} else if attr.ZeroMasked {
+		weights = b.Where(b.Equal(largest, b.Scalar(scores.DType, math.Inf(-1))), zero, weights)
 	}
 	return b.Transpose(b.byGroup(weights, v), 0, 2, 1, 3)
 }

@@ -2,6 +2,7 @@ package ir
 
 import (
 	"math"
+	"slices"
 
 	"github.com/tensord/tensord/tensor"
 )
@@ -30,8 +31,9 @@ func evalAttention(v *Value, args []*tensor.Tensor) *tensor.Tensor {
 			seen := !attr.IsBanded() || -before <= ahead && ahead <= after
 			weights[key] = attr.score(dot(q[row*depth:][:depth], k[(firstKey+key)*depth:]), maskAt(row, start, key), seen)
 		}
+		masked := math.IsInf(slices.Max(weights), -1)
 		softmaxInPlace(weights)
-		if attr.ZeroMasked && math.IsNaN(weights[0]) {
+		if attr.ZeroMasked && masked || attr.ZeroNaN && math.IsNaN(weights[0]) {
 			clear(weights)
 		}
 		addRowTimesMatrix(sums[((batch*queries+query)*heads+head)*width:][:width], weights, values[firstKey*width:])

@@ -45,7 +45,7 @@ func (v *Value) MatrixOps() float64 {
 	case Conv:
 		return outputs * float64(v.Args[1].Shape[1:].Elements())
 	case Attention:
-		return (outputs + 2*float64(v.Args[0].Elements())) * float64(v.Args[1].Shape[2])
+		return (outputs + 2*float64(v.Args[0].Elements())) * float64(keysVisited(v))
 	case Recurrent:
 		x := v.Args[RecurrentX]
 		return 2 * float64(x.Shape[:2].Elements()) * float64(v.Args[RecurrentW].Elements()+v.Args[RecurrentR].Elements())

@@ -56,7 +56,7 @@ func newHeads(n *call, q, k, v *ir.Value) *heads {
 	if scale == 0 {
 		scale = 1 / math.Sqrt(float64(q.Shape[3]))
 	}
-	return &heads{q: q, k: k, v: v, attr: ir.AttentionAttr{Scale: scale}}
+	return &heads{q: q, k: k, v: v, attr: ir.AttentionAttr{Scale: scale, Softcap: max(n.float("softcap", 0), 0)}}
 }
 
 func (h *heads) addBias(b *ir.Builder, bias *ir.Value) {
@@ -83,7 +83,8 @@ func (h *heads) scores(b *ir.Builder) *ir.Value {
 func (h *heads) weigh(b *ir.Builder, scores *ir.Value) (y, weights *ir.Value) {
 	weights = b.Softmax(scores, -1)
 	if h.attr.ZeroMasked {
-		weights = orZero(b, b.Not(b.IsNaN(weights)), weights)
+		masked := b.Equal(b.Reduce(ir.Largest, scores, []int{-1}, true), like(b, scores, math.Inf(-1)))
+		weights = orZero(b, b.Not(masked), weights)
 	}
 	return b.Cast(b.MatMul(weights, b.Cast(h.forEachQueryHead(b, h.v), weights.DType)), h.q.DType), weights
 }
@@ -108,7 +109,7 @@ func lowerAttention(b *ir.Builder, n *call) *ir.Value {
 	n.set(2, h.v)
 	maskAttention(b, n, h, h.k.Shape[2]-fresh.Shape[2])
 	var y *ir.Value
-	if n.wants(3) || n.float("softcap", 0) > 0 {
+	if n.wants(3) {
 		y = attendInStages(b, n, h)
 	} else {
 		y = h.attend(b)
@@ -131,8 +132,19 @@ func maskAttention(b *ir.Builder, n *call, h *heads, past int) {
 		h.addBias(b, mask)
 		h.attr.ZeroMasked = true
 	}
+	first := index(b, past) // the position of the first query
+	if n.has(6) && !n.has(4) {
+		first = b.Sub(along(b, n.in(6), 0, 4), index(b, h.q.Shape[2]))
+	}
+	ahead := b.Sub(diagonals(b, tensor.Shape{h.q.Shape[2], keys}), first)
 	if n.flag("is_causal") {
-		h.addBias(b, causalMask(b, h.q.Shape[2], keys, past))
+		h.addBias(b, maskOut(b, b.LessEqual(ahead, index(b, 0)), math.Inf(-1)))
+	}
+	for side, distance := range []*ir.Value{b.Apply(ir.Neg, ahead), ahead} {
+		if size := n.int([]string{"left_window_size", "right_window_size"}[side], -1); size >= 0 {
+			h.addBias(b, maskOut(b, b.LessEqual(distance, index(b, size)), math.Inf(-1)))
+			h.attr.ZeroMasked = true
+		}
 	}
 	if n.has(6) {
 		h.addBias(b, maskOut(b, b.Less(b.Iota(keys), along(b, n.in(6), 0, 4)), math.Inf(-1)))
@@ -143,7 +155,7 @@ func maskAttention(b *ir.Builder, n *call, h *heads, past int) {
 // attendInStages caps the scores before it adds the bias. Until ONNX published opset 27 it
 // described the two the other way round, which changes what the fourth output shows.
 func attendInStages(b *ir.Builder, n *call, h *heads) *ir.Value {
-	scores, limit := h.scores(b), n.float("softcap", 0)
+	scores, limit := h.scores(b), h.attr.Softcap
 	between := softCap(b, scores, limit)
 	final := addIf(b, between, h.bias)
 	if n.opset() < 27 && n.wants(3) {

@@ -118,6 +118,9 @@ func lowerGroupQueryAttention(b *ir.Builder, n *call) *ir.Value {
 		if n.has(9) {
 			positions = n.ranked(9, 2)
 		}
+		if n.has(9) && total == queries { // ONNX Runtime counts a first prompt on from the first of them
+			positions = b.Add(places, pick(b, flat(b, positions), 0, 0))
+		}
 		cos, sin := b.Gather(n.ranked(7, 2), positions, 0), b.Gather(n.ranked(8, 2), positions, 0)
 		q, k = rotate(b, q, cos, sin, n.flag("rotary_interleaved")), rotate(b, k, cos, sin, n.flag("rotary_interleaved"))
 	}
@@ -134,10 +137,6 @@ func lowerGroupQueryAttention(b *ir.Builder, n *call) *ir.Value {
 	}
 	h.addBias(b, maskOut(b, allowed, math.Inf(-1)))
 	h.addBias(b, n.optional(10))
-	if limit := n.float("softcap", 0); limit > 0 {
-		y, _ := h.weigh(b, addIf(b, softCap(b, h.scores(b), limit), h.bias))
-		return joinHeads(b, y)
-	}
 	return joinHeads(b, h.attend(b))
 }
 

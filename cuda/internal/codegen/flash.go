@@ -100,7 +100,8 @@ func (f *flash) writer(tile int) *writer {
 	number("scale", cmp.Or(f.Softcap, f.Scale))
 	number("softcap_scale", f.Scale/cmp.Or(f.Softcap, 1))
 	number("fill", f.Hidden())
-	s.flag("zero_masked", f.ZeroMasked)
+	s.flag("zero_masked", f.ZeroMasked || f.ZeroNaN)
+	s.flag("zero_nan", f.ZeroNaN)
 	s.line("typedef %s T;\nconstexpr int MASK_ROWS = %d;", cTypes[f.Anchor.DType], f.maskRows)
 	s.line("constexpr bool PACKED = %t, BANDED = %t, FILL_ADDS = %t, SELECTS = %t, SOFTCAP = %t;",
 		f.Packed, f.IsBanded(), f.FillAdds, f.Selects, f.Softcap != 0)

@@ -250,10 +250,10 @@ func (h *head) gather(values vec.Tile, keys int, resumed bool) {
 func (h *head) finish(r *team.Run) {
 	for i, total := range h.total {
 		switch {
-		case !h.ZeroMasked || total > 0:
-			h.total[i] = 1 / total
-		case isNaN(total):
+		case h.ZeroNaN && isNaN(total):
 			h.weighByZero(r, i)
+		case total != 0 || !h.ZeroMasked && !h.ZeroNaN:
+			h.total[i] = 1 / total
 		}
 	}
 	dst := h.resultsOf(r, h.queryBlock)

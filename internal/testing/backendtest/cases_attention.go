@@ -31,7 +31,9 @@ func (t *table) addAttention() {
 	t.each("attention/zero for NaN", small, floatTypes, func(m *maker, d tensor.DType) []*ir.Value {
 		k := m.noise(d, tensor.Shape{1, 2, 3, 8})
 		k.SetFloat(0, nan)
-		return values(m.Attention(m.normal(d, 1, 2, 2, 8), m.input(k), m.input(k), nil, ir.AttentionAttr{Scale: 1, ZeroMasked: true}))
+		q, keys := m.normal(d, 1, 2, 2, 8), m.input(k)
+		return values(m.Attention(q, keys, keys, nil, ir.AttentionAttr{Scale: 1, ZeroNaN: true}),
+			m.Attention(q, keys, keys, nil, ir.AttentionAttr{Scale: 1, ZeroMasked: true}))
 	})
 	t.each("attention/selects", small, floatTypes, func(m *maker, d tensor.DType) []*ir.Value {
 		const keys = 19

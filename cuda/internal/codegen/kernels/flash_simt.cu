@@ -71,7 +71,7 @@ DEVICE void attend(const Params &p, const Tile &tile) {
     if (query >= tile.queries) continue;
     T *out = tile.result(p, query);
     EACH(WIDTH / 4) if (int column = j / 4 * 16 + lane % 4 * 4 + j % 4; column < p.width) out[column] = op_cast<T>(acc[row][j] * share);
-    if (p.zero_masked && share != share)
+    if (p.zero_nan && share != share)
       for (int column = lane % 4 * 4; column < p.width; column += column % 4 == 3 ? 13 : 1) out[column] = op_cast<T>(zero_weighed(p, tile, column));
   }
 }

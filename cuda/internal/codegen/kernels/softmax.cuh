@@ -50,7 +50,7 @@ struct Softmax {
       f32 factor = share(p, row);
       auto at = [&](int j) { return (u32 *)shared_at(row * 8 + lane / 4, j) + lane % 4; };
       EACH(N) *at(j) = to_pair<IS_BF16>(acc[j][2 * row] * factor, acc[j][2 * row + 1] * factor);
-      if (p.zero_masked && factor != factor) _Pragma("unroll 1") for (int j = 0; j < p.width / 8; j++)
+      if (p.zero_nan && factor != factor) _Pragma("unroll 1") for (int j = 0; j < p.width / 8; j++)
         *at(j) = to_pair<IS_BF16>(zero_weighed(p, tile, j * 8 + lane % 4 * 2), zero_weighed(p, tile, j * 8 + lane % 4 * 2 + 1));
     }
     __syncwarp();
