@@ -81,7 +81,7 @@ linters:
             - {pkg: github.com/tensord/tensord/cuda, desc: only cmd/server names a backend}
             - {pkg: github.com/tensord/tensord/internal/cpu, desc: only cmd/server names a backend}
         codecs:
-          files: ["**/handlers/*.go", "**/internal/oip/*.go", "**/internal/runjson/*.go", "!$test"]
+          files: ["**/handlers/*.go", "**/internal/grpcapi/*.go", "**/internal/oip/*.go", "**/internal/runjson/*.go", "!$test"]
           deny:
             - {pkg: github.com/tensord/tensord/internal/ir, desc: a codec goes through the service}
             - {pkg: github.com/tensord/tensord/internal/compile, desc: a codec goes through the service}
@@ -90,6 +90,7 @@ linters:
           files: ["**/internal/service/*.go", "!$test"]
           deny:
             - {pkg: github.com/tensord/tensord/handlers, desc: the service knows no transport}
+            - {pkg: github.com/tensord/tensord/internal/grpcapi, desc: the service knows no transport}
             - {pkg: github.com/go-chi/chi, desc: the service knows no transport}
             - {pkg: github.com/gorilla/websocket, desc: the service knows no transport}
             - {pkg: github.com/tensord/tensord/internal/ir, desc: the service goes through the engine}

@@ -219,6 +219,23 @@ paths:
         "200": {$ref: "#/components/responses/Ran"}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/stream:
+    get:
+      operationId: openStream
+      tags: [computing]
+      x-role: use
+      summary: Open a WebSocket for runs and inferences
+      description: |
+        A text message is `{"id", "type": "run" | "infer" | "cancel"}` with the fields of that route's body, and `model` for an
+        inference. Its answer is that route's, or an error, with the `id`. A binary message is the length of such JSON in
+        4 little-endian bytes, the JSON, and raw tensors. docs/streams.md has the rest.
+      parameters:
+        - $ref: "#/components/parameters/Session"
+        - {name: session, in: query, description: "X-Session for a browser. With neither, the socket has a session that ends with it.", schema: {$ref: "#/components/schemas/Name"}}
+      responses:
+        "101": {description: The WebSocket is open.}
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/plan:
     post:
       operationId: planRun

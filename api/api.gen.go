@@ -1810,6 +1810,15 @@ type RunParams struct {
 	XSession *Session `json:"X-Session,omitempty"`
 }
 
+// OpenStreamParams defines parameters for OpenStream.
+type OpenStreamParams struct {
+	// Session X-Session for a browser. With neither, the socket has a session that ends with it.
+	Session *Name `form:"session,omitempty" json:"session,omitempty"`
+
+	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
+	XSession *Session `json:"X-Session,omitempty"`
+}
+
 // ListTensorsParams defines parameters for ListTensors.
 type ListTensorsParams struct {
 	// Prefix Only names that start so.
@@ -3431,6 +3440,15 @@ type ClientInterface interface {
 	// Corresponds with DELETE /v1/sessions/{id} (the `DeleteSession` operationId).
 	DeleteSession(ctx context.Context, id Name, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// OpenStream Open a WebSocket for runs and inferences
+	//
+	// A text message is `{"id", "type": "run" | "infer" | "cancel"}` with the fields of that route's body, and `model` for an
+	// inference. Its answer is that route's, or an error, with the `id`. A binary message is the length of such JSON in
+	// 4 little-endian bytes, the JSON, and raw tensors. docs/streams.md has the rest.
+	//
+	// Corresponds with GET /v1/stream (the `OpenStream` operationId).
+	OpenStream(ctx context.Context, params *OpenStreamParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ListTensors List tensors by name
 	//
 	// With X-Session, only the session's own.
@@ -4014,6 +4032,25 @@ func (c *Client) ListSessions(ctx context.Context, reqEditors ...RequestEditorFn
 // Corresponds with DELETE /v1/sessions/{id} (the `DeleteSession` operationId).
 func (c *Client) DeleteSession(ctx context.Context, id Name, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewDeleteSessionRequest(c.Server, id)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// OpenStream Open a WebSocket for runs and inferences
+//
+// A text message is `{"id", "type": "run" | "infer" | "cancel"}` with the fields of that route's body, and `model` for an
+// inference. Its answer is that route's, or an error, with the `id`. A binary message is the length of such JSON in
+// 4 little-endian bytes, the JSON, and raw tensors. docs/streams.md has the rest.
+//
+// Corresponds with GET /v1/stream (the `OpenStream` operationId).
+func (c *Client) OpenStream(ctx context.Context, params *OpenStreamParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewOpenStreamRequest(c.Server, params)
 	if err != nil {
 		return nil, err
 	}
@@ -5848,6 +5885,75 @@ func NewDeleteSessionRequest(server string, id Name) (*http.Request, error) {
 	return req, nil
 }
 
+// NewOpenStreamRequest constructs an http.Request for the OpenStream method
+func NewOpenStreamRequest(server string, params *OpenStreamParams) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/stream"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Session != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "session", *params.Session, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+
+		if params.XSession != nil {
+			var headerParam0 string
+
+			headerParam0, err = runtime.StyleParamWithOptions("simple", false, "X-Session", *params.XSession, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "string", Format: ""})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("X-Session", headerParam0)
+		}
+
+	}
+
+	return req, nil
+}
+
 // NewListTensorsRequest constructs an http.Request for the ListTensors method
 func NewListTensorsRequest(server string, params *ListTensorsParams) (*http.Request, error) {
 	var err error
@@ -7557,6 +7663,17 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with DELETE /v1/sessions/{id} (the `DeleteSession` operationId).
 	DeleteSessionWithResponse(ctx context.Context, id Name, reqEditors ...RequestEditorFn) (*DeleteSessionReply, error)
 
+	// OpenStreamWithResponse Open a WebSocket for runs and inferences
+	//
+	// A text message is `{"id", "type": "run" | "infer" | "cancel"}` with the fields of that route's body, and `model` for an
+	// inference. Its answer is that route's, or an error, with the `id`. A binary message is the length of such JSON in
+	// 4 little-endian bytes, the JSON, and raw tensors. docs/streams.md has the rest.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/stream (the `OpenStream` operationId).
+	OpenStreamWithResponse(ctx context.Context, params *OpenStreamParams, reqEditors ...RequestEditorFn) (*OpenStreamReply, error)
+
 	// ListTensorsWithResponse List tensors by name
 	//
 	// With X-Session, only the session's own.
@@ -8896,6 +9013,54 @@ func (r DeleteSessionReply) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r DeleteSessionReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// OpenStreamReplyDefaultHeaders the declared response headers of an HTTP default response for OpenStream
+type OpenStreamReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type OpenStreamReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *OpenStreamReplyDefaultHeaders
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r OpenStreamReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r OpenStreamReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r OpenStreamReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r OpenStreamReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r OpenStreamReply) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -10565,6 +10730,23 @@ func (c *ClientWithResponses) DeleteSessionWithResponse(ctx context.Context, id 
 	return ParseDeleteSessionReply(rsp)
 }
 
+// OpenStreamWithResponse Open a WebSocket for runs and inferences
+//
+// A text message is `{"id", "type": "run" | "infer" | "cancel"}` with the fields of that route's body, and `model` for an
+// inference. Its answer is that route's, or an error, with the `id`. A binary message is the length of such JSON in
+// 4 little-endian bytes, the JSON, and raw tensors. docs/streams.md has the rest.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/stream (the `OpenStream` operationId).
+func (c *ClientWithResponses) OpenStreamWithResponse(ctx context.Context, params *OpenStreamParams, reqEditors ...RequestEditorFn) (*OpenStreamReply, error) {
+	rsp, err := c.OpenStream(ctx, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseOpenStreamReply(rsp)
+}
+
 // ListTensorsWithResponse List tensors by name
 //
 // With X-Session, only the session's own.
@@ -12022,6 +12204,48 @@ func ParseDeleteSessionReply(rsp *http.Response) (*DeleteSessionReply, error) {
 	switch {
 	case true:
 		var headers DeleteSessionReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseOpenStreamReply parses an HTTP response from a OpenStreamWithResponse call
+func ParseOpenStreamReply(rsp *http.Response) (*OpenStreamReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &OpenStreamReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 101:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers OpenStreamReplyDefaultHeaders
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {

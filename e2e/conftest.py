@@ -61,6 +61,11 @@ class Server:
         self.hostport = self.url.split("://")[1]
 
     @property
+    def grpc(self) -> str:
+        """The address that --grpc-addr gave."""
+        return self.wait_for_log(r"grpc=(\S+)")[1]
+
+    @property
     def log(self) -> str:
         return self.log_file.read_text(errors="replace")
 

@@ -157,7 +157,7 @@ def kserve_container(binary, args):
             while "msg=ready" not in log:
                 log += (line := process.stderr.readline())
                 assert line, log
-            assert log.count("--grpc-port") == 1
+            assert f"grpc={HOST}:9000" in log
             yield
         finally:
             process.terminate()

@@ -29,8 +29,8 @@ const (
 )
 
 func offeredKeys(r *http.Request) []string {
-	if scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return []string{strings.TrimSpace(key)}
+	if key, found := service.BearerKey(r.Header.Get("Authorization")); found {
+		return []string{key}
 	}
 	var keys []string
 	for _, key := range subprotocols(r) {

@@ -44,7 +44,7 @@ func requiredRole(method, pattern string) service.Role {
 		return service.RoleNone
 	case reads && pattern == "/v1/sessions":
 		return service.RoleAdmin
-	case reads && strings.HasSuffix(pattern, "/data"):
+	case reads && (strings.HasSuffix(pattern, "/data") || pattern == "/v1/stream"):
 		return service.RoleUse
 	case reads, pattern == "/v2/repository/index":
 		return service.RoleRead

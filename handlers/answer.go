@@ -16,6 +16,7 @@ import (
 // textAnswer gathers a 200 answer of unknown length. A short one goes out in one
 // piece, with its length; a long one is streamed, and never held whole.
 type textAnswer struct {
+	// c is nil for a socket's message, which is held whole.
 	c           *call
 	contentType string
 	// text is what has not been sent. Callers may append to it.
@@ -34,7 +35,7 @@ func (c *call) textAnswer(contentType string) *textAnswer {
 }
 
 func (a *textAnswer) Write(data []byte) (int, error) {
-	if len(a.text)+len(data) <= textAnswerBytes {
+	if len(a.text)+len(data) <= textAnswerBytes || a.c == nil {
 		a.text = append(a.text, data...)
 		return len(data), nil
 	}

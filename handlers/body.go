@@ -75,55 +75,12 @@ func (b *content) readAll(r io.Reader, limit int, tooLarge func() error) ([]byte
 			return nil, tooLarge()
 		}
 	}
-	var whole []byte
-	for {
-		if len(whole) == cap(whole) {
-			// One byte beyond the length shows the end without a further step.
-			if err := b.c.grow(&whole, nextCapacity(cap(whole), size+1)); err != nil {
-				return nil, err
-			}
-		}
-		n, err := r.Read(whole[len(whole):cap(whole)])
-		whole = whole[:len(whole)+n]
-		switch {
-		case len(whole) > limit:
-			return nil, tooLarge()
-		case errors.Is(err, io.EOF):
-			return whole, nil
-		case err != nil:
-			return nil, err
-		}
-	}
-}
-
-// nextCapacity approaches a claimed length in steps, so that a false claim holds little memory.
-func nextCapacity(current, claimed int) int {
-	const step, first = 8, 64 << 10
-	for claimed > first && claimed/step > current {
-		claimed /= step
-	}
-	return max(claimed, current+1)
-}
-
-// grow moves a reserved buffer into a larger one.
-func (c *call) grow(buffer *[]byte, capacity int) error {
-	if err := c.Reserve(capacity); err != nil {
-		return err
-	}
-	before := cap(*buffer)
-	*buffer = append(make([]byte, 0, capacity), *buffer...)
-	c.Release(before)
-	return nil
+	return b.c.ReadAll(r, size, limit, tooLarge)
 }
 
 // readText is readAll under the limit for JSON and CSV.
 func (b *content) readText(r io.Reader) ([]byte, error) {
-	return b.readAll(r, b.c.server.Limits.JSONBytes, b.c.textTooLarge)
-}
-
-func (c *call) textTooLarge() error {
-	return fault.Errorf(fault.BodyTooLarge, "the body is above the limit of %d bytes for JSON and CSV (--max-json-bytes); "+
-		"send large tensors as npy or safetensors, with no JSON Content-Type", c.server.Limits.JSONBytes)
+	return b.readAll(r, b.c.server.Limits.JSONBytes, b.c.TextTooLarge)
 }
 
 // readBinary returns a whole body that only the host's memory limit bounds.
@@ -150,7 +107,7 @@ func (b *modelBody) Read(buffer []byte) (int, error) {
 	b.read += n
 	switch {
 	case b.isGraph && max(int64(b.read), b.size) > int64(b.c.server.Limits.JSONBytes):
-		return 0, b.c.textTooLarge()
+		return 0, b.c.TextTooLarge()
 	case b.packed != nil:
 		err = cmp.Or(b.packed.checkExpansion(b.read), err)
 	}
@@ -158,10 +115,8 @@ func (b *modelBody) Read(buffer []byte) (int, error) {
 }
 
 func (b *content) readBinary(r io.Reader) ([]byte, error) {
-	_, kept, limit := b.c.server.HostMemory.Usage()
-	return b.readAll(r, limit-kept, func() error {
-		return fault.Errorf(fault.OutOfMemory, "the body is larger than the %d bytes that are free under the host's memory limit (--memory-limit)", limit-kept)
-	})
+	limit, tooLarge := b.c.BinaryLimit()
+	return b.readAll(r, limit, tooLarge)
 }
 
 // decodeJSON reads the body, and calls decode to take its one value. Errors without a code become a 400.

@@ -23,6 +23,7 @@ func (s *Server) computeRoutes() []route {
 		{"GET", "/v1/ops", service.RoleRead, "", s.listOperators},
 		{"POST", "/v1/ops/{op}", service.RoleUse, running, s.runOperator},
 		{"POST", "/v1/run", service.RoleUse, running, s.runSteps},
+		{"GET", "/v1/stream", service.RoleUse, "session", s.serveSocket},
 		{"POST", "/v1/plan", service.RoleUse, "device strict precision arch format", s.planSteps},
 	}
 }
@@ -124,23 +125,30 @@ func (c *call) sendResult(result *engine.Result, form tensorForm) error {
 		return c.sendFile(form.format, namedStreams(result.Outputs)...)
 	}
 	answer := c.textAnswer(typeJSON)
-	answer.text = append(answer.text, `{"outputs":[`...)
-	for i, output := range result.Outputs {
-		if i > 0 {
-			answer.text = append(answer.text, ',')
-		}
-		answer.text = append(appendString(append(answer.text, `{"name":`...), output.Name), ',')
-		if err := answer.appendTensor(output.Stream(), form); err != nil {
-			return err
-		}
-	}
-	answer.text = appendInfos(append(answer.text, `],"stored":`...), result.Stored)
-	text, err := appendProfiles(answer.text, result.Profiles)
+	answer.text = append(answer.text, '{')
+	err := answer.appendResult(result, func(output engine.Output) error { return answer.appendTensor(output.Stream(), form) })
 	if err != nil {
 		return err
 	}
-	answer.text = c.closeObject(text)
+	answer.text = c.closeObject(answer.text)
 	return answer.finish()
+}
+
+// appendResult adds the fields of a run's answer. appendTensor adds an output's, after its name.
+func (a *textAnswer) appendResult(result *engine.Result, appendTensor func(engine.Output) error) (err error) {
+	a.text = append(a.text, `"outputs":[`...)
+	for i, output := range result.Outputs {
+		if i > 0 {
+			a.text = append(a.text, ',')
+		}
+		a.text = append(appendString(append(a.text, `{"name":`...), output.Name), ',')
+		if err := appendTensor(output); err != nil {
+			return err
+		}
+	}
+	a.text = appendInfos(append(a.text, `],"stored":`...), result.Stored)
+	a.text, err = appendProfiles(a.text, result.Profiles)
+	return err
 }
 
 // appendProfiles writes the first plan as "plan", and any that followed it as "later_plans".

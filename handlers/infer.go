@@ -46,7 +46,7 @@ func (c *call) decodeInference(v *models.Version) (request *oip.Request, err err
 	if err != nil {
 		return nil, fault.Errorf(fault.Invalid, "the header %s: %w", oip.HeaderLength, err)
 	} else if length > c.server.Limits.JSONBytes {
-		return nil, c.textTooLarge()
+		return nil, c.TextTooLarge()
 	}
 	body, err := c.readBinary()
 	switch {

@@ -9,10 +9,8 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/service"
 )
-
-// paceBytes is what a client must move within Limits.SlowClient.
-const paceBytes = 1 << 20
 
 // pace holds a transfer to a least speed. Only time spent waiting for the
 // client counts, so a server that is slow to take a body does not blame its sender.
@@ -26,7 +24,7 @@ func (p *pace) deadline(now time.Time) time.Time { return now.Add(p.allowed - p.
 func (p *pace) record(since time.Time, bytes int) {
 	p.waited += time.Since(since)
 	p.moved += bytes
-	if p.moved >= paceBytes {
+	if p.moved >= service.PaceBytes {
 		p.waited, p.moved = 0, 0
 	}
 }
@@ -120,7 +118,7 @@ func (w *pacedWriter) Write(data []byte) (written int, err error) {
 		now := time.Now()
 		_ = w.c.body.control.SetWriteDeadline(w.deadline(now)) // net/http clears it after the answer
 		var n int
-		n, err = w.c.w.Write(data[written:min(len(data), written+paceBytes-w.moved)])
+		n, err = w.c.w.Write(data[written:min(len(data), written+service.PaceBytes-w.moved)])
 		w.record(now, n)
 		written += n
 	}

@@ -1,9 +1,7 @@
 package handlers
 
 import (
-	"maps"
 	"net/http"
-	"slices"
 
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/service"
@@ -60,31 +58,9 @@ func modelConfig(c *call) error {
 }
 
 func statistics(c *call) error {
-	totals, err := c.Stats(c.Name, c.Version)
+	stats, err := c.Stats(c.Name, c.Version)
 	if err != nil {
 		return err
 	}
-	entries := make([]map[string]any, len(totals))
-	for i := range totals {
-		entries[i] = describeTotals(&totals[i])
-	}
-	return c.json(http.StatusOK, map[string]any{"model_stats": entries})
-}
-
-func describeTotals(t *models.Totals) map[string]any {
-	withCompute := func(compute models.Compute, fields map[string]any) map[string]any {
-		fields["compute_input"], fields["compute_infer"], fields["compute_output"] = compute.Input, compute.Infer, compute.Output
-		return fields
-	}
-	batches := []map[string]any{}
-	for _, size := range slices.Sorted(maps.Keys(t.Batches)) {
-		batches = append(batches, withCompute(t.Batches[size], map[string]any{"batch_size": size}))
-	}
-	return map[string]any{
-		"name": t.Name, "version": t.Version, "last_inference": max(t.Last.UnixMilli(), 0), "inference_count": t.Rows, "execution_count": t.Runs,
-		"inference_stats": withCompute(t.Compute, map[string]any{
-			"success": t.Success, "fail": t.Fail, "queue": t.Queue, "cache_hit": models.Tally{}, "cache_miss": models.Tally{},
-		}),
-		"batch_stats": batches, "response_stats": struct{}{}, "memory_usage": []struct{}{},
-	}
+	return c.json(http.StatusOK, stats)
 }

@@ -2,7 +2,6 @@ package handlers
 
 import (
 	"strconv"
-	"time"
 	"unicode/utf8"
 
 	"github.com/tensord/tensord/internal/engine"
@@ -15,55 +14,19 @@ import (
 
 // setReportHeaders says where the work ran, in an error's answer too.
 func (c *call) setReportHeaders() {
-	r := &c.Report
-	if r.Executed == "" {
+	if c.Report.Executed == "" {
 		return
 	}
 	header := c.w.Header()
 	values := make([]string, 0, 8) // one allocation for all
-	set := func(name, value string) {
+	c.ReportHeaders(func(name service.HeaderName, value string) {
 		values = append(values, value)
-		header[name] = values[len(values)-1 : len(values) : len(values)]
-	}
-	set("X-Backend-Requested", r.Requested)
-	set("X-Backend-Executed", r.Executed)
-	if r.ReasonCode != "" {
-		set("X-Backend-Reason-Code", string(r.ReasonCode))
-		set("X-Backend-Reason", service.HeaderText(r.Reason))
-	}
-	if r.Precision != "" {
-		set("X-Precision", string(r.Precision))
-		if r.CacheHit {
-			set("X-Plan-Cache", "hit")
-		} else {
-			set("X-Plan-Cache", "miss")
-		}
-	}
-	set("X-Transfer-Bytes", transferText(r.HostToDevice, r.DeviceToHost))
-
-	text := make([]byte, 0, 96)
-	text = appendTiming(text, "decode;dur=", max(r.Started.Sub(c.Start), 0))
-	text = appendTiming(text, ", queue;dur=", r.Queue)
-	text = appendTiming(text, ", compile;dur=", r.Compile)
-	if r.Load > 0 {
-		text = appendTiming(text, ", load;dur=", r.Load)
-	}
-	set("Server-Timing", string(appendTiming(text, ", run;dur=", r.Run)))
+		header[name.Canonical] = values[len(values)-1 : len(values) : len(values)]
+	})
 }
 
 // warn tells the client of something that it probably did not mean.
 func (c *call) warn(text string) { c.w.Header().Add("X-Warning", service.HeaderText(text)) }
-
-func transferText(hostToDevice, deviceToHost int) string {
-	return "h2d=" + strconv.Itoa(hostToDevice) + ", d2h=" + strconv.Itoa(deviceToHost)
-}
-
-// appendTiming writes milliseconds with three decimals.
-func appendTiming(text []byte, label string, d time.Duration) []byte {
-	micros := d.Microseconds()
-	text = strconv.AppendInt(append(text, label...), micros/1000, 10)
-	return append(text, '.', byte('0'+micros/100%10), byte('0'+micros/10%10), byte('0'+micros%10))
-}
 
 // closeObject ends an answer's JSON, with the "backend" field if a backend was chosen.
 func (c *call) closeObject(text []byte) []byte {

@@ -47,7 +47,10 @@ func exampleRequest(t *testing.T, pattern, method string) (line, body string) {
 
 // TestSpecIsValidAndServed checks the examples against their schemas.
 func TestEveryOperationHasAnExampleThatWorks(t *testing.T) {
-	otherStatus := map[string]int{"clearDevice": http.StatusNotFound} // there is no GPU here
+	otherStatus := map[string]int{
+		"clearDevice": http.StatusNotFound,   // there is no GPU here
+		"openStream":  http.StatusBadRequest, // it needs an upgrade
+	}
 	h := newHarness(t, withTelemetry(t, nil))
 	for pattern, item := range spec(t).Paths.Map() {
 		for method, operation := range item.Operations() {

@@ -38,7 +38,7 @@ func (s *spool) Write(data []byte) (int, error) {
 
 func (s *spool) hold(buffer *[]byte, data []byte) (int, error) {
 	if need := len(*buffer) + len(data); need > cap(*buffer) {
-		if err := s.c.grow(buffer, 2*need); err != nil {
+		if err := s.c.Grow(buffer, 2*need); err != nil {
 			return 0, err
 		}
 	}

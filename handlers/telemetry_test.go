@@ -137,7 +137,7 @@ func TestSpanTree(t *testing.T) {
 				t.Errorf("%s: %s is not the next part of the request's span", c.line, child.Name())
 			}
 			at = child.EndTime()
-			timing = appendTiming(timing, ", "+child.Name()+";dur=", at.Sub(child.StartTime()))
+			timing = fmt.Appendf(timing, ", %s;dur=%.3f", child.Name(), float64(at.Sub(child.StartTime()).Microseconds())/1e3)
 		}
 		got.expectHeaders("Server-Timing:" + string(timing[1:]))
 	}

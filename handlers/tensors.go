@@ -98,7 +98,7 @@ func (s *Server) downloadTensor(c *call) error {
 		return c.empty(http.StatusNotModified)
 	}
 	c.Report.DeviceToHost = download.DeviceToHost
-	c.w.Header().Set("X-Transfer-Bytes", transferText(0, download.DeviceToHost))
+	c.w.Header().Set("X-Transfer-Bytes", service.TransferText(0, download.DeviceToHost))
 	if form.format != tensor.JSON {
 		return c.sendFile(form.format, tensor.Named{Name: name, Stream: download.Stream})
 	}

@@ -72,7 +72,7 @@ func (s *Server) checkUploadSize(body *content) error {
 		return nil
 	}
 	if strings.HasPrefix(c.r.Header.Get("Content-Type"), typeJSON) {
-		return c.textTooLarge()
+		return c.TextTooLarge()
 	}
 	limit := s.LargestMemory()
 	if body.size <= int64(limit) {
@@ -83,7 +83,7 @@ func (s *Server) checkUploadSize(body *content) error {
 	var first [1]byte
 	_, _ = body.Read(first[:])
 	if first[0] == '{' || first[0] == '[' {
-		return c.textTooLarge()
+		return c.TextTooLarge()
 	}
 	return fault.Errorf(fault.OutOfMemory, "the body has %d bytes, above the memory limit of %d (--memory-limit)", body.size, limit)
 }

@@ -111,14 +111,14 @@ func (e *eventStream) write(hello *events.Event) error {
 
 func (e *eventStream) send(batch []*events.Event) error {
 	_ = e.conn.SetWriteDeadline(time.Now().Add(e.patience)) // it cannot fail
-	return e.conn.NetConn().(*batchConn).batch(func() error {
-		for _, event := range batch {
-			if err := e.conn.WriteMessage(websocket.TextMessage, event.JSON()); err != nil {
-				return err
-			}
+	out := e.conn.NetConn().(*batchConn)
+	out.hold()
+	for _, event := range batch {
+		if err := e.conn.WriteMessage(websocket.TextMessage, event.JSON()); err != nil {
+			return err
 		}
-		return nil
-	})
+	}
+	return out.flush()
 }
 
 // sayGoodbye sends the last events first: they may say why the server stops.
@@ -128,6 +128,10 @@ func (e *eventStream) sayGoodbye() error {
 			return err
 		}
 	}
+	return closeForShutdown(e.conn)
+}
+
+func closeForShutdown(conn *websocket.Conn) error {
 	frame := websocket.FormatCloseMessage(websocket.CloseGoingAway, "the server is shutting down")
-	return e.conn.WriteControl(websocket.CloseMessage, frame, time.Now().Add(closeWait))
+	return conn.WriteControl(websocket.CloseMessage, frame, time.Now().Add(closeWait))
 }

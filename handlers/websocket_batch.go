@@ -26,18 +26,23 @@ func (c *batchConn) Write(data []byte) (int, error) {
 	return c.Conn.Write(data)
 }
 
-// batch holds back what write sends, until it returns or the buffer is full.
-func (c *batchConn) batch(write func() error) error {
-	c.mu.Lock()
-	c.buffer = batchBuffers.Get().(*bufio.Writer)
-	c.buffer.Reset(c.Conn)
-	c.mu.Unlock()
-
-	err := write()
-
+// hold keeps back what is written, until flush or until the buffer is full.
+func (c *batchConn) hold() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err = firstError(err, c.buffer.Flush())
+	if c.buffer == nil {
+		c.buffer = batchBuffers.Get().(*bufio.Writer)
+		c.buffer.Reset(c.Conn)
+	}
+}
+
+func (c *batchConn) flush() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.buffer == nil {
+		return nil
+	}
+	err := c.buffer.Flush()
 	c.buffer.Reset(nil)
 	batchBuffers.Put(c.buffer)
 	c.buffer = nil

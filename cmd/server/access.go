@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"net"
@@ -44,11 +45,16 @@ func (o *accessOptions) open(address *net.TCPAddr) (access handlers.Access, keys
 		keys, err = service.LoadKeys(o.keysFile, adminKey)
 	case address.IP.IsLoopback():
 		access.CheckHost = true
-	case !o.noAuth:
-		err = usagef("%v can be reached from other machines; give --api-keys FILE or set TENSORD_API_KEY, "+
-			"or give --no-auth to let everyone in", address)
 	}
-	return access, keys, err
+	return access, keys, cmp.Or(err, o.checkExposure(address, keys))
+}
+
+func (o *accessOptions) checkExposure(address *net.TCPAddr, keys *service.Keys) error {
+	if keys != nil || address.IP.IsLoopback() || o.noAuth {
+		return nil
+	}
+	return usagef("%v can be reached from other machines; give --api-keys FILE or set TENSORD_API_KEY, "+
+		"or give --no-auth to let everyone in", address)
 }
 
 // certificate is a TLS key pair that can be replaced while the server runs.
@@ -80,9 +86,13 @@ func (c *certificate) reload() error {
 
 // secure offers HTTP/1.1 alone: WebSockets need it, and HTTP/2's flow control slows large uploads.
 func (c *certificate) secure(listener net.Listener) net.Listener {
-	return tls.NewListener(listener, &tls.Config{
+	return tls.NewListener(listener, c.config("http/1.1"))
+}
+
+func (c *certificate) config(protocol string) *tls.Config {
+	return &tls.Config{
 		MinVersion:     tls.VersionTLS12,
-		NextProtos:     []string{"http/1.1"},
+		NextProtos:     []string{protocol},
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.current.Load(), nil },
-	})
+	}
 }

@@ -10,10 +10,12 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/tensord/tensord/handlers"
+	"github.com/tensord/tensord/internal/grpcapi"
 	"github.com/tensord/tensord/internal/service"
 )
 
@@ -26,6 +28,8 @@ type process struct {
 	log     *slog.Logger
 	config  service.Config
 	access  handlers.Access
+	// grpc is nil unless its port is open.
+	grpc *grpcapi.Server
 
 	loaders   []func(context.Context) error
 	reloaders []func()
@@ -88,14 +92,17 @@ func (p *process) close() {
 	}
 }
 
-// listen serves a handler, and returns the server and the URL that it really has.
-func (p *process) listen(address *net.TCPAddr, handler http.Handler, cert *certificate) (*http.Server, string, error) {
+func listenTCP(address *net.TCPAddr) (net.Listener, error) {
 	network := "tcp"
 	if address.IP.To4() != nil {
 		network = "tcp4" // or 0.0.0.0 would take IPv6 too
 	}
-	var listener net.Listener
-	listener, err := net.ListenTCP(network, address)
+	return net.ListenTCP(network, address)
+}
+
+// listen serves a handler, and returns the server and the URL that it really has.
+func (p *process) listen(address *net.TCPAddr, handler http.Handler, cert *certificate) (*http.Server, string, error) {
+	listener, err := listenTCP(address)
 	if err != nil {
 		return nil, "", fmt.Errorf("%w; choose another address with --addr", err)
 	}
@@ -128,11 +135,19 @@ func (p *process) run(ctx context.Context, address *net.TCPAddr) error {
 		p.onHangUp("the TLS certificate and key", cert.reload)
 	}
 	svc := service.New(p.config)
-	server, url, err := p.listen(address, handlers.New(svc, p.access), cert)
-	if err != nil {
+	server := &http.Server{}
+	if !p.options.onlyGRPC {
+		var url string
+		server, url, err = p.listen(address, handlers.New(svc, p.access), cert)
+		if err != nil {
+			return err
+		}
+		p.log.Info("listening", "url", url, "version", p.config.Version, "keys", p.config.Keys != nil)
+	}
+	if err := p.serveGRPC(svc, cert); err != nil {
+		_ = server.Close()
 		return err
 	}
-	p.log.Info("listening", "url", url, "version", p.config.Version, "keys", p.config.Keys != nil)
 
 	loading, stopLoading := context.WithCancel(ctx)
 	loaded := make(chan struct{})
@@ -199,14 +214,14 @@ func (p *process) shutDown(ctx context.Context, server *http.Server, svc *servic
 	}()
 	svc.Drain(ctx, delay)
 	svc.Hub.Close() // sends the bursts that it holds back
-	closed := make(chan struct{})
-	go func() {
-		defer close(closed)
-		svc.Close(ctx)
-	}()
+	var closing sync.WaitGroup
+	closing.Go(func() { svc.Close(ctx) })
+	if p.grpc != nil {
+		closing.Go(func() { p.grpc.Shutdown(ctx) })
+	}
 	if server.Shutdown(ctx) != nil {
 		p.log.Warn("closing connections whose requests did not finish in time")
 		_ = server.Close()
 	}
-	<-closed
+	closing.Wait()
 }

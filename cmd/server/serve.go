@@ -19,6 +19,12 @@ import (
 type serveOptions struct {
 	addr        string
 	metricsAddr string
+	grpcAddr    string
+	// grpcOptional lets the server start without gRPC if its port is taken.
+	grpcOptional bool
+	onlyGRPC     bool
+	// grpcCert, if not nil, replaces the certificate of --tls-cert for gRPC.
+	grpcCert    *certificate
 	logLevel    slog.Level
 	logJSON     bool
 	logRequests bool
@@ -57,6 +63,7 @@ func newServeCommand() *cobra.Command {
 func (o *serveOptions) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.StringVar(&o.addr, "addr", "127.0.0.1:8000", "`HOST:PORT` to listen on; port 0 takes a free one")
+	flags.StringVar(&o.grpcAddr, "grpc-addr", "", "`HOST:PORT` that serves gRPC, with the same keys and TLS")
 	flags.StringVar(&o.metricsAddr, "metrics-addr", "", "`HOST:PORT` that serves /metrics alone, without a key or TLS")
 	inSection(flags, "Computing", o.engine.register)
 	inSection(flags, "Tensors", o.engine.registerStore)
@@ -82,6 +89,7 @@ func (o *serveOptions) registerLimits(flags *pflag.FlagSet) {
 	flags.Var(countFlag(&o.limits.JSONDepth), "max-json-depth", "deepest nesting of JSON")
 	flags.Var(countFlag(&o.limits.JSONValues), "max-json-values", "most tensor values in a JSON answer")
 	flags.Var(countFlag(&o.limits.Waiting), "max-waiting", "most requests that wait or run at once")
+	flags.Var(countFlag(&o.limits.Streams), "max-streams", "most open sockets for work and gRPC streams")
 	flags.Var(durationFlag(&o.limits.SlowClient), "slow-client-timeout", "time in which a client must send its headers, and move each MiB")
 	flags.Var(durationFlag(&o.limits.MemoryWait), "memory-wait", "time that a request waits for host memory which others hold")
 }

@@ -17,11 +17,11 @@ import (
 
 // ignoredTritonFlags take a value, and have no meaning here.
 const ignoredTritonFlags = `
-	allow-grpc grpc-address grpc-port grpc-header-forward-pattern grpc-infer-allocation-pool-size grpc-infer-thread-count
-	grpc-infer-response-compression-level grpc-max-response-pool-size grpc-use-ssl grpc-use-ssl-mutual grpc-server-cert
-	grpc-server-key grpc-root-cert grpc-keepalive-time grpc-keepalive-timeout grpc-keepalive-permit-without-calls
+	grpc-header-forward-pattern grpc-infer-allocation-pool-size grpc-infer-thread-count
+	grpc-infer-response-compression-level grpc-max-response-pool-size
+	grpc-root-cert grpc-keepalive-time grpc-keepalive-timeout grpc-keepalive-permit-without-calls
 	grpc-http2-max-pings-without-data grpc-http2-min-recv-ping-interval-without-data grpc-http2-max-ping-strikes
-	grpc-max-connection-age grpc-max-connection-age-grace grpc-restricted-protocol reuse-grpc-port
+	grpc-max-connection-age grpc-max-connection-age-grace reuse-grpc-port
 	http-thread-count http-header-forward-pattern http-max-input-size reuse-http-port
 	allow-gpu-metrics allow-cpu-metrics metrics-interval-ms metrics-config allow-sagemaker allow-vertex-ai allow-client-shm
 	id exit-on-error strict-readiness strict-model-config model-load-thread-count model-load-retry-count model-load-gpu-limit
@@ -35,6 +35,7 @@ type tritonOptions struct {
 	httpPort, metricsPort   uint16
 	allowHTTP, allowMetrics bool
 	verbose                 bool
+	grpc                    tritonGRPCOptions
 	exitSeconds             uint32
 	// ignored names the flags that were given and change nothing.
 	ignored []string
@@ -47,8 +48,8 @@ func tritonCommand(run func(context.Context, *serveOptions) error) *cobra.Comman
 	command := &cobra.Command{
 		Use:   "tritonserver",
 		Short: "Run the server with Triton's flags and defaults",
-		Long: "Runs the server on all addresses, with /metrics alone and without a key on a second port.\n" +
-			"It takes the flags of serve too. Triton's flags that have no meaning here, gRPC's among them, are logged and ignored.",
+		Long: "Runs the server on all addresses, with gRPC on a second port, and /metrics alone and without a key on a third.\n" +
+			"It takes the flags of serve too. Triton's flags that have no meaning here are logged and ignored.",
 		Example: "  TENSORD_NO_AUTH=1 tensord tritonserver --model-repository=/models",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -69,15 +70,17 @@ func parseSwitch(text string) (bool, error) {
 	return strconv.ParseBool(cmp.Or(map[string]string{"on": "1", "off": "0"}[text], text))
 }
 
+// switchFlag takes its value as the next word too, as Triton's switches do and a plain boolean flag would not.
+func switchFlag(target *bool) pflag.Value {
+	return checkedFlag[bool]{target: target, typeName: "true|false", parse: parseSwitch}
+}
+
 func (o *tritonOptions) register(flags *pflag.FlagSet) {
 	o.allowHTTP, o.allowMetrics = true, true
-	// Triton's switches take their value as the next word too, which a plain boolean flag would not.
-	switchFlag := func(target *bool) pflag.Value {
-		return checkedFlag[bool]{target: target, typeName: "true|false", parse: parseSwitch}
-	}
 	flags.StringVar(&o.httpHost, "http-address", "0.0.0.0", "`HOST` to listen on")
 	flags.Uint16Var(&o.httpPort, "http-port", 8000, "`PORT` to listen on")
-	flags.Var(switchFlag(&o.allowHTTP), "allow-http", "must be true: there is no gRPC")
+	flags.Var(switchFlag(&o.allowHTTP), "allow-http", "open the port for HTTP")
+	o.grpc.register(flags)
 	flags.StringVar(&o.metricsHost, "metrics-address", "", "`HOST` for /metrics (default: that of --http-address)")
 	flags.Uint16Var(&o.metricsPort, "metrics-port", 8002, "`PORT` for /metrics")
 	flags.Var(switchFlag(&o.allowMetrics), "allow-metrics", "open the port for /metrics")
@@ -98,9 +101,6 @@ func (o *tritonOptions) register(flags *pflag.FlagSet) {
 
 // apply turns Triton's flags into those of serve. Where both are given, Triton's win.
 func (o *tritonOptions) apply(flags *pflag.FlagSet, into *serveOptions) error {
-	if !o.allowHTTP {
-		return errors.New("--allow-http=false leaves nothing to serve: tensord has no gRPC")
-	}
 	host, port := o.httpHost, strconv.Itoa(int(o.httpPort))
 	if flags.Changed("addr") {
 		addrHost, addrPort, err := net.SplitHostPort(into.addr)
@@ -115,6 +115,15 @@ func (o *tritonOptions) apply(flags *pflag.FlagSet, into *serveOptions) error {
 		}
 	}
 	into.addr = net.JoinHostPort(host, port)
+	if err := o.grpc.apply(flags, host, into); err != nil {
+		return err
+	}
+	if !o.allowHTTP {
+		if into.grpcAddr == "" {
+			return errors.New("--allow-http=false leaves nothing to serve without gRPC")
+		}
+		into.addr, into.grpcOptional, into.onlyGRPC = into.grpcAddr, false, true
+	}
 	o.metricsHost = cmp.Or(o.metricsHost, host)
 	switch {
 	case !o.allowMetrics:
@@ -141,8 +150,11 @@ func attachTriton(_ context.Context, proc *process) error {
 	if o == nil {
 		return nil
 	}
+	if o.grpc.unguarded() {
+		proc.log.Warn("going on without gRPC, since --grpc-use-ssl-mutual and --grpc-restricted-protocol are not supported; guard it with --api-keys")
+	}
 	if len(o.ignored) > 0 {
-		proc.log.Info("ignoring Triton's flags that have no meaning here; there is no gRPC", "flags", strings.Join(o.ignored, " "))
+		proc.log.Info("ignoring Triton's flags that have no meaning here", "flags", strings.Join(o.ignored, " "))
 	}
 	return nil
 }

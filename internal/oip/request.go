@@ -1,5 +1,5 @@
-// Package oip reads and writes the bodies of the Open Inference Protocol's infer
-// route: JSON, with or without binary tensors after it.
+// Package oip reads and writes the Open Inference Protocol's inferences: as JSON,
+// with or without binary tensors after it, and as gRPC's messages.
 package oip
 
 import (
@@ -24,8 +24,10 @@ const maxListed = 10_000
 
 // Request is a decoded inference request.
 type Request struct {
-	ID     string
-	Inputs []Input
+	ID string
+	// Model and Version are empty where the URL names them.
+	Model, Version string
+	Inputs         []Input
 	// Outputs is empty for all.
 	Outputs []Requested
 	// BinaryOutput is the default of the outputs.
@@ -69,18 +71,23 @@ type Decoder struct {
 	// Reserve is asked before each allocation that grows with the body.
 	Reserve func(bytes int) error
 
+	// Enveloped says that the object is a socket's message, which names its model and whose id the caller reads.
+	Enveloped bool
+
 	request Request
 	binary  []byte
+	// sizeField is what gives the size of binary data, for messages.
+	sizeField string
 }
 
 // Decode reads the JSON value at s, whose binary tensors are in binary.
 func (d *Decoder) Decode(s *jsonscan.Scanner, binary []byte) (*Request, error) {
-	d.binary = binary
+	d.binary, d.sizeField = binary, "binary_data_size"
 	r := &d.request
 	err := object(s, func(field string) (err error) {
 		switch field {
-		case "id":
-			r.ID, err = s.Text()
+		case "id", "model", "version":
+			err = d.envelope(s, field)
 		case "parameters":
 			err = object(s, func(key string) error { return d.parameter(s, key) })
 		case "inputs":
@@ -98,6 +105,28 @@ func (d *Decoder) Decode(s *jsonscan.Scanner, binary []byte) (*Request, error) {
 		err = fmt.Errorf("%d bytes follow the JSON that no input's binary_data_size accounts for", len(d.binary))
 	}
 	return r, err
+}
+
+func (d *Decoder) envelope(s *jsonscan.Scanner, field string) (err error) {
+	switch r := &d.request; {
+	case field == "id" && !d.Enveloped:
+		r.ID, err = s.Text()
+	case field == "model" && d.Enveloped:
+		r.Model, err = s.Text()
+	case field == "version" && d.Enveloped:
+		r.Version, err = textOrNumber(s)
+	default:
+		err = s.Skip()
+	}
+	return err
+}
+
+func textOrNumber(s *jsonscan.Scanner) (string, error) {
+	if s.Peek() == '"' {
+		return s.Text()
+	}
+	number, err := unsigned(s)
+	return strconv.FormatUint(number, 10), err
 }
 
 var errTooMany = fmt.Errorf("there are more than %d entries", maxListed)
@@ -150,7 +179,7 @@ func (d *Decoder) parameter(s *jsonscan.Scanner, key string) (err error) {
 		err = setText(s, &r.Stored, name)
 	case hasName && prefix == "store":
 		err = setText(s, &r.Store, name)
-	case strings.HasPrefix(key, "triton_"):
+	case strings.HasPrefix(key, "triton_") && key != "triton_enable_empty_final_response": // each answer is final
 		err = errors.New("the prefix triton_ is reserved")
 	case s.Peek() == '{' || s.Peek() == '[':
 		err = errors.New("a parameter is a string, a number, true or false")
@@ -270,28 +299,35 @@ func (in *inputFields) read(s *jsonscan.Scanner, field string) (err error) {
 	case "data":
 		in.data, err = literal(s)
 	case "parameters":
-		err = object(s, func(key string) error {
-			switch key {
-			case "binary_data_size":
-				size, err := unsigned(s)
-				in.binarySize = &size
-				return err
-			case "shared_memory_region":
-				return errSharedMemory
-			}
-			return s.Skip()
-		})
+		err = object(s, func(key string) error { return in.parameter(s, key) })
 	default:
 		err = s.Skip()
 	}
 	return err
 }
 
+func (in *inputFields) parameter(s *jsonscan.Scanner, key string) error {
+	switch key {
+	case "binary_data_size":
+		size, err := unsigned(s)
+		in.binarySize = &size
+		return err
+	case "shared_memory_region":
+		return errSharedMemory
+	}
+	return s.Skip()
+}
+
 func datatype(s *jsonscan.Scanner) (tensor.DType, error) {
 	name, err := s.Text()
 	if err != nil {
 		return 0, err
-	} else if name == "BYTES" {
+	}
+	return parseDatatype(name)
+}
+
+func parseDatatype(name string) (tensor.DType, error) {
+	if name == "BYTES" {
 		return 0, errors.New("BYTES inputs are not supported; tokenise or decode them in the client")
 	}
 	return tensor.ParseDType(name)
@@ -328,13 +364,20 @@ func (d *Decoder) tensor(in *inputFields) (*tensor.Tensor, error) {
 	}
 	size := in.shape.Bytes(in.dtype)
 	if *in.binarySize != uint64(size) {
-		return nil, fmt.Errorf("binary_data_size is %d, and %s of shape %v takes %d bytes", *in.binarySize, in.dtype.Protocol(), in.shape, size)
+		return nil, fmt.Errorf("%s is %d, and %s of shape %v takes %d bytes", d.sizeField, *in.binarySize, in.dtype.Protocol(), in.shape, size)
 	} else if size > len(d.binary) {
-		return nil, fmt.Errorf("binary_data_size is %d, and only %d bytes are left after the JSON that %s measures", size, len(d.binary), HeaderLength)
+		return nil, fmt.Errorf("binary_data_size is %d, and only %d bytes are left after the JSON that %s measures", size, len(d.binary), d.lengthField())
 	}
 	data := d.binary[:size:size]
 	d.binary = d.binary[size:]
 	return FromBytes(in.dtype, in.shape, data, d.Reserve)
+}
+
+func (d *Decoder) lengthField() string {
+	if d.Enveloped {
+		return "a binary message's prefix"
+	}
+	return HeaderLength
 }
 
 func (d *Decoder) fromJSON(in *inputFields) (*tensor.Tensor, error) {

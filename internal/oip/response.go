@@ -36,11 +36,14 @@ var maxValueText = [...]int{1: 6, 2: 16, 4: 23, 8: 26}
 func (r *Response) JSONBytes() (bytes int) {
 	for _, out := range r.Outputs {
 		if !out.Binary && out.Classes == nil {
-			bytes += out.Len() * maxValueText[out.DType.Size()]
+			bytes += JSONBytes(out.Tensor)
 		}
 	}
 	return bytes
 }
+
+// JSONBytes bounds the text of a tensor's values.
+func JSONBytes(t *tensor.Tensor) int { return t.Len() * maxValueText[t.DType.Size()] }
 
 // Encode returns the JSON, and the binary tensors that follow it. Those share their memory with the outputs.
 func (r *Response) Encode() (text []byte, tensors [][]byte) {
@@ -74,13 +77,16 @@ func (r *Response) Encode() (text []byte, tensors [][]byte) {
 	return append(text, "]}"...), tensors
 }
 
-func (out *Output) appendHead(text []byte) []byte {
-	datatype := "BYTES"
-	if out.Classes == nil {
-		datatype = out.DType.Protocol()
+func (out *Output) datatype() string {
+	if out.Classes != nil {
+		return "BYTES"
 	}
+	return out.DType.Protocol()
+}
+
+func (out *Output) appendHead(text []byte) []byte {
 	text = append(appendField(append(text, '{'), "name", out.Name), ',')
-	text = append(appendField(text, "datatype", datatype), `,"shape":[`...)
+	text = append(appendField(text, "datatype", out.datatype()), `,"shape":[`...)
 	for axis, size := range out.Shape {
 		text = strconv.AppendInt(comma(text, axis), int64(size), 10)
 	}

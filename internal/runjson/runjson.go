@@ -20,6 +20,10 @@ type Decoder struct {
 	MaxSteps int
 	// Reserve, if set, counts the memory of the decoded structure as it grows.
 	Reserve func(bytes int) error
+	// Enveloped says that the object is a socket's message, whose id and type the caller reads.
+	Enveloped bool
+	// Binary holds the raw tensors that operands have not yet taken. It is nil but in a binary message.
+	Binary []byte
 
 	items int
 }
@@ -46,10 +50,18 @@ func (d *Decoder) countItem() error {
 	return d.Reserve(batch * itemBytes)
 }
 
+const runFields = "inputs, steps, fetch, store, " + optionFields
+
 // Run reads the body of a run into request, and its options into given, which holds those of the query.
 func (d *Decoder) Run(request *engine.Request, given *Given) error {
-	return d.Fields("inputs, steps, fetch, store, "+optionFields, func(field string) (err error) {
+	known := runFields
+	if d.Enveloped {
+		known = "id, type, " + runFields
+	}
+	return d.Fields(known, func(field string) (err error) {
 		switch field {
+		case "id", "type":
+			err = d.Skip()
 		case "inputs":
 			err = d.entries(func(name string) error {
 				operand, err := d.Operand()
@@ -153,6 +165,8 @@ func (d *Decoder) Operand() (operand engine.Operand, err error) {
 	switch {
 	case d.Peek() == '"':
 		operand.Name, err = d.name()
+	case d.Binary != nil && d.atRawTensor():
+		operand.Tensor, err = d.rawTensor()
 	case !d.Null():
 		var length int
 		operand.Literal, length, err = tensor.ScanLiteral(d.Rest())

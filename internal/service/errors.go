@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"strconv"
 	"strings"
 
 	"github.com/tensord/tensord/internal/engine"
@@ -67,19 +66,4 @@ func cutShort(text string, length int) string {
 		return text
 	}
 	return strings.ToValidUTF8(text[:length], "") + "..."
-}
-
-// HeaderText returns text as one short line of printable ASCII.
-func HeaderText(text string) string {
-	const longest = 500
-	out := make([]byte, 0, min(len(text), longest))
-	for _, r := range cutShort(text, longest) {
-		if r < ' ' || r > '~' {
-			quoted := strconv.QuoteRuneToASCII(r)
-			out = append(out, quoted[1:len(quoted)-1]...)
-		} else {
-			out = append(out, byte(r))
-		}
-	}
-	return string(out)
 }

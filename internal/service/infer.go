@@ -36,7 +36,7 @@ func (sc *Scope) Infer(v *models.Version, asked *oip.Request, given runjson.Give
 	if err != nil {
 		return nil, err
 	}
-	response := &oip.Response{ID: asked.ID, ModelName: v.Model.Name, ModelVersion: v.Model.Version, Parameters: decisionParameters(&result.Decision)}
+	response := &oip.Response{ID: asked.ID, ModelName: v.Model.Name, ModelVersion: v.Model.Version, Parameters: sc.DecisionParameters()}
 	for _, out := range result.Outputs {
 		form := asked.Form(out.Name)
 		answered := oip.Output{Name: out.Name, Binary: *form.Binary, Tensor: out.Tensor}
@@ -134,8 +134,12 @@ func (sc *Scope) checkInferred(asked *oip.Request, outputs []engine.Output) erro
 	return nil
 }
 
-// decisionParameters repeat the headers, which Triton's Python client hides.
-func decisionParameters(d *engine.Decision) []oip.Parameter {
+// DecisionParameters repeat the headers, which Triton's Python client hides.
+func (sc *Scope) DecisionParameters() []oip.Parameter {
+	d := &sc.Report.Decision
+	if d.Executed == "" {
+		return nil
+	}
 	parameters := append(make([]oip.Parameter, 0, 4), oip.Parameter{Key: "backend_requested", Value: d.Requested}, oip.Parameter{Key: "backend_executed", Value: d.Executed})
 	if d.ReasonCode == "" {
 		return parameters

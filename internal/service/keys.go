@@ -119,3 +119,9 @@ func (sc *Scope) Authorize() error {
 	}
 	return nil
 }
+
+// BearerKey returns the key in the value of an Authorization header.
+func BearerKey(authorization string) (key string, found bool) {
+	scheme, key, _ := strings.Cut(authorization, " ")
+	return strings.TrimSpace(key), strings.EqualFold(scheme, "Bearer")
+}

@@ -18,6 +18,8 @@ type Limits struct {
 	JSONValues int
 	// Waiting bounds the requests that have arrived and are not yet answered.
 	Waiting int
+	// Streams bounds the open sockets for work and gRPC streams.
+	Streams int
 	// SlowClient is the time in which a client must send or take each MiB, and send its headers.
 	SlowClient time.Duration
 	// MemoryWait is how long a request waits for host memory that others in flight hold.
@@ -31,6 +33,7 @@ func DefaultLimits() Limits {
 		JSONDepth:  jsonscan.DefaultMaxDepth,
 		JSONValues: 16_000_000,
 		Waiting:    4096,
+		Streams:    10_000,
 		SlowClient: 30 * time.Second,
 		MemoryWait: 10 * time.Second,
 	}
@@ -42,6 +45,7 @@ func (l *Limits) fillDefaults() {
 	l.JSONDepth = cmp.Or(l.JSONDepth, defaults.JSONDepth)
 	l.JSONValues = cmp.Or(l.JSONValues, defaults.JSONValues)
 	l.Waiting = cmp.Or(l.Waiting, defaults.Waiting)
+	l.Streams = cmp.Or(l.Streams, defaults.Streams)
 	l.SlowClient = cmp.Or(l.SlowClient, defaults.SlowClient)
 	l.MemoryWait = cmp.Or(l.MemoryWait, defaults.MemoryWait)
 }

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/tensord/tensord/internal/engine"
@@ -100,12 +101,34 @@ func (sc *Scope) ModelConfig(name, version string) ([]byte, error) {
 }
 
 // Stats returns the counts of the versions that match. An empty name or version matches all.
-func (sc *Scope) Stats(name, version string) ([]models.Totals, error) {
+func (sc *Scope) Stats(name, version string) (map[string]any, error) {
 	totals := slices.DeleteFunc(sc.service.Models.Totals(), func(t models.Totals) bool {
 		return name != "" && t.Name != name || version != "" && t.Version != version
 	})
 	if name != "" && len(totals) == 0 {
 		return nil, fault.Errorf(fault.ModelNotReady, "requested model %.200q is not available in that version, so it has no statistics", name)
 	}
-	return totals, nil
+	entries := make([]map[string]any, len(totals))
+	for i := range totals {
+		entries[i] = describeTotals(&totals[i])
+	}
+	return map[string]any{"model_stats": entries}, nil
+}
+
+func describeTotals(t *models.Totals) map[string]any {
+	withCompute := func(compute models.Compute, fields map[string]any) map[string]any {
+		fields["compute_input"], fields["compute_infer"], fields["compute_output"] = compute.Input, compute.Infer, compute.Output
+		return fields
+	}
+	batches := []map[string]any{}
+	for _, size := range slices.Sorted(maps.Keys(t.Batches)) {
+		batches = append(batches, withCompute(t.Batches[size], map[string]any{"batch_size": size}))
+	}
+	return map[string]any{
+		"name": t.Name, "version": t.Version, "last_inference": max(t.Last.UnixMilli(), 0), "inference_count": t.Rows, "execution_count": t.Runs,
+		"inference_stats": withCompute(t.Compute, map[string]any{
+			"success": t.Success, "fail": t.Fail, "queue": t.Queue, "cache_hit": models.Tally{}, "cache_miss": models.Tally{},
+		}),
+		"batch_stats": batches, "response_stats": struct{}{}, "memory_usage": []struct{}{},
+	}
 }

@@ -81,16 +81,8 @@ func (s *Service) Begin(ctx context.Context, sc *Scope, call Call) {
 
 // Serve calls handle if the key allows it, once the call is admitted. A panic becomes an error.
 func (sc *Scope) Serve(handle func() error) (err error) {
-	defer func() {
-		if sc.version != nil {
-			sc.version.Release()
-			sc.version = nil
-		}
-		if cause := recover(); cause != nil {
-			sc.Logger().Error("a request panicked", "panic", cause, "stack", string(debug.Stack()))
-			err = errPanicked
-		}
-	}()
+	defer sc.closeModel()
+	defer sc.recoverInto(&err)
 	if err := sc.Authorize(); err != nil {
 		return err
 	}
@@ -100,6 +92,20 @@ func (sc *Scope) Serve(handle func() error) (err error) {
 		}
 	}
 	return handle()
+}
+
+func (sc *Scope) recoverInto(err *error) {
+	if cause := recover(); cause != nil {
+		sc.Logger().Error("a request panicked", "panic", cause, "stack", string(debug.Stack()))
+		*err = errPanicked
+	}
+}
+
+func (sc *Scope) closeModel() {
+	if sc.version != nil {
+		sc.version.Release()
+		sc.version = nil
+	}
 }
 
 // End reports the call, and frees what it holds.

@@ -45,6 +45,7 @@ type Service struct {
 	largeWaiter sync.Mutex
 	// garbage is the memory that requests have released since it last went back to the system.
 	garbage atomic.Int64
+	streams atomic.Int64
 }
 
 // New returns a service that waits for Started.

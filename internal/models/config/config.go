@@ -1,43 +1,44 @@
 // Package config reads Triton's model configuration, as config.pbtxt and as JSON.
 //
 // The structs are the schema: their tags name the fields, and the protobuf
-// descriptor that the parsers need is derived from them.
+// descriptor that the parsers and gRPC need is derived from them. A field's number
+// is its place in the struct, unless a proto tag gives it, or for an Output an output tag.
 package config
 
 import "github.com/tensord/tensord/tensor"
 
 // Model is the whole configuration.
 type Model struct {
-	Name                 string         `json:"name"`
-	Platform             string         `json:"platform"`
-	Backend              string         `json:"backend"`
-	Runtime              string         `json:"runtime"`
-	VersionPolicy        *VersionPolicy `json:"version_policy"`
-	MaxBatchSize         *int32         `json:"max_batch_size"`
-	Inputs               []Input        `json:"input"`
-	Outputs              []Output       `json:"output"`
-	DefaultModelFilename string         `json:"default_model_filename"`
+	Name                 string         `json:"name" proto:"1"`
+	Platform             string         `json:"platform" proto:"2"`
+	Backend              string         `json:"backend" proto:"17"`
+	Runtime              string         `json:"runtime" proto:"25"`
+	VersionPolicy        *VersionPolicy `json:"version_policy" proto:"3"`
+	MaxBatchSize         *int32         `json:"max_batch_size" proto:"4"`
+	Inputs               []Input        `json:"input" proto:"5"`
+	Outputs              []Output       `json:"output" proto:"6"`
+	DefaultModelFilename string         `json:"default_model_filename" proto:"8"`
 
-	DynamicBatching *DynamicBatching     `json:"dynamic_batching"`
-	Ensemble        *Ensemble            `json:"ensemble_scheduling"`
-	InstanceGroups  []InstanceGroup      `json:"instance_group"`
-	Parameters      map[string]Parameter `json:"parameters"`
-	Warmups         []Warmup             `json:"model_warmup"`
+	DynamicBatching *DynamicBatching     `json:"dynamic_batching" proto:"11"`
+	Ensemble        *Ensemble            `json:"ensemble_scheduling" proto:"15"`
+	InstanceGroups  []InstanceGroup      `json:"instance_group" proto:"7"`
+	Parameters      map[string]Parameter `json:"parameters" proto:"14"`
+	Warmups         []Warmup             `json:"model_warmup" proto:"16"`
 
 	// These have no meaning here.
-	Optimization     *optimization     `json:"optimization"`
-	ResponseCache    *toggle           `json:"response_cache"`
-	CCModelFilenames map[string]string `json:"cc_model_filenames"`
-	MetricTags       map[string]string `json:"metric_tags"`
-	Operations       *operations       `json:"model_operations"`
-	Metrics          *metrics          `json:"model_metrics"`
+	Optimization     *optimization     `json:"optimization" proto:"12"`
+	ResponseCache    *toggle           `json:"response_cache" proto:"24"`
+	CCModelFilenames map[string]string `json:"cc_model_filenames" proto:"9"`
+	MetricTags       map[string]string `json:"metric_tags" proto:"10"`
+	Operations       *operations       `json:"model_operations" proto:"18"`
+	Metrics          *metrics          `json:"model_metrics" proto:"26"`
 
 	// These cannot be honoured, so what is inside them does not matter.
-	SequenceBatching  *struct{}          `json:"sequence_batching"`
-	BatchInputs       []struct{}         `json:"batch_input"`
-	BatchOutputs      []struct{}         `json:"batch_output"`
-	RepositoryAgents  *repositoryAgents  `json:"model_repository_agents"`
-	TransactionPolicy *transactionPolicy `json:"model_transaction_policy"`
+	SequenceBatching  *struct{}          `json:"sequence_batching" proto:"13"`
+	BatchInputs       []struct{}         `json:"batch_input" proto:"20"`
+	BatchOutputs      []struct{}         `json:"batch_output" proto:"21"`
+	RepositoryAgents  *repositoryAgents  `json:"model_repository_agents" proto:"23"`
+	TransactionPolicy *transactionPolicy `json:"model_transaction_policy" proto:"19"`
 }
 
 // MaxBatch returns max_batch_size, or 0 if it is not given.
@@ -53,10 +54,10 @@ type Tensor struct {
 	Name     string   `json:"name"`
 	DataType DataType `json:"data_type"`
 	// Dims is the shape that clients see, and Reshape the one that the graph has.
-	Dims          []int    `json:"dims"`
-	Reshape       *Reshape `json:"reshape"`
-	IsShapeTensor bool     `json:"is_shape_tensor"`
-	IsNonLinear   bool     `json:"is_non_linear_format_io"`
+	Dims          []int    `json:"dims" proto:"4" output:"3"`
+	Reshape       *Reshape `json:"reshape" proto:"5"`
+	IsShapeTensor bool     `json:"is_shape_tensor" proto:"6"`
+	IsNonLinear   bool     `json:"is_non_linear_format_io" proto:"9" output:"7"`
 }
 
 // Reshape is a tensor's shape in the graph.
@@ -67,15 +68,15 @@ type Reshape struct {
 // Input describes one input.
 type Input struct {
 	Tensor
-	Format           Format `json:"format"`
-	Optional         bool   `json:"optional"`
-	AllowRaggedBatch bool   `json:"allow_ragged_batch"`
+	Format           Format `json:"format" proto:"3"`
+	Optional         bool   `json:"optional" proto:"8"`
+	AllowRaggedBatch bool   `json:"allow_ragged_batch" proto:"7"`
 }
 
 // Output describes one output.
 type Output struct {
 	Tensor
-	LabelFilename string `json:"label_filename"`
+	LabelFilename string `json:"label_filename" proto:"4"`
 }
 
 // VersionPolicy has one of its fields set.
@@ -97,15 +98,15 @@ type Specific struct {
 
 // InstanceGroup says where a model runs, and how many of its runs may overlap.
 type InstanceGroup struct {
-	Name             string            `json:"name"`
-	Kind             Kind              `json:"kind"`
-	Count            int32             `json:"count"`
-	GPUs             []int32           `json:"gpus"`
-	Passive          bool              `json:"passive"`
-	Profile          []string          `json:"profile"`
-	HostPolicy       string            `json:"host_policy"`
-	RateLimiter      *rateLimiter      `json:"rate_limiter"`
-	SecondaryDevices []secondaryDevice `json:"secondary_devices"`
+	Name             string            `json:"name" proto:"1"`
+	Kind             Kind              `json:"kind" proto:"4"`
+	Count            int32             `json:"count" proto:"2"`
+	GPUs             []int32           `json:"gpus" proto:"3"`
+	Passive          bool              `json:"passive" proto:"7"`
+	Profile          []string          `json:"profile" proto:"5"`
+	HostPolicy       string            `json:"host_policy" proto:"9"`
+	RateLimiter      *rateLimiter      `json:"rate_limiter" proto:"6"`
+	SecondaryDevices []secondaryDevice `json:"secondary_devices" proto:"8"`
 }
 
 // DynamicBatching tunes the queue.

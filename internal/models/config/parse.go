@@ -41,7 +41,7 @@ func parse(text []byte, unmarshal func(text []byte, into proto.Message, lenient 
 		return nil, err
 	}
 	read := func(lenient bool) (*Model, error) {
-		message, m := dynamicpb.NewMessage(descriptor()), &Model{}
+		message, m := dynamicpb.NewMessage(Descriptor()), &Model{}
 		if err := unmarshal(text, message, lenient); err != nil {
 			return nil, explain(err)
 		}

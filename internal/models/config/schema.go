@@ -1,9 +1,11 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"reflect"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -23,10 +25,11 @@ func fields(t reflect.Type) iter.Seq2[string, reflect.StructField] {
 	}
 }
 
-// descriptor is proto2, whose scalars remember whether they were given.
-var descriptor = sync.OnceValue(func() protoreflect.MessageDescriptor {
+// Descriptor describes inference.ModelConfig. It is proto2, whose scalars remember whether they were given.
+var Descriptor = sync.OnceValue(func() protoreflect.MessageDescriptor {
 	file, err := protodesc.NewFile(&descriptorpb.FileDescriptorProto{
 		Name:        new("model_config.proto"),
+		Package:     new("inference"),
 		MessageType: []*descriptorpb.DescriptorProto{describeMessage("ModelConfig", reflect.TypeFor[Model]())},
 	}, nil)
 	if err != nil {
@@ -49,6 +52,13 @@ func describeMessage(name string, t reflect.Type) *descriptorpb.DescriptorProto 
 	message := &descriptorpb.DescriptorProto{Name: &name}
 	for name, field := range fields(t) {
 		describeField(message, name, field.Type)
+		tag := field.Tag.Get("proto")
+		if t == reflect.TypeFor[Output]() {
+			tag = cmp.Or(field.Tag.Get("output"), tag)
+		}
+		if number, err := strconv.ParseInt(tag, 10, 32); err == nil {
+			message.Field[len(message.Field)-1].Number = new(int32(number))
+		}
 	}
 	return message
 }
@@ -69,6 +79,7 @@ func describeField(message *descriptorpb.DescriptorProto, name string, t reflect
 	for word := range strings.SplitSeq(name, "_") {
 		typeName += strings.ToUpper(word[:1]) + word[1:]
 	}
+	field.JsonName = new(name[:1] + typeName[1:])
 	named, isEnum := reflect.Zero(t).Interface().(enum)
 	switch {
 	case isEnum:
