@@ -66,7 +66,7 @@ var passes = []pass{
 	{"steps", emitSteps},
 }
 
-// Compile returns g's program. It checks the graph after each rewrite, and the plan at the end.
+// Compile returns g's program. ir's builder checks each value of each rewrite, and the plan is checked at the end.
 func Compile(ctx context.Context, g *ir.Graph, target backend.Target, options Options) (*backend.Program, error) {
 	u, err := runPasses(ctx, passes, g, target, options)
 	if err != nil {
@@ -113,10 +113,7 @@ func rewrite(prepare func(*unit) ir.Rule) func(*unit) error {
 			}
 			return rule(b, old, now)
 		})
-		if err != nil {
-			return err
-		}
-		return ir.Check(u.graph)
+		return err
 	}
 }
 

@@ -114,9 +114,8 @@ func (l *jobBuilder) device(v *ir.Value) *memory {
 	m := newMemory(plan.Arena, 0, v.Bytes())
 	switch {
 	case l.weights[v.ID]:
-		g := ir.Extract(v)
 		m.Space, m.Index = plan.Weight, len(l.program.Weights)
-		l.program.Weights = append(l.program.Weights, backend.Weight{Key: g.Key(), Graph: g})
+		l.program.Weights = append(l.program.Weights, weightOf(v))
 	case l.isHostInput(v) && l.traits.SharesHostMemory:
 		m.Space, m.Index = plan.HostInput, v.Attr.(int)
 	case l.isHostInput(v), v.Op == ir.HostCall && !l.traits.SharesHostMemory:

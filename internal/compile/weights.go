@@ -1,6 +1,13 @@
 package compile
 
-import "github.com/tensord/tensord/internal/ir"
+import (
+	"runtime"
+	"sync"
+	"weak"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
+)
 
 // findWeights picks the values that are computed once per device, and not in
 // each run: constants, and what is derived from them without growing.
@@ -49,4 +56,22 @@ func findWeights(u *unit) error {
 		}
 	}
 	return nil
+}
+
+// weightGraphs holds, by key, a weak pointer to the graph of each weight that some program reads.
+// The plans of a model mostly have the same weights, and so share their graphs.
+var weightGraphs sync.Map
+
+func weightOf(v *ir.Value) backend.Weight {
+	key := ir.KeyOf(v)
+	if known, ok := weightGraphs.Load(key); ok {
+		if g := known.(weak.Pointer[ir.Graph]).Value(); g != nil {
+			return backend.Weight{Key: key, Graph: g}
+		}
+	}
+	g := ir.Extract(v)
+	pointer := weak.Make(g)
+	weightGraphs.Store(key, pointer)
+	runtime.AddCleanup(g, func(key ir.Key) { weightGraphs.CompareAndDelete(key, pointer) }, key)
+	return backend.Weight{Key: key, Graph: g}
 }

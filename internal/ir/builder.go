@@ -1,7 +1,6 @@
 package ir
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -41,9 +40,11 @@ type Builder struct {
 	// Watch, if set, sees each primitive before it is simplified or folded.
 	Watch func(*Value)
 
-	shared map[string]*Value
-	key    []byte
-	values int
+	table *table
+	// The rest of the blocks that values and their arguments are cut from.
+	spareValues []Value
+	spareArgs   []*Value
+
 	inputs int
 	holds  []*func() []*Value
 
@@ -94,12 +95,12 @@ func (b *Builder) Input(dtype tensor.DType, shape tensor.Shape) *Value {
 
 // Like returns old's primitive over other arguments of the same dtypes and shapes.
 func (b *Builder) Like(old *Value, args ...*Value) *Value {
-	return b.add(&Value{Op: old.Op, DType: old.DType, Shape: old.Shape, Args: args, Attr: old.Attr})
+	return b.add(b.fresh(old.Op, old.DType, old.Shape, old.Attr, args...))
 }
 
 // Native returns a value that only one backend can compute.
 func (b *Builder) Native(attr NativeAttr, dtype tensor.DType, shape tensor.Shape, args ...*Value) *Value {
-	return b.add(&Value{Op: Native, DType: dtype, Shape: shape, Args: args, Attr: attr})
+	return b.add(b.fresh(Native, dtype, shape, attr, args...))
 }
 
 // HostCall returns the only output of g, computed on the host from args.
@@ -107,39 +108,61 @@ func (b *Builder) HostCall(g *Graph, args ...*Value) *Value {
 	return b.add(&Value{Op: HostCall, DType: g.Outputs[0].DType, Shape: g.Outputs[0].Shape, Args: args, Attr: g})
 }
 
+// count returns the number of values so far.
+func (b *Builder) count() int {
+	if b.table == nil {
+		return 0
+	}
+	return len(b.table.values)
+}
+
+// fresh returns a value that is yet to be added. It does not keep the list of arguments.
+func (b *Builder) fresh(op Op, dtype tensor.DType, shape tensor.Shape, attr any, args ...*Value) *Value {
+	block := min(b.count()+8, 128)
+	if len(b.spareValues) == 0 {
+		b.spareValues = make([]Value, block)
+	}
+	if len(b.spareArgs) < len(args) {
+		b.spareArgs = make([]*Value, max(block, len(args)))
+	}
+	v := &take(&b.spareValues, 1)[0]
+	v.Op, v.DType, v.Shape, v.Attr, v.Args = op, dtype, shape, attr, take(&b.spareArgs, len(args))
+	copy(v.Args, args)
+	return v
+}
+
 // derive adds a primitive whose dtype and shape follow from its arguments.
 func (b *Builder) derive(op Op, attr any, args ...*Value) *Value {
-	v := &Value{Op: op, Args: args, Attr: attr}
+	v := b.fresh(op, 0, nil, attr, args...)
 	v.DType, v.Shape = infer(v)
-	return b.add(v)
+	mustCount(v.Shape)
+	return b.addChecked(v)
 }
 
 // add is the one way into a graph: it checks, simplifies, folds and shares.
 func (b *Builder) add(v *Value) *Value {
 	verify(v)
+	return b.addChecked(v)
+}
+
+func (b *Builder) addChecked(v *Value) *Value {
 	if b.Watch != nil {
 		b.Watch(v)
 	}
 	if simpler := b.simplify(v); simpler != nil {
 		return simpler
 	}
-	b.key = v.appendKey(b.key[:0])
-	for _, arg := range v.Args {
-		b.key = binary.AppendUvarint(b.key, uint64(arg.ID))
+	if b.table == nil {
+		b.table = newTable(0)
 	}
-	if twin, ok := b.shared[string(b.key)]; ok {
+	if twin := b.table.share(v); twin != v {
 		return twin
 	}
-	b.values++
-	if b.values > MaxValues {
-		Fail(ErrTooLarge)
+	if v.ID > MaxValues {
+		Failf("the graph has more than %d primitives once its loops are unrolled", MaxValues)
 	}
-	if b.shared == nil {
-		b.shared = map[string]*Value{}
-	}
-	v.ID, v.Origin = b.values, b.Origin
+	v.Origin = b.Origin
 	v.markVariable()
-	b.shared[string(b.key)] = v
 	return v
 }
 

@@ -45,7 +45,7 @@ func (b *Builder) Weight(c *Constant) *Value {
 	if b.SawWeight != nil {
 		b.SawWeight(c)
 	}
-	return b.add(&Value{Op: Const, DType: c.Tensor.DType, Shape: c.Tensor.Shape, Attr: c})
+	return b.add(b.fresh(Const, c.Tensor.DType, c.Tensor.Shape, c))
 }
 
 // Const returns a value for t, which is known by its content and must not change afterwards.

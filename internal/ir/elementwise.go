@@ -27,6 +27,9 @@ func BroadcastShapes(shapes ...tensor.Shape) tensor.Shape {
 
 // Apply returns a unary or binary primitive, Where or Copy, of broadcast operands.
 func (b *Builder) Apply(op Op, args ...*Value) *Value {
+	if !slices.ContainsFunc(args, func(arg *Value) bool { return !arg.Shape.Equal(args[0].Shape) }) {
+		return b.derive(op, nil, args...)
+	}
 	shapes := make([]tensor.Shape, len(args))
 	for i, arg := range args {
 		shapes[i] = arg.Shape
@@ -93,7 +96,10 @@ func (b *Builder) Mod(x, y *Value) *Value {
 
 // Cast returns x converted to a dtype.
 func (b *Builder) Cast(x *Value, dtype tensor.DType) *Value {
-	return b.add(&Value{Op: Cast, DType: dtype, Shape: x.Shape, Args: []*Value{x}})
+	if x.DType == dtype {
+		return x
+	}
+	return b.add(b.fresh(Cast, dtype, x.Shape, nil, x))
 }
 
 // Bitcast returns the bits of x read as another dtype of the same size.

@@ -8,10 +8,7 @@
 package ir
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/tensord/tensord/tensor"
@@ -90,63 +87,25 @@ func (v *Value) String() string {
 	return text.String()
 }
 
-// appendKey appends all that tells v from another value with the same arguments.
-func (v *Value) appendKey(key []byte) []byte {
-	key = appendInts(append(key, byte(v.Op), byte(v.DType), byte(len(v.Args))), v.Shape)
-	switch attr := v.Attr.(type) {
-	case nil:
-		return key
-	case int:
-		return binary.AppendVarint(key, int64(attr))
-	case Layout:
-		return binary.AppendVarint(appendInts(key, attr.Strides), int64(attr.Offset))
-	case *Constant:
-		return append(key, attr.key[:]...)
-	case *LoopAttr:
-		return append(key, attr.key[:]...)
-	case *Graph:
-		inner := attr.Key()
-		return append(key, inner[:]...)
-	default:
-		return fmt.Appendf(key, "%#v;", attr)
-	}
-}
-
-func appendInts(key []byte, values []int) []byte {
-	key = binary.AppendUvarint(key, uint64(len(values)))
-	for _, n := range values {
-		key = binary.AppendVarint(key, int64(n))
-	}
-	return key
-}
-
 // Graph is a finished computation. It never changes, and holds nothing that its outputs do not need.
 type Graph struct {
 	Values  []*Value // arguments before their users
 	Outputs []*Value
 }
 
-// Key is a digest of a computation.
-type Key [sha256.Size]byte
-
-// Key is equal for graphs that compute the same from the same weights. Origins are not part of it.
-func (g *Graph) Key() Key {
-	var text []byte
-	for _, v := range g.Values {
-		text = v.appendKey(text)
-		for _, arg := range v.Args {
-			text = binary.AppendUvarint(text, uint64(arg.ID))
-		}
-	}
-	for _, out := range g.Outputs {
-		text = binary.AppendUvarint(text, uint64(out.ID))
-	}
-	return sha256.Sum256(text)
-}
-
 // Users lists, by ID, the values that take each value as an argument, once for each such argument.
 func (g *Graph) Users() [][]*Value {
-	users := make([][]*Value, len(g.Values))
+	users, counts, total := make([][]*Value, len(g.Values)), make([]int, len(g.Values)), 0
+	for _, v := range g.Values {
+		for _, arg := range v.Args {
+			counts[arg.ID]++
+		}
+		total += len(v.Args)
+	}
+	block := make([]*Value, total)
+	for id, count := range counts {
+		users[id] = take(&block, count)[:0]
+	}
 	for _, v := range g.Values {
 		for _, arg := range v.Args {
 			users[arg.ID] = append(users[arg.ID], v)
@@ -167,98 +126,9 @@ func (g *Graph) String() string {
 	return text.String()
 }
 
-// Extract copies what the outputs need into a graph of its own. The outputs
-// come from one Builder or one Graph.
-func Extract(outputs ...*Value) *Graph {
-	g, _ := ExtractUpTo(func(*Value) bool { return false }, outputs...)
-	return g
-}
-
-// ExtractUpTo is Extract, but the arguments for which isEdge holds become the
-// graph's inputs. It returns them in the order of their input numbers.
-func ExtractUpTo(isEdge func(*Value) bool, outputs ...*Value) (*Graph, []*Value) {
-	edge := func(v *Value) bool { return isEdge(v) && !slices.Contains(outputs, v) }
-	needed := cone(outputs, edge)
-	g := &Graph{Values: make([]*Value, len(needed))}
-	copies := make(map[*Value]*Value, len(needed))
-	var edges []*Value
-	for id, v := range needed {
-		c := &Value{ID: id, Op: v.Op, DType: v.DType, Shape: v.Shape, Attr: v.Attr, Origin: v.Origin}
-		if edge(v) {
-			c.Op, c.Attr = Input, len(edges)
-			edges = append(edges, v)
-		} else {
-			for _, arg := range v.Args {
-				c.Args = append(c.Args, copies[arg])
-			}
-		}
-		c.markVariable()
-		g.Values[id], copies[v] = c, c
-	}
-	for _, out := range outputs {
-		g.Outputs = append(g.Outputs, copies[out])
-	}
-	return g, edges
-}
-
 func (v *Value) markVariable() {
 	v.variable = v.Op == Input
 	for _, arg := range v.Args {
 		v.variable, v.nesting = v.variable || arg.variable, max(v.nesting, arg.nesting)
 	}
-}
-
-// cone returns the roots and their ancestors by rising ID. It does not look behind a value at which stop holds.
-func cone(roots []*Value, stop func(*Value) bool) []*Value {
-	seen := map[*Value]bool{}
-	var found []*Value
-	for pending := slices.Clone(roots); len(pending) > 0; {
-		v := pending[len(pending)-1]
-		pending = pending[:len(pending)-1]
-		if seen[v] {
-			continue
-		}
-		seen[v] = true
-		found = append(found, v)
-		if !stop(v) {
-			pending = append(pending, v.Args...)
-		}
-	}
-	slices.SortFunc(found, func(x, y *Value) int { return x.ID - y.ID })
-	return found
-}
-
-// Rule returns what replaces old in a rewritten graph, or nil to keep it. now
-// maps any earlier value of the old graph to its replacement.
-type Rule func(b *Builder, old *Value, now func(*Value) *Value) *Value
-
-// Rewrite builds g anew, value by value, through a rule. Like all building, it
-// folds, shares and drops what it can.
-func Rewrite(g *Graph, rule Rule) (*Graph, error) {
-	return Build(func(b *Builder) []*Value {
-		b.shared = make(map[string]*Value, len(g.Values))
-		replaced := make([]*Value, len(g.Values))
-		now := func(old *Value) *Value { return replaced[old.ID] }
-		for _, old := range g.Values {
-			b.Origin = old.Origin
-			v := rule(b, old, now)
-			if v == nil {
-				v = b.Like(old, Map(old.Args, now)...)
-			}
-			if v.DType != old.DType || !v.Shape.Equal(old.Shape) {
-				Failf("a rewrite replaced %v with %v", old, v)
-			}
-			replaced[old.ID] = v
-		}
-		return Map(g.Outputs, now)
-	})
-}
-
-// Map returns f of each value.
-func Map(values []*Value, f func(*Value) *Value) []*Value {
-	mapped := make([]*Value, len(values))
-	for i, v := range values {
-		mapped[i] = f(v)
-	}
-	return mapped
 }

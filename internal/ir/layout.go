@@ -77,25 +77,32 @@ func Coalesce(shape tensor.Shape, layouts ...Layout) (tensor.Shape, []Layout) {
 // innerShape, and inner maps those on. It fails where the chain is not affine,
 // as when a transposed matrix is flattened.
 func Compose(shape tensor.Shape, outer Layout, innerShape tensor.Shape, inner Layout) (Layout, bool) {
-	sizes, joined := Coalesce(innerShape, inner)
-	inner = joined[0]
 	composed := Layout{Strides: make([]int, len(shape)), Offset: inner.Offset}
-	for d, unit := range sizes.Strides() {
-		index := func(position int) int { return position / unit % sizes[d] }
+	// Each turn takes the innermost of the axes that Coalesce would leave of the inner map.
+	for end, unit := len(innerShape), 1; end > 0; {
+		extent, stride := 1, 0
+		for ; end > 0 && (extent == 1 || innerShape[end-1] == 1 || inner.Strides[end-1] == stride*extent); end-- {
+			if extent == 1 {
+				stride = inner.Strides[end-1]
+			}
+			extent *= innerShape[end-1]
+		}
+		index := func(position int) int { return position / unit % extent }
 		first := index(outer.Offset)
-		composed.Offset += first * inner.Strides[d]
+		composed.Offset += first * stride
 		low, high := first, first
 		for axis, size := range shape {
 			if size == 1 {
 				continue
 			}
 			step := index(outer.Offset+outer.Strides[axis]) - first
-			composed.Strides[axis] += step * inner.Strides[d]
+			composed.Strides[axis] += step * stride
 			low, high = low+min(step*(size-1), 0), high+max(step*(size-1), 0)
 		}
-		if low < 0 || high >= sizes[d] {
+		if low < 0 || high >= extent {
 			return Layout{}, false // the index would carry into its neighbour
 		}
+		unit *= extent
 	}
 	return composed, true
 }

@@ -139,7 +139,7 @@ func (b *Builder) traceBody(rounds int, state, series []*Value, step Step) (body
 	defer func() { b.nesting, b.unreached = b.nesting-1, wasUnreached }()
 	standIn := func(dtype tensor.DType, shape tensor.Shape) *Value {
 		// A negative number is no input's, and this one no other stand-in's.
-		return b.add(&Value{Op: Input, DType: dtype, Shape: shape, Attr: -1 - b.values, nesting: b.nesting})
+		return b.add(&Value{Op: Input, DType: dtype, Shape: shape, Attr: -1 - b.count(), nesting: b.nesting})
 	}
 	body.state = Map(state, func(v *Value) *Value { return standIn(v.DType, v.Shape) })
 	body.items = Map(series, func(v *Value) *Value { return standIn(v.DType, v.Shape[1:]) })
@@ -155,9 +155,11 @@ func (b *Builder) traceBody(rounds int, state, series []*Value, step Step) (body
 // Constants go into it, so that they are its weights, and so do views, which cost nothing there.
 func (b *Builder) extractBody(outputs []*Value) (*Graph, []*Value) {
 	isEdge := func(v *Value) bool { return v.Op == Input || v.variable && v.nesting <= b.nesting && v.Op != View }
+	id := b.count()
 	roots := Map(outputs, func(v *Value) *Value {
 		if isEdge(v) {
-			return &Value{ID: b.values + 1, Op: Copy, DType: v.DType, Shape: v.Shape, Args: []*Value{v}, Origin: b.Origin}
+			id++
+			return &Value{ID: id, Op: Copy, DType: v.DType, Shape: v.Shape, Args: []*Value{v}, Origin: b.Origin}
 		}
 		return v
 	})

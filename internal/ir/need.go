@@ -40,7 +40,9 @@ func (b *Builder) Known(v *Value) (*tensor.Tensor, bool) {
 	if done(v) || v.variable {
 		return result(v), done(v)
 	}
-	pending := slices.DeleteFunc(cone([]*Value{v}, done), done)
+	c := newCone([]*Value{v}, done)
+	pending := slices.DeleteFunc(slices.Clone(c.values), done)
+	c.release()
 	work := 0.0
 	for _, p := range pending {
 		work += p.evalWork()

@@ -170,7 +170,7 @@ type ConvAttr struct {
 // NativeAttr describes a Native value.
 type NativeAttr struct {
 	Name string
-	// Params is the backend's own. It must print in full with %#v: no pointers.
+	// Params is the backend's own. It is part of a key: see AppendContent.
 	Params any
 	// MatrixOps counts its multiplications and additions.
 	MatrixOps float64

@@ -75,9 +75,11 @@ func (b *Builder) simplifyOp(v *Value) *Value {
 // graph keeps its form, and its kernels, whether a sequence is short or long.
 func (b *Builder) fold(v *Value) *Value {
 	given := 0
-	args := make([]*tensor.Tensor, len(v.Args))
 	for _, arg := range v.Args {
-		source, _ := arg.Source()
+		source := arg
+		if arg.Op == View {
+			source = arg.Args[0]
+		}
 		if source.Op != Const || source.Elements() > foldLimit || arg.Elements() > foldLimit {
 			return nil
 		}
@@ -86,6 +88,7 @@ func (b *Builder) fold(v *Value) *Value {
 	if v.Elements() > min(given, foldLimit) {
 		return nil
 	}
+	args := make([]*tensor.Tensor, len(v.Args))
 	for i, arg := range v.Args {
 		args[i], _ = b.Known(arg)
 	}
@@ -100,11 +103,10 @@ func (b *Builder) simplifyView(v *Value) *Value {
 	x, l := v.Args[0], v.Attr.(Layout)
 	for axis, size := range v.Shape {
 		if size == 1 && l.Strides[axis] != 0 { // one spelling, so that equal views are shared
-			l.Strides = slices.Clone(l.Strides)
-			l.Strides[axis] = 0
+			l.Strides = withoutUnitAxes(v.Shape, slices.Clone(l.Strides))
+			v.Attr = l
 		}
 	}
-	v.Attr = l
 	if v.IsReshape() && v.Shape.Equal(x.Shape) {
 		return x
 	}
@@ -114,6 +116,16 @@ func (b *Builder) simplifyView(v *Value) *Value {
 		}
 	}
 	return nil
+}
+
+// withoutUnitAxes clears the strides of the axes of size 1.
+func withoutUnitAxes(shape tensor.Shape, strides []int) []int {
+	for axis, size := range shape {
+		if size == 1 {
+			strides[axis] = 0
+		}
+	}
+	return strides
 }
 
 func (b *Builder) simplifyReduce(v *Value) *Value {
@@ -151,8 +163,11 @@ func affine(v *Value) (Layout, bool) {
 	if one := v.Splat(); one != nil && v.DType == tensor.Int64 {
 		return Layout{make([]int, v.Rank()), int(one.Int(0))}, true
 	}
-	source, l := v.Source()
-	return l, source.Op == Iota
+	if v.Op != Iota && (v.Op != View || v.Args[0].Op != Iota) {
+		return Layout{}, false
+	}
+	_, l := v.Source()
+	return l, true
 }
 
 func (b *Builder) simplifyElementwise(v *Value) *Value {

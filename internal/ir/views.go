@@ -8,7 +8,23 @@ import (
 
 // View returns the elements of x at the row-major positions that a layout gives.
 func (b *Builder) View(x *Value, shape tensor.Shape, l Layout) *Value {
-	return b.add(&Value{Op: View, DType: x.DType, Shape: shape, Args: []*Value{x}, Attr: l})
+	return b.add(b.fresh(View, x.DType, shape, l, x))
+}
+
+// walk is View for a layout that is known to stay within x, and whose strides it may change.
+// Most views are made so, and most compose with the one before, which here costs no value in between.
+func (b *Builder) walk(x *Value, shape tensor.Shape, l Layout) *Value {
+	l.Strides = withoutUnitAxes(shape, l.Strides)
+	mustCount(shape)
+	if x.Op == View && shape.Elements() > 0 {
+		if composed, ok := Compose(shape, l, x.Shape, x.Attr.(Layout)); ok {
+			x, l = x.Args[0], composed
+		}
+	}
+	if shape.Equal(x.Shape) && l.IsDense(shape) {
+		return x
+	}
+	return b.addChecked(b.fresh(View, x.DType, shape, l, x))
 }
 
 // Reshape returns x's elements in another shape, of which one size may be -1.
@@ -25,16 +41,26 @@ func (b *Builder) Reshape(x *Value, shape tensor.Shape) *Value {
 	if full.Check() != nil || full.Elements() != x.Elements() {
 		Failf("cannot reshape %v to %v", x.Shape, shape)
 	}
-	return b.View(x, full, Dense(full))
+	if full.Equal(x.Shape) {
+		return x
+	}
+	return b.walk(x, full, Dense(full))
 }
 
 // Transpose returns x with its axes in the given order.
 func (b *Builder) Transpose(x *Value, order ...int) *Value {
 	if len(order) != x.Rank() {
-		Failf("the order %v does not name each axis of shape %v", order, x.Shape)
+		Failf("the order %v does not name each axis of shape %v", slices.Clone(order), x.Shape)
 	}
-	order = Axes(order, x.Rank())
-	return b.View(x, Permute(x.Shape, order), Layout{Strides: Permute(x.Shape.Strides(), order)})
+	shape, strides := make(tensor.Shape, len(order)), make([]int, len(order))
+	for i, axis := range order {
+		axis = Axis(axis, len(order))
+		if slices.Contains(order[:i], axis) || slices.Contains(order[:i], axis-len(order)) {
+			Failf("axis %d is named twice", axis)
+		}
+		shape[i], strides[i] = x.Shape[axis], x.Shape[axis+1:].Elements()
+	}
+	return b.walk(x, shape, Layout{Strides: strides})
 }
 
 // Permute returns the list's entries in the given order.
@@ -49,6 +75,9 @@ func Permute(list, order []int) []int {
 // MoveAxis returns x with one axis moved, and the others in their order.
 func (b *Builder) MoveAxis(x *Value, from, to int) *Value {
 	from, to = Axis(from, x.Rank()), Axis(to, x.Rank())
+	if from == to {
+		return x
+	}
 	return b.Transpose(x, slices.Insert(slices.Delete(AllAxes(x.Rank()), from, from+1), to, from)...)
 }
 
@@ -59,15 +88,15 @@ func (b *Builder) Broadcast(x *Value, shape tensor.Shape) *Value {
 	}
 	added := len(shape) - x.Rank()
 	strides := make([]int, len(shape))
-	for axis, stride := range x.Shape.Strides() {
+	for axis := range x.Shape {
 		if added < 0 || x.Shape[axis] != 1 && x.Shape[axis] != shape[added+axis] {
 			Failf("cannot broadcast shape %v to %v", x.Shape, shape)
 		}
 		if x.Shape[axis] != 1 {
-			strides[added+axis] = stride
+			strides[added+axis] = x.Shape[axis+1:].Elements()
 		}
 	}
-	return b.View(x, shape, Layout{Strides: strides})
+	return b.walk(x, shape, Layout{Strides: strides})
 }
 
 // Slice returns count elements along an axis, from start on, step apart. A step may be negative.
@@ -84,7 +113,7 @@ func (b *Builder) Slice(x *Value, axis, start, count, step int) *Value {
 	shape, l := slices.Clone(x.Shape), Dense(x.Shape)
 	shape[axis], l.Offset = count, start*l.Strides[axis]
 	l.Strides[axis] *= step
-	return b.View(x, shape, l)
+	return b.walk(x, shape, l)
 }
 
 // Flip returns x reversed along an axis.
@@ -136,6 +165,10 @@ func (b *Builder) Pad(x *Value, before, after []int, filling *Value) *Value {
 	if len(before) != x.Rank() || len(after) != x.Rank() {
 		Failf("padding %v and %v does not fit shape %v", before, after, x.Shape)
 	}
+	isZero := func(list []int) bool { return !slices.ContainsFunc(list, func(n int) bool { return n != 0 }) }
+	if isZero(before) && isZero(after) && filling.DType == x.DType && filling.Elements() == 1 {
+		return x
+	}
 	attr := PadAttr{make([]int, x.Rank()), make([]int, x.Rank())}
 	for axis := range before {
 		attr.Before[axis], attr.After[axis] = max(before[axis], 0), max(after[axis], 0)
@@ -170,7 +203,7 @@ func (b *Builder) Concat(axis int, parts ...*Value) *Value {
 		}
 		parts = joined
 	}
-	return b.derive(Concat, axis, slices.Clone(parts)...)
+	return b.derive(Concat, axis, parts...)
 }
 
 // rejoin returns the parts as one view if they are evenly spaced views of one value, as the rounds of a loop's stack are. Else it returns nil.
