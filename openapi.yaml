@@ -18,6 +18,7 @@ tags:
   - {name: tensors, description: Named tensors and sessions}
   - {name: computing, description: "Operators, runs and plans"}
   - {name: models, description: ONNX models and saved graphs}
+  - {name: tasks, description: "Texts and images, on the routes of OpenAI, Text Embeddings Inference and Cohere"}
   - {name: protocol, description: "The Open Inference Protocol, as Triton speaks it"}
   - {name: devices, description: "Devices, their health and their events"}
   - {name: server, description: The server itself}
@@ -345,6 +346,227 @@ paths:
         - $ref: "#/components/parameters/PlanFormat"
       responses:
         "200": {$ref: "#/components/responses/Planned"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/embeddings:
+    post:
+      operationId: createEmbeddings
+      tags: [tasks]
+      x-role: use
+      summary: Embed texts or images, as OpenAI does
+      parameters: &taskParameters
+        - $ref: "#/components/parameters/TaskModel"
+        - $ref: "#/components/parameters/Device"
+        - $ref: "#/components/parameters/Strict"
+        - $ref: "#/components/parameters/Precision"
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/EmbeddingsRequest"}}
+      responses:
+        "200":
+          description: A vector for each input, in their order.
+          headers: &taskHeaders
+            X-Model: {$ref: "#/components/headers/Model"}
+            X-Compute-Tokens: {$ref: "#/components/headers/ComputeTokens"}
+            X-Truncated: {$ref: "#/components/headers/Truncated"}
+            X-Backend-Requested: {$ref: "#/components/headers/BackendRequested"}
+            X-Backend-Executed: {$ref: "#/components/headers/BackendExecuted"}
+            X-Backend-Reason-Code: {$ref: "#/components/headers/BackendReasonCode"}
+            X-Backend-Reason: {$ref: "#/components/headers/BackendReason"}
+            X-Precision: {$ref: "#/components/headers/Precision"}
+          content: {application/json: {schema: {$ref: "#/components/schemas/Embeddings"}}}
+        default: {$ref: "#/components/responses/OpenAIFailure"}
+
+  /embed:
+    post:
+      operationId: embed
+      tags: [tasks]
+      x-role: use
+      summary: Embed texts or images
+      parameters: *taskParameters
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/EmbedRequest"}}
+          image/*: {schema: {type: string, format: binary}}
+      responses:
+        "200":
+          description: A vector for each input.
+          headers: *taskHeaders
+          content: {application/json: {schema: {$ref: "#/components/schemas/Vectors"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /embed_all:
+    post:
+      operationId: embedTokens
+      tags: [tasks]
+      x-role: use
+      summary: Embed each token
+      parameters: *taskParameters
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/EmbedTokensRequest"}}
+      responses:
+        "200":
+          description: For each text, a vector for each token.
+          headers: *taskHeaders
+          content: {application/json: {schema: {$ref: "#/components/schemas/TokenVectors"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /similarity:
+    post:
+      operationId: compareTexts
+      tags: [tasks]
+      x-role: use
+      summary: Compare texts with one
+      parameters: *taskParameters
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/SimilarityRequest"}}
+      responses:
+        "200":
+          description: The cosine of each.
+          headers: *taskHeaders
+          content: {application/json: {schema: {$ref: "#/components/schemas/Vector"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /predict:
+    post:
+      operationId: predict
+      tags: [tasks]
+      x-role: use
+      summary: Classify texts or images
+      parameters: *taskParameters
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/PredictRequest"}}
+          image/*: {schema: {type: string, format: binary}}
+      responses:
+        "200":
+          description: The labels, best first. For a batch, a list of such lists.
+          headers: *taskHeaders
+          content: {application/json: {schema: {$ref: "#/components/schemas/Predictions"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /rerank:
+    post:
+      operationId: rerankTexts
+      tags: [tasks]
+      x-role: use
+      summary: Rank texts by their relevance to a query
+      parameters: *taskParameters
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/RerankRequest"}}
+      responses:
+        "200":
+          description: An array for `texts`, and an object for `documents`.
+          headers: *taskHeaders
+          content: {application/json: {schema: {$ref: "#/components/schemas/AnyRanking"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/rerank:
+    post:
+      operationId: rerankV1
+      tags: [tasks]
+      x-role: use
+      summary: Rank documents, as Cohere does
+      parameters: *taskParameters
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/RerankRequest"}}
+      responses:
+        "200":
+          description: As /rerank.
+          headers: *taskHeaders
+          content: {application/json: {schema: {$ref: "#/components/schemas/AnyRanking"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v2/rerank:
+    post:
+      operationId: rerankV2
+      tags: [tasks]
+      x-role: use
+      summary: Rank documents, as Cohere does
+      parameters: *taskParameters
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/RerankRequest"}}
+      responses:
+        "200":
+          description: As /rerank.
+          headers: *taskHeaders
+          content: {application/json: {schema: {$ref: "#/components/schemas/AnyRanking"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /tokenize:
+    post:
+      operationId: tokenize
+      tags: [tasks]
+      x-role: use
+      summary: Split texts into tokens
+      parameters:
+        - $ref: "#/components/parameters/TaskModel"
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/TokenizeRequest"}}
+      responses:
+        "200":
+          description: The tokens of each text.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Tokens"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /decode:
+    post:
+      operationId: decodeTokens
+      tags: [tasks]
+      x-role: use
+      summary: Join tokens into texts
+      parameters:
+        - $ref: "#/components/parameters/TaskModel"
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/DecodeRequest"}}
+      responses:
+        "200":
+          description: A text for each list of ids.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Texts"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /info:
+    get:
+      operationId: getTaskInfo
+      tags: [tasks]
+      x-role: read
+      summary: Describe a model, as Text Embeddings Inference does
+      parameters:
+        - $ref: "#/components/parameters/TaskModel"
+      responses:
+        "200":
+          description: Its task and its limits.
+          content: {application/json: {schema: {$ref: "#/components/schemas/TaskInfo"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /health:
+    get:
+      operationId: getHealth
+      tags: [server]
+      x-role: none
+      security: []
+      summary: As /v2/health/ready
+      responses:
+        "200":
+          description: The server should get requests.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Readiness"}}}
         default: {$ref: "#/components/responses/Failure"}
 
   /v2:
@@ -738,6 +960,24 @@ paths:
         default: {$ref: "#/components/responses/Failure"}
 
   /:
+    post:
+      operationId: runOwnTask
+      tags: [tasks]
+      x-role: use
+      summary: Do a model's own task, as an endpoint of Hugging Face does
+      description: The body is that of /embed, /similarity, /predict or /rerank.
+      parameters: *taskParameters
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/EmbedRequest"}}
+          image/*: {schema: {type: string, format: binary}}
+      responses:
+        "200":
+          description: As that route answers, but the labels of a text always come as a batch.
+          headers: *taskHeaders
+          content: {application/json: {schema: {$ref: "#/components/schemas/AnyResult"}}}
+        default: {$ref: "#/components/responses/Failure"}
     get:
       operationId: getDashboard
       tags: [server]
@@ -797,6 +1037,7 @@ components:
       in: header
       description: Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
       schema: {$ref: "#/components/schemas/Name"}
+    TaskModel: {name: model, in: query, description: "A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.", schema: {type: string}}
     Device: {name: device, in: query, schema: {$ref: "#/components/schemas/DeviceChoice"}}
     Strict: {name: strict, in: query, description: "With `auto` or `cuda`: wholly on a GPU or not at all.", schema: {type: boolean}}
     Precision: {name: precision, in: query, schema: {$ref: "#/components/schemas/Precision"}}
@@ -820,6 +1061,9 @@ components:
     BackendReasonCode: {description: Only when `auto` or `cuda` did not run wholly on a GPU., schema: {$ref: "#/components/schemas/ReasonCode"}}
     BackendReason: {description: The reason as one ASCII sentence., schema: {type: string}}
     Precision: {description: The precision that was used., schema: {$ref: "#/components/schemas/Precision"}}
+    Model: {description: The name of the model that answered., schema: {type: string}}
+    ComputeTokens: {description: The tokens that ran., schema: {type: integer}}
+    Truncated: {description: "How many texts were cut to the model's length, if any were.", schema: {type: integer}}
     PlanCache: {description: "`hit` or `miss`.", schema: {type: string}}
     TransferBytes: {description: "Bytes moved to and from a GPU, as `h2d=N, d2h=N`.", schema: {type: string}}
     ServerTiming: {description: "Milliseconds of `decode`, `queue`, `compile` and `run`.", schema: {type: string}}
@@ -830,6 +1074,9 @@ components:
       headers:
         Retry-After: {description: On a 503 that a retry can cure., schema: {type: integer}}
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    OpenAIFailure:
+      description: An error, as OpenAI's clients read one.
+      content: {application/json: {schema: {$ref: "#/components/schemas/OpenAIError"}}}
     Stored:
       description: 201 for a new name, 200 for a replaced tensor.
       headers:
@@ -1255,7 +1502,7 @@ components:
         reason: {type: string, description: "Why the model is unavailable, or why its last reload failed."}
         versions: {type: array, items: {type: string}}
         persisted: {type: boolean}
-        platform: {type: string, description: "`onnxruntime_onnx`, `ensemble`, or `tensord_graph` for a saved graph."}
+        platform: {type: string, description: "`onnxruntime_onnx`, `tensord_transformer`, `ensemble`, or `tensord_graph` for a saved graph."}
         inputs: {type: array, items: {$ref: "#/components/schemas/ModelPort"}}
         outputs: {type: array, items: {$ref: "#/components/schemas/ModelPort"}}
         bytes: {type: integer, format: int64, description: The size of its files.}
@@ -1263,6 +1510,12 @@ components:
         strict: {type: boolean}
         precision: {$ref: "#/components/schemas/Precision"}
         batching: {$ref: "#/components/schemas/Batching"}
+        task: {$ref: "#/components/schemas/ModelTask"}
+        hub: {type: string, description: "`OWNER/NAME@COMMIT`, for a model of the Hub."}
+        id: {type: string, description: "With a task, this and the next three are OpenAI's fields."}
+        object: {type: string}
+        created: {type: integer, format: int64}
+        owned_by: {type: string}
         pin: {type: boolean}
         resident: {type: array, description: Where its weights are now., items: {$ref: "#/components/schemas/Residence"}}
         digests: {type: object, description: "`sha256:HEX` of each uploaded version's file.", additionalProperties: {type: string}}
@@ -1298,7 +1551,249 @@ components:
       required: [models]
       properties:
         models: {type: array, items: {$ref: "#/components/schemas/ModelInfo"}}
+        object: {type: string}
+        data: {type: array, description: "The models that have a task, for OpenAI's clients.", items: {$ref: "#/components/schemas/ModelInfo"}}
       example: {models: [*modelInfo]}
+    ModelTask:
+      type: object
+      required: [name, text, images, width]
+      properties:
+        name: {type: string, description: "`embed`, `classify` or `rerank`."}
+        text: {type: boolean}
+        images: {type: boolean}
+        width: {type: integer, description: "The length of a vector, or the number of labels."}
+        max_tokens: {type: integer}
+    Texts: {type: array, items: {type: string}, example: [a cat]}
+    TextPairs: {type: array, items: {$ref: "#/components/schemas/Texts"}}
+    TaskInputs:
+      description: Texts, or images in base64 or as data URIs. An inner list is one text or a pair; so is a plain list on /predict.
+      anyOf: [{$ref: "#/components/schemas/Text"}, {$ref: "#/components/schemas/Texts"}, {$ref: "#/components/schemas/TextPairs"}]
+    EmbeddingsRequest:
+      type: object
+      required: [input]
+      properties:
+        input: {$ref: "#/components/schemas/TaskInputs"}
+        model: &taskModel {type: string, description: "A name, or an id on the Hub."}
+        encoding_format: {type: string, description: "`float`, or `base64` of little-endian float32."}
+        dimensions: &dimensions {type: integer, description: "Keeps the start of each vector, before any normalising."}
+        normalize: &normalize {type: boolean, description: "If left out, as the model's folder says."}
+        modality: &modality {type: string, description: "`text` or `image`. If left out, the inputs show it."}
+        prompt_name: &promptName {type: string, description: One of the prompts in the model's folder.}
+        truncate: &truncate {type: boolean, description: "With false, a text that is too long is an error."}
+        truncation_direction: &truncationDirection {type: string, description: "`right` or `left`."}
+        user: {type: string, description: Ignored.}
+      example: {input: [a cat, a dog]}
+    Embeddings:
+      type: object
+      required: [object, model, data, usage]
+      properties:
+        object: {type: string}
+        model: {type: string}
+        data: {type: array, items: {$ref: "#/components/schemas/Embedding"}}
+        usage: {$ref: "#/components/schemas/Usage"}
+        backend: {$ref: "#/components/schemas/Backend"}
+      example: {object: list, model: all-MiniLM-L6-v2, data: [{object: embedding, index: 0, embedding: [0.6, 0.8]}], usage: {prompt_tokens: 4, total_tokens: 4}}
+    Embedding:
+      type: object
+      required: [object, index, embedding]
+      properties:
+        object: {type: string}
+        index: {type: integer}
+        embedding: {$ref: "#/components/schemas/EncodedVector"}
+    EncodedVector:
+      oneOf: [{$ref: "#/components/schemas/Vector"}, {$ref: "#/components/schemas/Text"}]
+    Usage:
+      type: object
+      required: [total_tokens]
+      properties:
+        prompt_tokens: {type: integer}
+        total_tokens: {type: integer}
+    OpenAIError:
+      type: object
+      required: [error]
+      properties:
+        error: {$ref: "#/components/schemas/OpenAIErrorDetail"}
+        backend: {$ref: "#/components/schemas/Backend"}
+      example: {error: {message: there is no input, type: invalid_request_error, param: null, code: invalid_request}}
+    OpenAIErrorDetail:
+      type: object
+      required: [message, type, code]
+      properties:
+        message: {type: string}
+        type: {type: string}
+        param: {type: string, nullable: true}
+        code: {$ref: "#/components/schemas/ErrorCode"}
+    EmbedRequest:
+      type: object
+      required: [inputs]
+      properties:
+        inputs: {$ref: "#/components/schemas/TaskInputs"}
+        model: *taskModel
+        dimensions: *dimensions
+        normalize: *normalize
+        modality: *modality
+        prompt_name: *promptName
+        truncate: *truncate
+        truncation_direction: *truncationDirection
+      example: {inputs: [a cat, a dog]}
+    EmbedTokensRequest:
+      type: object
+      required: [inputs]
+      properties:
+        inputs: {$ref: "#/components/schemas/TaskInputs"}
+        model: *taskModel
+        prompt_name: *promptName
+        truncate: *truncate
+        truncation_direction: *truncationDirection
+      example: {inputs: a cat}
+    Vector: {type: array, items: {type: number, format: double}, example: [0.6, 0.8]}
+    Vectors: {type: array, items: {$ref: "#/components/schemas/Vector"}, example: [[0.6, 0.8]]}
+    TokenVectors: {type: array, items: {$ref: "#/components/schemas/Vectors"}, example: [[[0.6, 0.8]]]}
+    SimilarityRequest:
+      type: object
+      required: [inputs]
+      properties:
+        inputs: {$ref: "#/components/schemas/SimilarityInputs"}
+        model: *taskModel
+      example: {inputs: {source_sentence: a cat, sentences: [a kitten, a car]}}
+    SimilarityInputs:
+      type: object
+      required: [source_sentence, sentences]
+      properties:
+        source_sentence: {type: string}
+        sentences: {$ref: "#/components/schemas/Texts"}
+    PredictRequest:
+      type: object
+      required: [inputs]
+      properties:
+        inputs: {$ref: "#/components/schemas/TaskInputs"}
+        model: *taskModel
+        raw_scores: &rawScores {type: boolean, description: Answer with logits.}
+        top_k: {type: integer, description: Only so many of the best labels.}
+        truncate: *truncate
+        truncation_direction: *truncationDirection
+      example: {inputs: I loved it}
+    Prediction:
+      type: object
+      required: [label, score]
+      properties:
+        label: {type: string}
+        score: {type: number, format: double}
+    Labels: {type: array, items: {$ref: "#/components/schemas/Prediction"}}
+    LabelBatch: {type: array, items: {$ref: "#/components/schemas/Labels"}}
+    Predictions:
+      anyOf: [{$ref: "#/components/schemas/Labels"}, {$ref: "#/components/schemas/LabelBatch"}]
+      example: [{label: POSITIVE, score: 0.99}, {label: NEGATIVE, score: 0.01}]
+    RerankRequest:
+      type: object
+      required: [query]
+      properties:
+        query: {type: string}
+        documents: {type: array, description: Cohere's name for the texts., items: {$ref: "#/components/schemas/AnyDocument"}}
+        texts: {$ref: "#/components/schemas/Texts"}
+        model: *taskModel
+        top_n: {type: integer, description: Only so many of the best.}
+        return_documents: {type: boolean}
+        return_text: {type: boolean}
+        raw_scores: *rawScores
+        max_tokens_per_doc: {type: integer}
+        truncate: *truncate
+        truncation_direction: *truncationDirection
+      example: {query: what purrs, documents: [a dog, a cat]}
+    Document:
+      type: object
+      required: [text]
+      properties:
+        text: {type: string}
+    AnyDocument:
+      oneOf: [{$ref: "#/components/schemas/Text"}, {$ref: "#/components/schemas/Document"}]
+    RankedText:
+      type: object
+      required: [index, score]
+      properties:
+        index: {type: integer}
+        score: {type: number, format: double}
+        text: {type: string}
+    RankedTexts: {type: array, items: {$ref: "#/components/schemas/RankedText"}}
+    RankedDocument:
+      type: object
+      required: [index, relevance_score]
+      properties:
+        index: {type: integer}
+        relevance_score: {type: number, format: double}
+        document: {$ref: "#/components/schemas/Document"}
+    RankedDocuments:
+      type: object
+      required: [model, results, usage]
+      properties:
+        id: {type: string}
+        model: {type: string}
+        results: {type: array, items: {$ref: "#/components/schemas/RankedDocument"}}
+        usage: {$ref: "#/components/schemas/Usage"}
+        backend: {$ref: "#/components/schemas/Backend"}
+    AnyRanking:
+      oneOf: [{$ref: "#/components/schemas/RankedTexts"}, {$ref: "#/components/schemas/RankedDocuments"}]
+      example: {model: ms-marco-MiniLM-L6-v2, results: [{index: 1, relevance_score: 0.9}, {index: 0, relevance_score: 0.1}], usage: {total_tokens: 16}}
+    AnyResult:
+      anyOf:
+        - $ref: "#/components/schemas/Vectors"
+        - $ref: "#/components/schemas/Vector"
+        - $ref: "#/components/schemas/Predictions"
+        - $ref: "#/components/schemas/RankedTexts"
+      example: [[0.6, 0.8]]
+    TokenizeRequest:
+      type: object
+      required: [inputs]
+      properties:
+        inputs: {$ref: "#/components/schemas/TaskInputs"}
+        model: *taskModel
+        add_special_tokens: {type: boolean, description: True if left out.}
+        prompt_name: *promptName
+      example: {inputs: a cat}
+    Token:
+      type: object
+      required: [id, text, special, start, stop]
+      properties:
+        id: {type: integer}
+        text: {type: string}
+        special: {type: boolean}
+        start: {type: integer, nullable: true, description: "In bytes of the text, behind its prompt."}
+        stop: {type: integer, nullable: true}
+    Tokens: {type: array, items: {type: array, items: {$ref: "#/components/schemas/Token"}}, example: [[{id: 4937, text: cat, special: false, start: 0, stop: 3}]]}
+    TokenIDs: {type: array, items: {type: integer}}
+    TokenIDLists: {type: array, items: {$ref: "#/components/schemas/TokenIDs"}}
+    AnyTokenIDs:
+      anyOf: [{$ref: "#/components/schemas/TokenIDs"}, {$ref: "#/components/schemas/TokenIDLists"}]
+    DecodeRequest:
+      type: object
+      required: [ids]
+      properties:
+        ids: {$ref: "#/components/schemas/AnyTokenIDs"}
+        model: *taskModel
+        skip_special_tokens: {type: boolean, description: True if left out.}
+      example: {ids: [7, 4]}
+    TaskInfo:
+      type: object
+      required: [model_id, served_model_name, model_dtype, model_type, max_input_length]
+      properties:
+        model_id: {type: string}
+        model_sha: {type: string}
+        served_model_name: {type: string}
+        model_dtype: {type: string}
+        model_type: {type: object, description: "`embedding` with its `pooling`, or `classifier` or `reranker` with `id2label` and `label2id`."}
+        max_input_length: {type: integer}
+        max_batch_tokens: {type: integer}
+        max_client_batch_size: {type: integer}
+        max_concurrent_requests: {type: integer}
+        auto_truncate: {type: boolean}
+        tokenization_workers: {type: integer}
+        version: {type: string}
+      example:
+        model_id: sentence-transformers/all-MiniLM-L6-v2
+        served_model_name: all-MiniLM-L6-v2
+        model_dtype: float16
+        model_type: {embedding: {pooling: mean}}
+        max_input_length: 256
     GraphInput:
       type: object
       properties:

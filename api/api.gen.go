@@ -668,6 +668,26 @@ func (e Severity) Valid() bool {
 	}
 }
 
+// AnyDocument defines model for AnyDocument.
+type AnyDocument struct {
+	union json.RawMessage
+}
+
+// AnyRanking Example: {"model":"ms-marco-MiniLM-L6-v2","results":[{"index":1,"relevance_score":0.9},{"index":0,"relevance_score":0.1}],"usage":{"total_tokens":16}}
+type AnyRanking struct {
+	union json.RawMessage
+}
+
+// AnyResult Example: [[0.6,0.8]]
+type AnyResult struct {
+	union json.RawMessage
+}
+
+// AnyTokenIDs defines model for AnyTokenIDs.
+type AnyTokenIDs struct {
+	union json.RawMessage
+}
+
 // Attrs GET /v1/ops says which attrs each operator takes. The `onnx.*` operators take ONNX's.
 type Attrs struct {
 	Axes       *Axes `json:"axes,omitempty"`
@@ -785,6 +805,17 @@ type Datatype string
 // DecimalMark defines model for DecimalMark.
 type DecimalMark string
 
+// DecodeRequest Example: {"ids":[7,4]}
+type DecodeRequest struct {
+	Ids AnyTokenIDs `json:"ids"`
+
+	// Model A name, or an id on the Hub.
+	Model *string `json:"model,omitempty"`
+
+	// SkipSpecialTokens True if left out.
+	SkipSpecialTokens *bool `json:"skip_special_tokens,omitempty"`
+}
+
 // Delimiter defines model for Delimiter.
 type Delimiter string
 
@@ -829,6 +860,111 @@ type DeviceMemory struct {
 
 	// UsedBytes By all processes.
 	UsedBytes *int64 `json:"used_bytes,omitempty"`
+}
+
+// Document defines model for Document.
+type Document struct {
+	Text string `json:"text"`
+}
+
+// EmbedRequest Example: {"inputs":["a cat","a dog"]}
+type EmbedRequest struct {
+	// Dimensions Keeps the start of each vector, before any normalising.
+	Dimensions *int `json:"dimensions,omitempty"`
+
+	// Inputs Texts, or images in base64 or as data URIs. An inner list is one text or a pair; so is a plain list on /predict.
+	Inputs TaskInputs `json:"inputs"`
+
+	// Modality `text` or `image`. If left out, the inputs show it.
+	Modality *string `json:"modality,omitempty"`
+
+	// Model A name, or an id on the Hub.
+	Model *string `json:"model,omitempty"`
+
+	// Normalize If left out, as the model's folder says.
+	Normalize *bool `json:"normalize,omitempty"`
+
+	// PromptName One of the prompts in the model's folder.
+	PromptName *string `json:"prompt_name,omitempty"`
+
+	// Truncate With false, a text that is too long is an error.
+	Truncate *bool `json:"truncate,omitempty"`
+
+	// TruncationDirection `right` or `left`.
+	TruncationDirection *string `json:"truncation_direction,omitempty"`
+}
+
+// EmbedTokensRequest Example: {"inputs":"a cat"}
+type EmbedTokensRequest struct {
+	// Inputs Texts, or images in base64 or as data URIs. An inner list is one text or a pair; so is a plain list on /predict.
+	Inputs TaskInputs `json:"inputs"`
+
+	// Model A name, or an id on the Hub.
+	Model *string `json:"model,omitempty"`
+
+	// PromptName One of the prompts in the model's folder.
+	PromptName *string `json:"prompt_name,omitempty"`
+
+	// Truncate With false, a text that is too long is an error.
+	Truncate *bool `json:"truncate,omitempty"`
+
+	// TruncationDirection `right` or `left`.
+	TruncationDirection *string `json:"truncation_direction,omitempty"`
+}
+
+// Embedding defines model for Embedding.
+type Embedding struct {
+	Embedding EncodedVector `json:"embedding"`
+	Index     int           `json:"index"`
+	Object    string        `json:"object"`
+}
+
+// Embeddings Example: {"data":[{"embedding":[0.6,0.8],"index":0,"object":"embedding"}],"model":"all-MiniLM-L6-v2","object":"list","usage":{"prompt_tokens":4,"total_tokens":4}}
+type Embeddings struct {
+	// Backend Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
+	Backend *Backend    `json:"backend,omitempty"`
+	Data    []Embedding `json:"data"`
+	Model   string      `json:"model"`
+	Object  string      `json:"object"`
+	Usage   Usage       `json:"usage"`
+}
+
+// EmbeddingsRequest Example: {"input":["a cat","a dog"]}
+type EmbeddingsRequest struct {
+	// Dimensions Keeps the start of each vector, before any normalising.
+	Dimensions *int `json:"dimensions,omitempty"`
+
+	// EncodingFormat `float`, or `base64` of little-endian float32.
+	EncodingFormat *string `json:"encoding_format,omitempty"`
+
+	// Input Texts, or images in base64 or as data URIs. An inner list is one text or a pair; so is a plain list on /predict.
+	Input TaskInputs `json:"input"`
+
+	// Modality `text` or `image`. If left out, the inputs show it.
+	Modality *string `json:"modality,omitempty"`
+
+	// Model A name, or an id on the Hub.
+	Model *string `json:"model,omitempty"`
+
+	// Normalize If left out, as the model's folder says.
+	Normalize *bool `json:"normalize,omitempty"`
+
+	// PromptName One of the prompts in the model's folder.
+	PromptName *string `json:"prompt_name,omitempty"`
+
+	// Truncate With false, a text that is too long is an error.
+	Truncate *bool `json:"truncate,omitempty"`
+
+	// TruncationDirection `right` or `left`.
+	TruncationDirection *string `json:"truncation_direction,omitempty"`
+
+	// User Ignored.
+	User *string `json:"user,omitempty"`
+}
+
+// EncodedVector defines model for EncodedVector.
+type EncodedVector struct {
+	union json.RawMessage
 }
 
 // Encoding defines model for Encoding.
@@ -1046,6 +1182,12 @@ type InputTensor struct {
 // Integer defines model for Integer.
 type Integer = int64
 
+// LabelBatch defines model for LabelBatch.
+type LabelBatch = []Labels
+
+// Labels defines model for Labels.
+type Labels = []Prediction
+
 // LaunchConfig Zero for a library call, which picks its own.
 type LaunchConfig struct {
 	Block       []int `json:"block"`
@@ -1087,20 +1229,29 @@ type ModelInfo struct {
 	Breaks *[]string `json:"breaks,omitempty"`
 
 	// Bytes The size of its files.
-	Bytes *int64 `json:"bytes,omitempty"`
+	Bytes   *int64 `json:"bytes,omitempty"`
+	Created *int64 `json:"created,omitempty"`
 
 	// Device `auto`, `cpu`, `cuda` or `cuda:N`. If left out, the server's --device.
 	Device *DeviceChoice `json:"device,omitempty"`
 
 	// Digests `sha256:HEX` of each uploaded version's file.
-	Digests   *map[string]string `json:"digests,omitempty"`
-	Inputs    *[]ModelPort       `json:"inputs,omitempty"`
-	Name      string             `json:"name"`
-	Outputs   *[]ModelPort       `json:"outputs,omitempty"`
-	Persisted bool               `json:"persisted"`
-	Pin       *bool              `json:"pin,omitempty"`
+	Digests *map[string]string `json:"digests,omitempty"`
 
-	// Platform `onnxruntime_onnx`, `ensemble`, or `tensord_graph` for a saved graph.
+	// Hub `OWNER/NAME@COMMIT`, for a model of the Hub.
+	Hub *string `json:"hub,omitempty"`
+
+	// ID With a task, this and the next three are OpenAI's fields.
+	ID        *string      `json:"id,omitempty"`
+	Inputs    *[]ModelPort `json:"inputs,omitempty"`
+	Name      string       `json:"name"`
+	Object    *string      `json:"object,omitempty"`
+	Outputs   *[]ModelPort `json:"outputs,omitempty"`
+	OwnedBy   *string      `json:"owned_by,omitempty"`
+	Persisted bool         `json:"persisted"`
+	Pin       *bool        `json:"pin,omitempty"`
+
+	// Platform `onnxruntime_onnx`, `tensord_transformer`, `ensemble`, or `tensord_graph` for a saved graph.
 	Platform *string `json:"platform,omitempty"`
 
 	// Precision `exact` keeps the declared dtypes. `fp16` and `bf16` compute float32 graphs in half precision, with float32 sums.
@@ -1113,12 +1264,16 @@ type ModelInfo struct {
 	Resident *[]Residence `json:"resident,omitempty"`
 	State    ModelState   `json:"state"`
 	Strict   *bool        `json:"strict,omitempty"`
+	Task     *ModelTask   `json:"task,omitempty"`
 	Versions []string     `json:"versions"`
 }
 
 // ModelList Example: {"models":[{"batching":{"max_rows":32,"mode":"rows"},"inputs":[{"dtype":"float32","name":"x","shape":[-1]}],"name":"double","outputs":[{"dtype":"float32","name":"out","shape":[-1]}],"persisted":false,"platform":"tensord_graph","state":"READY","versions":["1"]}]}
 type ModelList struct {
-	Models []ModelInfo `json:"models"`
+	// Data The models that have a task, for OpenAI's clients.
+	Data   *[]ModelInfo `json:"data,omitempty"`
+	Models []ModelInfo  `json:"models"`
+	Object *string      `json:"object,omitempty"`
 }
 
 // ModelMetadata Example: {"inputs":[{"datatype":"FP32","name":"x","shape":[-1]}],"name":"double","outputs":[{"datatype":"FP32","name":"out","shape":[-1]}],"platform":"tensord_graph","versions":["1"]}
@@ -1187,6 +1342,19 @@ type ModelStep struct {
 	Version *string          `json:"version,omitempty"`
 }
 
+// ModelTask defines model for ModelTask.
+type ModelTask struct {
+	Images    bool `json:"images"`
+	MaxTokens *int `json:"max_tokens,omitempty"`
+
+	// Name `embed`, `classify` or `rerank`.
+	Name string `json:"name"`
+	Text bool   `json:"text"`
+
+	// Width The length of a vector, or the number of labels.
+	Width int `json:"width"`
+}
+
 // NVMLInfo defines model for NVMLInfo.
 type NVMLInfo struct {
 	Available         bool    `json:"available"`
@@ -1248,6 +1416,21 @@ type OpStep struct {
 
 	// Outputs If left out, the operator's own names.
 	Outputs *[]Name `json:"outputs,omitempty"`
+}
+
+// OpenAIError Example: {"error":{"code":"invalid_request","message":"there is no input","param":null,"type":"invalid_request_error"}}
+type OpenAIError struct {
+	// Backend Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
+	Backend *Backend          `json:"backend,omitempty"`
+	Error   OpenAIErrorDetail `json:"error"`
+}
+
+// OpenAIErrorDetail defines model for OpenAIErrorDetail.
+type OpenAIErrorDetail struct {
+	Code    ErrorCode `json:"code"`
+	Message string    `json:"message"`
+	Param   *string   `json:"param"`
+	Type    string    `json:"type"`
 }
 
 // Operand A name, a tensor, or a number or bare array that takes the dtype of the other operands. null leaves an optional one out.
@@ -1386,6 +1569,65 @@ type PlanStepKind string
 // Precision `exact` keeps the declared dtypes. `fp16` and `bf16` compute float32 graphs in half precision, with float32 sums.
 type Precision string
 
+// PredictRequest Example: {"inputs":"I loved it"}
+type PredictRequest struct {
+	// Inputs Texts, or images in base64 or as data URIs. An inner list is one text or a pair; so is a plain list on /predict.
+	Inputs TaskInputs `json:"inputs"`
+
+	// Model A name, or an id on the Hub.
+	Model *string `json:"model,omitempty"`
+
+	// RawScores Answer with logits.
+	RawScores *bool `json:"raw_scores,omitempty"`
+
+	// TopK Only so many of the best labels.
+	TopK *int `json:"top_k,omitempty"`
+
+	// Truncate With false, a text that is too long is an error.
+	Truncate *bool `json:"truncate,omitempty"`
+
+	// TruncationDirection `right` or `left`.
+	TruncationDirection *string `json:"truncation_direction,omitempty"`
+}
+
+// Prediction defines model for Prediction.
+type Prediction struct {
+	Label string  `json:"label"`
+	Score float64 `json:"score"`
+}
+
+// Predictions Example: [{"label":"POSITIVE","score":0.99},{"label":"NEGATIVE","score":0.01}]
+type Predictions struct {
+	union json.RawMessage
+}
+
+// RankedDocument defines model for RankedDocument.
+type RankedDocument struct {
+	Document       *Document `json:"document,omitempty"`
+	Index          int       `json:"index"`
+	RelevanceScore float64   `json:"relevance_score"`
+}
+
+// RankedDocuments defines model for RankedDocuments.
+type RankedDocuments struct {
+	// Backend Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
+	Backend *Backend         `json:"backend,omitempty"`
+	ID      *string          `json:"id,omitempty"`
+	Model   string           `json:"model"`
+	Results []RankedDocument `json:"results"`
+	Usage   Usage            `json:"usage"`
+}
+
+// RankedText defines model for RankedText.
+type RankedText struct {
+	Index int     `json:"index"`
+	Score float64 `json:"score"`
+	Text  *string `json:"text,omitempty"`
+}
+
+// RankedTexts defines model for RankedTexts.
+type RankedTexts = []RankedText
+
 // Readiness Example: {"ready":true}
 type Readiness struct {
 	Ready bool `json:"ready"`
@@ -1401,6 +1643,34 @@ type RepositoryIndex = []IndexEntry
 type RequestedOutput struct {
 	Name       string            `json:"name"`
 	Parameters *OutputParameters `json:"parameters,omitempty"`
+}
+
+// RerankRequest Example: {"documents":["a dog","a cat"],"query":"what purrs"}
+type RerankRequest struct {
+	// Documents Cohere's name for the texts.
+	Documents       *[]AnyDocument `json:"documents,omitempty"`
+	MaxTokensPerDoc *int           `json:"max_tokens_per_doc,omitempty"`
+
+	// Model A name, or an id on the Hub.
+	Model *string `json:"model,omitempty"`
+	Query string  `json:"query"`
+
+	// RawScores Answer with logits.
+	RawScores       *bool `json:"raw_scores,omitempty"`
+	ReturnDocuments *bool `json:"return_documents,omitempty"`
+	ReturnText      *bool `json:"return_text,omitempty"`
+
+	// Texts Example: ["a cat"]
+	Texts *Texts `json:"texts,omitempty"`
+
+	// TopN Only so many of the best.
+	TopN *int `json:"top_n,omitempty"`
+
+	// Truncate With false, a text that is too long is an error.
+	Truncate *bool `json:"truncate,omitempty"`
+
+	// TruncationDirection `right` or `left`.
+	TruncationDirection *string `json:"truncation_direction,omitempty"`
 }
 
 // Residence defines model for Residence.
@@ -1497,6 +1767,21 @@ type Severity string
 // Shape defines model for Shape.
 type Shape = []int64
 
+// SimilarityInputs defines model for SimilarityInputs.
+type SimilarityInputs struct {
+	// Sentences Example: ["a cat"]
+	Sentences      Texts  `json:"sentences"`
+	SourceSentence string `json:"source_sentence"`
+}
+
+// SimilarityRequest Example: {"inputs":{"sentences":["a kitten","a car"],"source_sentence":"a cat"}}
+type SimilarityRequest struct {
+	Inputs SimilarityInputs `json:"inputs"`
+
+	// Model A name, or an id on the Hub.
+	Model *string `json:"model,omitempty"`
+}
+
 // StatisticsList Example: {"model_stats":[{"batch_stats":[{"batch_size":2,"compute_infer":{"count":1,"ns":67591},"compute_input":{"count":1,"ns":206097},"compute_output":{"count":1,"ns":0}}],"execution_count":1,"inference_count":2,"inference_stats":{"cache_hit":{"count":0,"ns":0},"cache_miss":{"count":0,"ns":0},"compute_infer":{"count":1,"ns":67591},"compute_input":{"count":1,"ns":206097},"compute_output":{"count":1,"ns":0},"fail":{"count":0,"ns":0},"queue":{"count":1,"ns":7471},"success":{"count":1,"ns":297124}},"last_inference":1798186123559,"name":"double","version":"1"}]}
 type StatisticsList struct {
 	ModelStats []ModelStatistics `json:"model_stats"`
@@ -1516,6 +1801,29 @@ type TTL = string
 type Tally struct {
 	Count int64 `json:"count"`
 	Ns    int64 `json:"ns"`
+}
+
+// TaskInfo Example: {"max_input_length":256,"model_dtype":"float16","model_id":"sentence-transformers/all-MiniLM-L6-v2","model_type":{"embedding":{"pooling":"mean"}},"served_model_name":"all-MiniLM-L6-v2"}
+type TaskInfo struct {
+	AutoTruncate          *bool   `json:"auto_truncate,omitempty"`
+	MaxBatchTokens        *int    `json:"max_batch_tokens,omitempty"`
+	MaxClientBatchSize    *int    `json:"max_client_batch_size,omitempty"`
+	MaxConcurrentRequests *int    `json:"max_concurrent_requests,omitempty"`
+	MaxInputLength        int     `json:"max_input_length"`
+	ModelDtype            string  `json:"model_dtype"`
+	ModelID               string  `json:"model_id"`
+	ModelSha              *string `json:"model_sha,omitempty"`
+
+	// ModelType `embedding` with its `pooling`, or `classifier` or `reranker` with `id2label` and `label2id`.
+	ModelType           map[string]any `json:"model_type"`
+	ServedModelName     string         `json:"served_model_name"`
+	TokenizationWorkers *int           `json:"tokenization_workers,omitempty"`
+	Version             *string        `json:"version,omitempty"`
+}
+
+// TaskInputs Texts, or images in base64 or as data URIs. An inner list is one text or a pair; so is a plain list on /predict.
+type TaskInputs struct {
+	union json.RawMessage
 }
 
 // Telemetry One reading, and the `data` of a `telemetry` event. What a device cannot measure is left out.
@@ -1590,6 +1898,53 @@ type TensorMetadata struct {
 	Shape    Shape    `json:"shape"`
 }
 
+// Text defines model for Text.
+type Text = string
+
+// TextPairs defines model for TextPairs.
+type TextPairs = []Texts
+
+// Texts Example: ["a cat"]
+type Texts = []string
+
+// Token defines model for Token.
+type Token struct {
+	ID      int  `json:"id"`
+	Special bool `json:"special"`
+
+	// Start In bytes of the text, behind its prompt.
+	Start *int   `json:"start"`
+	Stop  *int   `json:"stop"`
+	Text  string `json:"text"`
+}
+
+// TokenIDLists defines model for TokenIDLists.
+type TokenIDLists = []TokenIDs
+
+// TokenIDs defines model for TokenIDs.
+type TokenIDs = []int
+
+// TokenVectors Example: [[[0.6,0.8]]]
+type TokenVectors = []Vectors
+
+// TokenizeRequest Example: {"inputs":"a cat"}
+type TokenizeRequest struct {
+	// AddSpecialTokens True if left out.
+	AddSpecialTokens *bool `json:"add_special_tokens,omitempty"`
+
+	// Inputs Texts, or images in base64 or as data URIs. An inner list is one text or a pair; so is a plain list on /predict.
+	Inputs TaskInputs `json:"inputs"`
+
+	// Model A name, or an id on the Hub.
+	Model *string `json:"model,omitempty"`
+
+	// PromptName One of the prompts in the model's folder.
+	PromptName *string `json:"prompt_name,omitempty"`
+}
+
+// Tokens Example: [[{"id":4937,"special":false,"start":0,"stop":3,"text":"cat"}]]
+type Tokens = [][]Token
+
 // UnloadRequest Example: {"parameters":{"unload_dependents":false}}
 type UnloadRequest struct {
 	Parameters *struct {
@@ -1598,10 +1953,22 @@ type UnloadRequest struct {
 	} `json:"parameters,omitempty"`
 }
 
+// Usage defines model for Usage.
+type Usage struct {
+	PromptTokens *int `json:"prompt_tokens,omitempty"`
+	TotalTokens  int  `json:"total_tokens"`
+}
+
 // Value One element. A client whose numbers are doubles keeps all of an int64 by using `base64`.
 type Value struct {
 	union json.RawMessage
 }
+
+// Vector Example: [0.6,0.8]
+type Vector = []float64
+
+// Vectors Example: [[0.6,0.8]]
+type Vectors = []Vector
 
 // Versions The version that each stored tensor must have, or 0 for no tensor; else 412. It makes a run safe to retry.
 type Versions map[string]int64
@@ -1648,6 +2015,9 @@ type Session = Name
 // Strict defines model for Strict.
 type Strict = bool
 
+// TaskModel defines model for TaskModel.
+type TaskModel = string
+
 // TensorName defines model for TensorName.
 type TensorName = Name
 
@@ -1657,6 +2027,9 @@ type Failure = Error
 // Inferred Example: {"model_name":"double","model_version":"1","outputs":[{"data":[2,4],"datatype":"FP32","name":"out","shape":[2]}],"parameters":{"backend_executed":"cuda:0","backend_requested":"auto"}}
 type Inferred = InferResponse
 
+// OpenAIFailure Example: {"error":{"code":"invalid_request","message":"there is no input","param":null,"type":"invalid_request_error"}}
+type OpenAIFailure = OpenAIError
+
 // Planned Example: {"backend":"cuda:0","nodes":[{"id":0,"name":"a","op":"input"},{"id":1,"name":"result","op":"neg"}],"peak_bytes":256,"steps":[{"config":{"block":[256,1,1],"grid":[1,1,1],"shared_bytes":0},"function_name":"map_neg","kind":"kernel_launch","nodes":[1],"stream":0},{"dir":"d2h","kind":"memcpy","node":1,"size_bytes":16,"stream":0},{"kind":"barrier","node":1,"stream":0}],"streams":1}
 type Planned = Plan
 
@@ -1665,6 +2038,101 @@ type Ran = RunResult
 
 // Stored Example: {"bytes":16,"device":"cuda:0","dtype":"float32","name":"a","persisted":false,"shape":[2,2],"version":1798186123484478}
 type Stored = TensorInfo
+
+// RunOwnTaskParams defines parameters for RunOwnTask.
+type RunOwnTaskParams struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model  *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+	Device *Device    `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+}
+
+// DecodeTokensParams defines parameters for DecodeTokens.
+type DecodeTokensParams struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+}
+
+// EmbedParams defines parameters for Embed.
+type EmbedParams struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model  *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+	Device *Device    `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+}
+
+// EmbedTokensParams defines parameters for EmbedTokens.
+type EmbedTokensParams struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model  *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+	Device *Device    `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+}
+
+// GetTaskInfoParams defines parameters for GetTaskInfo.
+type GetTaskInfoParams struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+}
+
+// PredictParams defines parameters for Predict.
+type PredictParams struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model  *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+	Device *Device    `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+}
+
+// RerankTextsParams defines parameters for RerankTexts.
+type RerankTextsParams struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model  *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+	Device *Device    `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+}
+
+// CompareTextsParams defines parameters for CompareTexts.
+type CompareTextsParams struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model  *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+	Device *Device    `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+}
+
+// TokenizeParams defines parameters for Tokenize.
+type TokenizeParams struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+}
+
+// CreateEmbeddingsParams defines parameters for CreateEmbeddings.
+type CreateEmbeddingsParams struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model  *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+	Device *Device    `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+}
 
 // ListEventsParams defines parameters for ListEvents.
 type ListEventsParams struct {
@@ -1786,6 +2254,17 @@ type PlanRunParams struct {
 
 	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
 	XSession *Session `json:"X-Session,omitempty"`
+}
+
+// RerankV1Params defines parameters for RerankV1.
+type RerankV1Params struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model  *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+	Device *Device    `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
 }
 
 // RunParams defines parameters for Run.
@@ -1964,6 +2443,44 @@ type InferVersionParams struct {
 	InferenceHeaderContentLength *InferenceHeaderLength `json:"Inference-Header-Content-Length,omitempty"`
 }
 
+// RerankV2Params defines parameters for RerankV2.
+type RerankV2Params struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model  *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+	Device *Device    `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+}
+
+// RunOwnTaskJSONRequestBody defines body for RunOwnTask for application/json ContentType.
+type RunOwnTaskJSONRequestBody = EmbedRequest
+
+// DecodeTokensJSONRequestBody defines body for DecodeTokens for application/json ContentType.
+type DecodeTokensJSONRequestBody = DecodeRequest
+
+// EmbedJSONRequestBody defines body for Embed for application/json ContentType.
+type EmbedJSONRequestBody = EmbedRequest
+
+// EmbedTokensJSONRequestBody defines body for EmbedTokens for application/json ContentType.
+type EmbedTokensJSONRequestBody = EmbedTokensRequest
+
+// PredictJSONRequestBody defines body for Predict for application/json ContentType.
+type PredictJSONRequestBody = PredictRequest
+
+// RerankTextsJSONRequestBody defines body for RerankTexts for application/json ContentType.
+type RerankTextsJSONRequestBody = RerankRequest
+
+// CompareTextsJSONRequestBody defines body for CompareTexts for application/json ContentType.
+type CompareTextsJSONRequestBody = SimilarityRequest
+
+// TokenizeJSONRequestBody defines body for Tokenize for application/json ContentType.
+type TokenizeJSONRequestBody = TokenizeRequest
+
+// CreateEmbeddingsJSONRequestBody defines body for CreateEmbeddings for application/json ContentType.
+type CreateEmbeddingsJSONRequestBody = EmbeddingsRequest
+
 // PutModelJSONRequestBody defines body for PutModel for application/json ContentType.
 type PutModelJSONRequestBody = SavedGraph
 
@@ -1972,6 +2489,9 @@ type RunOpJSONRequestBody = OpRequest
 
 // PlanRunJSONRequestBody defines body for PlanRun for application/json ContentType.
 type PlanRunJSONRequestBody = RunRequest
+
+// RerankV1JSONRequestBody defines body for RerankV1 for application/json ContentType.
+type RerankV1JSONRequestBody = RerankRequest
 
 // RunJSONRequestBody defines body for Run for application/json ContentType.
 type RunJSONRequestBody = RunRequest
@@ -1993,6 +2513,9 @@ type LoadModelJSONRequestBody = LoadRequest
 
 // UnloadModelJSONRequestBody defines body for UnloadModel for application/json ContentType.
 type UnloadModelJSONRequestBody = UnloadRequest
+
+// RerankV2JSONRequestBody defines body for RerankV2 for application/json ContentType.
+type RerankV2JSONRequestBody = RerankRequest
 
 // Getter for additional properties for Attrs. Returns the specified
 // element and whether it was found
@@ -2537,6 +3060,306 @@ func (a ModelConfig) MarshalJSON() ([]byte, error) {
 	return runtime.JSONMarshal(object)
 }
 
+// AsText returns the union data inside the AnyDocument as a Text
+func (t AnyDocument) AsText() (Text, error) {
+	var body Text
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromText overwrites any union data inside the AnyDocument as the provided Text
+func (t *AnyDocument) FromText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeText performs a merge with any union data inside the AnyDocument, using the provided Text
+func (t *AnyDocument) MergeText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsDocument returns the union data inside the AnyDocument as a Document
+func (t AnyDocument) AsDocument() (Document, error) {
+	var body Document
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromDocument overwrites any union data inside the AnyDocument as the provided Document
+func (t *AnyDocument) FromDocument(v Document) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeDocument performs a merge with any union data inside the AnyDocument, using the provided Document
+func (t *AnyDocument) MergeDocument(v Document) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+func (t AnyDocument) MarshalJSON() ([]byte, error) {
+	b, err := t.union.MarshalJSON()
+	return b, err
+}
+
+func (t *AnyDocument) UnmarshalJSON(b []byte) error {
+	err := t.union.UnmarshalJSON(b)
+	return err
+}
+
+// AsRankedTexts returns the union data inside the AnyRanking as a RankedTexts
+func (t AnyRanking) AsRankedTexts() (RankedTexts, error) {
+	var body RankedTexts
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromRankedTexts overwrites any union data inside the AnyRanking as the provided RankedTexts
+func (t *AnyRanking) FromRankedTexts(v RankedTexts) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeRankedTexts performs a merge with any union data inside the AnyRanking, using the provided RankedTexts
+func (t *AnyRanking) MergeRankedTexts(v RankedTexts) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsRankedDocuments returns the union data inside the AnyRanking as a RankedDocuments
+func (t AnyRanking) AsRankedDocuments() (RankedDocuments, error) {
+	var body RankedDocuments
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromRankedDocuments overwrites any union data inside the AnyRanking as the provided RankedDocuments
+func (t *AnyRanking) FromRankedDocuments(v RankedDocuments) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeRankedDocuments performs a merge with any union data inside the AnyRanking, using the provided RankedDocuments
+func (t *AnyRanking) MergeRankedDocuments(v RankedDocuments) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+func (t AnyRanking) MarshalJSON() ([]byte, error) {
+	b, err := t.union.MarshalJSON()
+	return b, err
+}
+
+func (t *AnyRanking) UnmarshalJSON(b []byte) error {
+	err := t.union.UnmarshalJSON(b)
+	return err
+}
+
+// AsVectors returns the union data inside the AnyResult as a Vectors
+func (t AnyResult) AsVectors() (Vectors, error) {
+	var body Vectors
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromVectors overwrites any union data inside the AnyResult as the provided Vectors
+func (t *AnyResult) FromVectors(v Vectors) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeVectors performs a merge with any union data inside the AnyResult, using the provided Vectors
+func (t *AnyResult) MergeVectors(v Vectors) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsVector returns the union data inside the AnyResult as a Vector
+func (t AnyResult) AsVector() (Vector, error) {
+	var body Vector
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromVector overwrites any union data inside the AnyResult as the provided Vector
+func (t *AnyResult) FromVector(v Vector) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeVector performs a merge with any union data inside the AnyResult, using the provided Vector
+func (t *AnyResult) MergeVector(v Vector) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsPredictions returns the union data inside the AnyResult as a Predictions
+func (t AnyResult) AsPredictions() (Predictions, error) {
+	var body Predictions
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromPredictions overwrites any union data inside the AnyResult as the provided Predictions
+func (t *AnyResult) FromPredictions(v Predictions) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergePredictions performs a merge with any union data inside the AnyResult, using the provided Predictions
+func (t *AnyResult) MergePredictions(v Predictions) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsRankedTexts returns the union data inside the AnyResult as a RankedTexts
+func (t AnyResult) AsRankedTexts() (RankedTexts, error) {
+	var body RankedTexts
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromRankedTexts overwrites any union data inside the AnyResult as the provided RankedTexts
+func (t *AnyResult) FromRankedTexts(v RankedTexts) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeRankedTexts performs a merge with any union data inside the AnyResult, using the provided RankedTexts
+func (t *AnyResult) MergeRankedTexts(v RankedTexts) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+func (t AnyResult) MarshalJSON() ([]byte, error) {
+	b, err := t.union.MarshalJSON()
+	return b, err
+}
+
+func (t *AnyResult) UnmarshalJSON(b []byte) error {
+	err := t.union.UnmarshalJSON(b)
+	return err
+}
+
+// AsTokenIDs returns the union data inside the AnyTokenIDs as a TokenIDs
+func (t AnyTokenIDs) AsTokenIDs() (TokenIDs, error) {
+	var body TokenIDs
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromTokenIDs overwrites any union data inside the AnyTokenIDs as the provided TokenIDs
+func (t *AnyTokenIDs) FromTokenIDs(v TokenIDs) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeTokenIDs performs a merge with any union data inside the AnyTokenIDs, using the provided TokenIDs
+func (t *AnyTokenIDs) MergeTokenIDs(v TokenIDs) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsTokenIDLists returns the union data inside the AnyTokenIDs as a TokenIDLists
+func (t AnyTokenIDs) AsTokenIDLists() (TokenIDLists, error) {
+	var body TokenIDLists
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromTokenIDLists overwrites any union data inside the AnyTokenIDs as the provided TokenIDLists
+func (t *AnyTokenIDs) FromTokenIDLists(v TokenIDLists) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeTokenIDLists performs a merge with any union data inside the AnyTokenIDs, using the provided TokenIDLists
+func (t *AnyTokenIDs) MergeTokenIDLists(v TokenIDLists) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+func (t AnyTokenIDs) MarshalJSON() ([]byte, error) {
+	b, err := t.union.MarshalJSON()
+	return b, err
+}
+
+func (t *AnyTokenIDs) UnmarshalJSON(b []byte) error {
+	err := t.union.UnmarshalJSON(b)
+	return err
+}
+
 // AsInteger returns the union data inside the Axis as a Integer
 func (t Axis) AsInteger() (Integer, error) {
 	var body Integer
@@ -2595,6 +3418,68 @@ func (t Axis) MarshalJSON() ([]byte, error) {
 }
 
 func (t *Axis) UnmarshalJSON(b []byte) error {
+	err := t.union.UnmarshalJSON(b)
+	return err
+}
+
+// AsVector returns the union data inside the EncodedVector as a Vector
+func (t EncodedVector) AsVector() (Vector, error) {
+	var body Vector
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromVector overwrites any union data inside the EncodedVector as the provided Vector
+func (t *EncodedVector) FromVector(v Vector) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeVector performs a merge with any union data inside the EncodedVector, using the provided Vector
+func (t *EncodedVector) MergeVector(v Vector) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsText returns the union data inside the EncodedVector as a Text
+func (t EncodedVector) AsText() (Text, error) {
+	var body Text
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromText overwrites any union data inside the EncodedVector as the provided Text
+func (t *EncodedVector) FromText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeText performs a merge with any union data inside the EncodedVector, using the provided Text
+func (t *EncodedVector) MergeText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+func (t EncodedVector) MarshalJSON() ([]byte, error) {
+	b, err := t.union.MarshalJSON()
+	return b, err
+}
+
+func (t *EncodedVector) UnmarshalJSON(b []byte) error {
 	err := t.union.UnmarshalJSON(b)
 	return err
 }
@@ -2997,6 +3882,68 @@ func (t *OutputValue) UnmarshalJSON(b []byte) error {
 	return err
 }
 
+// AsLabels returns the union data inside the Predictions as a Labels
+func (t Predictions) AsLabels() (Labels, error) {
+	var body Labels
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromLabels overwrites any union data inside the Predictions as the provided Labels
+func (t *Predictions) FromLabels(v Labels) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeLabels performs a merge with any union data inside the Predictions, using the provided Labels
+func (t *Predictions) MergeLabels(v Labels) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsLabelBatch returns the union data inside the Predictions as a LabelBatch
+func (t Predictions) AsLabelBatch() (LabelBatch, error) {
+	var body LabelBatch
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromLabelBatch overwrites any union data inside the Predictions as the provided LabelBatch
+func (t *Predictions) FromLabelBatch(v LabelBatch) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeLabelBatch performs a merge with any union data inside the Predictions, using the provided LabelBatch
+func (t *Predictions) MergeLabelBatch(v LabelBatch) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+func (t Predictions) MarshalJSON() ([]byte, error) {
+	b, err := t.union.MarshalJSON()
+	return b, err
+}
+
+func (t *Predictions) UnmarshalJSON(b []byte) error {
+	err := t.union.UnmarshalJSON(b)
+	return err
+}
+
 // AsOpStep returns the union data inside the Step as a OpStep
 func (t Step) AsOpStep() (OpStep, error) {
 	var body OpStep
@@ -3055,6 +4002,94 @@ func (t Step) MarshalJSON() ([]byte, error) {
 }
 
 func (t *Step) UnmarshalJSON(b []byte) error {
+	err := t.union.UnmarshalJSON(b)
+	return err
+}
+
+// AsText returns the union data inside the TaskInputs as a Text
+func (t TaskInputs) AsText() (Text, error) {
+	var body Text
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromText overwrites any union data inside the TaskInputs as the provided Text
+func (t *TaskInputs) FromText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeText performs a merge with any union data inside the TaskInputs, using the provided Text
+func (t *TaskInputs) MergeText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsTexts returns the union data inside the TaskInputs as a Texts
+func (t TaskInputs) AsTexts() (Texts, error) {
+	var body Texts
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromTexts overwrites any union data inside the TaskInputs as the provided Texts
+func (t *TaskInputs) FromTexts(v Texts) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeTexts performs a merge with any union data inside the TaskInputs, using the provided Texts
+func (t *TaskInputs) MergeTexts(v Texts) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsTextPairs returns the union data inside the TaskInputs as a TextPairs
+func (t TaskInputs) AsTextPairs() (TextPairs, error) {
+	var body TextPairs
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromTextPairs overwrites any union data inside the TaskInputs as the provided TextPairs
+func (t *TaskInputs) FromTextPairs(v TextPairs) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeTextPairs performs a merge with any union data inside the TaskInputs, using the provided TextPairs
+func (t *TaskInputs) MergeTextPairs(v TextPairs) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+func (t TaskInputs) MarshalJSON() ([]byte, error) {
+	b, err := t.union.MarshalJSON()
+	return b, err
+}
+
+func (t *TaskInputs) UnmarshalJSON(b []byte) error {
 	err := t.union.UnmarshalJSON(b)
 	return err
 }
@@ -3282,6 +4317,76 @@ type ClientInterface interface {
 	// Corresponds with GET / (the `GetDashboard` operationId).
 	GetDashboard(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// RunOwnTaskWithBody Do a model's own task, as an endpoint of Hugging Face does
+	//
+	// The body is that of /embed, /similarity, /predict or /rerank.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST / (the `RunOwnTask` operationId).
+	RunOwnTaskWithBody(ctx context.Context, params *RunOwnTaskParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// RunOwnTask Do a model's own task, as an endpoint of Hugging Face does
+	//
+	// The body is that of /embed, /similarity, /predict or /rerank.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST / (the `RunOwnTask` operationId).
+	RunOwnTask(ctx context.Context, params *RunOwnTaskParams, body RunOwnTaskJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DecodeTokensWithBody Join tokens into texts
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /decode (the `DecodeTokens` operationId).
+	DecodeTokensWithBody(ctx context.Context, params *DecodeTokensParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DecodeTokens Join tokens into texts
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /decode (the `DecodeTokens` operationId).
+	DecodeTokens(ctx context.Context, params *DecodeTokensParams, body DecodeTokensJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// EmbedWithBody Embed texts or images
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /embed (the `Embed` operationId).
+	EmbedWithBody(ctx context.Context, params *EmbedParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// Embed Embed texts or images
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /embed (the `Embed` operationId).
+	Embed(ctx context.Context, params *EmbedParams, body EmbedJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// EmbedTokensWithBody Embed each token
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /embed_all (the `EmbedTokens` operationId).
+	EmbedTokensWithBody(ctx context.Context, params *EmbedTokensParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// EmbedTokens Embed each token
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /embed_all (the `EmbedTokens` operationId).
+	EmbedTokens(ctx context.Context, params *EmbedTokensParams, body EmbedTokensJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetHealth As /v2/health/ready
+	//
+	// Corresponds with GET /health (the `GetHealth` operationId).
+	GetHealth(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetTaskInfo Describe a model, as Text Embeddings Inference does
+	//
+	// Corresponds with GET /info (the `GetTaskInfo` operationId).
+	GetTaskInfo(ctx context.Context, params *GetTaskInfoParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// GetMetrics Metrics for Prometheus
 	//
 	// Corresponds with GET /metrics (the `GetMetrics` operationId).
@@ -3292,12 +4397,68 @@ type ClientInterface interface {
 	// Corresponds with GET /openapi.yaml (the `GetSpec` operationId).
 	GetSpec(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// PredictWithBody Classify texts or images
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /predict (the `Predict` operationId).
+	PredictWithBody(ctx context.Context, params *PredictParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// Predict Classify texts or images
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /predict (the `Predict` operationId).
+	Predict(ctx context.Context, params *PredictParams, body PredictJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// RerankTextsWithBody Rank texts by their relevance to a query
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /rerank (the `RerankTexts` operationId).
+	RerankTextsWithBody(ctx context.Context, params *RerankTextsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// RerankTexts Rank texts by their relevance to a query
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /rerank (the `RerankTexts` operationId).
+	RerankTexts(ctx context.Context, params *RerankTextsParams, body RerankTextsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// CompareTextsWithBody Compare texts with one
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /similarity (the `CompareTexts` operationId).
+	CompareTextsWithBody(ctx context.Context, params *CompareTextsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// CompareTexts Compare texts with one
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /similarity (the `CompareTexts` operationId).
+	CompareTexts(ctx context.Context, params *CompareTextsParams, body CompareTextsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// GetDashboardFile A file of the dashboard
 	//
 	// The names may change in any release.
 	//
 	// Corresponds with GET /static/{folder}/{file} (the `GetDashboardFile` operationId).
 	GetDashboardFile(ctx context.Context, folder string, file string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// TokenizeWithBody Split texts into tokens
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /tokenize (the `Tokenize` operationId).
+	TokenizeWithBody(ctx context.Context, params *TokenizeParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// Tokenize Split texts into tokens
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /tokenize (the `Tokenize` operationId).
+	Tokenize(ctx context.Context, params *TokenizeParams, body TokenizeJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ListDevices List the devices, with their health and telemetry
 	//
@@ -3310,6 +4471,20 @@ type ClientInterface interface {
 	//
 	// Corresponds with POST /v1/devices/{id}/clear (the `ClearDevice` operationId).
 	ClearDevice(ctx context.Context, id string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// CreateEmbeddingsWithBody Embed texts or images, as OpenAI does
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v1/embeddings (the `CreateEmbeddings` operationId).
+	CreateEmbeddingsWithBody(ctx context.Context, params *CreateEmbeddingsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// CreateEmbeddings Embed texts or images, as OpenAI does
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v1/embeddings (the `CreateEmbeddings` operationId).
+	CreateEmbeddings(ctx context.Context, params *CreateEmbeddingsParams, body CreateEmbeddingsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ListEvents Subscribe to events, or read their history
 	//
@@ -3404,6 +4579,20 @@ type ClientInterface interface {
 	//
 	// Corresponds with POST /v1/plan (the `PlanRun` operationId).
 	PlanRun(ctx context.Context, params *PlanRunParams, body PlanRunJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// RerankV1WithBody Rank documents, as Cohere does
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v1/rerank (the `RerankV1` operationId).
+	RerankV1WithBody(ctx context.Context, params *RerankV1Params, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// RerankV1 Rank documents, as Cohere does
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v1/rerank (the `RerankV1` operationId).
+	RerankV1(ctx context.Context, params *RerankV1Params, body RerankV1JSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// RunWithBody Run a chain of operators and models as one graph
 	//
@@ -3637,6 +4826,20 @@ type ClientInterface interface {
 	//
 	// Corresponds with POST /v2/repository/models/{name}/unload (the `UnloadModel` operationId).
 	UnloadModel(ctx context.Context, name ModelName, body UnloadModelJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// RerankV2WithBody Rank documents, as Cohere does
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v2/rerank (the `RerankV2` operationId).
+	RerankV2WithBody(ctx context.Context, params *RerankV2Params, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// RerankV2 Rank documents, as Cohere does
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v2/rerank (the `RerankV2` operationId).
+	RerankV2(ctx context.Context, params *RerankV2Params, body RerankV2JSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 }
 
 // GetDashboard The dashboard
@@ -3644,6 +4847,176 @@ type ClientInterface interface {
 // Corresponds with GET / (the `GetDashboard` operationId).
 func (c *Client) GetDashboard(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewGetDashboardRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// RunOwnTaskWithBody Do a model's own task, as an endpoint of Hugging Face does
+//
+// The body is that of /embed, /similarity, /predict or /rerank.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST / (the `RunOwnTask` operationId).
+func (c *Client) RunOwnTaskWithBody(ctx context.Context, params *RunOwnTaskParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRunOwnTaskRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// RunOwnTask Do a model's own task, as an endpoint of Hugging Face does
+//
+// The body is that of /embed, /similarity, /predict or /rerank.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST / (the `RunOwnTask` operationId).
+func (c *Client) RunOwnTask(ctx context.Context, params *RunOwnTaskParams, body RunOwnTaskJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRunOwnTaskRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DecodeTokensWithBody Join tokens into texts
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /decode (the `DecodeTokens` operationId).
+func (c *Client) DecodeTokensWithBody(ctx context.Context, params *DecodeTokensParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDecodeTokensRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DecodeTokens Join tokens into texts
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /decode (the `DecodeTokens` operationId).
+func (c *Client) DecodeTokens(ctx context.Context, params *DecodeTokensParams, body DecodeTokensJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDecodeTokensRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// EmbedWithBody Embed texts or images
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /embed (the `Embed` operationId).
+func (c *Client) EmbedWithBody(ctx context.Context, params *EmbedParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewEmbedRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// Embed Embed texts or images
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /embed (the `Embed` operationId).
+func (c *Client) Embed(ctx context.Context, params *EmbedParams, body EmbedJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewEmbedRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// EmbedTokensWithBody Embed each token
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /embed_all (the `EmbedTokens` operationId).
+func (c *Client) EmbedTokensWithBody(ctx context.Context, params *EmbedTokensParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewEmbedTokensRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// EmbedTokens Embed each token
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /embed_all (the `EmbedTokens` operationId).
+func (c *Client) EmbedTokens(ctx context.Context, params *EmbedTokensParams, body EmbedTokensJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewEmbedTokensRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetHealth As /v2/health/ready
+//
+// Corresponds with GET /health (the `GetHealth` operationId).
+func (c *Client) GetHealth(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetHealthRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetTaskInfo Describe a model, as Text Embeddings Inference does
+//
+// Corresponds with GET /info (the `GetTaskInfo` operationId).
+func (c *Client) GetTaskInfo(ctx context.Context, params *GetTaskInfoParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetTaskInfoRequest(c.Server, params)
 	if err != nil {
 		return nil, err
 	}
@@ -3684,6 +5057,108 @@ func (c *Client) GetSpec(ctx context.Context, reqEditors ...RequestEditorFn) (*h
 	return c.Client.Do(req)
 }
 
+// PredictWithBody Classify texts or images
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /predict (the `Predict` operationId).
+func (c *Client) PredictWithBody(ctx context.Context, params *PredictParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPredictRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// Predict Classify texts or images
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /predict (the `Predict` operationId).
+func (c *Client) Predict(ctx context.Context, params *PredictParams, body PredictJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPredictRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// RerankTextsWithBody Rank texts by their relevance to a query
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /rerank (the `RerankTexts` operationId).
+func (c *Client) RerankTextsWithBody(ctx context.Context, params *RerankTextsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRerankTextsRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// RerankTexts Rank texts by their relevance to a query
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /rerank (the `RerankTexts` operationId).
+func (c *Client) RerankTexts(ctx context.Context, params *RerankTextsParams, body RerankTextsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRerankTextsRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// CompareTextsWithBody Compare texts with one
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /similarity (the `CompareTexts` operationId).
+func (c *Client) CompareTextsWithBody(ctx context.Context, params *CompareTextsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCompareTextsRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// CompareTexts Compare texts with one
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /similarity (the `CompareTexts` operationId).
+func (c *Client) CompareTexts(ctx context.Context, params *CompareTextsParams, body CompareTextsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCompareTextsRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // GetDashboardFile A file of the dashboard
 //
 // The names may change in any release.
@@ -3691,6 +5166,40 @@ func (c *Client) GetSpec(ctx context.Context, reqEditors ...RequestEditorFn) (*h
 // Corresponds with GET /static/{folder}/{file} (the `GetDashboardFile` operationId).
 func (c *Client) GetDashboardFile(ctx context.Context, folder string, file string, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewGetDashboardFileRequest(c.Server, folder, file)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// TokenizeWithBody Split texts into tokens
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /tokenize (the `Tokenize` operationId).
+func (c *Client) TokenizeWithBody(ctx context.Context, params *TokenizeParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewTokenizeRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// Tokenize Split texts into tokens
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /tokenize (the `Tokenize` operationId).
+func (c *Client) Tokenize(ctx context.Context, params *TokenizeParams, body TokenizeJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewTokenizeRequest(c.Server, params, body)
 	if err != nil {
 		return nil, err
 	}
@@ -3723,6 +5232,40 @@ func (c *Client) ListDevices(ctx context.Context, reqEditors ...RequestEditorFn)
 // Corresponds with POST /v1/devices/{id}/clear (the `ClearDevice` operationId).
 func (c *Client) ClearDevice(ctx context.Context, id string, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewClearDeviceRequest(c.Server, id)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// CreateEmbeddingsWithBody Embed texts or images, as OpenAI does
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v1/embeddings (the `CreateEmbeddings` operationId).
+func (c *Client) CreateEmbeddingsWithBody(ctx context.Context, params *CreateEmbeddingsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCreateEmbeddingsRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// CreateEmbeddings Embed texts or images, as OpenAI does
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v1/embeddings (the `CreateEmbeddings` operationId).
+func (c *Client) CreateEmbeddings(ctx context.Context, params *CreateEmbeddingsParams, body CreateEmbeddingsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCreateEmbeddingsRequest(c.Server, params, body)
 	if err != nil {
 		return nil, err
 	}
@@ -3947,6 +5490,40 @@ func (c *Client) PlanRunWithBody(ctx context.Context, params *PlanRunParams, con
 // Corresponds with POST /v1/plan (the `PlanRun` operationId).
 func (c *Client) PlanRun(ctx context.Context, params *PlanRunParams, body PlanRunJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewPlanRunRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// RerankV1WithBody Rank documents, as Cohere does
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v1/rerank (the `RerankV1` operationId).
+func (c *Client) RerankV1WithBody(ctx context.Context, params *RerankV1Params, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRerankV1RequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// RerankV1 Rank documents, as Cohere does
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v1/rerank (the `RerankV1` operationId).
+func (c *Client) RerankV1(ctx context.Context, params *RerankV1Params, body RerankV1JSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRerankV1Request(c.Server, params, body)
 	if err != nil {
 		return nil, err
 	}
@@ -4540,6 +6117,40 @@ func (c *Client) UnloadModel(ctx context.Context, name ModelName, body UnloadMod
 	return c.Client.Do(req)
 }
 
+// RerankV2WithBody Rank documents, as Cohere does
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v2/rerank (the `RerankV2` operationId).
+func (c *Client) RerankV2WithBody(ctx context.Context, params *RerankV2Params, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRerankV2RequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// RerankV2 Rank documents, as Cohere does
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v2/rerank (the `RerankV2` operationId).
+func (c *Client) RerankV2(ctx context.Context, params *RerankV2Params, body RerankV2JSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRerankV2Request(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // NewGetDashboardRequest constructs an http.Request for the GetDashboard method
 func NewGetDashboardRequest(server string) (*http.Request, error) {
 	var err error
@@ -4557,6 +6168,463 @@ func NewGetDashboardRequest(server string) (*http.Request, error) {
 	queryURL, err := serverURL.Parse(operationPath)
 	if err != nil {
 		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewRunOwnTaskRequest calls the generic RunOwnTask builder with application/json body
+func NewRunOwnTaskRequest(server string, params *RunOwnTaskParams, body RunOwnTaskJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewRunOwnTaskRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewRunOwnTaskRequestWithBody constructs an http.Request for the RunOwnTask method, with any body, and a specified content type
+func NewRunOwnTaskRequestWithBody(server string, params *RunOwnTaskParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewDecodeTokensRequest calls the generic DecodeTokens builder with application/json body
+func NewDecodeTokensRequest(server string, params *DecodeTokensParams, body DecodeTokensJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewDecodeTokensRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewDecodeTokensRequestWithBody constructs an http.Request for the DecodeTokens method, with any body, and a specified content type
+func NewDecodeTokensRequestWithBody(server string, params *DecodeTokensParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/decode"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewEmbedRequest calls the generic Embed builder with application/json body
+func NewEmbedRequest(server string, params *EmbedParams, body EmbedJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewEmbedRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewEmbedRequestWithBody constructs an http.Request for the Embed method, with any body, and a specified content type
+func NewEmbedRequestWithBody(server string, params *EmbedParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/embed"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewEmbedTokensRequest calls the generic EmbedTokens builder with application/json body
+func NewEmbedTokensRequest(server string, params *EmbedTokensParams, body EmbedTokensJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewEmbedTokensRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewEmbedTokensRequestWithBody constructs an http.Request for the EmbedTokens method, with any body, and a specified content type
+func NewEmbedTokensRequestWithBody(server string, params *EmbedTokensParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/embed_all"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewGetHealthRequest constructs an http.Request for the GetHealth method
+func NewGetHealthRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/health"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetTaskInfoRequest constructs an http.Request for the GetTaskInfo method
+func NewGetTaskInfoRequest(server string, params *GetTaskInfoParams) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/info"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
 	}
 
 	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
@@ -4621,6 +6689,315 @@ func NewGetSpecRequest(server string) (*http.Request, error) {
 	return req, nil
 }
 
+// NewPredictRequest calls the generic Predict builder with application/json body
+func NewPredictRequest(server string, params *PredictParams, body PredictJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewPredictRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewPredictRequestWithBody constructs an http.Request for the Predict method, with any body, and a specified content type
+func NewPredictRequestWithBody(server string, params *PredictParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/predict"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewRerankTextsRequest calls the generic RerankTexts builder with application/json body
+func NewRerankTextsRequest(server string, params *RerankTextsParams, body RerankTextsJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewRerankTextsRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewRerankTextsRequestWithBody constructs an http.Request for the RerankTexts method, with any body, and a specified content type
+func NewRerankTextsRequestWithBody(server string, params *RerankTextsParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/rerank"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewCompareTextsRequest calls the generic CompareTexts builder with application/json body
+func NewCompareTextsRequest(server string, params *CompareTextsParams, body CompareTextsJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewCompareTextsRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewCompareTextsRequestWithBody constructs an http.Request for the CompareTexts method, with any body, and a specified content type
+func NewCompareTextsRequestWithBody(server string, params *CompareTextsParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/similarity"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewGetDashboardFileRequest constructs an http.Request for the GetDashboardFile method
 func NewGetDashboardFileRequest(server string, folder string, file string) (*http.Request, error) {
 	var err error
@@ -4658,6 +7035,73 @@ func NewGetDashboardFileRequest(server string, folder string, file string) (*htt
 	if err != nil {
 		return nil, err
 	}
+
+	return req, nil
+}
+
+// NewTokenizeRequest calls the generic Tokenize builder with application/json body
+func NewTokenizeRequest(server string, params *TokenizeParams, body TokenizeJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewTokenizeRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewTokenizeRequestWithBody constructs an http.Request for the Tokenize method, with any body, and a specified content type
+func NewTokenizeRequestWithBody(server string, params *TokenizeParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/tokenize"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
 
 	return req, nil
 }
@@ -4719,6 +7163,109 @@ func NewClearDeviceRequest(server string, id string) (*http.Request, error) {
 	if err != nil {
 		return nil, err
 	}
+
+	return req, nil
+}
+
+// NewCreateEmbeddingsRequest calls the generic CreateEmbeddings builder with application/json body
+func NewCreateEmbeddingsRequest(server string, params *CreateEmbeddingsParams, body CreateEmbeddingsJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewCreateEmbeddingsRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewCreateEmbeddingsRequestWithBody constructs an http.Request for the CreateEmbeddings method, with any body, and a specified content type
+func NewCreateEmbeddingsRequestWithBody(server string, params *CreateEmbeddingsParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/embeddings"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
 
 	return req, nil
 }
@@ -5639,6 +8186,109 @@ func NewPlanRunRequestWithBody(server string, params *PlanRunParams, contentType
 		}
 
 	}
+
+	return req, nil
+}
+
+// NewRerankV1Request calls the generic RerankV1 builder with application/json body
+func NewRerankV1Request(server string, params *RerankV1Params, body RerankV1JSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewRerankV1RequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewRerankV1RequestWithBody constructs an http.Request for the RerankV1 method, with any body, and a specified content type
+func NewRerankV1RequestWithBody(server string, params *RerankV1Params, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/rerank"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
 
 	return req, nil
 }
@@ -7424,6 +10074,109 @@ func NewUnloadModelRequestWithBody(server string, name ModelName, contentType st
 	return req, nil
 }
 
+// NewRerankV2Request calls the generic RerankV2 builder with application/json body
+func NewRerankV2Request(server string, params *RerankV2Params, body RerankV2JSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewRerankV2RequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewRerankV2RequestWithBody constructs an http.Request for the RerankV2 method, with any body, and a specified content type
+func NewRerankV2RequestWithBody(server string, params *RerankV2Params, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v2/rerank"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 func (c *Client) applyEditors(ctx context.Context, req *http.Request, additionalEditors []RequestEditorFn) error {
 	for _, r := range c.RequestEditors {
 		if err := r(ctx, req); err != nil {
@@ -7475,6 +10228,80 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET / (the `GetDashboard` operationId).
 	GetDashboardWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetDashboardReply, error)
 
+	// RunOwnTaskWithBodyWithResponse Do a model's own task, as an endpoint of Hugging Face does
+	//
+	// The body is that of /embed, /similarity, /predict or /rerank.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST / (the `RunOwnTask` operationId).
+	RunOwnTaskWithBodyWithResponse(ctx context.Context, params *RunOwnTaskParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*RunOwnTaskReply, error)
+
+	// RunOwnTaskWithResponse Do a model's own task, as an endpoint of Hugging Face does
+	//
+	// The body is that of /embed, /similarity, /predict or /rerank.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST / (the `RunOwnTask` operationId).
+	RunOwnTaskWithResponse(ctx context.Context, params *RunOwnTaskParams, body RunOwnTaskJSONRequestBody, reqEditors ...RequestEditorFn) (*RunOwnTaskReply, error)
+
+	// DecodeTokensWithBodyWithResponse Join tokens into texts
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /decode (the `DecodeTokens` operationId).
+	DecodeTokensWithBodyWithResponse(ctx context.Context, params *DecodeTokensParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*DecodeTokensReply, error)
+
+	// DecodeTokensWithResponse Join tokens into texts
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /decode (the `DecodeTokens` operationId).
+	DecodeTokensWithResponse(ctx context.Context, params *DecodeTokensParams, body DecodeTokensJSONRequestBody, reqEditors ...RequestEditorFn) (*DecodeTokensReply, error)
+
+	// EmbedWithBodyWithResponse Embed texts or images
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /embed (the `Embed` operationId).
+	EmbedWithBodyWithResponse(ctx context.Context, params *EmbedParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*EmbedReply, error)
+
+	// EmbedWithResponse Embed texts or images
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /embed (the `Embed` operationId).
+	EmbedWithResponse(ctx context.Context, params *EmbedParams, body EmbedJSONRequestBody, reqEditors ...RequestEditorFn) (*EmbedReply, error)
+
+	// EmbedTokensWithBodyWithResponse Embed each token
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /embed_all (the `EmbedTokens` operationId).
+	EmbedTokensWithBodyWithResponse(ctx context.Context, params *EmbedTokensParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*EmbedTokensReply, error)
+
+	// EmbedTokensWithResponse Embed each token
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /embed_all (the `EmbedTokens` operationId).
+	EmbedTokensWithResponse(ctx context.Context, params *EmbedTokensParams, body EmbedTokensJSONRequestBody, reqEditors ...RequestEditorFn) (*EmbedTokensReply, error)
+
+	// GetHealthWithResponse As /v2/health/ready
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /health (the `GetHealth` operationId).
+	GetHealthWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetHealthReply, error)
+
+	// GetTaskInfoWithResponse Describe a model, as Text Embeddings Inference does
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /info (the `GetTaskInfo` operationId).
+	GetTaskInfoWithResponse(ctx context.Context, params *GetTaskInfoParams, reqEditors ...RequestEditorFn) (*GetTaskInfoReply, error)
+
 	// GetMetricsWithResponse Metrics for Prometheus
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -7489,6 +10316,48 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /openapi.yaml (the `GetSpec` operationId).
 	GetSpecWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetSpecReply, error)
 
+	// PredictWithBodyWithResponse Classify texts or images
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /predict (the `Predict` operationId).
+	PredictWithBodyWithResponse(ctx context.Context, params *PredictParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PredictReply, error)
+
+	// PredictWithResponse Classify texts or images
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /predict (the `Predict` operationId).
+	PredictWithResponse(ctx context.Context, params *PredictParams, body PredictJSONRequestBody, reqEditors ...RequestEditorFn) (*PredictReply, error)
+
+	// RerankTextsWithBodyWithResponse Rank texts by their relevance to a query
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /rerank (the `RerankTexts` operationId).
+	RerankTextsWithBodyWithResponse(ctx context.Context, params *RerankTextsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*RerankTextsReply, error)
+
+	// RerankTextsWithResponse Rank texts by their relevance to a query
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /rerank (the `RerankTexts` operationId).
+	RerankTextsWithResponse(ctx context.Context, params *RerankTextsParams, body RerankTextsJSONRequestBody, reqEditors ...RequestEditorFn) (*RerankTextsReply, error)
+
+	// CompareTextsWithBodyWithResponse Compare texts with one
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /similarity (the `CompareTexts` operationId).
+	CompareTextsWithBodyWithResponse(ctx context.Context, params *CompareTextsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*CompareTextsReply, error)
+
+	// CompareTextsWithResponse Compare texts with one
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /similarity (the `CompareTexts` operationId).
+	CompareTextsWithResponse(ctx context.Context, params *CompareTextsParams, body CompareTextsJSONRequestBody, reqEditors ...RequestEditorFn) (*CompareTextsReply, error)
+
 	// GetDashboardFileWithResponse A file of the dashboard
 	//
 	// The names may change in any release.
@@ -7497,6 +10366,20 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with GET /static/{folder}/{file} (the `GetDashboardFile` operationId).
 	GetDashboardFileWithResponse(ctx context.Context, folder string, file string, reqEditors ...RequestEditorFn) (*GetDashboardFileReply, error)
+
+	// TokenizeWithBodyWithResponse Split texts into tokens
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /tokenize (the `Tokenize` operationId).
+	TokenizeWithBodyWithResponse(ctx context.Context, params *TokenizeParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*TokenizeReply, error)
+
+	// TokenizeWithResponse Split texts into tokens
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /tokenize (the `Tokenize` operationId).
+	TokenizeWithResponse(ctx context.Context, params *TokenizeParams, body TokenizeJSONRequestBody, reqEditors ...RequestEditorFn) (*TokenizeReply, error)
 
 	// ListDevicesWithResponse List the devices, with their health and telemetry
 	//
@@ -7513,6 +10396,20 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with POST /v1/devices/{id}/clear (the `ClearDevice` operationId).
 	ClearDeviceWithResponse(ctx context.Context, id string, reqEditors ...RequestEditorFn) (*ClearDeviceReply, error)
+
+	// CreateEmbeddingsWithBodyWithResponse Embed texts or images, as OpenAI does
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/embeddings (the `CreateEmbeddings` operationId).
+	CreateEmbeddingsWithBodyWithResponse(ctx context.Context, params *CreateEmbeddingsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*CreateEmbeddingsReply, error)
+
+	// CreateEmbeddingsWithResponse Embed texts or images, as OpenAI does
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/embeddings (the `CreateEmbeddings` operationId).
+	CreateEmbeddingsWithResponse(ctx context.Context, params *CreateEmbeddingsParams, body CreateEmbeddingsJSONRequestBody, reqEditors ...RequestEditorFn) (*CreateEmbeddingsReply, error)
 
 	// ListEventsWithResponse Subscribe to events, or read their history
 	//
@@ -7621,6 +10518,20 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with POST /v1/plan (the `PlanRun` operationId).
 	PlanRunWithResponse(ctx context.Context, params *PlanRunParams, body PlanRunJSONRequestBody, reqEditors ...RequestEditorFn) (*PlanRunReply, error)
+
+	// RerankV1WithBodyWithResponse Rank documents, as Cohere does
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/rerank (the `RerankV1` operationId).
+	RerankV1WithBodyWithResponse(ctx context.Context, params *RerankV1Params, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*RerankV1Reply, error)
+
+	// RerankV1WithResponse Rank documents, as Cohere does
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/rerank (the `RerankV1` operationId).
+	RerankV1WithResponse(ctx context.Context, params *RerankV1Params, body RerankV1JSONRequestBody, reqEditors ...RequestEditorFn) (*RerankV1Reply, error)
 
 	// RunWithBodyWithResponse Run a chain of operators and models as one graph
 	//
@@ -7896,6 +10807,20 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with POST /v2/repository/models/{name}/unload (the `UnloadModel` operationId).
 	UnloadModelWithResponse(ctx context.Context, name ModelName, body UnloadModelJSONRequestBody, reqEditors ...RequestEditorFn) (*UnloadModelReply, error)
+
+	// RerankV2WithBodyWithResponse Rank documents, as Cohere does
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/rerank (the `RerankV2` operationId).
+	RerankV2WithBodyWithResponse(ctx context.Context, params *RerankV2Params, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*RerankV2Reply, error)
+
+	// RerankV2WithResponse Rank documents, as Cohere does
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v2/rerank (the `RerankV2` operationId).
+	RerankV2WithResponse(ctx context.Context, params *RerankV2Params, body RerankV2JSONRequestBody, reqEditors ...RequestEditorFn) (*RerankV2Reply, error)
 }
 
 // GetDashboardReplyDefaultHeaders the declared response headers of an HTTP default response for GetDashboard
@@ -7940,6 +10865,378 @@ func (r GetDashboardReply) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r GetDashboardReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// RunOwnTaskReply200Headers the declared response headers of an HTTP 200 response for RunOwnTask
+type RunOwnTaskReply200Headers struct {
+	XBackendExecuted   *string
+	XBackendReason     *string
+	XBackendReasonCode *ReasonCode
+	XBackendRequested  *string
+	XComputeTokens     *int
+	XModel             *string
+	XPrecision         *Precision
+	XTruncated         *int
+}
+
+// RunOwnTaskReplyDefaultHeaders the declared response headers of an HTTP default response for RunOwnTask
+type RunOwnTaskReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type RunOwnTaskReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *AnyResult
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *RunOwnTaskReply200Headers
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *RunOwnTaskReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r RunOwnTaskReply) GetJSON200() *AnyResult {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r RunOwnTaskReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r RunOwnTaskReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r RunOwnTaskReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r RunOwnTaskReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r RunOwnTaskReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// DecodeTokensReplyDefaultHeaders the declared response headers of an HTTP default response for DecodeTokens
+type DecodeTokensReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type DecodeTokensReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Texts
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *DecodeTokensReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r DecodeTokensReply) GetJSON200() *Texts {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r DecodeTokensReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r DecodeTokensReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DecodeTokensReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DecodeTokensReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DecodeTokensReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// EmbedReply200Headers the declared response headers of an HTTP 200 response for Embed
+type EmbedReply200Headers struct {
+	XBackendExecuted   *string
+	XBackendReason     *string
+	XBackendReasonCode *ReasonCode
+	XBackendRequested  *string
+	XComputeTokens     *int
+	XModel             *string
+	XPrecision         *Precision
+	XTruncated         *int
+}
+
+// EmbedReplyDefaultHeaders the declared response headers of an HTTP default response for Embed
+type EmbedReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type EmbedReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Vectors
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *EmbedReply200Headers
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *EmbedReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r EmbedReply) GetJSON200() *Vectors {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r EmbedReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r EmbedReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r EmbedReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r EmbedReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r EmbedReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// EmbedTokensReply200Headers the declared response headers of an HTTP 200 response for EmbedTokens
+type EmbedTokensReply200Headers struct {
+	XBackendExecuted   *string
+	XBackendReason     *string
+	XBackendReasonCode *ReasonCode
+	XBackendRequested  *string
+	XComputeTokens     *int
+	XModel             *string
+	XPrecision         *Precision
+	XTruncated         *int
+}
+
+// EmbedTokensReplyDefaultHeaders the declared response headers of an HTTP default response for EmbedTokens
+type EmbedTokensReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type EmbedTokensReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *TokenVectors
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *EmbedTokensReply200Headers
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *EmbedTokensReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r EmbedTokensReply) GetJSON200() *TokenVectors {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r EmbedTokensReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r EmbedTokensReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r EmbedTokensReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r EmbedTokensReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r EmbedTokensReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetHealthReplyDefaultHeaders the declared response headers of an HTTP default response for GetHealth
+type GetHealthReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetHealthReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Readiness
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetHealthReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetHealthReply) GetJSON200() *Readiness {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetHealthReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetHealthReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetHealthReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetHealthReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetHealthReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetTaskInfoReplyDefaultHeaders the declared response headers of an HTTP default response for GetTaskInfo
+type GetTaskInfoReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type GetTaskInfoReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *TaskInfo
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *GetTaskInfoReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetTaskInfoReply) GetJSON200() *TaskInfo {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetTaskInfoReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetTaskInfoReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetTaskInfoReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetTaskInfoReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetTaskInfoReply) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -8042,6 +11339,213 @@ func (r GetSpecReply) ContentType() string {
 	return ""
 }
 
+// PredictReply200Headers the declared response headers of an HTTP 200 response for Predict
+type PredictReply200Headers struct {
+	XBackendExecuted   *string
+	XBackendReason     *string
+	XBackendReasonCode *ReasonCode
+	XBackendRequested  *string
+	XComputeTokens     *int
+	XModel             *string
+	XPrecision         *Precision
+	XTruncated         *int
+}
+
+// PredictReplyDefaultHeaders the declared response headers of an HTTP default response for Predict
+type PredictReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type PredictReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Predictions
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *PredictReply200Headers
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *PredictReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r PredictReply) GetJSON200() *Predictions {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r PredictReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r PredictReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r PredictReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r PredictReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r PredictReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// RerankTextsReply200Headers the declared response headers of an HTTP 200 response for RerankTexts
+type RerankTextsReply200Headers struct {
+	XBackendExecuted   *string
+	XBackendReason     *string
+	XBackendReasonCode *ReasonCode
+	XBackendRequested  *string
+	XComputeTokens     *int
+	XModel             *string
+	XPrecision         *Precision
+	XTruncated         *int
+}
+
+// RerankTextsReplyDefaultHeaders the declared response headers of an HTTP default response for RerankTexts
+type RerankTextsReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type RerankTextsReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *AnyRanking
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *RerankTextsReply200Headers
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *RerankTextsReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r RerankTextsReply) GetJSON200() *AnyRanking {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r RerankTextsReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r RerankTextsReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r RerankTextsReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r RerankTextsReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r RerankTextsReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// CompareTextsReply200Headers the declared response headers of an HTTP 200 response for CompareTexts
+type CompareTextsReply200Headers struct {
+	XBackendExecuted   *string
+	XBackendReason     *string
+	XBackendReasonCode *ReasonCode
+	XBackendRequested  *string
+	XComputeTokens     *int
+	XModel             *string
+	XPrecision         *Precision
+	XTruncated         *int
+}
+
+// CompareTextsReplyDefaultHeaders the declared response headers of an HTTP default response for CompareTexts
+type CompareTextsReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type CompareTextsReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Vector
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *CompareTextsReply200Headers
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *CompareTextsReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r CompareTextsReply) GetJSON200() *Vector {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r CompareTextsReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r CompareTextsReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r CompareTextsReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r CompareTextsReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r CompareTextsReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // GetDashboardFileReplyDefaultHeaders the declared response headers of an HTTP default response for GetDashboardFile
 type GetDashboardFileReplyDefaultHeaders struct {
 	RetryAfter *int
@@ -8084,6 +11588,61 @@ func (r GetDashboardFileReply) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r GetDashboardFileReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// TokenizeReplyDefaultHeaders the declared response headers of an HTTP default response for Tokenize
+type TokenizeReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type TokenizeReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Tokens
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *TokenizeReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r TokenizeReply) GetJSON200() *Tokens {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r TokenizeReply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r TokenizeReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r TokenizeReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r TokenizeReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r TokenizeReply) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -8194,6 +11753,68 @@ func (r ClearDeviceReply) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r ClearDeviceReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// CreateEmbeddingsReply200Headers the declared response headers of an HTTP 200 response for CreateEmbeddings
+type CreateEmbeddingsReply200Headers struct {
+	XBackendExecuted   *string
+	XBackendReason     *string
+	XBackendReasonCode *ReasonCode
+	XBackendRequested  *string
+	XComputeTokens     *int
+	XModel             *string
+	XPrecision         *Precision
+	XTruncated         *int
+}
+
+type CreateEmbeddingsReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Embeddings
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *OpenAIFailure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *CreateEmbeddingsReply200Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r CreateEmbeddingsReply) GetJSON200() *Embeddings {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r CreateEmbeddingsReply) GetJSONDefault() *OpenAIFailure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r CreateEmbeddingsReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r CreateEmbeddingsReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r CreateEmbeddingsReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r CreateEmbeddingsReply) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -8786,6 +12407,75 @@ func (r PlanRunReply) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r PlanRunReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// RerankV1Reply200Headers the declared response headers of an HTTP 200 response for RerankV1
+type RerankV1Reply200Headers struct {
+	XBackendExecuted   *string
+	XBackendReason     *string
+	XBackendReasonCode *ReasonCode
+	XBackendRequested  *string
+	XComputeTokens     *int
+	XModel             *string
+	XPrecision         *Precision
+	XTruncated         *int
+}
+
+// RerankV1ReplyDefaultHeaders the declared response headers of an HTTP default response for RerankV1
+type RerankV1ReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type RerankV1Reply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *AnyRanking
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *RerankV1Reply200Headers
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *RerankV1ReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r RerankV1Reply) GetJSON200() *AnyRanking {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r RerankV1Reply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r RerankV1Reply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r RerankV1Reply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r RerankV1Reply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r RerankV1Reply) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -10391,6 +14081,75 @@ func (r UnloadModelReply) ContentType() string {
 	return ""
 }
 
+// RerankV2Reply200Headers the declared response headers of an HTTP 200 response for RerankV2
+type RerankV2Reply200Headers struct {
+	XBackendExecuted   *string
+	XBackendReason     *string
+	XBackendReasonCode *ReasonCode
+	XBackendRequested  *string
+	XComputeTokens     *int
+	XModel             *string
+	XPrecision         *Precision
+	XTruncated         *int
+}
+
+// RerankV2ReplyDefaultHeaders the declared response headers of an HTTP default response for RerankV2
+type RerankV2ReplyDefaultHeaders struct {
+	RetryAfter *int
+}
+
+type RerankV2Reply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *AnyRanking
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *RerankV2Reply200Headers
+	// HeadersDefault the parsed response headers for an HTTP default response
+	HeadersDefault *RerankV2ReplyDefaultHeaders
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r RerankV2Reply) GetJSON200() *AnyRanking {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r RerankV2Reply) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r RerankV2Reply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r RerankV2Reply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r RerankV2Reply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r RerankV2Reply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // GetDashboardWithResponse The dashboard
 //
 // Returns a wrapper object for the known response body format(s).
@@ -10402,6 +14161,140 @@ func (c *ClientWithResponses) GetDashboardWithResponse(ctx context.Context, reqE
 		return nil, err
 	}
 	return ParseGetDashboardReply(rsp)
+}
+
+// RunOwnTaskWithBodyWithResponse Do a model's own task, as an endpoint of Hugging Face does
+//
+// The body is that of /embed, /similarity, /predict or /rerank.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST / (the `RunOwnTask` operationId).
+func (c *ClientWithResponses) RunOwnTaskWithBodyWithResponse(ctx context.Context, params *RunOwnTaskParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*RunOwnTaskReply, error) {
+	rsp, err := c.RunOwnTaskWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRunOwnTaskReply(rsp)
+}
+
+// RunOwnTaskWithResponse Do a model's own task, as an endpoint of Hugging Face does
+//
+// The body is that of /embed, /similarity, /predict or /rerank.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST / (the `RunOwnTask` operationId).
+func (c *ClientWithResponses) RunOwnTaskWithResponse(ctx context.Context, params *RunOwnTaskParams, body RunOwnTaskJSONRequestBody, reqEditors ...RequestEditorFn) (*RunOwnTaskReply, error) {
+	rsp, err := c.RunOwnTask(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRunOwnTaskReply(rsp)
+}
+
+// DecodeTokensWithBodyWithResponse Join tokens into texts
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /decode (the `DecodeTokens` operationId).
+func (c *ClientWithResponses) DecodeTokensWithBodyWithResponse(ctx context.Context, params *DecodeTokensParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*DecodeTokensReply, error) {
+	rsp, err := c.DecodeTokensWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDecodeTokensReply(rsp)
+}
+
+// DecodeTokensWithResponse Join tokens into texts
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /decode (the `DecodeTokens` operationId).
+func (c *ClientWithResponses) DecodeTokensWithResponse(ctx context.Context, params *DecodeTokensParams, body DecodeTokensJSONRequestBody, reqEditors ...RequestEditorFn) (*DecodeTokensReply, error) {
+	rsp, err := c.DecodeTokens(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDecodeTokensReply(rsp)
+}
+
+// EmbedWithBodyWithResponse Embed texts or images
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /embed (the `Embed` operationId).
+func (c *ClientWithResponses) EmbedWithBodyWithResponse(ctx context.Context, params *EmbedParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*EmbedReply, error) {
+	rsp, err := c.EmbedWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseEmbedReply(rsp)
+}
+
+// EmbedWithResponse Embed texts or images
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /embed (the `Embed` operationId).
+func (c *ClientWithResponses) EmbedWithResponse(ctx context.Context, params *EmbedParams, body EmbedJSONRequestBody, reqEditors ...RequestEditorFn) (*EmbedReply, error) {
+	rsp, err := c.Embed(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseEmbedReply(rsp)
+}
+
+// EmbedTokensWithBodyWithResponse Embed each token
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /embed_all (the `EmbedTokens` operationId).
+func (c *ClientWithResponses) EmbedTokensWithBodyWithResponse(ctx context.Context, params *EmbedTokensParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*EmbedTokensReply, error) {
+	rsp, err := c.EmbedTokensWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseEmbedTokensReply(rsp)
+}
+
+// EmbedTokensWithResponse Embed each token
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /embed_all (the `EmbedTokens` operationId).
+func (c *ClientWithResponses) EmbedTokensWithResponse(ctx context.Context, params *EmbedTokensParams, body EmbedTokensJSONRequestBody, reqEditors ...RequestEditorFn) (*EmbedTokensReply, error) {
+	rsp, err := c.EmbedTokens(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseEmbedTokensReply(rsp)
+}
+
+// GetHealthWithResponse As /v2/health/ready
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /health (the `GetHealth` operationId).
+func (c *ClientWithResponses) GetHealthWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetHealthReply, error) {
+	rsp, err := c.GetHealth(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetHealthReply(rsp)
+}
+
+// GetTaskInfoWithResponse Describe a model, as Text Embeddings Inference does
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /info (the `GetTaskInfo` operationId).
+func (c *ClientWithResponses) GetTaskInfoWithResponse(ctx context.Context, params *GetTaskInfoParams, reqEditors ...RequestEditorFn) (*GetTaskInfoReply, error) {
+	rsp, err := c.GetTaskInfo(ctx, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetTaskInfoReply(rsp)
 }
 
 // GetMetricsWithResponse Metrics for Prometheus
@@ -10430,6 +14323,84 @@ func (c *ClientWithResponses) GetSpecWithResponse(ctx context.Context, reqEditor
 	return ParseGetSpecReply(rsp)
 }
 
+// PredictWithBodyWithResponse Classify texts or images
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /predict (the `Predict` operationId).
+func (c *ClientWithResponses) PredictWithBodyWithResponse(ctx context.Context, params *PredictParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PredictReply, error) {
+	rsp, err := c.PredictWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePredictReply(rsp)
+}
+
+// PredictWithResponse Classify texts or images
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /predict (the `Predict` operationId).
+func (c *ClientWithResponses) PredictWithResponse(ctx context.Context, params *PredictParams, body PredictJSONRequestBody, reqEditors ...RequestEditorFn) (*PredictReply, error) {
+	rsp, err := c.Predict(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePredictReply(rsp)
+}
+
+// RerankTextsWithBodyWithResponse Rank texts by their relevance to a query
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /rerank (the `RerankTexts` operationId).
+func (c *ClientWithResponses) RerankTextsWithBodyWithResponse(ctx context.Context, params *RerankTextsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*RerankTextsReply, error) {
+	rsp, err := c.RerankTextsWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRerankTextsReply(rsp)
+}
+
+// RerankTextsWithResponse Rank texts by their relevance to a query
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /rerank (the `RerankTexts` operationId).
+func (c *ClientWithResponses) RerankTextsWithResponse(ctx context.Context, params *RerankTextsParams, body RerankTextsJSONRequestBody, reqEditors ...RequestEditorFn) (*RerankTextsReply, error) {
+	rsp, err := c.RerankTexts(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRerankTextsReply(rsp)
+}
+
+// CompareTextsWithBodyWithResponse Compare texts with one
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /similarity (the `CompareTexts` operationId).
+func (c *ClientWithResponses) CompareTextsWithBodyWithResponse(ctx context.Context, params *CompareTextsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*CompareTextsReply, error) {
+	rsp, err := c.CompareTextsWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCompareTextsReply(rsp)
+}
+
+// CompareTextsWithResponse Compare texts with one
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /similarity (the `CompareTexts` operationId).
+func (c *ClientWithResponses) CompareTextsWithResponse(ctx context.Context, params *CompareTextsParams, body CompareTextsJSONRequestBody, reqEditors ...RequestEditorFn) (*CompareTextsReply, error) {
+	rsp, err := c.CompareTexts(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCompareTextsReply(rsp)
+}
+
 // GetDashboardFileWithResponse A file of the dashboard
 //
 // The names may change in any release.
@@ -10443,6 +14414,32 @@ func (c *ClientWithResponses) GetDashboardFileWithResponse(ctx context.Context, 
 		return nil, err
 	}
 	return ParseGetDashboardFileReply(rsp)
+}
+
+// TokenizeWithBodyWithResponse Split texts into tokens
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /tokenize (the `Tokenize` operationId).
+func (c *ClientWithResponses) TokenizeWithBodyWithResponse(ctx context.Context, params *TokenizeParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*TokenizeReply, error) {
+	rsp, err := c.TokenizeWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseTokenizeReply(rsp)
+}
+
+// TokenizeWithResponse Split texts into tokens
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /tokenize (the `Tokenize` operationId).
+func (c *ClientWithResponses) TokenizeWithResponse(ctx context.Context, params *TokenizeParams, body TokenizeJSONRequestBody, reqEditors ...RequestEditorFn) (*TokenizeReply, error) {
+	rsp, err := c.Tokenize(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseTokenizeReply(rsp)
 }
 
 // ListDevicesWithResponse List the devices, with their health and telemetry
@@ -10471,6 +14468,32 @@ func (c *ClientWithResponses) ClearDeviceWithResponse(ctx context.Context, id st
 		return nil, err
 	}
 	return ParseClearDeviceReply(rsp)
+}
+
+// CreateEmbeddingsWithBodyWithResponse Embed texts or images, as OpenAI does
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/embeddings (the `CreateEmbeddings` operationId).
+func (c *ClientWithResponses) CreateEmbeddingsWithBodyWithResponse(ctx context.Context, params *CreateEmbeddingsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*CreateEmbeddingsReply, error) {
+	rsp, err := c.CreateEmbeddingsWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCreateEmbeddingsReply(rsp)
+}
+
+// CreateEmbeddingsWithResponse Embed texts or images, as OpenAI does
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/embeddings (the `CreateEmbeddings` operationId).
+func (c *ClientWithResponses) CreateEmbeddingsWithResponse(ctx context.Context, params *CreateEmbeddingsParams, body CreateEmbeddingsJSONRequestBody, reqEditors ...RequestEditorFn) (*CreateEmbeddingsReply, error) {
+	rsp, err := c.CreateEmbeddings(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCreateEmbeddingsReply(rsp)
 }
 
 // ListEventsWithResponse Subscribe to events, or read their history
@@ -10657,6 +14680,32 @@ func (c *ClientWithResponses) PlanRunWithResponse(ctx context.Context, params *P
 		return nil, err
 	}
 	return ParsePlanRunReply(rsp)
+}
+
+// RerankV1WithBodyWithResponse Rank documents, as Cohere does
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/rerank (the `RerankV1` operationId).
+func (c *ClientWithResponses) RerankV1WithBodyWithResponse(ctx context.Context, params *RerankV1Params, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*RerankV1Reply, error) {
+	rsp, err := c.RerankV1WithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRerankV1Reply(rsp)
+}
+
+// RerankV1WithResponse Rank documents, as Cohere does
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/rerank (the `RerankV1` operationId).
+func (c *ClientWithResponses) RerankV1WithResponse(ctx context.Context, params *RerankV1Params, body RerankV1JSONRequestBody, reqEditors ...RequestEditorFn) (*RerankV1Reply, error) {
+	rsp, err := c.RerankV1(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRerankV1Reply(rsp)
 }
 
 // RunWithBodyWithResponse Run a chain of operators and models as one graph
@@ -11144,6 +15193,32 @@ func (c *ClientWithResponses) UnloadModelWithResponse(ctx context.Context, name 
 	return ParseUnloadModelReply(rsp)
 }
 
+// RerankV2WithBodyWithResponse Rank documents, as Cohere does
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/rerank (the `RerankV2` operationId).
+func (c *ClientWithResponses) RerankV2WithBodyWithResponse(ctx context.Context, params *RerankV2Params, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*RerankV2Reply, error) {
+	rsp, err := c.RerankV2WithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRerankV2Reply(rsp)
+}
+
+// RerankV2WithResponse Rank documents, as Cohere does
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v2/rerank (the `RerankV2` operationId).
+func (c *ClientWithResponses) RerankV2WithResponse(ctx context.Context, params *RerankV2Params, body RerankV2JSONRequestBody, reqEditors ...RequestEditorFn) (*RerankV2Reply, error) {
+	rsp, err := c.RerankV2(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRerankV2Reply(rsp)
+}
+
 // ParseGetDashboardReply parses an HTTP response from a GetDashboardWithResponse call
 func ParseGetDashboardReply(rsp *http.Response) (*GetDashboardReply, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -11173,6 +15248,459 @@ func ParseGetDashboardReply(rsp *http.Response) (*GetDashboardReply, error) {
 	switch {
 	case true:
 		var headers GetDashboardReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseRunOwnTaskReply parses an HTTP response from a RunOwnTaskWithResponse call
+func ParseRunOwnTaskReply(rsp *http.Response) (*RunOwnTaskReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &RunOwnTaskReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest AnyResult
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers RunOwnTaskReply200Headers
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Compute-Tokens"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Compute-Tokens", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XComputeTokens = &value
+		}
+		if values := rsp.Header.Values("X-Model"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Model", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XModel = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		if values := rsp.Header.Values("X-Truncated"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Truncated", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTruncated = &value
+		}
+		response.Headers200 = &headers
+	case true:
+		var headers RunOwnTaskReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseDecodeTokensReply parses an HTTP response from a DecodeTokensWithResponse call
+func ParseDecodeTokensReply(rsp *http.Response) (*DecodeTokensReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DecodeTokensReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Texts
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers DecodeTokensReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseEmbedReply parses an HTTP response from a EmbedWithResponse call
+func ParseEmbedReply(rsp *http.Response) (*EmbedReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &EmbedReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Vectors
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers EmbedReply200Headers
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Compute-Tokens"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Compute-Tokens", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XComputeTokens = &value
+		}
+		if values := rsp.Header.Values("X-Model"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Model", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XModel = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		if values := rsp.Header.Values("X-Truncated"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Truncated", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTruncated = &value
+		}
+		response.Headers200 = &headers
+	case true:
+		var headers EmbedReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseEmbedTokensReply parses an HTTP response from a EmbedTokensWithResponse call
+func ParseEmbedTokensReply(rsp *http.Response) (*EmbedTokensReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &EmbedTokensReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest TokenVectors
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers EmbedTokensReply200Headers
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Compute-Tokens"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Compute-Tokens", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XComputeTokens = &value
+		}
+		if values := rsp.Header.Values("X-Model"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Model", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XModel = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		if values := rsp.Header.Values("X-Truncated"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Truncated", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTruncated = &value
+		}
+		response.Headers200 = &headers
+	case true:
+		var headers EmbedTokensReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetHealthReply parses an HTTP response from a GetHealthWithResponse call
+func ParseGetHealthReply(rsp *http.Response) (*GetHealthReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetHealthReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Readiness
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetHealthReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetTaskInfoReply parses an HTTP response from a GetTaskInfoWithResponse call
+func ParseGetTaskInfoReply(rsp *http.Response) (*GetTaskInfoReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetTaskInfoReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest TaskInfo
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers GetTaskInfoReplyDefaultHeaders
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
@@ -11264,6 +15792,321 @@ func ParseGetSpecReply(rsp *http.Response) (*GetSpecReply, error) {
 	return response, nil
 }
 
+// ParsePredictReply parses an HTTP response from a PredictWithResponse call
+func ParsePredictReply(rsp *http.Response) (*PredictReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &PredictReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Predictions
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers PredictReply200Headers
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Compute-Tokens"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Compute-Tokens", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XComputeTokens = &value
+		}
+		if values := rsp.Header.Values("X-Model"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Model", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XModel = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		if values := rsp.Header.Values("X-Truncated"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Truncated", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTruncated = &value
+		}
+		response.Headers200 = &headers
+	case true:
+		var headers PredictReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseRerankTextsReply parses an HTTP response from a RerankTextsWithResponse call
+func ParseRerankTextsReply(rsp *http.Response) (*RerankTextsReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &RerankTextsReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest AnyRanking
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers RerankTextsReply200Headers
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Compute-Tokens"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Compute-Tokens", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XComputeTokens = &value
+		}
+		if values := rsp.Header.Values("X-Model"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Model", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XModel = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		if values := rsp.Header.Values("X-Truncated"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Truncated", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTruncated = &value
+		}
+		response.Headers200 = &headers
+	case true:
+		var headers RerankTextsReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseCompareTextsReply parses an HTTP response from a CompareTextsWithResponse call
+func ParseCompareTextsReply(rsp *http.Response) (*CompareTextsReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &CompareTextsReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Vector
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers CompareTextsReply200Headers
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Compute-Tokens"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Compute-Tokens", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XComputeTokens = &value
+		}
+		if values := rsp.Header.Values("X-Model"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Model", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XModel = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		if values := rsp.Header.Values("X-Truncated"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Truncated", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTruncated = &value
+		}
+		response.Headers200 = &headers
+	case true:
+		var headers CompareTextsReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
 // ParseGetDashboardFileReply parses an HTTP response from a GetDashboardFileWithResponse call
 func ParseGetDashboardFileReply(rsp *http.Response) (*GetDashboardFileReply, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -11293,6 +16136,52 @@ func ParseGetDashboardFileReply(rsp *http.Response) (*GetDashboardFileReply, err
 	switch {
 	case true:
 		var headers GetDashboardFileReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseTokenizeReply parses an HTTP response from a TokenizeWithResponse call
+func ParseTokenizeReply(rsp *http.Response) (*TokenizeReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &TokenizeReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Tokens
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case true:
+		var headers TokenizeReplyDefaultHeaders
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
@@ -11393,6 +16282,101 @@ func ParseClearDeviceReply(rsp *http.Response) (*ClearDeviceReply, error) {
 			headers.RetryAfter = &value
 		}
 		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseCreateEmbeddingsReply parses an HTTP response from a CreateEmbeddingsWithResponse call
+func ParseCreateEmbeddingsReply(rsp *http.Response) (*CreateEmbeddingsReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &CreateEmbeddingsReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Embeddings
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest OpenAIFailure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers CreateEmbeddingsReply200Headers
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Compute-Tokens"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Compute-Tokens", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XComputeTokens = &value
+		}
+		if values := rsp.Header.Values("X-Model"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Model", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XModel = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		if values := rsp.Header.Values("X-Truncated"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Truncated", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTruncated = &value
+		}
+		response.Headers200 = &headers
 	}
 
 	return response, nil
@@ -11962,6 +16946,111 @@ func ParsePlanRunReply(rsp *http.Response) (*PlanRunReply, error) {
 		response.Headers200 = &headers
 	case true:
 		var headers PlanRunReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseRerankV1Reply parses an HTTP response from a RerankV1WithResponse call
+func ParseRerankV1Reply(rsp *http.Response) (*RerankV1Reply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &RerankV1Reply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest AnyRanking
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers RerankV1Reply200Headers
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Compute-Tokens"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Compute-Tokens", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XComputeTokens = &value
+		}
+		if values := rsp.Header.Values("X-Model"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Model", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XModel = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		if values := rsp.Header.Values("X-Truncated"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Truncated", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTruncated = &value
+		}
+		response.Headers200 = &headers
+	case true:
+		var headers RerankV1ReplyDefaultHeaders
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
@@ -13588,6 +18677,111 @@ func ParseUnloadModelReply(rsp *http.Response) (*UnloadModelReply, error) {
 	switch {
 	case true:
 		var headers UnloadModelReplyDefaultHeaders
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseRerankV2Reply parses an HTTP response from a RerankV2WithResponse call
+func ParseRerankV2Reply(rsp *http.Response) (*RerankV2Reply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &RerankV2Reply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest AnyRanking
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers RerankV2Reply200Headers
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Compute-Tokens"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Compute-Tokens", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XComputeTokens = &value
+		}
+		if values := rsp.Header.Values("X-Model"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Model", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XModel = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		if values := rsp.Header.Values("X-Truncated"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Truncated", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTruncated = &value
+		}
+		response.Headers200 = &headers
+	case true:
+		var headers RerankV2ReplyDefaultHeaders
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {

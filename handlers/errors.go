@@ -35,6 +35,9 @@ func (c *call) fail(err error) {
 	}
 	finish := c.body.abandon()
 	text := appendFailure([]byte("{"), failure)
+	if c.Route.Name == openAIEmbeddings {
+		text = appendOpenAIFailure([]byte("{"), failure)
+	}
 	_ = c.send(failure.Status.HTTP, typeJSON, c.closeObject(text)) // nobody is left to hear that this failed
 	c.Ended = time.Now()
 	finish()

@@ -3,6 +3,7 @@ package handlers
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/tensord/tensord/internal/models"
@@ -25,7 +26,9 @@ func listModels(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.json(http.StatusOK, map[string]any{"models": infos})
+	// OpenAI's clients read only data.
+	withTasks := slices.DeleteFunc(slices.Clone(infos), func(info map[string]any) bool { return info["task"] == nil })
+	return c.json(http.StatusOK, map[string]any{"models": infos, "object": "list", "data": withTasks})
 }
 
 func getModel(c *call) error {

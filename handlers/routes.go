@@ -48,6 +48,7 @@ func (s *Server) routes() []route {
 		s.tensorRoutes(),
 		s.computeRoutes(),
 		s.modelRoutes(),
+		s.taskRoutes(),
 		s.protocolRoutes(),
 		s.deviceRoutes(),
 		s.eventRoutes(),

@@ -63,6 +63,13 @@ func TestEveryOperationHasAnExampleThatWorks(t *testing.T) {
 						t.Errorf("the answer %s has no example", status)
 					}
 				}
+				h := h
+				if slices.Contains(operation.Tags, "tasks") {
+					h = serving(t, "bert")
+				}
+				if strings.Contains(pattern, "rerank") || pattern == "/predict" {
+					h = serving(t, "bert-reranker")
+				}
 				h.t = t
 				h.do(exampleRequest(t, "/v1/tensors/{name}", http.MethodPut))
 				h.do(exampleRequest(t, "/v1/models/{name}", http.MethodPut))

@@ -27,6 +27,8 @@ type engineOptions struct {
 	cacheDir                         string
 	cacheLimit                       int
 	noCuBLAS                         bool
+
+	precisionFlag *pflag.Flag
 }
 
 func (o *engineOptions) register(flags *pflag.FlagSet) {
@@ -34,7 +36,8 @@ func (o *engineOptions) register(flags *pflag.FlagSet) {
 	c := &o.config
 	flags.Var(checkedFlag[string]{target: &c.Device, typeName: "device", parse: runjson.ParseDevice}, "device", "where to compute: auto, cpu, cuda or cuda:N")
 	flags.BoolVar(&c.Strict, "strict", false, "run wholly on a GPU or not at all")
-	flags.Var(checkedFlag[backend.Precision]{target: &c.Precision, typeName: "precision", parse: backend.ParsePrecision}, "precision", "exact, tf32, fp16 or bf16")
+	flags.Var(checkedFlag[backend.Precision]{target: &c.Precision, typeName: "precision", parse: backend.ParsePrecision}, "precision", "exact, tf32, fp16 or bf16; without it, Hugging Face models take fp16")
+	o.precisionFlag = flags.Lookup("precision")
 	flags.StringSliceVar(&c.CPUOps, "cpu-ops", nil, "`OP,...` to keep off the GPU")
 	flags.Var(countFlag(&o.threads), "threads", "cores that the CPU backend uses (default: all that the process may)")
 	flags.Var(sizeFlag(&o.memoryLimit), "memory-limit", "memory for each device, such as 8GiB (default: 90% of a GPU's free memory, half of the host's)")

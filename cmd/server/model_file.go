@@ -31,7 +31,7 @@ type modelFile struct {
 	given engine.Options
 }
 
-const modelHelp = "MODEL is an .onnx file, a .json file that holds a saved graph, or a model's folder in a Triton repository."
+const modelHelp = "MODEL is an .onnx file, a .json file that holds a saved graph, a model's folder, or a Hugging Face model's OWNER/NAME."
 
 // command completes a command, whose work is called with the model loaded.
 func (m *modelFile) command(command *cobra.Command, work func(*cobra.Command) error) *cobra.Command {
@@ -57,6 +57,7 @@ func (m *modelFile) command(command *cobra.Command, work func(*cobra.Command) er
 		defer m.engine.Close()
 		config := m.models.config()
 		config.Engine, config.Log = m.engine, slog.New(slog.DiscardHandler)
+		config.Pretrained = m.models.pretrainedConfig(&m.engineOptions, config.Log)
 		repository := models.New(config)
 		defer repository.Close()
 		m.version, err = repository.LoadFile(command.Context(), args[0])

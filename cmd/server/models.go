@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/tensord/tensord/internal/hub"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/onnx"
 	"github.com/tensord/tensord/internal/sched"
@@ -22,11 +24,13 @@ type modelOptions struct {
 	pollSeconds    int
 	maxNodes       int
 	maxBatchTokens int
+	pretrained     models.PretrainedConfig
 }
 
 func (o *modelOptions) register(flags *pflag.FlagSet) {
 	o.mode, o.pollSeconds = "none", 15
 	o.maxBatchTokens = sched.DefaultBatchTokens
+	flags.StringArrayVar(&o.pretrained.Named, "model", nil, "`[NAME=]MODEL` to serve: a Hugging Face model's OWNER/NAME, or its folder; may be repeated")
 	o.registerFolders(flags)
 	flags.StringArrayVar(&o.folders[1], "model-repository", nil, "`DIR`, as --models")
 	flags.StringArrayVar(&o.folders[2], "model-store", nil, "`DIR`, as --models")
@@ -39,6 +43,24 @@ func (o *modelOptions) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&o.loadAtStart, "load-model", nil, "`NAME` to load at start in explicit or lazy mode, or * for all")
 	flags.Var(countFlag(&o.pollSeconds), "repository-poll-secs", "seconds between scans in poll mode")
 	flags.Var(countFlag(&o.maxBatchTokens), "max-batch-tokens", "most tokens in a batch of texts")
+}
+
+func (o *modelOptions) registerLimits(flags *pflag.FlagSet) {
+	limits := &o.pretrained.Limits
+	*limits = limits.OrDefaults()
+	flags.Var(countFlag(&limits.Inputs), "max-inputs", "most texts or images in a request")
+	flags.Var(countFlag(&limits.ImagePixels), "max-image-pixels", "most pixels in an image")
+}
+
+// pretrainedConfig lets a --precision that was given hold for models which default to half precision.
+func (o *modelOptions) pretrainedConfig(engine *engineOptions, log *slog.Logger) models.PretrainedConfig {
+	config := o.pretrained
+	config.Client = newHub()
+	config.Client.Progress = hub.LogProgress(log)
+	if engine.precisionFlag.Changed {
+		config.Precision = engine.config.Precision
+	}
+	return config
 }
 
 // registerFolders adds the flags that commands without a server take too.
@@ -57,6 +79,7 @@ func attachModels(ctx context.Context, proc *process) error {
 	o := &proc.options.models
 	config := o.config()
 	config.Engine, config.Hub, config.Log = proc.config.Engine, proc.config.Hub, proc.log
+	config.Pretrained = o.pretrainedConfig(&proc.options.engine, proc.log)
 	repository := models.New(config)
 	proc.config.Models = repository
 	proc.config.Metrics.AddTritonNames(repository, proc.config.Devices)

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensord/tensord/internal/hub"
+	"github.com/tensord/tensord/internal/transformer"
 )
 
 func newPullCommand() *cobra.Command {
@@ -28,7 +29,11 @@ func newPullCommand() *cobra.Command {
 }
 
 // newHub returns the client through which every command downloads.
-func newHub() *hub.Client { return hub.FromEnv() }
+func newHub() *hub.Client {
+	client := hub.FromEnv()
+	client.Builds = transformer.Builds
+	return client
+}
 
 func pull(command *cobra.Command, id string) error {
 	if !hub.IsID(id) {

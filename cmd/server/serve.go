@@ -92,6 +92,7 @@ func (o *serveOptions) registerLimits(flags *pflag.FlagSet) {
 	flags.Var(countFlag(&o.limits.Streams), "max-streams", "most open sockets for work and gRPC streams")
 	flags.Var(durationFlag(&o.limits.SlowClient), "slow-client-timeout", "time in which a client must send its headers, and move each MiB")
 	flags.Var(durationFlag(&o.limits.MemoryWait), "memory-wait", "time that a request waits for host memory which others hold")
+	o.models.registerLimits(flags)
 }
 
 func (o *serveOptions) logger() *slog.Logger {

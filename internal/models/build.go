@@ -150,6 +150,7 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 	if err := v.check(ctx); err != nil {
 		return err
 	}
+	v.takeImages(graph, p.source)
 	return v.warmUp(ctx, p.source)
 }
 
@@ -164,9 +165,15 @@ func (v *Version) readGraph(ctx context.Context, p recipe) (graph *engine.Model,
 		graph, v.Defaults, err = r.buildEnsemble(c)
 		return graph, err
 	}
+	if from, ok := p.source.(pretrained); ok {
+		return v.readPretrained(ctx, from)
+	}
 	read, err := p.source.open(v.number, c.DefaultModelFilename, onnx.Options{MaxNodes: r.MaxNodes, MaxBytes: r.fileLimit()})
 	if err != nil {
 		return nil, err
+	}
+	if isHubReference(read.graph) {
+		return v.readReferenced(ctx, read)
 	}
 	if err := v.count(ctx, read); err != nil {
 		return nil, err

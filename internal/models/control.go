@@ -88,7 +88,7 @@ func (r *Repository) loadKnown(ctx context.Context, name, configJSON string, wit
 	if e := r.entries[name]; e != nil && e.uploads != nil {
 		return r.loadUploads(ctx, name, configJSON, within)
 	}
-	inFolders, err := scan(r.Folders)
+	inFolders, err := r.scan()
 	if err != nil {
 		return loadError(name, err)
 	}
@@ -200,6 +200,9 @@ func (r *Repository) publish(name string, versions []*Version, change func(*entr
 			} else if at < 0 && e.stats[v.number] != nil {
 				v.stats = e.stats[v.number]
 			}
+			if v.forImages != nil && v.forImages.stats != v.stats {
+				v.forImages.stats = v.stats
+			}
 		}
 		slices.Sort(e.retired)
 		e.stats = nil
@@ -260,7 +263,7 @@ func (r *Repository) LoadFile(ctx context.Context, path string) (*Version, error
 		return nil, err
 	}
 	defer done()
-	versions, err := r.prepare(ctx, name, recipe{source: found{path: path}.source(), within: []string{name}})
+	versions, err := r.prepare(ctx, name, recipe{source: fileOrHub(path), within: []string{name}})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

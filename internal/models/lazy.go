@@ -36,7 +36,7 @@ func (r *Repository) isUnread(name string) bool {
 	case len(e.versions) > 0 || e.uploads != nil || e.reason == ReasonUnloaded:
 		return false
 	}
-	inFolders, _ := scan(r.Folders) // Open's error stands
+	inFolders, _ := r.scan() // Open's error stands
 	model, present := inFolders[name]
 	return present && model.stamp() != e.stamp
 }
@@ -70,7 +70,7 @@ func (r *Repository) putAway(idle time.Duration) {
 	var candidates []candidate
 	total := 0
 	for name, e := range r.entries {
-		c, stays := candidate{name: name}, len(e.versions) == 0 || e.overridden
+		c, stays := candidate{name: name}, len(e.versions) == 0 || e.overridden || r.named[name].named
 		for _, v := range e.versions {
 			c.usedAt, c.bytes = max(c.usedAt, v.usedAt.Load(), v.LoadedAt.UnixNano()), c.bytes+v.heldBytes()
 			stays = stays || v.Model.Pin || v.reconfigured || v.refs.Load() > 1

@@ -19,15 +19,7 @@ func fromONNX(m *onnx.Model) *engine.Model {
 	for i := len(m.Inputs); i < len(inputs); i++ {
 		inputs[i].Optional = true
 	}
-	return &engine.Model{Inputs: inputs, Outputs: m.Outputs, Trace: func(ctx context.Context, b *ir.Builder, values []*ir.Value) []*ir.Value {
-		feed := make(map[string]*ir.Value, len(values))
-		for i, v := range values {
-			if v != nil {
-				feed[inputs[i].Name] = v
-			}
-		}
-		return m.Trace(ctx, b, feed)
-	}}
+	return byNames(inputs, m.Outputs, m.Trace)
 }
 
 // binding is a port as a configuration shows it to clients.

@@ -37,6 +37,8 @@ type Config struct {
 	// MaxBatchTokens bounds a batch of texts; zero takes the default.
 	MaxBatchTokens int
 
+	Pretrained PretrainedConfig
+
 	Hub *events.Hub
 	Log *slog.Logger
 }
@@ -45,6 +47,10 @@ type Config struct {
 // take turns without ever holding a request up.
 type Repository struct {
 	Config
+
+	// named are the models of --model, and namedErr is why Start refuses them.
+	named    map[string]found
+	namedErr error
 
 	// changing is held through each load, unload and scan.
 	changing *semaphore.Weighted
@@ -101,7 +107,8 @@ type entry struct {
 // New returns an empty repository.
 func New(config Config) *Repository {
 	config.Log = cmp.Or(config.Log, slog.Default())
-	return &Repository{Config: config, changing: semaphore.NewWeighted(1), logged: map[string]bool{}, entries: map[string]*entry{}}
+	named, err := findNamed(config.Pretrained.Named)
+	return &Repository{Config: config, named: named, namedErr: err, changing: semaphore.NewWeighted(1), logged: map[string]bool{}, entries: map[string]*entry{}}
 }
 
 // Open returns a version of a model, for an empty one the highest. The caller releases it.
@@ -186,7 +193,7 @@ func (r *Repository) Status(name string) (Status, error) {
 		return r.withMembers(status), nil
 	}
 	r.mu.RUnlock()
-	if inFolders, _ := scan(r.Folders); inFolders[name].path == "" {
+	if inFolders, _ := r.scan(); inFolders[name].path == "" {
 		return Status{}, unknownModel(name, "is not found; GET /v1/models lists the models")
 	}
 	return r.neverLoaded(name), nil
@@ -201,7 +208,7 @@ func (r *Repository) neverLoaded(name string) Status {
 
 // List returns the status of each name, in order, with those that are only in the folders.
 func (r *Repository) List() []Status {
-	inFolders, _ := scan(r.Folders) // what is served is listed even when a folder has gone
+	inFolders, _ := r.scan() // what is served is listed even when a folder has gone
 	all := map[string]Status{}
 	for name := range inFolders {
 		all[name] = r.neverLoaded(name)

@@ -215,12 +215,18 @@ func isSavedGraph(data []byte) bool {
 // found is a model in the repositories.
 type found struct {
 	path string
+	// named says that --model gives it, and onHub that path is an id there.
+	named, onHub bool
 	// err is why it cannot be loaded whatever it holds.
 	err error
 }
 
 func (f found) source() source {
-	if isFolder(f.path) {
+	if f.onHub {
+		return pretrained{id: f.path}
+	} else if f.isPretrained() {
+		return pretrained{folder: folder(f.path)}
+	} else if isFolder(f.path) {
 		return folder(f.path)
 	}
 	return fileAt(f.path)

@@ -23,7 +23,7 @@ import (
 
 // Upload is what PUT /v1/models brings.
 type Upload struct {
-	// Body is an ONNX model, a saved graph, or an archive of a model with its external data.
+	// Body is an ONNX model, a saved graph, {"hub": ID}, or an archive of a model with its external data.
 	Body io.Reader
 	// Size is the body's length, or negative if that is not known.
 	Size int64
@@ -87,6 +87,12 @@ func (r *Repository) Put(ctx context.Context, name string, given Upload) (done U
 	}
 	defer files.memory.Release()
 	body, err := r.receive(ctx, given, u, files)
+	if err == nil && isHubReference(body.Data) {
+		given.Body, err = r.pinReference(ctx, body.Data)
+		if err == nil {
+			body, err = r.receive(ctx, given, u, files)
+		}
+	}
 	if err != nil {
 		return done, err
 	}

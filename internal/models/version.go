@@ -15,6 +15,7 @@ import (
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/models/config"
 	"github.com/tensord/tensord/internal/sched"
+	"github.com/tensord/tensord/internal/tasks"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -28,6 +29,8 @@ type Version struct {
 	// Bytes is the size of the model's files.
 	Bytes    int
 	LoadedAt time.Time
+	// Task is nil for a model that takes only tensors.
+	Task *tasks.Model
 
 	repository *Repository
 	number     int
@@ -46,6 +49,8 @@ type Version struct {
 	hasRows   bool
 	scheduler *sched.Scheduler
 	stats     *Stats
+	// forImages, if set, runs the Task's graph, which otherwise is Model.
+	forImages *Version
 }
 
 func (v *Version) engine() *engine.Engine { return v.repository.Engine }
@@ -57,6 +62,9 @@ func (v *Version) Release() {
 	}
 	if v.scheduler != nil {
 		v.scheduler.Close()
+	}
+	if v.forImages != nil {
+		v.forImages.Release()
 	}
 	if v.Model != nil {
 		v.engine().Forget(v.Model)

@@ -18,7 +18,7 @@ func (r *Repository) Start(ctx context.Context) error {
 		return err
 	}
 	defer done()
-	inFolders, err := scan(r.Folders)
+	inFolders, err := r.scan()
 	if r.Explicit && len(r.LoadAtStart) == 0 && errors.Is(err, fs.ErrNotExist) { // KServe names a folder that it may fill only later
 		r.Log.Warn("starting without the repository", "error", err)
 	} else if err != nil {
@@ -34,6 +34,9 @@ func (r *Repository) Start(ctx context.Context) error {
 			r.update(name, func(e *entry) { e.unread = !pinned })
 			return !pinned
 		})
+	}
+	if err := r.loadNamed(ctx); err != nil {
+		return err
 	}
 	for _, name := range r.LoadAtStart {
 		if name == "*" {
@@ -87,7 +90,7 @@ func (r *Repository) Rescan(ctx context.Context) error {
 		return err
 	}
 	defer done()
-	inFolders, err := scan(r.Folders)
+	inFolders, err := r.scan()
 	if err != nil {
 		return err
 	}

@@ -84,6 +84,7 @@ func (sc *Scope) describeModel(status models.Status, session string) map[string]
 	setText(batching, "reason", joined.Reason)
 	setText(info, "device", v.Defaults.Device)
 	setText(info, "precision", string(v.Defaults.Precision))
+	describeTask(info, v)
 	info["platform"], info["bytes"], info["strict"], info["batching"] = v.Config.Platform, v.Bytes, v.Defaults.Strict, batching
 	info["pin"] = v.Model.Pin
 	info["inputs"], info["outputs"] = describePorts(v.Inputs()), describePorts(v.Outputs(sc.ctx, session))
