@@ -108,6 +108,11 @@ func (l *link) checkFaults(memoryToo bool) {
 		}
 		l.uncorrected = count
 	}
+	if l.symbols.retiredPages { // before Ampere, memory is retired by the page
+		if pending, ret := l.handle.GetRetiredPagesPendingStatus(); ret == nvml.SUCCESS && pending == nvml.FEATURE_ENABLED {
+			l.reportPolled(l.newFinding(TypeDRAMRetirement))
+		}
+	}
 	if l.symbols.remappedRows {
 		_, _, pending, failed, ret := l.handle.GetRemappedRows()
 		if ret == nvml.SUCCESS && pending {

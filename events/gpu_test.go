@@ -149,6 +149,17 @@ func TestPollingFindsFaultsThatSentNoEvent(t *testing.T) {
 	}
 }
 
+func TestPollingFindsMemoryThatAwaitsRetirement(t *testing.T) {
+	for _, key := range []string{"remap_pending", "pages_pending"} {
+		t.Run(key, func(t *testing.T) {
+			r := newRig(t, "set 0 supported 0", fastPolling)
+			r.Do("set 0 %s 1", key)
+			r.expect(TypeDRAMRetirement, Warning)
+			equal(t, r.expect(TypeHealth, Warning).Data["health"], any(Degraded))
+		})
+	}
+}
+
 func TestSlowdownDegradesOnlyWhileItLasts(t *testing.T) {
 	r := newRig(t, "set 0 reasons 0x80c", fastPolling)
 	r.Do("event 0 0x10 0")

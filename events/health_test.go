@@ -25,7 +25,7 @@ func TestPolicy(t *testing.T) {
 }
 
 func TestDefaultPolicyStopsWorkWhereNVIDIAWantsAReset(t *testing.T) {
-	for _, code := range []uint64{46, 48, 54, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 156, 158} {
+	for _, code := range []uint64{46, 48, 54, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 144, 147, 150, 151, 155, 156, 158} {
 		if (Policy{}).judgeXid(code).Usable() {
 			t.Errorf("Xid %d leaves the GPU in use", code)
 		}
@@ -34,6 +34,9 @@ func TestDefaultPolicyStopsWorkWhereNVIDIAWantsAReset(t *testing.T) {
 		if !(Policy{}).judgeXid(code).Usable() {
 			t.Errorf("Xid %d takes the GPU out of use", code)
 		}
+	}
+	for _, code := range []uint64{14, 37, 38, 44, 66, 67, 93, 106, 107, 108, 137, 141, 152, 153, 157, 160, 161} {
+		equal(t, (Policy{}).judgeXid(code), Healthy)
 	}
 }
 

@@ -83,22 +83,29 @@ func (m *Monitor) add(infos []Device) {
 // the polling. When it returns, each device has been read once, and GPUs that
 // only NVML sees have been added as "nvml:N". Lacking NVML is no failure: see
 // NVML. Call it once.
-func (m *Monitor) Watch(more ...Device) {
+func (m *Monitor) Watch(more ...Device) { m.watch(more, m.startNVML) }
+
+// WatchHost is Watch without NVML, for a program whose GPUs are yet to come. It then gives those to Watch.
+func (m *Monitor) WatchHost(more ...Device) {
+	m.watch(more, func() NVMLInfo { return NVMLInfo{Err: errors.New("NVML waits for the NVIDIA driver to start")} })
+}
+
+func (m *Monitor) watch(more []Device, start func() NVMLInfo) {
 	m.lifetime.Lock()
 	defer m.lifetime.Unlock()
 	m.add(more)
 	if m.watching.Err() != nil {
 		return
 	}
-	if host := m.find(hostID); host != nil {
+	if host := m.find(hostID); host != nil && !host.polled.Load() {
 		host.sensor = new(hostSensor)
 	}
-	info := m.startNVML()
+	info := start()
 	m.mu.Lock()
 	m.nvml = info
 	m.mu.Unlock()
 	for _, d := range *m.devices.Load() {
-		if d.sensor != nil {
+		if d.sensor != nil && !d.polled.Load() {
 			m.read(d)
 			d.polled.Store(true)
 			m.workers.Go(func() { m.pollLoop(d) })

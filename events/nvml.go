@@ -137,6 +137,7 @@ func migHandle(lib nvml.Interface, uuid string) (nvml.Device, nvml.Return) {
 // optionalSymbols says which of the functions that some drivers lack are there.
 type optionalSymbols struct {
 	mig, fieldValues, remappedRows, powerSource, memoryV2 bool
+	retiredPages                                          bool
 	clockEventReasons, clockThrottleReasons               bool
 	memory, utilization, temperature, power, powerLimit   bool
 	energy, clock, pstate, ecc, pci                       bool
@@ -148,6 +149,7 @@ func probeSymbols(lib nvml.Interface) optionalSymbols {
 		mig:                  has("nvmlDeviceGetDeviceHandleFromMigDeviceHandle", "nvmlDeviceGetGpuInstanceId"),
 		fieldValues:          has("nvmlDeviceGetFieldValues"),
 		remappedRows:         has("nvmlDeviceGetRemappedRows"),
+		retiredPages:         has("nvmlDeviceGetRetiredPagesPendingStatus"),
 		powerSource:          has("nvmlDeviceGetPowerSource"),
 		memoryV2:             has("nvmlDeviceGetMemoryInfo_v2"),
 		clockEventReasons:    has("nvmlDeviceGetCurrentClocksEventReasons"),

@@ -47,6 +47,7 @@ const (
 func newDoctorCommand() *cobra.Command {
 	var options engineOptions
 	var asJSON, strict bool
+	var nvml string
 	command := &cobra.Command{
 		Use:     "doctor",
 		Short:   "Check the driver, the libraries and each device, and say what to do about each lack",
@@ -54,7 +55,7 @@ func newDoctorCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			done := showProgress(command, "checking the devices")
-			d, err := diagnose(command.Context(), &options)
+			d, err := diagnose(command.Context(), &options, nvml)
 			done()
 			if err != nil {
 				return err
@@ -68,10 +69,11 @@ func newDoctorCommand() *cobra.Command {
 	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	command.Flags().BoolVar(&strict, "strict", false, "fail unless a GPU is usable")
 	options.registerCache(command.Flags())
+	registerNVML(command.Flags(), &nvml)
 	return command
 }
 
-func diagnose(ctx context.Context, options *engineOptions) (*diagnosis, error) {
+func diagnose(ctx context.Context, options *engineOptions, nvml string) (*diagnosis, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	host, err := cpu.New(cpu.Options{})
@@ -86,7 +88,7 @@ func diagnose(ctx context.Context, options *engineOptions) (*diagnosis, error) {
 
 	gpus, _ := gpu.Open(gpu.Options{}) // with no cache, so that NVRTC really runs; checkLibraries has the reason for none
 	hub := events.NewHub(events.HubConfig{Logger: slog.New(slog.DiscardHandler)})
-	devices := service.NewDevices(hub, events.NewMonitor(hub, events.MonitorConfig{}))
+	devices := service.NewDevices(hub, events.NewMonitor(hub, events.MonitorConfig{Library: findNVML(nvml)}))
 	devices.Watch(ctx, gpus)
 	defer devices.Monitor.Close()
 	d.NVML = devices.DescribeNVML()
@@ -139,13 +141,20 @@ func (d *diagnosis) checkGPU(ctx context.Context, device backend.Backend, info s
 	if health, reason := monitor.Health(info.ID); problem == nil && !health.Usable() {
 		problem = fmt.Errorf("it is %s: %s", health, reason)
 	}
+	var refused error
+	if problem == nil {
+		refused, problem = gpu.Exercise(ctx, device)
+	}
 	if problem == nil {
 		d.UsableGPUs++
 		_ = device.Close() // a faulty one may never return from this
 	}
 	d.add(info.ID, statusFailed, problem, "See nvidia-smi -q and the kernel log for its state, and for other processes that hold it.",
-		fmt.Sprintf("%s, compute capability %s, %s; a small kernel compiled, ran and gave the right answer",
+		fmt.Sprintf("%s, compute capability %s, %s; a small kernel and large float16 products gave the right answers",
 			info.Name, info.ComputeCapability, formatSize(int(info.MemoryBytes))))
+	if refused != nil && problem == nil {
+		d.add(info.ID+" speed", statusMissing, refused, "Answers stay right. Try newer CUDA libraries, and report the message.", "")
+	}
 }
 
 func checkWritable(folder string) error {

@@ -21,6 +21,8 @@ import (
 
 // engineOptions are the flags of every command that computes.
 type engineOptions struct {
+	// compiles says that plans for a GPU that is not here go to the installed NVRTC.
+	compiles                         bool
 	config                           engine.Config
 	threads                          int
 	memoryLimit, hostLimit, gpuLimit int
@@ -82,6 +84,9 @@ func (o *engineOptions) engineConfig(log *slog.Logger) (engine.Config, *cpu.Back
 	config.CPU, config.Log = host, log
 	config.OpenGPUs = func() ([]backend.Backend, error) { return gpu.Open(o.gpuOptions()) }
 	config.TargetFor = gpu.TargetFor
+	if o.compiles {
+		config.TargetFor = gpu.CompilableTargetFor
+	}
 	return config, host, err
 }
 

@@ -27,7 +27,6 @@ var planFormats = map[string]func(io.Writer, *plan.Plan) error{
 func newPlanCommand() *cobra.Command {
 	var model modelFile
 	var arch int
-	var build bool
 	var after string
 	format := "text"
 	command := &cobra.Command{
@@ -59,7 +58,7 @@ func newPlanCommand() *cobra.Command {
 		}
 		return text, nil
 	}}, "after", "print the graph as this pass leaves it, and not the plan: "+passes)
-	flags.BoolVar(&build, "compile", false, "also build the plan's kernels into the cache")
+	flags.BoolVar(&model.compiles, "compile", false, "also build the plan's kernels into the cache")
 	return model.command(command, func(command *cobra.Command) error {
 		ctx := command.Context()
 		inputs, err := model.sampleInputs()
@@ -69,7 +68,7 @@ func newPlanCommand() *cobra.Command {
 		done := showProgress(command, "compiling")
 		planned, err := model.engine.PlanInference(ctx, model.inference(inputs), arch)
 		switch {
-		case err != nil || !build:
+		case err != nil || !model.compiles:
 		case arch != 0:
 			err = gpu.Precompile(ctx, planned.Program, arch, model.gpuOptions())
 		default:

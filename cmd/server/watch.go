@@ -2,11 +2,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/events"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/service"
@@ -29,10 +31,22 @@ func (o *watchOptions) register(flags *pflag.FlagSet) {
 	o.pollInterval = events.DefaultPollInterval
 	flags.StringVar(&o.policy, "health-policy", "", "`FAULT=HEALTH,...` in place of the defaults, such as xid:63=unhealthy,slowdown=healthy")
 	flags.Var(durationFlag(&o.pollInterval), "poll-interval", "time between readings of each device")
-	flags.StringVar(&o.library, "nvml-library", "", "`PATH` of libnvidia-ml.so.1, if it is not where the loader looks")
+	registerNVML(flags, &o.library)
 	flags.Var(countFlag(&o.hub.MaxSubscribers), "max-subscribers", "most WebSockets and long polls on events")
 	flags.Var(countFlag(&o.hub.Queue), "event-queue", "most events that one subscriber holds, and that are kept of tensor and of telemetry")
 	flags.Var(countFlag(&o.hub.History), "event-history", "most events that are kept of all other types")
+}
+
+func registerNVML(flags *pflag.FlagSet, library *string) {
+	flags.StringVar(library, "nvml-library", "", "`PATH` of libnvidia-ml.so.1, if it is not where libcuda is sought")
+}
+
+// findNVML loads no library if one is given, since the first to be loaded would stand in for all of its name.
+func findNVML(given string) string {
+	if given != "" {
+		return given
+	}
+	return gpu.FindNVML()
 }
 
 // attachEvents sets up the hub and the monitor.
@@ -44,7 +58,7 @@ func attachEvents(_ context.Context, proc *process) error {
 	}
 	o.hub.Logger = proc.log
 	hub := events.NewHub(o.hub)
-	monitor := events.NewMonitor(hub, events.MonitorConfig{Policy: policy, PollInterval: o.pollInterval, Library: o.library})
+	monitor := events.NewMonitor(hub, events.MonitorConfig{Policy: policy, PollInterval: o.pollInterval, Library: findNVML(o.library)})
 	proc.config.Devices = service.NewDevices(hub, monitor)
 	proc.onClose(monitor.Close)
 	return proc.config.Metrics.ObserveDevices(proc.config.Devices)
@@ -55,10 +69,22 @@ func attachEvents(_ context.Context, proc *process) error {
 func (p *process) watched(cpu backend.Backend, open func() ([]backend.Backend, error)) func() ([]backend.Backend, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	p.onClose(stop)
+	late := false
 	return func() ([]backend.Backend, error) {
 		gpus, err := open()
 		devices := p.config.Devices
-		devices.Watch(ctx, append(slices.Clone(gpus), cpu))
+		switch notYet := errors.Is(err, backend.ErrNotYet); {
+		case notYet && late:
+			return nil, err
+		case notYet:
+			devices.WatchHost(ctx, cpu)
+			late = true
+		case late:
+			devices.Watch(ctx, gpus)
+			p.log.Info("the wait for the NVIDIA driver is over", "gpus", len(gpus), "error", err)
+		default:
+			devices.Watch(ctx, append(slices.Clone(gpus), cpu))
+		}
 		if err := devices.Monitor.NVML().Err; err != nil {
 			p.log.Info("there will be no GPU events or telemetry", "reason", err)
 		}

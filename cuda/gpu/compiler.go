@@ -8,11 +8,12 @@ import (
 	"runtime"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tensord/tensord/cuda/internal/codegen"
 	"github.com/tensord/tensord/cuda/internal/driver"
 	"github.com/tensord/tensord/internal/backend"
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 )
 
 // compiler turns kernels into module images, for all GPUs of a process.
@@ -20,6 +21,8 @@ type compiler struct {
 	nvrtc *driver.NVRTC
 	cache *diskCache
 	cores *semaphore.Weighted // one fewer than there are, for the requests that are running
+	// rejected holds NVRTC's error by key, so that a run that falls back for it does not compile again.
+	rejected sync.Map
 
 	// backgroundCores bounds the compilations that no one waits for.
 	backgroundCores *semaphore.Weighted
@@ -42,11 +45,17 @@ func (c *compiler) image(ctx context.Context, kernel *codegen.Code, arch int) ([
 	if image := c.cache.get(key); image != nil {
 		return image, nil
 	}
+	if err, known := c.rejected.Load(key); known {
+		return nil, err.(error)
+	}
 	if err := c.cores.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	defer c.cores.Release(1)
 	image, err := c.nvrtc.Compile(source, arch, codegen.Options...)
+	if driver.IsCompileError(err) {
+		c.rejected.Store(key, err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -74,7 +74,7 @@ func TestEachDriverCallFailingInTurn(t *testing.T) {
 		if err != nil {
 			said += err.Error()
 		}
-		if !regexp.MustCompile(call + ` failed at \w+\.go:\d+ with CUDA_ERROR_SCRIPTED \(400\)`).MatchString(said) {
+		if !regexp.MustCompile(call + ` failed at \w+\.go:\d+ with \w+_SCRIPTED \(400\)`).MatchString(said) {
 			t.Errorf("call %d, %s, was reported as %q", n, call, said)
 		}
 		if live, misuse := fake.Ask("live"), fake.Ask("misuse"); live != "" || misuse != "" {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tensord/tensord/cuda/internal/codegen"
@@ -58,7 +59,7 @@ func Open(options Options) ([]backend.Backend, error) {
 type device struct {
 	options Options
 	info    backend.Device
-	target  *codegen.Target
+	target  atomic.Pointer[codegen.Target]
 	account *backend.Account
 	// startErr says why the GPU could not be opened. The fields below are then not usable.
 	startErr error
@@ -73,6 +74,8 @@ type device struct {
 	lanes          *lanes
 	stagingBuffers *stagingBuffers
 
+	refusals sync.Map // the first error with each consequence
+
 	blasOnce sync.Once
 	blas     *driver.BLASHandle
 }
@@ -80,7 +83,8 @@ type device struct {
 func openDevice(system *driver.System, ordinal int, kernels *compiler, options Options) *device {
 	p := system.Devices[ordinal]
 	d := &device{options: options, info: backend.Device{ID: fmt.Sprint("cuda:", ordinal), UUID: p.UUID, Name: p.Name, GPU: true}}
-	d.target = codegen.NewTarget(d.info.ID, p.Arch, p.Multiprocessors, func() bool { return d.openLibrary(system) })
+	target := codegen.NewTarget(d.info.ID, p.Arch, p.Multiprocessors, func() bool { return d.openLibrary(system) })
+	d.target.Store(target.WithCompiler(system.NVRTC.Number))
 	d.lifetime, d.end = context.WithCancel(context.Background())
 	limit, err := d.start(system, ordinal, kernels)
 	if err != nil {
@@ -108,7 +112,7 @@ func (d *device) start(system *driver.System, ordinal int, kernels *compiler) (l
 		return 0, err
 	}
 	d.modules, d.lanes, d.stagingBuffers = newModules(d, kernels), newLanes(d), newStagingBuffers(d)
-	return min(cmp.Or(d.options.MemoryLimit, free/10*9), free), nil
+	return d.memoryLimit(system.Devices[ordinal], free), nil
 }
 
 func (d *device) openLibrary(system *driver.System) bool {
@@ -120,7 +124,9 @@ func (d *device) openLibrary(system *driver.System) bool {
 		if err == nil {
 			d.blas, err = blas.NewHandle(d.context)
 		}
-		if err != nil {
+		if err != nil && blas != nil {
+			d.noteRefusal("cuBLASLt did not start, so large products run on slower kernels", err)
+		} else if err != nil {
 			slog.Warn("cuBLASLt is not usable, so large products run on slower kernels", "device", d.info.ID, "error", err)
 		}
 	})
@@ -128,7 +134,7 @@ func (d *device) openLibrary(system *driver.System) bool {
 }
 
 func (d *device) Device() backend.Device   { return d.info }
-func (d *device) Target() backend.Target   { return d.target }
+func (d *device) Target() backend.Target   { return d.target.Load() }
 func (d *device) Memory() *backend.Account { return d.account }
 
 func (d *device) Fault() error {
@@ -204,3 +210,18 @@ func TargetFor(arch int) (backend.Target, error) {
 	}
 	return codegen.NewTarget("cuda:0", arch, multiprocessors, func() bool { return true }), nil
 }
+
+// CompilableTargetFor is TargetFor without the kernels that the installed NVRTC is too old for.
+func CompilableTargetFor(arch int) (backend.Target, error) {
+	target, err := TargetFor(arch)
+	if err != nil {
+		return nil, err
+	}
+	if nvrtc, err := driver.OpenNVRTC(nil, 0); err == nil { // else Precompile says so
+		target = target.(*codegen.Target).WithCompiler(nvrtc.Number)
+	}
+	return target, nil
+}
+
+// FindNVML returns the path of NVML, which it seeks wherever libcuda may be, or "".
+func FindNVML() string { return driver.FindLibrary("libnvidia-ml.so.1") }

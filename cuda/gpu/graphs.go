@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"slices"
 	"unsafe"
@@ -22,6 +23,7 @@ type graphCache []capture
 type capture struct {
 	addresses []uintptr
 	graph     driver.Graph // 0 until the addresses have come up twice
+	refused   bool
 }
 
 func (c graphCache) close(d *device) {
@@ -33,7 +35,7 @@ func (c graphCache) close(d *device) {
 }
 
 // start gives the run's work to the device: as a graph if the lane has seen its addresses before, else step by step.
-func (x *execution) start(ctx context.Context) (err error) {
+func (x *execution) start(ctx context.Context) error {
 	if !x.replayable || x.run.Profile != nil {
 		return x.issue(ctx)
 	}
@@ -46,22 +48,38 @@ func (x *execution) start(ctx context.Context) (err error) {
 		return x.issue(ctx)
 	}
 	found := (*cache)[at]
-	if found.graph == 0 {
-		found.graph, err = x.capture(ctx)
-		if driver.IsCaptureBroken(err) { // by whatever synchronises the context, such as a profiler; the next run tries again
-			return x.issue(ctx)
-		} else if err != nil {
+	copy((*cache)[1:], (*cache)[:at])
+	(*cache)[0] = found
+	if found.refused {
+		return x.issue(ctx)
+	}
+	err := x.replay(ctx, &(*cache)[0])
+	if _, ofLibrary := errors.AsType[*driver.Error](err); !ofLibrary || x.device.Fault() != nil {
+		return err
+	}
+	// A capture breaks at whatever synchronises the context, such as a profiler. The next run then tries again.
+	if !driver.IsCaptureBroken(err) {
+		(*cache)[0].refused = true
+		x.device.noteRefusal("a CUDA graph was refused, and its steps are launched one by one", err)
+	}
+	return x.issue(ctx)
+}
+
+func (x *execution) replay(ctx context.Context, c *capture) (err error) {
+	if c.graph == 0 {
+		c.graph, err = x.capture(ctx)
+		if err != nil {
 			return err
 		}
 	}
-	copy((*cache)[1:], (*cache)[:at])
-	(*cache)[0] = found
-	return x.context.Replay(found.graph, x.lane.streams[0])
+	return x.context.Replay(c.graph, x.lane.streams[0])
 }
 
 func (x *execution) capture(ctx context.Context) (driver.Graph, error) {
 	runtime.LockOSThread() // a capture belongs to its thread
 	defer runtime.UnlockOSThread()
+	x.capturing = true
+	defer func() { x.capturing = false }()
 	return x.context.Capture(x.lane.streams[0], func() error { return x.issue(ctx) })
 }
 

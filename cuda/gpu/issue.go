@@ -85,7 +85,11 @@ func (x *execution) issueStep(ctx context.Context, i int, shift plan.Shift, stre
 		if call, ok := task.Launch.Impl.(*codegen.LibraryCall); ok {
 			return x.callLibrary(task, call, stream)
 		}
-		return x.launch(i, task, stream)
+		err := x.launch(i, task, stream)
+		if err != nil && !x.capturing {
+			err = x.device.refusedKernel(task.Launch.Impl.(*codegen.Code), err)
+		}
+		return err
 	case plan.Memcpy:
 		return x.memcpy(ctx, step.Shifted(shift), stream)
 	case plan.Memset:
@@ -160,15 +164,19 @@ func (x *execution) callLibrary(task *backend.Task, call *codegen.LibraryCall, s
 	if product == nil {
 		product, err = x.device.blas.Plan(call.Product)
 		if err != nil {
-			return err
+			return x.refusedProduct(call.Product, false, err)
 		}
 		if state.products == nil {
 			state.products = map[driver.Product]*driver.PlannedProduct{}
 		}
 		state.products[call.Product] = product
 	}
-	return product.Run(x.resolve(task, call.A), x.resolve(task, call.B), x.resolve(task, call.Bias),
+	err = product.Run(x.resolve(task, call.A), x.resolve(task, call.B), x.resolve(task, call.Bias),
 		x.resolve(task, call.Result), x.address(task.Scratch), stream)
+	if err != nil {
+		return x.refusedProduct(call.Product, true, err)
+	}
+	return nil
 }
 
 // mark records the time on a stream, if the run is profiled: once at its start, and then before and after each step.

@@ -46,7 +46,7 @@ func (ms *modules) acquire(ctx context.Context, name string, kernel *codegen.Cod
 	m.loading.Unlock()
 	if err != nil {
 		ms.release(m)
-		return nil, err
+		return nil, ms.device.refusedKernel(kernel, err)
 	}
 	return m, nil
 }

@@ -27,6 +27,7 @@ var (
 
 // TestKernelsCompile needs NVRTC and no GPU. For sm_90a it compiles the kernels of all
 // cases, and for other architectures one of each file and a seeded sample of the rest.
+// An NVRTC that is too old for Hopper's kernels gets the sample for sm_90a too.
 func TestKernelsCompile(t *testing.T) {
 	if testing.Short() {
 		t.Skip("takes minutes")
@@ -44,9 +45,13 @@ func TestKernelsCompile(t *testing.T) {
 	}
 	for _, arch := range []int{75, 80, 90, 120} {
 		t.Run(fmt.Sprint("sm_", arch), func(t *testing.T) {
-			kernels := kernelsOf(t, graphs, arch)
-			chosen := oneOfEachFile(t, kernels, arch)
-			if arch == 90 {
+			kernels := kernelsOf(t, graphs, arch, nvrtc.Number)
+			filesOf := arch
+			if arch == 90 && nvrtc.Number < 12010 {
+				filesOf = 89
+			}
+			chosen := oneOfEachFile(t, kernels, filesOf)
+			if filesOf == 90 {
 				chosen = kernels
 			} else {
 				for _, i := range rand.New(rand.NewPCG(uint64(arch), 0)).Perm(len(kernels))[:12] {
@@ -72,8 +77,8 @@ func TestKernelsCompile(t *testing.T) {
 }
 
 // kernelsOf returns the distinct kernels that the graphs take without cuBLASLt, in a fixed order.
-func kernelsOf(t *testing.T, graphs []*ir.Graph, arch int) (kernels []*codegen.Code) {
-	target, bySource := codegen.NewTarget("cuda:0", arch, 132, func() bool { return false }), map[string]*codegen.Code{}
+func kernelsOf(t *testing.T, graphs []*ir.Graph, arch, compiler int) (kernels []*codegen.Code) {
+	target, bySource := codegen.NewTarget("cuda:0", arch, 132, func() bool { return false }).WithCompiler(compiler), map[string]*codegen.Code{}
 	for _, g := range graphs {
 		program, err := compile.Compile(t.Context(), g, target, compile.Options{})
 		if err != nil {
@@ -112,4 +117,15 @@ func oneOfEachFile(t *testing.T, kernels []*codegen.Code, arch int) (chosen []*c
 		}
 	}
 	return chosen
+}
+
+func TestCompileErrorsComeBeforeWarnings(t *testing.T) {
+	nvrtc, err := driver.OpenNVRTC(nil, 0)
+	if err != nil {
+		t.Skipf("needs NVRTC, whose folder %s can name", driver.PathVariable)
+	}
+	_, err = nvrtc.Compile(`__global__ void k() {`+strings.Repeat("\n{ int unused; }", 100)+`asm volatile("no.such.instruction;"); }`, 80)
+	if first, _, _ := strings.Cut(fmt.Sprint(err), "\n"); !strings.Contains(first, "ptxas") || !strings.Contains(first, "error") {
+		t.Errorf("got %.300v", err)
+	}
 }

@@ -26,6 +26,8 @@ type execution struct {
 	run       *backend.Run
 	hostArena []byte // if it is not staged
 	marks     []driver.Event
+	// capturing keeps a call that only a capture refuses from counting against its kernel.
+	capturing bool
 }
 
 func (e *executable) Run(ctx context.Context, run *backend.Run) error {

@@ -3,6 +3,7 @@ package backend
 
 import (
 	"context"
+	"errors"
 	"io"
 	"time"
 
@@ -43,6 +44,13 @@ type Backend interface {
 	Fault() error
 	Close() error
 }
+
+// ErrReplan marks the error of a Load or a Run that the device has learnt from. Its Target has changed, and a program
+// that is compiled anew goes without what failed. The run may have written to its outputs.
+var ErrReplan = errors.New("a part of the plan was refused")
+
+// ErrNotYet marks a failure to open devices that can pass by itself, so that it is worth trying again.
+var ErrNotYet = errors.New("has not started yet")
 
 // Precompiler is a Backend whose kernels are slow to build, and can be built before they are needed.
 type Precompiler interface {

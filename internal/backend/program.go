@@ -6,6 +6,7 @@ import (
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
+	"github.com/tensord/tensord/tensor"
 )
 
 // Precision says how float32 matrix work may be computed.
@@ -57,9 +58,12 @@ type Traits struct {
 	MaxRow int
 	// MaxRecompute is the number of primitives that are worth computing again to save a kernel.
 	MaxRecompute int
-	// OpsPerSecond and MatrixOpsPerSecond are rates that the device does not beat.
-	OpsPerSecond, MatrixOpsPerSecond float64
+	// Rates returns those of work in a dtype.
+	Rates func(tensor.DType, Precision) Rates
 }
+
+// Rates are operations a second that a device does not beat.
+type Rates struct{ Ops, MatrixOps float64 }
 
 // Launch is one KernelLaunch step.
 type Launch struct {

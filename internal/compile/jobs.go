@@ -8,6 +8,7 @@ import (
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
+	"github.com/tensord/tensord/tensor"
 )
 
 // memory is a region whose offset, in an arena, the buffers pass fills in.
@@ -223,19 +224,25 @@ func (l *jobBuilder) addFlagged(j *job) {
 
 // count adds a kernel's work to the time that no run can beat.
 func (l *jobBuilder) count(k *backend.Kernel) {
+	single, double := l.traits.Rates(tensor.Float32, k.Precision), l.traits.Rates(tensor.Float64, k.Precision)
 	if k.Anchor != nil {
-		l.seconds += k.Anchor.MatrixOps()/l.traits.MatrixOpsPerSecond + float64(k.Anchor.Args[0].Elements())/l.traits.OpsPerSecond
+		first := k.Anchor.Args[0]
+		l.seconds += k.Anchor.MatrixOps()/l.traits.Rates(first.DType, k.Precision).MatrixOps + float64(first.Elements())/single.Ops
 	}
 	if k.Expr == nil {
 		return
 	}
-	ops := 0
+	perPoint := 0.0
 	for _, in := range k.Expr.Instrs {
-		if in.Kind == backend.Reduce || in.Kind == backend.Apply && !in.PerRow {
-			ops++
+		switch {
+		case in.Kind != backend.Reduce && (in.Kind != backend.Apply || in.PerRow):
+		case in.DType == tensor.Float64 && in.Op != ir.Where && in.Op != ir.Bitcast:
+			perPoint += 1 / double.Ops
+		default:
+			perPoint += 1 / single.Ops
 		}
 	}
-	l.seconds += float64(k.Expr.Space.Elements()) * float64(max(ops, 1)) / l.traits.OpsPerSecond
+	l.seconds += float64(k.Expr.Space.Elements()) * max(perPoint, 1/single.Ops)
 }
 
 // nodes lists the values that a group computes.

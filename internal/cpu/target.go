@@ -10,6 +10,7 @@ import (
 	"github.com/tensord/tensord/internal/cpu/vec"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
+	"github.com/tensord/tensord/tensor"
 )
 
 // target is what the compiler knows of the CPU.
@@ -22,7 +23,9 @@ func (t *target) Traits() backend.Traits {
 	return backend.Traits{
 		Device: deviceID, SharesHostMemory: true, Streams: 1,
 		MaxRow: 1 << 16, MaxRecompute: 2,
-		OpsPerSecond: 5e10 * float64(t.threads), MatrixOpsPerSecond: 5e11 * float64(t.threads),
+		Rates: func(tensor.DType, backend.Precision) backend.Rates {
+			return backend.Rates{Ops: 5e10 * float64(t.threads), MatrixOps: 5e11 * float64(t.threads)}
+		},
 	}
 }
 

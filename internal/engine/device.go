@@ -72,33 +72,60 @@ type deviceSet struct {
 	cpu     *device
 	monitor *events.Monitor
 
-	// opened is closed once gpus and noGPU are set.
+	// opened is closed once the GPUs have been looked for.
 	opened chan struct{}
-	gpus   []*device
-	noGPU  reason
+	found  atomic.Pointer[foundGPUs]
 }
 
-func (s *deviceSet) open(cache *residency.Cache, openGPUs func() ([]backend.Backend, error)) {
-	defer close(s.opened)
+// foundGPUs is the GPUs, or why there are none. Once there are some, it stays as it is.
+type foundGPUs struct {
+	gpus  []*device
+	noGPU reason
+}
+
+func (s *deviceSet) gpus() []*device {
+	if found := s.found.Load(); found != nil {
+		return found.gpus
+	}
+	return nil
+}
+
+// open looks for the GPUs, and reports whether they may yet come.
+func (s *deviceSet) open(cache *residency.Cache, openGPUs func() ([]backend.Backend, error)) (notYet bool) {
+	found := &foundGPUs{}
+	defer s.found.Store(found)
 	if openGPUs == nil {
-		s.noGPU = reasonf(fault.NotBuilt, "this build has no CUDA support")
-		return
+		found.noGPU = reasonf(fault.NotBuilt, "this build has no CUDA support")
+		return false
 	}
 	gpus, err := openGPUs()
 	for _, b := range gpus {
-		s.gpus = append(s.gpus, newDevice(b, cache.AddDevice(b)))
+		found.gpus = append(found.gpus, newDevice(b, cache.AddDevice(b)))
 	}
 	switch {
 	case len(gpus) > 0:
 	case err == nil:
-		s.noGPU = reasonf(fault.NoDevice, "the CUDA driver sees no GPU")
+		found.noGPU = reasonf(fault.NoDevice, "the CUDA driver sees no GPU")
 	default:
-		s.noGPU = reasonOf(err)
+		found.noGPU = reasonOf(err)
+	}
+	return errors.Is(err, backend.ErrNotYet)
+}
+
+// reopen tries again, ever less often, while the driver has not started. Meanwhile the CPU serves.
+func (s *deviceSet) reopen(ctx context.Context, cache *residency.Cache, openGPUs func() ([]backend.Backend, error)) {
+	for pause, notYet := time.Second, true; notYet; pause = min(2*pause, 30*time.Second) {
+		select {
+		case <-time.After(pause):
+			notYet = s.open(cache, openGPUs)
+		case <-ctx.Done():
+			return
+		}
 	}
 }
 
 func (s *deviceSet) close() (err error) {
-	for _, d := range s.gpus {
+	for _, d := range s.gpus() {
 		err = errors.Join(err, d.Close())
 	}
 	return errors.Join(err, s.cpu.Close())
@@ -106,22 +133,23 @@ func (s *deviceSet) close() (err error) {
 
 // usable returns the GPUs that a device's name stands for, or why there is none. The caller must not change the list.
 func (s *deviceSet) usable(requested string) ([]*device, reason) {
-	if len(s.gpus) == 0 {
-		return nil, s.noGPU
+	found := s.found.Load()
+	if len(found.gpus) == 0 {
+		return nil, found.noGPU
 	}
 	if strings.HasPrefix(requested, anyGPU+":") {
 		d := s.byID(requested)
 		if d == nil {
-			return nil, reasonf(fault.NoDevice, "there is no device %s; the last GPU is %s", requested, s.gpus[len(s.gpus)-1].id)
+			return nil, reasonf(fault.NoDevice, "there is no device %s; the last GPU is %s", requested, found.gpus[len(found.gpus)-1].id)
 		}
 		if why := s.failure(d); why.given() {
 			return nil, why
 		}
 		return d.alone, reason{}
 	}
-	usable := s.gpus
+	usable := found.gpus
 	var failed reason
-	for _, d := range s.gpus {
+	for _, d := range found.gpus {
 		if why := s.failure(d); why.given() {
 			usable, failed = slices.DeleteFunc(slices.Clone(usable), func(other *device) bool { return other == d }), why
 		}
@@ -137,7 +165,7 @@ func (s *deviceSet) byID(id string) *device {
 	if id == s.cpu.id {
 		return s.cpu
 	}
-	for _, d := range s.gpus {
+	for _, d := range s.gpus() {
 		if d.id == id {
 			return d
 		}

@@ -82,9 +82,13 @@ func New(config Config) (*Engine, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	e.stop = stop
 	e.background.Go(func() {
-		e.devices.open(e.cache, config.OpenGPUs)
+		notYet := e.devices.open(e.cache, config.OpenGPUs)
+		close(e.devices.opened)
 		e.startErr = e.loadTensors(ctx)
 		close(e.started)
+		if notYet {
+			e.devices.reopen(ctx, e.cache, config.OpenGPUs)
+		}
 	})
 	return e, nil
 }
@@ -144,9 +148,9 @@ func (e *Engine) CPU() backend.Backend { return e.devices.cpu.Backend }
 // GPUs waits until the GPUs are open, and returns them, failed ones included.
 func (e *Engine) GPUs() []backend.Backend {
 	<-e.devices.opened
-	gpus := make([]backend.Backend, len(e.devices.gpus))
-	for i, d := range e.devices.gpus {
-		gpus[i] = d.Backend
+	var gpus []backend.Backend
+	for _, d := range e.devices.gpus() {
+		gpus = append(gpus, d.Backend)
 	}
 	return gpus
 }

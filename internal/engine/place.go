@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -15,6 +16,9 @@ import (
 
 // largeInputs is the size from which stored inputs are not worth moving, whatever the work.
 const largeInputs = 1 << 20
+
+// maxPlans bounds how often a job is planned for a device that keeps refusing parts of the plan. It then falls back.
+const maxPlans = 8
 
 // placer chooses the device for a job or an upload, and says why where that is not a GPU.
 type placer struct {
@@ -93,7 +97,12 @@ func (p *placer) tryOn(ctx context.Context, j *job, d *device, try func(*device)
 	j.report.Executed = d.id
 	d.load.Add(1)
 	defer d.load.Add(-1)
-	return p.memory.retry(ctx, d, j.report, &j.memory, func() error { return try(d) })
+	for plans := 1; ; plans++ {
+		err := p.memory.retry(ctx, d, j.report, &j.memory, func() error { return try(d) })
+		if !errors.Is(err, backend.ErrReplan) || plans == maxPlans {
+			return err
+		}
+	}
 }
 
 // reasonForCPU returns why auto is better off without a usable GPU, if it is.
@@ -102,7 +111,7 @@ func (p *placer) reasonForCPU(ctx context.Context, j *job, gpu *device) (reason,
 		return reason{}, nil
 	}
 	onCPU, onGPUs := j.storedOn(p.devices.cpu), 0
-	for _, d := range p.devices.gpus {
+	for _, d := range p.devices.gpus() {
 		onGPUs += j.storedOn(d)
 	}
 	if onGPUs > 0 && onGPUs >= onCPU || onCPU == 0 && len(j.script.Stores) > 0 {

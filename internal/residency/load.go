@@ -73,7 +73,7 @@ func (p *Plan) Load(ctx context.Context, runBytes int) (Spent, error) {
 	if leased {
 		return l.spent, nil
 	}
-	err := l.run(ctx)
+	err := p.dropIfRefused(l.run(ctx))
 	return l.spent, err
 }
 

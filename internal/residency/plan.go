@@ -3,6 +3,7 @@ package residency
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -103,6 +104,14 @@ func (p *Plan) drop(t *trash) {
 		p.pool.plans.delete(p.key)
 		p.unref(t)
 	}
+}
+
+// dropIfRefused takes a plan that its device has refused out of the cache, so that the next try compiles anew. It returns err.
+func (p *Plan) dropIfRefused(err error) error {
+	if errors.Is(err, backend.ErrReplan) {
+		p.cache().change(p.drop)
+	}
+	return err
 }
 
 // Release gives the plan back.
@@ -284,7 +293,7 @@ func (p *Plan) Run(ctx context.Context, run *backend.Run) error {
 	if len(p.compiled.Load().callbacks) > 0 {
 		run.Call = p.call
 	}
-	return p.executable.Run(ctx, run)
+	return p.dropIfRefused(p.executable.Run(ctx, run))
 }
 
 // call serves a host callback by a plan of its own.

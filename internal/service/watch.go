@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tensord/tensord/events"
@@ -22,15 +23,22 @@ type Devices struct {
 	Hub     *events.Hub
 	Monitor *events.Monitor
 
-	found    chan struct{} // closed once the monitor has judged the backends
-	backends []backend.Backend
+	found chan struct{} // closed once the monitor has judged the backends
+	// watched grows if GPUs come late.
+	watched atomic.Pointer[watchedBackends]
+}
+
+type watchedBackends struct {
+	all []backend.Backend
 	// sound are those that had no fault at the start. A restart would not cure the others.
 	sound []backend.Backend
 }
 
 // NewDevices returns Devices that wait for Watch. Until then only the probes and the metrics answer.
 func NewDevices(hub *events.Hub, monitor *events.Monitor) *Devices {
-	return &Devices{Hub: hub, Monitor: monitor, found: make(chan struct{})}
+	d := &Devices{Hub: hub, Monitor: monitor, found: make(chan struct{})}
+	d.watched.Store(&watchedBackends{})
+	return d
 }
 
 // noDevices serves a Config that has none.
@@ -43,12 +51,21 @@ func noDevices() *Devices {
 
 // Watch starts the monitor on these backends, and has each GPU run a first small kernel.
 func (d *Devices) Watch(ctx context.Context, backends []backend.Backend) {
+	d.watch(ctx, backends, d.Monitor.Watch)
+}
+
+// WatchHost comes before Watch where the GPUs' driver has not started yet.
+func (d *Devices) WatchHost(ctx context.Context, host backend.Backend) {
+	d.watch(ctx, []backend.Backend{host}, d.Monitor.WatchHost)
+}
+
+func (d *Devices) watch(ctx context.Context, backends []backend.Backend, start func(...events.Device)) {
 	var devices []events.Device
 	for _, b := range backends {
 		info := b.Device()
 		devices = append(devices, events.Device{ID: info.ID, UUID: info.UUID, Name: info.Name, Check: checkOf(b)})
 	}
-	d.Monitor.Watch(devices...)
+	start(devices...)
 
 	var checks sync.WaitGroup
 	for _, b := range backends {
@@ -58,9 +75,11 @@ func (d *Devices) Watch(ctx context.Context, backends []backend.Backend) {
 	}
 	checks.Wait()
 
-	d.backends = backends
-	d.sound = slices.DeleteFunc(slices.Clone(backends), func(b backend.Backend) bool { return b.Fault() != nil })
-	close(d.found)
+	sound, before := slices.DeleteFunc(slices.Clone(backends), func(b backend.Backend) bool { return b.Fault() != nil }), d.watched.Load()
+	d.watched.Store(&watchedBackends{slices.Concat(backends, before.all), slices.Concat(sound, before.sound)})
+	if len(before.all) == 0 {
+		close(d.found)
+	}
 }
 
 func checkOf(b backend.Backend) func(context.Context) error {
@@ -89,19 +108,12 @@ func (sc *Scope) AwaitDevices() error {
 var errShuttingDown = fault.Errorf(fault.Busy, "the server is shutting down")
 
 // known returns the backends, or none while they are being opened.
-func (d *Devices) known() []backend.Backend {
-	select {
-	case <-d.found:
-		return d.backends
-	default:
-		return nil
-	}
-}
+func (d *Devices) known() []backend.Backend { return d.watched.Load().all }
 
 // fatalFault returns the fault, if any, that only a new process cures.
 func (d *Devices) fatalFault() error {
-	for _, b := range d.known() {
-		if err := b.Fault(); err != nil && slices.Contains(d.sound, b) {
+	for _, b := range d.watched.Load().sound {
+		if err := b.Fault(); err != nil {
 			d.Monitor.Fail(b.Device().ID, err)
 		}
 	}

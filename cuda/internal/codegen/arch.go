@@ -5,6 +5,8 @@ type Arch struct {
 	// Number is the compute capability, such as 90.
 	Number          int
 	Multiprocessors int
+	// compiler is NVRTC's version, such as 12010, or 0 for the newest.
+	compiler int
 }
 
 // feature is a set of instructions that not every GPU has.
@@ -22,7 +24,7 @@ func (a Arch) has(wanted feature) bool {
 	if a.Number >= 80 {
 		present |= mmaSync
 	}
-	if a.Number == 90 {
+	if a.Number == 90 && (a.compiler == 0 || a.compiler >= 12010) { // which brought st.async
 		present |= wgmma
 	}
 	return present&wanted == wanted

@@ -56,7 +56,7 @@ func (t *Target) cublasLtCall(p gemm) (*LibraryCall, bool) {
 	}
 	a, aFits := libraryMatrix(p.a)
 	b, bFits := libraryMatrix(p.b)
-	if !aFits || !bFits || !t.hasLibrary() {
+	if !aFits || !bFits || t.refused.products[driver.Product{DType: dtype, Batch: p.batch, M: p.m, N: p.n, K: p.k}] || !t.hasLibrary() {
 		return nil, false
 	}
 	workspace := 4 << 20

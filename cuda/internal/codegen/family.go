@@ -71,7 +71,7 @@ func (p problem) native(b *ir.Builder, family string, params any, args ...*ir.Va
 func paramsOf[T any](k *backend.Kernel) T { return k.Anchor.Attr.(ir.NativeAttr).Params.(T) }
 
 func (t *Target) offers(f *family, op ir.Op) bool {
-	return slices.Contains(f.ops, op) && t.arch.has(f.needs)
+	return slices.Contains(f.ops, op) && t.arch.has(f.needs) && !slices.Contains(t.refused.families, f.name)
 }
 
 // familyOf returns the family that runs a kernel with an anchor, or nil.

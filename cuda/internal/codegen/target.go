@@ -18,13 +18,14 @@ type Target struct {
 	device     string
 	arch       Arch
 	hasLibrary func() bool
+	refused    refusals
 	forced     *TileConfig
 }
 
 // NewTarget returns the target for a GPU. hasLibrary says whether cuBLASLt is
 // there, and is asked only when a product is large enough to want it.
 func NewTarget(device string, arch, multiprocessors int, hasLibrary func() bool) *Target {
-	return &Target{device: device, arch: Arch{arch, multiprocessors}, hasLibrary: hasLibrary}
+	return &Target{device: device, arch: Arch{Number: arch, Multiprocessors: multiprocessors}, hasLibrary: hasLibrary}
 }
 
 // WithArch returns a target that plans as for an older GPU. It serves tests.
@@ -36,16 +37,14 @@ func (t *Target) WithArch(arch int) *Target {
 
 // Traits implements backend.Target.
 func (t *Target) Traits() backend.Traits {
-	const fastestClock = 3e9
 	return backend.Traits{
-		Device:             t.device,
-		ReducedPrecision:   true,
-		WritesHostFlag:     true,
-		Streams:            Streams,
-		MaxRow:             1 << 16,
-		MaxRecompute:       12,
-		OpsPerSecond:       float64(t.arch.Multiprocessors) * 128 * fastestClock,
-		MatrixOpsPerSecond: float64(t.arch.Multiprocessors) * 8192 * fastestClock,
+		Device:           t.device,
+		ReducedPrecision: true,
+		WritesHostFlag:   true,
+		Streams:          Streams,
+		MaxRow:           1 << 16,
+		MaxRecompute:     12,
+		Rates:            t.arch.rates,
 	}
 }
 
@@ -91,5 +90,7 @@ func (t *Target) lower(k *backend.Kernel) (lowered, error) {
 	if f == nil {
 		return lowered{}, fault.Errorf(fault.UnsupportedOp, "no GPU kernel runs %v", k.Anchor.Op)
 	}
-	return f.lower(t, k)
+	l, err := f.lower(t, k)
+	t.markFamily(f, l)
+	return l, err
 }

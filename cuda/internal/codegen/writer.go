@@ -48,8 +48,10 @@ type Pointer struct {
 type Code struct {
 	// Generated is the source with its files only named, which is all that tells two kernels apart.
 	Generated string
-	Params    []byte
-	Pointers  []Pointer
+	// Family is set if plans can go without the kernel: see Target.WithoutFamily.
+	Family   string
+	Params   []byte
+	Pointers []Pointer
 	// MaxSharedBytes bounds the dynamic shared memory of any launch of this source.
 	MaxSharedBytes int
 	// PrefersShared gives up the L1 cache for shared memory, so that the next kernel's blocks fit beside this one's.

@@ -152,6 +152,15 @@ func (h *BLASHandle) Plan(product Product) (*PlannedProduct, error) {
 	return p, nil
 }
 
+// Accepts reports whether the library has an algorithm for a product.
+func (h *BLASHandle) Accepts(product Product) bool {
+	p, err := h.Plan(product)
+	if err == nil {
+		p.Close()
+	}
+	return err == nil
+}
+
 // set gives an attribute the low bytes of a value.
 func (h *BLASHandle) set(setter *function, object, attribute uintptr, value, bytes int) error {
 	return h.call(setter, object, attribute, uintptr(unsafe.Pointer(&value)), uintptr(bytes))

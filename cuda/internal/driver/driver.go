@@ -17,6 +17,7 @@ const (
 	statusNotReady      = 600 // CUDA_ERROR_NOT_READY
 
 	attributeMultiprocessors = 16  // CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+	attributeIntegrated      = 18  // CU_DEVICE_ATTRIBUTE_INTEGRATED
 	attributeL2Bytes         = 38  // CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
 	attributeMajor           = 75  // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 	attributeMinor           = 76  // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
@@ -159,7 +160,8 @@ type Properties struct {
 	Multiprocessors int
 	MemoryBytes     int
 	L2Bytes         int
-	SharedBytes     int // the most that a block can ask for
+	SharedBytes     int  // the most that a block can ask for
+	Integrated      bool // it shares the host's memory
 
 	device      uintptr
 	memoryPools bool
@@ -187,6 +189,7 @@ func (d *Driver) Properties(ordinal int) (Properties, error) {
 	p.Arch = 10*attribute(attributeMajor) + attribute(attributeMinor)
 	p.Multiprocessors, p.L2Bytes = attribute(attributeMultiprocessors), attribute(attributeL2Bytes)
 	p.SharedBytes, p.memoryPools = attribute(attributeSharedBytes), attribute(attributeMemoryPools) != 0
+	p.Integrated = attribute(attributeIntegrated) != 0
 	for _, err := range errs {
 		if err != nil {
 			return Properties{}, err

@@ -46,6 +46,12 @@ func openLibrary(folders []string, names ...string) (library, error) {
 	return library{}, firstProblem
 }
 
+// FindLibrary returns the name that opens one of the driver's libraries, which it seeks as it does libcuda, or "".
+func FindLibrary(name string) string {
+	found, _ := openLibrary(nil, name)
+	return found.Path
+}
+
 func usualFolders() []string {
 	folders := []string{"/usr/local/cuda/lib64", "/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"}
 	prefixes := []string{os.Getenv("CUDA_HOME"), os.Getenv("CONDA_PREFIX"), os.Getenv("VIRTUAL_ENV"), "/usr/local"}

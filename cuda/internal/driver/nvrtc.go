@@ -1,10 +1,13 @@
 package driver
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
+	"strings"
 	"unsafe"
 )
 
@@ -12,7 +15,9 @@ import (
 type NVRTC struct {
 	library
 	Version string
-	archs   []int32 // rising
+	// Number is 1000 times the major version plus 10 times the minor.
+	Number int
+	archs  []int32 // rising
 
 	api
 	version, errorString, archCount, archList  *function
@@ -55,7 +60,8 @@ func OpenNVRTC(folders []string, driverVersion int) (*NVRTC, error) {
 	if err := n.call(n.version, uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor))); err != nil {
 		return nil, err
 	}
-	n.Version = fmt.Sprintf("%d.%d", major, minor)
+	n.Number = int(1000*major + 10*minor)
+	n.Version = FormatVersion(n.Number)
 	if filepath.IsAbs(n.Path) { // NVRTC opens its other half by name, which finds it only if it is loaded already
 		_, _ = dlopen(filepath.Join(filepath.Dir(n.Path), "libnvrtc-builtins.so."+n.Version))
 	}
@@ -101,10 +107,33 @@ func (n *NVRTC) Compile(source string, arch int, options ...string) ([]byte, err
 	runtime.KeepAlive(list)
 	if err != nil {
 		log, _ := n.output(program, n.logSize, n.readLog)
-		return nil, fmt.Errorf("%w: %.2000s", err, untilNul(log))
+		return nil, fmt.Errorf("%w: %.2000s", err, errorsFirst(untilNul(log)))
 	}
 	return n.output(program, size, read)
 }
+
+// errorsFirst moves the lines of a log that report errors to its top, so that warnings cannot crowd them out.
+func errorsFirst(log string) string {
+	var errs, rest strings.Builder
+	for line := range strings.SplitSeq(log, "\n") {
+		to := &rest
+		if errorLine.MatchString(line) {
+			to = &errs
+		}
+		to.WriteString(line + "\n")
+	}
+	return strings.TrimSpace(errs.String() + rest.String())
+}
+
+var errorLine = regexp.MustCompile(`\b(error|fatal)( #\S+)? *:`)
+
+// IsCompileError reports whether err says that NVRTC rejects a source, as it will each time.
+func IsCompileError(err error) bool {
+	failed, ok := errors.AsType[*Error](err)
+	return ok && failed.Call == "nvrtcCompileProgram" && failed.Status == statusCompilation
+}
+
+const statusCompilation = 6 // NVRTC_ERROR_COMPILATION
 
 func (n *NVRTC) output(program uintptr, size, read *function) ([]byte, error) {
 	var count int

@@ -1,4 +1,4 @@
-// Package fakecuda builds, for tests, stand-ins for libcuda and NVRTC that
+// Package fakecuda builds, for tests, stand-ins for libcuda, NVRTC and cuBLASLt that
 // compile kernels with the host's C++ compiler and run them on the CPU.
 //
 // The driver checks the rules that a real one enforces only by chance: a bound
@@ -25,6 +25,8 @@ import (
 //go:embed testdata
 var sources embed.FS
 
+var libraries = map[string]string{"driver.cpp": "libcuda.so.1", "nvrtc.cpp": "libnvrtc.so.13", "cublaslt.cpp": "libcublasLt.so.13"}
+
 // Fake is one loaded copy of the fake driver.
 type Fake struct {
 	// Folder holds the libraries.
@@ -36,7 +38,7 @@ type Fake struct {
 var built = sync.OnceValues(func() (string, error) {
 	files, _ := fs.Sub(sources, "testdata")
 	digest := sha256.New()
-	for _, name := range []string{"driver.cpp", "nvrtc.cpp", "emulator.h"} {
+	for _, name := range []string{"driver.cpp", "nvrtc.cpp", "cublaslt.cpp", "beside.h", "emulator.h"} {
 		text, _ := fs.ReadFile(files, name)
 		digest.Write(text)
 	}
@@ -52,7 +54,7 @@ var built = sync.OnceValues(func() (string, error) {
 	if err := os.CopyFS(partial, files); err != nil {
 		return "", err
 	}
-	for source, library := range map[string]string{"driver.cpp": "libcuda.so.1", "nvrtc.cpp": "libnvrtc.so.13"} {
+	for source, library := range libraries {
 		compile := exec.Command("g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-gnu-unique", "-Wl,-Bsymbolic",
 			fmt.Sprintf("-DFOLDER=%q", folder), "-o", library, source, "-ldl")
 		compile.Dir = partial
@@ -75,7 +77,7 @@ func New(t testing.TB) *Fake {
 		t.Fatal(err)
 	}
 	f := &Fake{Folder: t.TempDir(), t: t}
-	for _, library := range []string{"libcuda.so.1", "libnvrtc.so.13"} {
+	for _, library := range libraries {
 		content, err := os.ReadFile(filepath.Join(folder, library))
 		if err == nil {
 			err = os.WriteFile(filepath.Join(f.Folder, library), content, 0o700)

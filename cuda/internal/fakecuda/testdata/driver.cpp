@@ -2,6 +2,9 @@
 //
 // fake_ask takes these commands:
 //   fail N STATUS   the Nth call from now returns STATUS; a sticky one stays
+//   refuse NAME STATUS  each call of a function returns STATUS, until that is 0; also in NVRTC and cuBLASLt
+//                   NAME may also be a kernel, which then does not load
+//   integrated 0|1  the GPUs share the host's memory, of which little counts as free
 //   failed          the name of the call that failed last
 //   devices N       there are N GPUs (also FAKE_CUDA_DEVICES)
 //   busy 0|1        streams never become idle
@@ -46,7 +49,8 @@ std::map<Handle, Capture *> events;
 std::string failed, misuse;
 long countdown;
 int failure, sticky, devices = getenv("FAKE_CUDA_DEVICES") ? atoi(getenv("FAKE_CUDA_DEVICES")) : 1;
-bool busy;
+bool busy, integrated;
+std::map<std::string, int> refused;
 size_t allocated;
 Handle next_event = 1;
 
@@ -56,6 +60,7 @@ int misused(const std::string &what) { return misuse += what + "; ", INVALID_VAL
 int enter(const char *name, bool needs_context) {
   calls[name]++;
   if (needs_context && !bound) return misused(std::string(name) + " without a context");
+  if (refused[name]) return failed = name, refused[name];
   if (--countdown != 0) return needs_context ? sticky : 0;
   failed = name;
   if (failure / 100 == 7) sticky = failure;
@@ -191,6 +196,8 @@ const char *fake_ask(const char *text) {
   in >> command;
   if (command == "fail") in >> countdown >> failure, failed = "";
   if (command == "devices") in >> devices;
+  if (command == "refuse" && in >> name) in >> refused[name], failed = "";
+  if (command == "integrated") in >> integrated;
   if (command == "busy") in >> busy;
   if (command == "failed") answer = failed;
   if (command == "misuse") answer = misuse;
@@ -199,6 +206,9 @@ const char *fake_ask(const char *text) {
     if (command == "live" && count != 0) answer += kind + "=" + std::to_string(count) + " ";
   return strdup(answer.c_str());
 }
+
+int fake_enter(const char *name) { std::lock_guard<std::recursive_mutex> held(lock); return enter(name, false); }
+int fake_issue(Stream *s, std::function<void()> *work) { std::lock_guard<std::recursive_mutex> held(lock); return issue(s, *work); }
 
 int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuGetErrorName(int status, const char **name) { return *name = status == 700 ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "CUDA_ERROR_SCRIPTED", 0; }
@@ -216,13 +226,13 @@ int cuDeviceGetUuid(char *id, int device) { QUERY; return memset(id, 0, 16), id[
 int cuDeviceTotalMem(size_t *bytes) { QUERY; return *bytes = MEMORY, 0; }
 int cuDeviceGetAttribute(int *value, int attribute) {
   QUERY;
-  return *value = std::map<int, int>{{16, 2}, {38, 1 << 20}, {75, 8}, {76, 0}, {97, 163 << 10}, {115, 1}}[attribute], 0;
+  return *value = std::map<int, int>{{16, 2}, {18, integrated}, {38, 1 << 20}, {75, 8}, {76, 0}, {97, 163 << 10}, {115, 1}}[attribute], 0;
 }
 int cuDevicePrimaryCtxRetain(Handle *context, int device) { QUERY; return live["context"]++, *context = device + 1, 0; }
 int cuDevicePrimaryCtxRelease() { live["context"]--; QUERY; return 0; }
 int cuCtxSetCurrent(Handle context) { return bound = context, 0; }
 
-int cuMemGetInfo(size_t *free, size_t *total) { CALL; return *free = MEMORY - allocated, *total = MEMORY, 0; }
+int cuMemGetInfo(size_t *free, size_t *total) { CALL; return *free = (MEMORY - allocated) >> 10 * integrated, *total = MEMORY, 0; }
 int cuDeviceGetDefaultMemPool(Handle *pool) { CALL; return *pool = 1, 0; }
 int cuMemPoolSetAttribute() { CALL; return 0; }
 int cuMemPoolTrimTo() { CALL; return 0; }
@@ -322,7 +332,10 @@ int cuModuleLoadData(Module **m, const char *path) {
   return library ? (live["module"]++, *m = new Module{library}, 0) : misused(dlerror());
 }
 int cuModuleUnload(Module *m) { FREE("module"); return dlclose(m->library), delete m, status; }
-int cuModuleGetFunction(void **f, Module *m, const char *name) { CALL; return (*f = dlsym(m->library, name)) ? 0 : misused("an unknown kernel"); }
+int cuModuleGetFunction(void **f, Module *m, const char *name) {
+  CALL;
+  return (*f = dlsym(m->library, name)) ? refused[name] : misused("an unknown kernel");
+}
 int cuFuncSetAttribute() { CALL; return 0; }
 int cuTensorMapEncodeTiled() { return misused("a tensor map before sm_90"); }
 int cuTensorMapEncodeIm2col() { return misused("a tensor map before sm_90"); }

@@ -8,6 +8,10 @@
 #include <sstream>
 #include <string>
 
+#include "beside.h"
+
+#define CALL if (int status = fake_enter(__func__)) return status
+
 struct Program { std::string source, image, log; };
 
 static int give(const std::string &text, char *to) {
@@ -17,19 +21,20 @@ static int give(const std::string &text, char *to) {
 
 extern "C" {
 int nvrtcVersion(int *major, int *minor) { return *major = 13, *minor = 0; }
-const char *nvrtcGetErrorString(int) { return "NVRTC_ERROR_COMPILATION"; }
+const char *nvrtcGetErrorString(int status) { return status == 6 ? "NVRTC_ERROR_COMPILATION" : "NVRTC_ERROR_SCRIPTED"; }
 int nvrtcGetNumSupportedArchs(int *count) { return *count = 1, 0; }
 int nvrtcGetSupportedArchs(int *archs) { return *archs = 80, 0; }
-int nvrtcCreateProgram(Program **p, const char *source) { return *p = new Program{source}, 0; }
+int nvrtcCreateProgram(Program **p, const char *source) { CALL; return *p = new Program{source}, 0; }
 int nvrtcDestroyProgram(Program **p) { return delete *p, 0; }
 int nvrtcGetProgramLogSize(Program *p, size_t *size) { return *size = p->log.size() + 1, 0; }
 int nvrtcGetProgramLog(Program *p, char *to) { return give(p->log, to); }
-int nvrtcGetCUBINSize(Program *p, size_t *size) { return *size = p->image.size() + 1, 0; }
-int nvrtcGetCUBIN(Program *p, char *to) { return give(p->image, to); }
+int nvrtcGetCUBINSize(Program *p, size_t *size) { CALL; return *size = p->image.size() + 1, 0; }
+int nvrtcGetCUBIN(Program *p, char *to) { CALL; return give(p->image, to); }
 int nvrtcGetPTXSize(Program *p, size_t *size) { return nvrtcGetCUBINSize(p, size); }
 int nvrtcGetPTX(Program *p, char *to) { return give(p->image, to); }
 
 int nvrtcCompileProgram(Program *p) {
+  CALL;
   static std::atomic<int> count;
   p->image = FOLDER "/" + std::to_string(std::hash<std::string>()(p->source)) + ".so";
   if (access(p->image.c_str(), R_OK) == 0) return 0;

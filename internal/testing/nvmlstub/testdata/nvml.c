@@ -27,7 +27,7 @@
 #include <unistd.h>
 
 #define KEYS(X) X(supported) X(lost) X(recovery) X(reasons) X(temperature) X(pstate) X(corrected) X(uncorrected) \
-    X(remap_pending) X(remap_failed) X(mig) X(unprivileged) X(wait_error) X(register_error) X(stall)
+    X(remap_pending) X(remap_failed) X(pages_pending) X(mig) X(unprivileged) X(wait_error) X(register_error) X(stall)
 
 enum { MAX_GPUS = 8, QUEUE = 1 << 16 };
 static const unsigned NO_INSTANCE = 0xffffffff;
@@ -302,6 +302,8 @@ nvmlReturn_t nvmlDeviceGetDeviceHandleFromMigDeviceHandle(nvmlDevice_t d, nvmlDe
 nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t d, unsigned *out) ANSWER(1)
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t d, nvmlMemory_v2_t *out)
     ANSWER(((nvmlMemory_v2_t){out->version, (d.handle->parent ? 8 : 16) * GIB, GIB, (d.handle->parent ? 4 : 12) * GIB, 3 * GIB}))
+
+nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t d, nvmlEnableState_t *out) ANSWER(g->pages_pending)
 
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t d, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
     QUERY(d);
