@@ -44,6 +44,7 @@ func always(*Target, *backend.Kernel) bool { return true }
 
 // families is in the order of preference: the first that takes a problem has it.
 var families = []family{
+	flashSM90,
 	flashSM80,
 	flashSIMT,
 	{name: "spelled_attention", ops: []ir.Op{ir.Attention}, prepare: decompose},

@@ -3,6 +3,7 @@ package codegen
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
@@ -26,6 +27,37 @@ func flashTakes(p problem) bool {
 	return attr.Scale > 1e-20 && attr.Scale < 1e20
 }
 
+// prepareFlashInHalf lays out the operands for a family of tensor cores, whose heads have a largest size.
+func prepareFlashInHalf(b *ir.Builder, p problem, family string, maxSize int) *ir.Value {
+	fits := func(x *ir.Value) bool { return x.Shape[3]%8 == 0 && x.Shape[3] <= maxSize }
+	if !flashTakes(p) || !p.DType.IsHalf() || !fits(p.args[0]) || !fits(p.args[2]) {
+		return nil
+	}
+	args := slices.Clone(p.args)
+	for i := range 3 {
+		args[i] = aligned(b, args[i])
+	}
+	if p.AttentionMask() != nil {
+		args[3] = keysLast(b, args[3])
+	}
+	return p.native(b, family, p.Attr, args...)
+}
+
+// keysLast returns a mask in which neighbouring keys are neighbours in memory. What it repeats stays repeated.
+func keysLast(b *ir.Builder, mask *ir.Value) *ir.Value {
+	source, l := mask.Source()
+	if l.Strides[3] == 0 || l.Strides[3] == 1 {
+		return mask
+	}
+	once := slices.Clone(mask.Shape)
+	for axis, stride := range l.Strides {
+		if stride == 0 {
+			once[axis] = 1
+		}
+	}
+	return b.Broadcast(b.Copy(b.View(source, once, l)), mask.Shape)
+}
+
 func newFlash(k *backend.Kernel) *flash {
 	f := &flash{Kernel: k, AttentionAttr: paramsOf[ir.AttentionAttr](k), q: k.Operands[0], k: k.Operands[1], v: k.Operands[2]}
 	f.batch, f.heads, f.queries, f.keys = f.q.Shape[0], f.q.Shape[1], f.q.Shape[2], f.k.Shape[2]
@@ -40,6 +72,10 @@ func newFlash(k *backend.Kernel) *flash {
 	}
 	return f
 }
+
+// depth and width return the sizes of the heads, in whole steps of a tensor core.
+func (f *flash) depth() int { return roundUp(f.q.Shape[3], 16) }
+func (f *flash) width() int { return roundUp(f.v.Shape[3], 16) }
 
 // slots returns the blocks that each head gets for tiles of so many queries. Most packed
 // texts are empty, and a block that finds no tile costs a launch, so some blocks may take several.

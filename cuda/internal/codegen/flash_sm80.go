@@ -1,8 +1,6 @@
 package codegen
 
 import (
-	"slices"
-
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
 )
@@ -10,15 +8,7 @@ import (
 var flashSM80 = family{name: "flash_sm80", ops: []ir.Op{ir.Attention}, needs: mmaSync, prepare: prepareFlashSM80, lower: lowerFlashSM80}
 
 func prepareFlashSM80(_ *Target, b *ir.Builder, p problem) *ir.Value {
-	args := slices.Clone(p.args)
-	fits := func(size int) bool { return size%8 == 0 && size <= 128 }
-	if !flashTakes(p) || !p.DType.IsHalf() || !fits(args[0].Shape[3]) || !fits(args[2].Shape[3]) {
-		return nil
-	}
-	for i := range 3 {
-		args[i] = aligned(b, args[i])
-	}
-	return p.native(b, "flash_sm80", p.Attr, args...)
+	return prepareFlashInHalf(b, p, "flash_sm80", 128)
 }
 
 func lowerFlashSM80(t *Target, k *backend.Kernel) (lowered, error) {
@@ -35,7 +25,7 @@ func lowerFlashSM80(t *Target, k *backend.Kernel) (lowered, error) {
 func writeFlashSM80(f *flash, parts int) backend.Launch {
 	const threads = 128 // as in flash_sm80.cu
 	tile := 64 / parts
-	depth, width := roundUp(f.q.Shape[3], 16), roundUp(f.v.Shape[3], 16)
+	depth, width := f.depth(), f.width()
 	stageKeys := 64
 	if parts > 1 && depth+width <= 128 { // more would not fit in every GPU's shared memory
 		stageKeys = 128

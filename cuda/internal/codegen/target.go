@@ -20,6 +20,8 @@ type Target struct {
 	hasLibrary func() bool
 	refused    refusals
 	forced     *TileConfig
+	// pinned, if a family has a configuration of this name, is the one that it uses.
+	pinned string
 }
 
 // NewTarget returns the target for a GPU. hasLibrary says whether cuBLASLt is
@@ -33,6 +35,13 @@ func (t *Target) WithArch(arch int) *Target {
 	older := *t
 	older.arch.Number = arch
 	return &older
+}
+
+// WithConfig returns a target that uses one of Configs wherever it can. It serves tests and tuning.
+func (t *Target) WithConfig(name string) *Target {
+	pinned := *t
+	pinned.pinned = name
+	return &pinned
 }
 
 // Traits implements backend.Target.

@@ -60,8 +60,8 @@ type Code struct {
 	Weights Span
 	// NextWeightsAt, if not 0, is a field that a run fills with the next kernel's Weights: an address and a size.
 	NextWeightsAt int
-	// Map, if not nil, is another field that a run fills.
-	Map *TensorMap
+	// Maps are more fields that a run fills.
+	Maps []TensorMap
 	// Cluster is the number of blocks, along the grid's last axis, that run together.
 	Cluster int
 	// Variants, if not nil, returns the kernel variants that the same work takes at other sizes.
@@ -109,7 +109,7 @@ type writer struct {
 	fields, body strings.Builder
 	params       []byte
 	pointers     []Pointer
-	mapped       *TensorMap
+	maps         []TensorMap
 	places       map[string]int // of the fields, in params
 }
 
@@ -180,7 +180,7 @@ func (s *writer) flag(name string, on bool) {
 
 func (s *writer) tensorMap(name string, m driver.TensorMap, of Ref) {
 	s.field("TensorMap", name, driver.TensorMapBytes, make([]byte, driver.TensorMapBytes))
-	s.mapped = &TensorMap{m, Pointer{of, s.places[name]}}
+	s.maps = append(s.maps, TensorMap{m, Pointer{of, s.places[name]}})
 }
 
 func (s *writer) scalar(name string, dtype tensor.DType, pattern uint64) string {
@@ -267,7 +267,7 @@ func (s *writer) launch(name string, config plan.LaunchConfig) backend.Launch {
 		name, index, &s.fields, &s.body)
 	padded := append(slices.Clone(s.params), make([]byte, 8)...) // the struct's size is rounded up to its alignment
 	return backend.Launch{Name: name, Config: config, Impl: &Code{Generated: generated, Params: padded, Pointers: slices.Clone(s.pointers),
-		MaxSharedBytes: config.SharedBytes, PrefersShared: config.SharedBytes > 0, Map: s.mapped}}
+		MaxSharedBytes: config.SharedBytes, PrefersShared: config.SharedBytes > 0, Maps: s.maps}}
 }
 
 func grid(blocks, threads int) plan.LaunchConfig {

@@ -13,10 +13,10 @@ const (
 )
 
 // TensorMap tells TMA how to fetch Rows rows of 64 halves into swizzled shared memory.
-// With a Rank of 2 they are rows of a matrix, with 4 the pixels under a convolution's windows.
+// With a Rank of 2, or if Tiled, they are rows of a matrix, and else the pixels under a convolution's windows.
 // Axes count from the innermost, which is dense. What lies outside reads as zero.
 type TensorMap struct {
-	IsBF16             bool
+	IsBF16, Tiled      bool
 	Rank, Rows         int
 	Sizes, StrideBytes [4]int
 	// The windows' corners run from Lower to the image's last pixel plus Upper, Steps apart.
@@ -28,18 +28,18 @@ func (c *Context) EncodeTensorMap(to []byte, m TensorMap, address uintptr) error
 	call := &struct {
 		room           [2 * TensorMapBytes]byte
 		sizes, strides [4]int
-		box            [2]int32
+		box            [4]int32
 		lower, upper   [2]int32
 		steps          [4]int32
-	}{sizes: m.Sizes, strides: m.StrideBytes, box: [2]int32{64, int32(m.Rows)}, steps: [4]int32{1, 1, 1, 1}}
+	}{sizes: m.Sizes, strides: m.StrideBytes, box: [4]int32{64, int32(m.Rows), 1, 1}, steps: [4]int32{1, 1, 1, 1}}
 	encoded := call.room[-uintptr(unsafe.Pointer(&call.room))%TensorMapBytes:][:TensorMapBytes]
 	var dtype uintptr = mapFloat16
 	if m.IsBF16 {
 		dtype = mapBFloat16
 	}
 	var err error
-	if m.Rank == 2 {
-		err = c.call(c.driver.encodeTiled, uintptr(unsafe.Pointer(&encoded[0])), dtype, 2, address,
+	if m.Rank == 2 || m.Tiled {
+		err = c.call(c.driver.encodeTiled, uintptr(unsafe.Pointer(&encoded[0])), dtype, uintptr(m.Rank), address,
 			uintptr(unsafe.Pointer(&call.sizes)), uintptr(unsafe.Pointer(&call.strides[1])), uintptr(unsafe.Pointer(&call.box)),
 			uintptr(unsafe.Pointer(&call.steps)), 0, mapSwizzle, mapPromotion, 0)
 	} else {

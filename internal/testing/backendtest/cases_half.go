@@ -47,6 +47,7 @@ func HalfCases() []Case {
 			t.each(fmt.Sprintf("attention/%d by %d", length, size), large, halfTypes, c.trace)
 		}
 	}
+	t.each("attention/wide heads", large, types(f16), attentionCase{batch: 2, heads: 2, groups: 1, queries: 150, keys: 270, depth: 256, width: 200}.trace)
 	t.each("attention/narrow values", large, halfTypes, attentionCase{batch: 2, heads: 6, groups: 2, queries: 70, keys: 90, depth: 72, width: 24}.trace)
 	return t
 }

@@ -1,14 +1,13 @@
 // What the attention kernels share: which queries and keys a tile has, and how a product becomes a score.
 // MASK_ROWS is 0 without a mask, 1 if all queries have the same, and else 2.
 constexpr f32 LOG2_E = 1.44269504f;
-// A mask may hold the lowest float, so it is added before the change of base, which would overflow.
-// Without one the scale waits, and joins that change.
-constexpr bool IS_SCALED = MASK_ROWS > 0 || SOFTCAP;
 
 DEVICE f32 minus_infinity() { return op_bitcast<f32>(0xff800000u); }
-DEVICE f32 to_base_2(const Params &p) { return IS_SCALED ? LOG2_E : p.scale * LOG2_E; }
 DEVICE idx least(idx x, idx y) { return x < y ? x : y; }
 DEVICE idx most(idx x, idx y) { return x > y ? x : y; }
+
+// Keys is a range of them.
+struct Keys { idx first, end; };
 
 // Tile is some queries of one head and one text. Queries and keys are counted from the text's start.
 struct Tile {
@@ -29,18 +28,19 @@ struct Tile {
   METHOD const T *v(const Params &p) const { return p.v + batch * p.v_batch + group * p.v_head + start * p.v_row; }
   METHOD T *result(const Params &p, idx query) const { return p.out + ((batch * p.queries + start + query) * p.heads.size + head) * p.width; }
 
-  // visit gives the keys that count of its queries, from one on, must visit. Those outside their
-  // bands weigh nothing, unless a query's own key is masked. All lanes call it.
-  METHOD void visit(const Params &p, idx query, int count, idx &from, idx &to) const {
-    from = 0, to = keys;
-    if (!BANDED) return;
-    idx end = least(query + count, queries);
+  // may_skip reports whether the keys outside the bands of count queries weigh nothing.
+  // They do unless a query's own key is masked. All lanes call it.
+  METHOD bool may_skip(const Params &p, idx query, int count) const {
+    if (!BANDED || MASK_ROWS == 0 || p.fill == minus_infinity()) return BANDED;
     bool masked = false;
-    if constexpr (MASK_ROWS > 0) {
-      for (idx i = query + threadIdx.x % 32; i < end; i += 32) masked |= !(mask_row(p, i)[mask_column(p, position(i))] >= p.fill / 2);
-      masked = __any_sync(ALL_LANES, masked);
-    }
-    if (!masked) from = most(position(query) - p.before, 0), to = least(position(end) + p.after, keys);
+    for (idx i = query + threadIdx.x % 32; i < least(query + count, queries); i += 32) masked |= !(mask_row(p, i)[mask_column(p, position(i))] >= p.fill / 2);
+    return !__any_sync(ALL_LANES, masked);
+  }
+
+  // visited returns the keys that count queries, from one on, are scored against.
+  METHOD Keys visited(const Params &p, idx query, int count, bool skips) const {
+    if (!BANDED || !skips) return {0, keys};
+    return {most(position(query) - p.before, 0), least(position(query + count) + p.after, keys)};
   }
 
   // sees_all reports whether count keys exist, and lie in the band of each of so many queries.
@@ -59,7 +59,7 @@ struct Edge {
   }
 };
 
-// score takes a key counted as for the edge, which it minds unless IS_WHOLE.
+// score turns a product into a score. It counts the key as the edge does, and minds that unless IS_WHOLE.
 template <bool IS_WHOLE> DEVICE f32 score(const Params &p, f32 product, f32 mask, const Edge &edge, int key) {
   bool outside = !IS_WHOLE && BANDED && (key < edge.from || key >= edge.to);
   if constexpr (SOFTCAP && is_half<T>) product = 1 - __fdividef(2, exp2_approx(product * (2 * LOG2_E * p.softcap_scale)) + 1);
@@ -68,7 +68,7 @@ template <bool IS_WHOLE> DEVICE f32 score(const Params &p, f32 product, f32 mask
     if (outside) mask = FILL_ADDS ? mask + p.fill : p.fill;
     product = SELECTS && mask <= p.fill ? mask : fmaf(product, p.scale, mask);
   } else {
-    product = outside ? minus_infinity() : SOFTCAP ? product * p.scale : product;
+    product = outside ? minus_infinity() : product * p.scale;
   }
   return IS_WHOLE || key < edge.keys ? product : minus_infinity();
 }
@@ -101,21 +101,26 @@ template <int QUERIES, int N> DEVICE void clear_tail(const Params &p, idx head, 
   for (idx i = thread; rows > 0 && i < rows * parts; i += threads) store(p.out + ((from + i / parts) * p.heads.size + head) * p.width + i % parts * N, zeros);
 }
 
-// each_tile calls work with the tiles of a block of the grid, which stops at the end of the packed texts.
+// tile_of numbers the tiles. Packed ones come by slot, so that the empty texts are
+// last. Others come by head, which shares keys, and then with the longest causal tile first.
+template <int QUERIES> DEVICE Tile tile_of(const Params &p, idx item) {
+  idx slot = PACKED ? 0 : p.slots.size - 1 - peel(item, p.slots), head = peel(item, p.heads);
+  return find_tile<QUERIES>(p, PACKED ? 0 : item, head, PACKED ? item : slot);
+}
+
+// each_tile calls work with the tile of a block of the grid, and with the packed ones that the grid has no block for.
 template <int QUERIES, int N, class F> DEVICE void each_tile(const Params &p, F work) {
-  idx rest = blockIdx.x;
-  if constexpr (PACKED) {
-    idx head = peel(rest, p.heads), tokens = text_start(p, p.texts);
-    for (idx slot = rest; slot < p.queries / QUERIES + p.texts; slot += p.slots.size) {
+  if constexpr (!PACKED) {
+    work(tile_of<QUERIES>(p, blockIdx.x));
+  } else {
+    idx first = blockIdx.x, head = peel(first, p.heads), tokens = text_start(p, p.texts);
+    for (idx slot = first; slot < p.queries / QUERIES + p.texts; slot += p.slots.size) {
       Tile tile = find_tile<QUERIES>(p, 0, head, slot);
-      if (slot == rest) clear_tail<QUERIES, N>(p, head, slot, tokens, threadIdx.x, blockDim.x);
+      if (slot == first) clear_tail<QUERIES, N>(p, head, slot, tokens, threadIdx.x, blockDim.x);
       if (tile.start >= tokens) break;
-      if (slot != rest) __syncthreads();
+      if (slot != first) __syncthreads();
       if (!tile.is_empty()) work(tile);
     }
-  } else {
-    idx slot = p.slots.size - 1 - peel(rest, p.slots), head = peel(rest, p.heads); // under a causal mask the last takes longest
-    work(find_tile<QUERIES>(p, rest, head, slot));
   }
 }
 

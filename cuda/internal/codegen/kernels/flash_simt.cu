@@ -38,19 +38,19 @@ DEVICE void multiply_values(f32 (&acc)[2][WIDTH / 4], const f32 (&weights)[KEYS 
 DEVICE void attend(const Params &p, const Tile &tile) {
   Tiles &tiles = *(Tiles *)dynamic_shared();
   int lane = threadIdx.x % 32;
-  idx own = tile.first + threadIdx.x / 32 * 16, first_key, end_key, own_first, own_end;
+  idx own = tile.first + threadIdx.x / 32 * 16;
   copy_tile<QUERIES, DEPTH, PITCH>(tiles.q, tile.q(p), p.q_row, p.q_column, tile.queries - tile.first, p.depth);
-  tile.visit(p, tile.first, QUERIES, first_key, end_key);
-  tile.visit(p, own, 16, own_first, own_end);
+  bool skips = tile.may_skip(p, tile.first, QUERIES);
+  Keys all = tile.visited(p, tile.first, QUERIES, skips), needed = tile.visited(p, own, 16, skips);
   Softmax softmax;
   softmax.reset();
   f32 acc[2][WIDTH / 4] = {};
-  for (idx key = first_key; key < end_key; key += KEYS) {
-    if (key != first_key) __syncthreads();
+  for (idx key = all.first; key < all.end; key += KEYS) {
+    if (key != all.first) __syncthreads();
     copy_tile<KEYS, DEPTH, PITCH>(tiles.k, tile.k(p) + key * p.k_row, p.k_row, p.k_column, tile.keys - key, p.depth);
     copy_tile<KEYS, WIDTH, WIDTH>(tiles.v, tile.v(p) + key * p.v_row, p.v_row, p.v_column, tile.keys - key, p.width);
     __syncthreads();
-    if (own >= tile.queries || key >= own_end || key + KEYS <= own_first) continue;
+    if (own >= tile.queries || key >= needed.end || key + KEYS <= needed.first) continue;
     f32 scores[KEYS / 8][4] = {};
     multiply_keys(scores, tiles.q + (own - tile.first + lane / 4) * PITCH, tiles.k + lane % 4 * 2 * PITCH);
     UNROLL for (int row = 0; row < 2; row++) {
@@ -60,9 +60,10 @@ DEVICE void attend(const Params &p, const Tile &tile) {
         f32 &x = scores[j / 2][2 * row + j % 2];
         x = score<false>(p, x, MASK_ROWS > 0 ? tile.mask_row(p, query)[tile.mask_column(p, lane_key + column_of(j))] : 0, edge, column_of(j));
       }
-      f32 shrink = softmax.weigh(p, row, scores);
-      EACH(WIDTH / 4) acc[row][j] *= shrink;
     }
+    f32 shrink[2];
+    softmax.weigh(scores, 1, shrink);
+    EACH(WIDTH / 2) acc[j % 2][j / 2] *= shrink[j % 2];
     multiply_values(acc, scores, tiles.v + lane % 4 * 4);
   }
   UNROLL for (int row = 0; row < 2; row++) {

@@ -39,13 +39,14 @@ struct Rows : Softmax {
       EACH(2) mma_sync<IS_BF16>(scores[2 * chunk + j], queries[depth], b[2 * j], b[2 * j + 1]);
     }
 
-    UNROLL for (int row = 0; row < 2; row++) {
-      EACH(4 * CHUNKS) {
-        f32 &x = scores[j / 2][2 * row + j % 2];
-        x = score<IS_WHOLE>(p, x, mask[MASK_ROWS == 2 ? row : 0][j], edges[row], column_of(j));
-      }
-      shrink(row, weigh(p, row, scores));
+    constexpr bool IS_PLAIN = IS_WHOLE && MASK_ROWS == 0 && !SOFTCAP;
+    if constexpr (!IS_PLAIN) UNROLL for (int row = 0; row < 2; row++) EACH(4 * CHUNKS) {
+      f32 &x = scores[j / 2][2 * row + j % 2];
+      x = score<IS_WHOLE>(p, x, mask[MASK_ROWS == 2 ? row : 0][j], edges[row], column_of(j));
     }
+    f32 factors[2];
+    weigh(scores, IS_PLAIN ? p.scale : 1, factors);
+    EACH(2) shrink(j, factors[j]);
 
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
       u32 weights[4];
@@ -66,14 +67,14 @@ struct Rows : Softmax {
     EACH(WIDTH / 2) to[32 * (4 + j)] = acc[j / 4][j % 4];
   }
 
-  METHOD void gather(const Params &p, const f32 *from) {
+  METHOD void gather(const f32 *from) {
     UNROLL for (int row = 0; row < 2; row++) {
       f32 top = largest[row];
       EACH(PARTS - 1) top = fmaxf(top, from[32 * (j * STATE + row)]);
-      shrink(row, raise(p, row, top));
+      shrink(row, raise(row, top));
       UNROLL for (int part = 0; part < PARTS - 1; part++) {
         const f32 *other = from + 32 * part * STATE;
-        f32 weight = exp2_approx((other[32 * row] - top) * to_base_2(p));
+        f32 weight = exp2_approx((other[32 * row] - top) * LOG2_E);
         total[row] = fmaf(other[32 * (2 + row)], weight, total[row]);
         EACH(WIDTH / 4) {
           f32 &sum = acc[j / 2][2 * row + j % 2];
@@ -87,46 +88,43 @@ struct Rows : Softmax {
 DEVICE void attend(const Params &p, const Tile &tile) {
   Tiles &tiles = *(Tiles *)dynamic_shared();
   int lane = threadIdx.x % 32, query_tile = threadIdx.x / 32 / PARTS, part = threadIdx.x / 32 % PARTS;
-  idx own = tile.first + query_tile * 16, first_key, end_key, own_first, own_end;
+  idx own = tile.first + query_tile * 16;
   const T *k = tile.k(p), *v = tile.v(p);
   start_tile<QUERIES, DEPTH, Q_PITCH>(tiles.q, tile.q(p), p.q_row, tile.queries - tile.first, p.depth);
-  tile.visit(p, tile.first, QUERIES, first_key, end_key);
-  auto stage_of = [&](idx from) -> auto & { return tiles.stages[(from - first_key) / KEYS % 2]; };
+  bool skips = tile.may_skip(p, tile.first, QUERIES);
+  Keys all = tile.visited(p, tile.first, QUERIES, skips), needed = tile.visited(p, own, 16, skips);
+  auto stage_of = [&](idx from) -> auto & { return tiles.stages[(from - all.first) / KEYS % 2]; };
   auto start_keys = [&](idx from) {
-    if (auto &stage = stage_of(from); from < end_key) {
+    if (auto &stage = stage_of(from); from < all.end) {
       start_tile<KEYS, DEPTH, K_PITCH>(stage.k, k + from * p.k_row, p.k_row, tile.keys - from, p.depth);
       start_tile<KEYS, WIDTH, V_PITCH>(stage.v, v + from * p.v_row, p.v_row, tile.keys - from, p.width);
       if (MASK_ROWS == 1 && threadIdx.x < KEYS) cp_async_4(stage.mask + threadIdx.x, tile.mask_row(p, 0) + tile.mask_column(p, from + threadIdx.x), true);
     }
     cp_async_commit();
   };
-  start_keys(first_key), start_keys(first_key + KEYS);
-  tile.visit(p, own, 16, own_first, own_end);
+  start_keys(all.first), start_keys(all.first + KEYS);
 
   Rows rows;
   rows.reset();
   T *own_rows = tiles.q + query_tile * 16 * Q_PITCH;
-  for (idx from = first_key; from < end_key; from += KEYS) {
+  for (idx from = all.first; from < all.end; from += KEYS) {
     idx key = from + part * SHARE, lane_key = key + lane % 4 * 2;
-    bool has_work = own < tile.queries && key < own_end && key + SHARE > own_first;
+    bool has_work = own < tile.queries && key < needed.end && key + SHARE > needed.first;
     f32 mask[2][SHARE / 4];
-    if (MASK_ROWS == 2 && has_work) UNROLL for (int row = 0; row < 2; row++) {
-      const f32 *line = tile.mask_row(p, own + row * 8 + lane / 4);
-      EACH(SHARE / 4) mask[row][j] = line[tile.mask_column(p, lane_key + column_of(j))];
-    }
+    if (MASK_ROWS == 2 && has_work) load_bias(mask, p, tile, own, key);
     cp_async_wait<1>();
     __syncthreads();
-    if (from == first_key) EACH(DEPTH / 16) ldmatrix<false>(rows.queries[j], own_rows + lane % 16 * Q_PITCH + j * 16 + lane / 16 * 8);
+    if (from == all.first) EACH(DEPTH / 16) ldmatrix<false>(rows.queries[j], own_rows + lane % 16 * Q_PITCH + j * 16 + lane / 16 * 8);
     if (has_work) {
       auto &stage = stage_of(from);
       if constexpr (MASK_ROWS == 1) EACH(SHARE / 8) load(*(f32(*)[2])&mask[0][2 * j], stage.mask + (lane_key - from) + j * 8);
       const T *own_k = stage.k + part * SHARE * K_PITCH, *own_v = stage.v + part * SHARE * V_PITCH;
       Edge edges[2] = {{p, tile, own + lane / 4, lane_key}, {p, tile, own + lane / 4 + 8, lane_key}};
       if (SHARE == 64 && tile.sees_all(p, own, 16, key, SHARE)) rows.take<SHARE / 16, true>(p, own_k, own_v, mask, edges);
-      else if (SHARE == 64 && own_end - key <= 16) rows.take<1, false>(p, own_k, own_v, mask, edges);
+      else if (SHARE == 64 && needed.end - key <= 16) rows.take<1, false>(p, own_k, own_v, mask, edges);
       else rows.take<SHARE / 16, false>(p, own_k, own_v, mask, edges);
     }
-    if (from + 2 * KEYS < end_key) __syncthreads();
+    if (from + 2 * KEYS < all.end) __syncthreads();
     start_keys(from + 2 * KEYS);
   }
 
@@ -136,7 +134,7 @@ DEVICE void attend(const Params &p, const Tile &tile) {
     if (part > 0) rows.give(states + (part - 1) * 32 * Rows::STATE);
     __syncthreads();
     if (part > 0) return;
-    rows.gather(p, states);
+    rows.gather(states);
   }
   __syncwarp();
   rows.finish(p, tile, own, rows.acc, [&](int row, int vector) { return own_rows + row * Q_PITCH + vector * 8; });

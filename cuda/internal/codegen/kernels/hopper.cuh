@@ -50,6 +50,17 @@ DEVICE void tma_load_2d(u32 to, const TensorMap &map, int column, int row, u32 b
                ::"r"(to), "l"(&map), "r"(barrier), "r"(column), "r"(row) : "memory");
 }
 
+DEVICE void tma_load_4d(u32 to, const TensorMap &map, int x, int y, int z, int w, u32 barrier) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2];"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "r"(w) : "memory");
+}
+
+// cp_async_arrive arrives at a barrier once the thread's copies by cp.async have ended.
+DEVICE void cp_async_arrive(u32 barrier) { asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory"); }
+
+// fence_async_proxy orders a thread's accesses to shared memory before those of TMA and wgmma.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // tma_load_im2col walks a convolution's windows from the one with its corner at x and y, and takes the pixel at dx and dy of each.
 DEVICE void tma_load_im2col(u32 to, const TensorMap &map, int channel, int x, int y, int image, u16 dx, u16 dy, u32 barrier) {
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
@@ -62,6 +73,9 @@ template <int COUNT> DEVICE void setmaxnreg_dec() { asm volatile("setmaxnreg.dec
 
 // wgmma_descriptor describes a K-major tile with the 128-byte swizzle, whose groups of eight rows lie 1024 bytes apart.
 DEVICE u64 wgmma_descriptor(u32 address) { return 1ull << 62 | (1024ull >> 4) << 32 | 1 << 16 | (address & 0x3ffff) >> 4; }
+
+// wgmma_descriptor_of_columns describes an N-major tile of that kind, whose panels of 64 columns lie so many bytes apart.
+DEVICE u64 wgmma_descriptor_of_columns(u32 address, u32 panel_bytes) { return wgmma_descriptor(address) + ((panel_bytes >> 4) - 1 << 16); }
 
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

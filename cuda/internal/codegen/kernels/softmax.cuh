@@ -10,6 +10,19 @@ template <class F> DEVICE f32 across_quad(f32 x, F join) {
 // column_of returns the column of a thread's jth element of a row, without the share of its lane.
 DEVICE constexpr int column_of(int j) { return j / 2 * 8 + j % 2; }
 
+// load_bias reads a thread's share of a full mask, for a warp's 16 queries and 4 * N keys.
+template <int N> DEVICE void load_bias(f32 (&bias)[2][N], const Params &p, const Tile &tile, idx query, idx key) {
+  int lane = threadIdx.x % 32;
+  bool is_dense = p.mask_column == 1 && key + 4 * N <= least(tile.keys, p.mask_keys);
+  key += lane % 4 * 2;
+  UNROLL for (int row = 0; row < 2; row++) {
+    const f32 *line = tile.mask_row(p, query + row * 8 + lane / 4);
+    if (is_dense && (u64)(line + key) % 8 == 0) EACH(N / 2) load(*(f32(*)[2])&bias[row][2 * j], line + key + 8 * j);
+    else if (is_dense) EACH(N) bias[row][j] = line[key + column_of(j)];
+    else EACH(N) bias[row][j] = line[tile.mask_column(p, key + column_of(j))];
+  }
+}
+
 struct Softmax {
   f32 largest[2], total[2];
 
@@ -17,23 +30,30 @@ struct Softmax {
 
   // raise restates a row's total against a new largest score. It returns the factor
   // that does so, and leaves in top what to subtract from scores.
-  METHOD f32 raise(const Params &p, int row, f32 &top) {
-    f32 base = top == minus_infinity() ? 0 : top, shrink = exp2_approx((largest[row] - base) * to_base_2(p));
+  METHOD f32 raise(int row, f32 &top) {
+    f32 base = top == minus_infinity() ? 0 : top, shrink = exp2_approx((largest[row] - base) * LOG2_E);
     largest[row] = top, total[row] *= shrink, top = base;
     return shrink;
   }
 
-  // weigh turns a row's scores into powers, and returns the factor for what it has summed so far.
-  template <int N> METHOD f32 weigh(const Params &p, int row, f32 (&scores)[N][4]) {
-    f32 top = largest[row];
-    EACH(2 * N) top = fmaxf(top, scores[j / 2][2 * row + j % 2]);
-    top = across_quad(top, [](f32 x, f32 y) { return fmaxf(x, y); });
-    f32 shrink = raise(p, row, top);
-    EACH(2 * N) {
-      f32 &score = scores[j / 2][2 * row + j % 2];
-      total[row] += score = exp2_approx((score - top) * to_base_2(p));
+  // weigh turns scores, which unit has yet to multiply, into powers. It gives the factors for what the rows have summed so far.
+  template <int N> METHOD void weigh(f32 (&scores)[N][4], f32 unit, f32 (&shrink)[2]) {
+    f32 tops[2];
+    UNROLL for (int row = 0; row < 2; row++) {
+      f32 even = scores[0][2 * row], odd = scores[0][2 * row + 1];
+      EACH(N - 1) even = fmaxf(even, scores[j + 1][2 * row]), odd = fmaxf(odd, scores[j + 1][2 * row + 1]);
+      tops[row] = fmaxf(largest[row], unit * across_quad(fmaxf(even, odd), [](f32 x, f32 y) { return fmaxf(x, y); }));
+      shrink[row] = raise(row, tops[row]);
     }
-    return shrink;
+    // One multiply-add scales, subtracts and changes the base, but loses the digits that the largest score has.
+    if (!is_half<T> || __any_sync(ALL_LANES, fmaxf(fabsf(tops[0]), fabsf(tops[1])) > 256)) {
+      EACH(4 * N) scores[j / 4][j % 4] = scores[j / 4][j % 4] * unit - tops[j % 4 / 2];
+      unit = 1, tops[0] = tops[1] = 0;
+    }
+    EACH(4 * N) {
+      f32 &score = scores[j / 4][j % 4];
+      total[j % 4 / 2] += score = exp2_approx(fmaf(score, unit * LOG2_E, -tops[j % 4 / 2] * LOG2_E));
+    }
   }
 
   // share returns what turns a row's sums into its result.
