@@ -93,21 +93,12 @@ func (p *pass) attention(layer int, path string, x *ir.Value) *ir.Value {
 	if p.rotary {
 		q, k = p.rotate(q, p.ropeTheta(layer)), p.rotate(k, p.ropeTheta(layer))
 	}
-	attended := p.Attention(q, k, v, p.layerBias(layer, length), ir.AttentionAttr{Scale: 1 / math.Sqrt(float64(q.Shape[3]))})
+	attr := ir.AttentionAttr{Scale: 1 / math.Sqrt(float64(q.Shape[3])), Causal: p.causal}
+	if p.isLocal(layer) {
+		attr.Window = p.LocalAttention/2 + 1
+	}
+	attended := p.Attention(q, k, v, p.bias, attr)
 	return p.linear(path+p.attentionOut, p.Reshape(attended, tensor.Shape{rows, length, p.Heads * v.Shape[3]}))
-}
-
-func (p *pass) layerBias(layer, length int) *ir.Value {
-	hide := func(seen *ir.Value) *ir.Value {
-		return p.Where(seen, p.bias, p.Scalar(tensor.Float32, -math.MaxFloat32))
-	}
-	switch {
-	case p.causal:
-		return hide(p.LessEqual(p.distances(length), p.Int(tensor.Int64, 0)))
-	case p.isLocal(layer):
-		return hide(p.LessEqual(p.Apply(ir.Abs, p.distances(length)), p.Int(tensor.Int64, int64(p.LocalAttention/2))))
-	}
-	return p.bias
 }
 
 func (p *pass) mlp(path string, x *ir.Value) *ir.Value {
