@@ -1,15 +1,18 @@
 package backend
 
 import (
+	"slices"
+
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
 
 // Kernel is a fused piece of a graph: an Expr alone, an Anchor alone, or an
 // Anchor whose result goes through an Expr, its epilogue. It reads and writes
-// numbered buffers, of which no written one overlaps any other.
+// numbered buffers, of which no written one overlaps any other. Equal steps of a program share one.
 type Kernel struct {
 	// Anchor is nil, or a MatMul, Conv, Attention, Native, Scan, ArgSort or Scatter.
+	// Its Args are mere inputs, of the right dtypes and shapes.
 	Anchor *ir.Value
 	// Operands are the anchor's arguments. One of a MatMul may have another dtype
 	// than the anchor, and is then cast as it is read.
@@ -118,7 +121,7 @@ func (e *Expr) Rows() (count, length int) {
 
 // Layouts returns all the layouts over the space.
 func (e *Expr) Layouts() []*ir.Layout {
-	var layouts []*ir.Layout
+	layouts := make([]*ir.Layout, 0, len(e.Instrs))
 	for i := range e.Instrs {
 		in := &e.Instrs[i]
 		if in.Kind == Position || in.Kind == Load || in.Kind == Gather {
@@ -131,14 +134,21 @@ func (e *Expr) Layouts() []*ir.Layout {
 	return layouts
 }
 
-// Split returns a copy of an Expr without rows whose trailing axes hold exactly
-// columns points, and the number of those axes. It fails if no axis can be
-// divided so. A matrix kernel uses it to see its epilogue as rows and columns.
-func (e *Expr) Split(columns int) (split *Expr, axes int, ok bool) {
-	split = &Expr{Space: e.Space, Instrs: append([]Instr(nil), e.Instrs...), Stores: e.Stores}
-	for i := range split.Instrs {
-		split.Instrs[i].Bounds = append([]Bound(nil), split.Instrs[i].Bounds...)
+// Clone returns a copy whose space and layouts may be replaced.
+func (e *Expr) Clone() *Expr {
+	clone := *e
+	clone.Instrs = slices.Clone(e.Instrs)
+	for i := range clone.Instrs {
+		clone.Instrs[i].Bounds = slices.Clone(clone.Instrs[i].Bounds)
 	}
+	return &clone
+}
+
+// Split returns an Expr without rows such that its trailing axes hold exactly columns
+// points, and the number of those axes. That is e itself, unless an axis must be divided.
+// It fails if none can be. A matrix kernel uses it to see its epilogue as rows and columns.
+func (e *Expr) Split(columns int) (split *Expr, axes int, ok bool) {
+	split = e
 	for axis := len(e.Space) - 1; columns > 1; axis-- {
 		if axis < 0 {
 			return nil, 0, false
@@ -148,6 +158,7 @@ func (e *Expr) Split(columns int) (split *Expr, axes int, ok bool) {
 		case columns%size == 0:
 			columns /= size
 		case size%columns == 0:
+			split = e.Clone()
 			split.Space = SplitAxis(e.Space, split.Layouts(), axis, columns)
 			columns = 1
 		default:

@@ -27,14 +27,12 @@ type gap struct {
 
 // assignBuffers places each value in an arena, from the job that writes it to the last one that reads it.
 func assignBuffers(u *unit) error {
-	arenas := map[plan.Space]*arena{plan.Arena: {}, plan.HostArena: {}}
-	lastUse := map[*memory]*job{}
+	arenas := [plan.HostFlag + 1]*arena{plan.Arena: {}, plan.HostArena: {}}
 	for _, j := range u.jobs {
-		for _, m := range slices.Concat(j.reads, j.writes) {
-			lastUse[m] = j
+		for m := range j.touched {
+			m.lastUser = j
 		}
 	}
-	used := map[*memory]clock{}
 	for _, j := range u.jobs {
 		for _, m := range j.writes {
 			if a := arenas[m.Space]; a != nil {
@@ -44,12 +42,12 @@ func assignBuffers(u *unit) error {
 				}
 			}
 		}
-		for _, m := range slices.Concat(j.reads, j.writes) {
-			if a := arenas[m.Space]; a != nil && lastUse[m] != nil {
-				used[m] = used[m].join(j.clock)
-				if lastUse[m] == j {
-					a.give(gap{m.Offset, aligned(m.Size), used[m]})
-					lastUse[m] = nil // a job may name it twice
+		for m := range j.touched {
+			if a := arenas[m.Space]; a != nil && m.lastUser != nil {
+				m.used = m.used.join(j.clock)
+				if m.lastUser == j {
+					a.give(gap{m.Offset, aligned(m.Size), m.used})
+					m.lastUser = nil // a job may name it twice
 				}
 			}
 		}

@@ -36,6 +36,7 @@ type unit struct {
 	graph   *ir.Graph
 	weights []bool   // by value: it is read from a buffer that was filled before the run
 	groups  []*group // in the order of their roots
+	kernels kernelTable
 	jobs    []*job
 	program backend.Program
 	// nodeCount is above the ID of each of the plan's nodes, those of loops' bodies too.

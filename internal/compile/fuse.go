@@ -266,7 +266,7 @@ func (f *fuser) storeFromFirstReader(p *placement) bool {
 func (f *fuser) newGroup(root *ir.Value) {
 	g := &group{root: root, space: tensor.Shape{root.Elements()}}
 	u := &use{group: g, value: root, at: g.track(ir.Dense(g.space))}
-	g.uses, g.stores = []*use{u}, []*use{u}
+	g.uses, g.stores = append(make([]*use, 0, 8), u), []*use{u}
 	f.inline(u) // a walk in row-major order composes with everything
 	f.groups = append(f.groups, g)
 }
@@ -304,8 +304,9 @@ func (f *fuser) attachEpilogues() {
 			return false
 		}
 		g.anchor = v
-		if kernel, _ := f.buildKernel(g); !f.target.Fuses(kernel) {
-			g.anchor = nil
+		f.buildKernel(g)
+		if !f.target.Fuses(g.kernel.Kernel) {
+			g.anchor, g.kernel = nil, nil
 		}
 		return g.anchor != nil
 	})

@@ -25,6 +25,10 @@ type group struct {
 	uses      []*use
 	layouts   []*ir.Layout // all that are over the space
 	stores    []*use
+
+	// kernel is nil until the group is whole. buffers holds the value behind each of its buffers.
+	kernel  *distinctKernel
+	buffers []*ir.Value
 }
 
 // use is a value as one group reads it.
@@ -37,7 +41,12 @@ type use struct {
 	inline bool
 	args   []*use
 	reads  []read
+
+	// The instructions that yield it: in its own dtype, and widened from half precision.
+	plain, wide int
 }
+
+const noInstr = -1
 
 // read is a Pad's, Concat's or Gather's access to memory.
 type read struct {
@@ -67,7 +76,8 @@ func (g *group) track(l ir.Layout) *ir.Layout {
 func (g *group) compose(at *ir.Layout, shape tensor.Shape, inner ir.Layout) *ir.Layout {
 	for {
 		if composed, ok := ir.Compose(g.space, *at, shape, inner); ok {
-			return g.track(composed)
+			g.layouts = append(g.layouts, &composed)
+			return &composed
 		}
 		sizes, _ := ir.Coalesce(shape, inner)
 		if !slices.ContainsFunc(sizes.Strides(), func(unit int) bool { return g.divide(at.Strides, unit) }) {

@@ -14,7 +14,11 @@ import (
 // memory is a region whose offset, in an arena, the buffers pass fills in.
 type memory struct {
 	plan.Region
-	writers []*job
+	// writer is the latest job that writes it, while streams are assigned.
+	writer *job
+	// lastUser is the last job that touches it, and used joins the clocks of those so far, while buffers are assigned.
+	lastUser *job
+	used     clock
 }
 
 type jobKind uint8
@@ -42,24 +46,37 @@ type job struct {
 	offset int
 	body   *backend.Program
 
+	index   int // in the unit's jobs
 	stream  int
 	clock   clock // the jobs that have ended when it has
 	waits   []*job
 	awaited bool
 }
 
+// touched yields what a job reads, and then what it writes.
+func (j *job) touched(yield func(*memory) bool) {
+	for _, list := range [2][]*memory{j.reads, j.writes} {
+		for _, m := range list {
+			if !yield(m) {
+				return
+			}
+		}
+	}
+}
+
 // jobBuilder turns groups into jobs, and copies values between host and device where they are first needed.
 type jobBuilder struct {
 	*unit
-	onDevice, onHost map[*ir.Value]*memory
+	onDevice, onHost []*memory // by value
 	flag             *memory
 	seconds          float64
 }
 
 func listJobs(u *unit) error {
-	l := &jobBuilder{unit: u, onDevice: map[*ir.Value]*memory{}, onHost: map[*ir.Value]*memory{}}
-	if u.traits.SharesHostMemory {
-		l.onHost = l.onDevice
+	l := &jobBuilder{unit: u, onDevice: make([]*memory, len(u.graph.Values))}
+	l.onHost = l.onDevice
+	if !u.traits.SharesHostMemory {
+		l.onHost = make([]*memory, len(u.graph.Values))
 	}
 	outputs := l.claimOutputs()
 	for _, g := range u.groups {
@@ -69,7 +86,7 @@ func listJobs(u *unit) error {
 	}
 	for i, out := range u.graph.Outputs {
 		v := storage(out)
-		if out.Elements() > 0 && l.onDevice[v] != outputs[i] && l.onHost[v] != outputs[i] {
+		if out.Elements() > 0 && l.onDevice[v.ID] != outputs[i] && l.onHost[v.ID] != outputs[i] {
 			l.copy(v, l.device(v), outputs[i])
 		}
 	}
@@ -96,8 +113,8 @@ func (l *jobBuilder) claimOutputs() []*memory {
 		}
 		outputs[i] = newMemory(space, i, out.Bytes())
 		madeThere := l.traits.SharesHostMemory || (v.Op == ir.HostCall) == (space == plan.HostOutput)
-		if madeThere && homes[v] == nil && v.Op != ir.Input && !l.weights[v.ID] {
-			homes[v] = outputs[i]
+		if madeThere && homes[v.ID] == nil && v.Op != ir.Input && !l.weights[v.ID] {
+			homes[v.ID] = outputs[i]
 		}
 	}
 	return outputs
@@ -109,7 +126,7 @@ func (l *jobBuilder) isHostInput(v *ir.Value) bool {
 
 // device returns a value's memory on the device.
 func (l *jobBuilder) device(v *ir.Value) *memory {
-	if m := l.onDevice[v]; m != nil {
+	if m := l.onDevice[v.ID]; m != nil {
 		return m
 	}
 	m := newMemory(plan.Arena, 0, v.Bytes())
@@ -124,7 +141,7 @@ func (l *jobBuilder) device(v *ir.Value) *memory {
 	case v.Op == ir.Input:
 		m.Space, m.Index = plan.Input, v.Attr.(int)
 	}
-	l.onDevice[v] = m
+	l.onDevice[v.ID] = m
 	return m
 }
 
@@ -133,7 +150,7 @@ func (l *jobBuilder) host(v *ir.Value) *memory {
 	if l.traits.SharesHostMemory {
 		return l.device(v)
 	}
-	if m := l.onHost[v]; m != nil {
+	if m := l.onHost[v.ID]; m != nil {
 		return m
 	}
 	m := newMemory(plan.HostArena, 0, v.Bytes())
@@ -142,7 +159,7 @@ func (l *jobBuilder) host(v *ir.Value) *memory {
 	} else if v.Op != ir.HostCall {
 		l.copy(v, l.device(v), m)
 	}
-	l.onHost[v] = m
+	l.onHost[v.ID] = m
 	return m
 }
 
@@ -183,27 +200,33 @@ func (l *jobBuilder) addCall(v *ir.Value) {
 }
 
 func (l *jobBuilder) addKernel(g *group) error {
-	kernel, values := l.buildKernel(g)
-	launches, scratch, err := l.target.Lower(kernel)
-	if err != nil {
-		return err
+	if g.kernel == nil {
+		l.buildKernel(g)
 	}
-	j := &job{kind: launchJob, nodes: g.nodes(), kernel: kernel, launches: launches}
-	for i, v := range values {
-		m := l.device(v)
-		j.buffers = append(j.buffers, m)
-		if kernel.Buffers[i].Written {
-			j.writes = append(j.writes, m)
-		} else {
-			j.reads = append(j.reads, m)
+	kernel := g.kernel
+	if kernel.launches == nil {
+		var err error
+		kernel.launches, kernel.scratch, err = l.target.Lower(kernel.Kernel)
+		if err != nil {
+			return err
 		}
 	}
-	if scratch > 0 {
-		j.scratch = newMemory(plan.Arena, 0, scratch)
+	j := &job{kind: launchJob, nodes: g.nodes(), kernel: kernel.Kernel, launches: kernel.launches}
+	j.buffers, j.reads = make([]*memory, len(g.buffers)), make([]*memory, 0, len(g.buffers))
+	for i, v := range g.buffers {
+		j.buffers[i] = l.device(v)
+		if kernel.Buffers[i].Written {
+			j.writes = append(j.writes, j.buffers[i])
+		} else {
+			j.reads = append(j.reads, j.buffers[i])
+		}
+	}
+	if kernel.scratch > 0 {
+		j.scratch = newMemory(plan.Arena, 0, kernel.scratch)
 		j.writes = append(j.writes, j.scratch)
 	}
 	l.addFlagged(j)
-	l.count(kernel)
+	l.count(kernel.Kernel)
 	return nil
 }
 
@@ -247,7 +270,7 @@ func (l *jobBuilder) count(k *backend.Kernel) {
 
 // nodes lists the values that a group computes.
 func (g *group) nodes() []*ir.Value {
-	nodes := []*ir.Value{g.root}
+	nodes := append(make([]*ir.Value, 0, len(g.uses)+2), g.root)
 	if g.anchor != nil {
 		nodes = append(nodes, g.anchor)
 	}

@@ -14,26 +14,69 @@ type kernelBuilder struct {
 	group   *group
 	kernel  *backend.Kernel
 	buffers []*ir.Value // the value behind each of the kernel's buffers
-	// The instructions that yield each use: in its own dtype, and widened from half precision.
-	plain, wide map[*use]int
 }
 
-// buildKernel returns a group's kernel, and the value behind each of its buffers.
-func (u *unit) buildKernel(g *group) (*backend.Kernel, []*ir.Value) {
-	k := &kernelBuilder{unit: u, group: g, kernel: &backend.Kernel{Anchor: g.anchor, Precision: u.Precision}}
+// distinctKernel is one of a program's kernels. A model repeats its layers, and
+// equal ones are lowered once, and kept in memory once.
+type distinctKernel struct {
+	*backend.Kernel
+	launches []backend.Launch // nil until it is lowered
+	scratch  int
+}
+
+// kernelTable holds the distinct kernels, and memory that each kernel is drafted in.
+type kernelTable struct {
+	byKey map[string]*distinctKernel
+	draft backend.Kernel
+	expr  backend.Expr
+	key   []byte
+}
+
+// buildKernel sets a group's kernel, and the value behind each of its buffers.
+func (u *unit) buildKernel(g *group) {
+	draft := &u.kernels.draft
+	*draft = backend.Kernel{Operands: draft.Operands[:0], Buffers: draft.Buffers[:0], Precision: u.Precision}
+	k := &kernelBuilder{unit: u, group: g, kernel: draft, buffers: make([]*ir.Value, 0, 6)}
 	if g.anchor != nil {
 		for i, arg := range g.anchor.Args {
 			source, l := operand(g.anchor, i)
-			k.kernel.Operands = append(k.kernel.Operands,
-				backend.Operand{Buffer: k.buffer(source, false), DType: source.DType, Shape: arg.Shape, Layout: l})
+			draft.Operands = append(draft.Operands, backend.Operand{Buffer: k.buffer(source, false), DType: source.DType, Shape: arg.Shape, Layout: l})
 		}
 	}
 	if g.anchor == g.root {
-		k.kernel.Result = k.buffer(g.root, true)
+		draft.Result = k.buffer(g.root, true)
 	} else {
 		k.buildExpr()
 	}
-	return k.kernel, k.buffers
+	g.kernel, g.buffers = u.kernels.share(g.anchor), k.buffers
+}
+
+// share returns the kernel that equals the draft with an anchor, which may be nil.
+func (t *kernelTable) share(anchor *ir.Value) *distinctKernel {
+	t.key = ir.AppendContent(t.key[:0], &t.draft)
+	if anchor != nil {
+		t.key = anchor.AppendKey(t.key)
+		for _, arg := range anchor.Args {
+			t.key = append(t.key, byte(arg.DType))
+		}
+	}
+	if twin := t.byKey[string(t.key)]; twin != nil {
+		return twin
+	}
+	kernel := t.draft
+	kernel.Operands, kernel.Buffers = slices.Clone(kernel.Operands), slices.Clone(kernel.Buffers)
+	if kernel.Expr != nil {
+		kernel.Expr = kernel.Expr.Clone()
+	}
+	if anchor != nil { // the program is not to keep the whole graph
+		alone, _ := ir.ExtractUpTo(func(*ir.Value) bool { return true }, anchor)
+		kernel.Anchor = alone.Outputs[0]
+	}
+	if t.byKey == nil {
+		t.byKey = map[string]*distinctKernel{}
+	}
+	t.byKey[string(t.key)] = &distinctKernel{Kernel: &kernel}
+	return t.byKey[string(t.key)]
 }
 
 func (k *kernelBuilder) buffer(v *ir.Value, written bool) int {
@@ -47,8 +90,12 @@ func (k *kernelBuilder) buffer(v *ir.Value, written bool) int {
 }
 
 func (k *kernelBuilder) buildExpr() {
-	g, e := k.group, &backend.Expr{Space: k.group.space}
-	k.kernel.Expr, k.plain, k.wide = e, map[*use]int{}, map[*use]int{}
+	g, e := k.group, &k.kernels.expr
+	*e = backend.Expr{Space: g.space, Instrs: e.Instrs[:0]}
+	k.kernel.Expr = e
+	for _, u := range g.uses {
+		u.plain, u.wide = noInstr, noInstr
+	}
 	if g.reduces > 0 {
 		e.RowAxes = len(g.space) - g.rowStart(g.rowLength)
 	}
@@ -62,6 +109,9 @@ func (k *kernelBuilder) buildExpr() {
 // coalesce gives an Expr the fewest axes, without joining rows.
 func coalesce(e *backend.Expr) {
 	layouts := e.Layouts()
+	if isCoalesced(e, layouts) {
+		return
+	}
 	part := func(from, to int) (tensor.Shape, []ir.Layout) {
 		cut := make([]ir.Layout, len(layouts))
 		for i, l := range layouts {
@@ -82,6 +132,17 @@ func coalesce(e *backend.Expr) {
 	if len(e.Space) == 0 {
 		e.Space = tensor.Shape{1}
 	}
+}
+
+// isCoalesced reports whether an Expr has no axis that could be dropped, or joined to the one before.
+func isCoalesced(e *backend.Expr, layouts []*ir.Layout) bool {
+	for axis, size := range e.Space {
+		isUneven := func(l *ir.Layout) bool { return l.Strides[axis-1] != l.Strides[axis]*size }
+		if size == 1 || axis > 0 && axis != len(e.Space)-e.RowAxes && !slices.ContainsFunc(layouts, isUneven) {
+			return false
+		}
+	}
+	return true
 }
 
 // emit appends an instruction, which reads through the given layouts.
@@ -111,12 +172,10 @@ func (k *kernelBuilder) cast(instr int, to tensor.DType) int {
 
 // value returns the instruction that yields a use.
 func (k *kernelBuilder) value(u *use) int {
-	instr, ok := k.plain[u]
-	if !ok {
-		instr = k.compute(u)
-		k.plain[u] = instr
+	if u.plain == noInstr {
+		u.plain = k.compute(u)
 	}
-	return instr
+	return u.plain
 }
 
 func (k *kernelBuilder) compute(u *use) int {
@@ -159,8 +218,9 @@ func (k *kernelBuilder) compute(u *use) int {
 
 func (k *kernelBuilder) apply(u *use, dtype tensor.DType, arg func(*use) int) int {
 	in := backend.Instr{Kind: backend.Apply, Op: u.value.Op, DType: dtype}
-	for _, a := range u.args {
-		in.Args = append(in.Args, arg(a))
+	in.Args = make([]int, len(u.args))
+	for i, a := range u.args {
+		in.Args[i] = arg(a)
 	}
 	in.Size, _ = u.value.Attr.(int)
 	return k.emit(in)
@@ -177,9 +237,9 @@ func (k *kernelBuilder) widened(u *use) int {
 	if !v.DType.IsHalf() && v != k.group.anchor {
 		return k.value(u)
 	}
-	instr, ok := k.wide[u]
+	instr := u.wide
 	switch {
-	case ok:
+	case instr != noInstr:
 	case v == k.group.anchor && !v.DType.IsHalf():
 		instr = k.emit(backend.Instr{Kind: backend.Anchored, DType: v.DType})
 	case v == k.group.anchor:
@@ -193,7 +253,7 @@ func (k *kernelBuilder) widened(u *use) int {
 	default:
 		instr = k.cast(k.value(u), tensor.Float32)
 	}
-	k.wide[u] = instr
+	u.wide = instr
 	return instr
 }
 

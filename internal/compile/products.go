@@ -37,9 +37,24 @@ func withChannels(v *ir.Value, op ir.Op) (x, channels *ir.Value) {
 	return nil, nil
 }
 
+// hasScaledConv reports whether more than a bias follows some convolution.
+func hasScaledConv(g *ir.Graph) bool {
+	return slices.ContainsFunc(g.Values, func(v *ir.Value) bool {
+		if v.Op != ir.Add && v.Op != ir.Mul {
+			return false
+		}
+		x, _ := withChannels(v, v.Op)
+		if x == nil || x.Op == ir.Conv {
+			return x != nil && v.Op == ir.Mul
+		}
+		biased, _ := withChannels(x, ir.Add)
+		return biased != nil && biased.Op == ir.Conv
+	})
+}
+
 // foldScales moves the scale and shift of a batch norm into the weights and bias of the convolution before it.
 func foldScales(u *unit) ir.Rule {
-	if u.Unfused || !u.has(ir.Conv) {
+	if u.Unfused || !hasScaledConv(u.graph) {
 		return nil
 	}
 	type biasedConv struct{ x, weights, bias *ir.Value }

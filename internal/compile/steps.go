@@ -1,13 +1,15 @@
 package compile
 
 import (
+	"slices"
+
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
 )
 
 func newPlan(u *unit, streams int) *plan.Plan {
-	p := &plan.Plan{Backend: u.traits.Device, Streams: streams}
+	p := &plan.Plan{Backend: u.traits.Device, Streams: streams, Nodes: make([]plan.Node, 0, len(u.graph.Values))}
 	for _, v := range u.graph.Values {
 		name := v.Origin.Name
 		if name == "" {
@@ -61,12 +63,18 @@ func (u *unit) emitJob(j *job) {
 		u.addStep(plan.HostCallback{StreamID: j.stream, Node: node.ID, Label: node.Origin.Op, Reads: regions(j.reads), Writes: regions(j.writes)},
 			&backend.Task{Graph: node.Attr.(*ir.Graph)})
 	case launchJob:
-		step := plan.KernelLaunch{StreamID: j.stream, Reads: regions(j.reads), Writes: regions(j.writes)}
-		for _, v := range j.nodes {
-			step.Nodes = append(step.Nodes, v.ID)
+		step := plan.KernelLaunch{StreamID: j.stream, Nodes: make([]int, len(j.nodes))}
+		for i, v := range j.nodes {
+			step.Nodes[i] = v.ID
+		}
+		buffers := regions(j.buffers)
+		if read := len(j.reads); slices.Equal(j.buffers[:read], j.reads) && slices.Equal(j.buffers[read:], j.writes) {
+			step.Reads, step.Writes = buffers[:read:read], buffers[read:] // as is usual, and a cached plan then takes less
+		} else {
+			step.Reads, step.Writes = regions(j.reads), regions(j.writes)
 		}
 		for _, launch := range j.launches {
-			task := &backend.Task{Kernel: j.kernel, Launch: launch, Buffers: regions(j.buffers)}
+			task := &backend.Task{Kernel: j.kernel, Launch: launch, Buffers: buffers}
 			if j.scratch != nil {
 				task.Scratch = j.scratch.Region
 			}

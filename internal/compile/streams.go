@@ -21,7 +21,7 @@ func (c clock) covers(other clock) bool { return c.join(other) == c }
 func (j *job) position() int32 { return j.clock[j.stream] }
 
 func (j *job) bytes() (total int) {
-	for _, m := range slices.Concat(j.reads, j.writes) {
+	for m := range j.touched {
 		total += m.Size
 	}
 	return total
@@ -32,25 +32,25 @@ func (j *job) bytes() (total int) {
 func assignStreams(u *unit) error {
 	limit := min(max(u.traits.Streams, 1), maxStreams)
 	var tails []*job // the latest job of each stream
-	order, allBytes := map[*job]int{}, 0
+	allBytes := 0
 	for _, j := range u.jobs {
 		allBytes += j.bytes()
 	}
 	for i, j := range u.jobs {
-		order[j] = i
+		j.index = i
 		var needs []*job
-		for _, m := range slices.Concat(j.reads, j.writes) {
-			if len(m.writers) > 0 {
-				needs = append(needs, m.writers[len(m.writers)-1])
+		for m := range j.touched {
+			if m.writer != nil {
+				needs = append(needs, m.writer)
 			}
 		}
-		slices.SortFunc(needs, func(x, y *job) int { return order[y] - order[x] })
+		slices.SortFunc(needs, func(x, y *job) int { return y.index - x.index })
 
 		// A second stream disables programmatic dependent launch, so use one only for a branch with at least 0.1% of the work.
 		if i > 0 && j.kind == launchJob && j.bytes() < allBytes/1000 {
 			needs = append([]*job{u.jobs[i-1]}, needs...)
 		}
-		j.stream = pickStream(j, needs, tails, limit, order)
+		j.stream = pickStream(j, needs, tails, limit)
 		if j.stream == len(tails) {
 			tails = append(tails, nil)
 		} else {
@@ -65,14 +65,14 @@ func assignStreams(u *unit) error {
 		j.clock[j.stream]++
 		tails[j.stream] = j
 		for _, m := range j.writes {
-			m.writers = append(m.writers, j)
+			m.writer = j
 		}
 	}
 	u.program.Plan = newPlan(u, max(len(tails), 1))
 	return nil
 }
 
-func pickStream(j *job, needs, tails []*job, limit int, order map[*job]int) int {
+func pickStream(j *job, needs, tails []*job, limit int) int {
 	// Copies and fills are too short to be worth the events of a branch.
 	if j.kind != launchJob && len(needs) == 0 {
 		return 0
@@ -92,5 +92,5 @@ func pickStream(j *job, needs, tails []*job, limit int, order map[*job]int) int 
 	if len(tails) < limit {
 		return len(tails)
 	}
-	return slices.MinFunc(tails, func(x, y *job) int { return order[x] - order[y] }).stream
+	return slices.MinFunc(tails, func(x, y *job) int { return x.index - y.index }).stream
 }

@@ -19,7 +19,7 @@ func KeyOf(outputs ...*Value) Key {
 	defer c.release()
 	text := c.text[:0]
 	for _, v := range c.values {
-		text = v.appendKey(text)
+		text = v.AppendKey(text)
 		for _, arg := range v.Args {
 			text = binary.AppendUvarint(text, uint64(c.place(arg)))
 		}
@@ -31,8 +31,8 @@ func KeyOf(outputs ...*Value) Key {
 	return sha256.Sum256(text)
 }
 
-// appendKey appends all that tells v from another value with the same arguments.
-func (v *Value) appendKey(key []byte) []byte {
+// AppendKey appends all that tells v from another value with the same arguments.
+func (v *Value) AppendKey(key []byte) []byte {
 	key = appendInts(append(key, byte(v.Op), byte(v.DType), byte(len(v.Args))), v.Shape)
 	switch attr := v.Attr.(type) {
 	case nil:

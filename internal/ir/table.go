@@ -41,7 +41,7 @@ func (t *table) release() {
 // share returns the value that was added with v's primitive and arguments. If there is none it adds v, with the next ID.
 func (t *table) share(v *Value) *Value {
 	start := len(t.keys)
-	t.keys = v.appendKey(t.keys)
+	t.keys = v.AppendKey(t.keys)
 	for _, arg := range v.Args {
 		t.keys = binary.AppendUvarint(t.keys, uint64(arg.ID))
 	}

@@ -23,6 +23,7 @@ func NewEpilogue(e *backend.Expr, columns, width int, set *vec.Set) (*Epilogue, 
 		return nil, fmt.Errorf("an epilogue over %v does not divide into %d columns", e.Space, columns)
 	}
 	if columnAxes == 0 {
+		split = split.Clone()
 		last := len(split.Space) - 1
 		split.Space, columnAxes = backend.SplitAxis(split.Space, split.Layouts(), last, 1), 1
 	}

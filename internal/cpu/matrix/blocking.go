@@ -57,9 +57,19 @@ func (b *blocking) choose(unitHeight, unitWidth, heightLimit, areaLimit, threads
 	best, soonest := *b, math.Inf(1)
 	fewestDown := team.Blocks(b.m, heightLimit)
 	for down := fewestDown; down < fewestDown+candidates; down++ {
-		b.height = min(even(b.m, down, unitHeight), b.m)
+		height := min(even(b.m, down, unitHeight), b.m)
+		if down > fewestDown && height == b.height {
+			continue
+		}
+		b.height, b.width = height, 0
 		fewestAcross := team.Blocks(b.n, max(areaLimit/b.height/unitWidth, 1)*unitWidth)
 		for across := fewestAcross; across < fewestAcross+candidates+threads; across++ {
+			if b.width == unitWidth {
+				break
+			}
+			if b.width > 0 && (b.width-unitWidth)*across < b.n { // the same width again
+				continue
+			}
 			b.width = even(b.n, across, unitWidth)
 			rows, cols := float64(b.m)/float64(team.Blocks(b.m, b.height)), float64(b.n)/float64(team.Blocks(b.n, b.width))
 			item := float64(c.depth)*(rows*cols+rows*c.perRow+cols*c.perCol) + perItem
