@@ -44,6 +44,7 @@ func (v *Version) placePinned(ctx context.Context) error {
 			return err
 		}
 	}
+	v.stats = &Stats{} // warming up does not count
 	return nil
 }
 
@@ -73,7 +74,7 @@ func (v *Version) runWarmup(ctx context.Context, w config.Warmup, from source) e
 	v.sortInputs(inference.Inputs)
 	for _, inference.Device = range v.devices() {
 		for range max(w.Count, 1) {
-			if _, err := v.engine().Infer(ctx, inference); err != nil {
+			if _, err := v.scheduler.Infer(ctx, &Request{Inference: *inference}); err != nil {
 				return err
 			}
 		}
