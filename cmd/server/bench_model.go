@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensord/tensord/internal/engine"
-	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
 )
@@ -122,18 +121,15 @@ func (m *modelFile) measure(ctx context.Context, span time.Duration, profile boo
 
 // storeInputs puts the inputs on the device, and notes their shapes.
 func (m *modelFile) storeInputs(ctx context.Context, shapes map[string]tensor.Shape) (*engine.Inference, engine.Report, error) {
-	inputs, err := m.sampleInputs()
-	inference := m.inference(inputs)
 	var report engine.Report
+	inference, err := m.sample(ctx, true)
+	if err != nil {
+		return nil, report, err
+	}
+	inputs := inference.Inputs
 	for i := 0; i < len(inputs) && err == nil; i++ {
 		t, name := inputs[i].Tensor, fmt.Sprintf("bench-input-%d", i)
 		shapes[inputs[i].Name] = t.Shape
-		if t.Data == nil {
-			if _, _, limit := m.engine.CPU().Memory().Usage(); t.Shape.Bytes(t.DType) > limit {
-				return nil, report, fmt.Errorf("an input of shape %v is above the host's memory limit (--memory-limit)", t.Shape)
-			}
-			models.FillRandom(t)
-		}
 		var put *engine.PutResult
 		put, err = m.engine.Put(ctx, engine.Upload{Placement: inference.Placement, Name: name, Stream: t.Stream()})
 		if err == nil {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -24,6 +25,7 @@ type modelFile struct {
 	models modelOptions
 	// inputs and shapes are the texts of --input and --shape.
 	inputs, shapes []string
+	packed         bool
 
 	engine  *engine.Engine
 	version *models.Version
@@ -91,6 +93,7 @@ func (m *modelFile) registerInputs(flags *pflag.FlagSet) {
 
 func (m *modelFile) registerShapes(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&m.shapes, "shape", nil, "`NAME=SIZES` of an input, such as input_ids=1,128; may be repeated. Variable sizes that none settles are 1")
+	flags.BoolVar(&m.packed, "packed", false, "take the rows as texts, packed or padded as a server batches them")
 }
 
 func (m *modelFile) inference(inputs []engine.Input) *engine.Inference {
@@ -131,6 +134,28 @@ func readTensorFile(path string, options tensor.ReadOptions) (*tensor.Tensor, er
 		options.Size = info.Size()
 	}
 	return tensor.Read(file, options)
+}
+
+// sample returns the inference of --input, --shape and --packed. filled makes up the data that they do not give.
+func (m *modelFile) sample(ctx context.Context, filled bool) (*engine.Inference, error) {
+	inputs, err := m.sampleInputs()
+	if err != nil {
+		return nil, err
+	}
+	for _, in := range inputs {
+		t := in.Tensor
+		if t.Data != nil || !filled {
+			continue
+		}
+		if _, _, limit := m.engine.CPU().Memory().Usage(); t.Shape.Bytes(t.DType) > limit {
+			return nil, fmt.Errorf("an input of shape %v is above the host's memory limit (--memory-limit)", t.Shape)
+		}
+		models.FillRandom(t)
+	}
+	if m.packed {
+		return m.version.AsBatch(ctx, m.inference(inputs))
+	}
+	return m.inference(inputs), nil
 }
 
 // sampleInputs returns those of --input, and the model's others without data, shaped by --shape.

@@ -61,18 +61,18 @@ func newPlanCommand() *cobra.Command {
 	flags.BoolVar(&model.compiles, "compile", false, "also build the plan's kernels into the cache")
 	return model.command(command, func(command *cobra.Command) error {
 		ctx := command.Context()
-		inputs, err := model.sampleInputs()
+		inference, err := model.sample(ctx, model.packed)
 		if err != nil {
 			return err
 		}
 		done := showProgress(command, "compiling")
-		planned, err := model.engine.PlanInference(ctx, model.inference(inputs), arch)
+		planned, err := model.engine.PlanInference(ctx, inference, arch)
 		switch {
 		case err != nil || !model.compiles:
 		case arch != 0:
 			err = gpu.Precompile(ctx, planned.Program, arch, model.gpuOptions())
 		default:
-			err = model.engine.Warm(ctx, model.inference(inputs))
+			err = model.engine.Warm(ctx, inference)
 		}
 		done()
 		if err != nil {

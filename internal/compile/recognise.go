@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"context"
 	"math"
 
 	"github.com/tensord/tensord/internal/ir"
@@ -8,8 +9,8 @@ import (
 )
 
 // Recognise returns g with the primitives that it spells out made whole, as Compile would find them.
-func Recognise(g *ir.Graph) (*ir.Graph, error) {
-	u := &unit{graph: g}
+func Recognise(ctx context.Context, g *ir.Graph) (*ir.Graph, error) {
+	u := &unit{ctx: ctx, graph: g}
 	err := rewrite(recognise)(u)
 	return u.graph, err
 }

@@ -56,11 +56,11 @@ func (m masker) attend(mask func(m masker, scores *ir.Value) *ir.Value) *ir.Valu
 // describeAttention names the variant of the one Attention that Recognise finds.
 func describeAttention(t *testing.T, g *ir.Graph) string {
 	t.Helper()
-	g, err := compile.Recognise(g)
+	g, err := compile.Recognise(t.Context(), g)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if again, err := compile.Recognise(g); err != nil || len(again.Values) != len(g.Values) {
+	if again, err := compile.Recognise(t.Context(), g); err != nil || len(again.Values) != len(g.Values) {
 		t.Errorf("recognising again changes the graph, or fails: %v", err)
 	}
 	for _, v := range g.Values {

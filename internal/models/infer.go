@@ -30,6 +30,11 @@ func (v *Version) Infer(ctx context.Context, r *Request) (*engine.Result, error)
 	return outcome.Result, err
 }
 
+// AsBatch returns the run of a batch that holds only the texts of an inference.
+func (v *Version) AsBatch(ctx context.Context, r *engine.Inference) (*engine.Inference, error) {
+	return v.scheduler.AsBatch(ctx, r)
+}
+
 // Batching says how requests share runs. Its first call traces the model, at sizes that text and image models take.
 func (v *Version) Batching(ctx context.Context) sched.Batching {
 	var samples [][]engine.Input

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // Mode is how a model's requests share a run.
@@ -91,4 +92,22 @@ func (s *Scheduler) rowBatching(samples []*job) Batching {
 	}
 	b.Reason = proofs.lastReason()
 	return b
+}
+
+// AsBatch returns the run of a batch that holds only the texts of an inference, to be planned or timed.
+func (s *Scheduler) AsBatch(ctx context.Context, r *engine.Inference) (*engine.Inference, error) {
+	j := &job{Request: &Request{Inference: *r}, ticket: ticket{ctx: ctx}}
+	if err := s.classify(j); err != nil {
+		return nil, err
+	}
+	if j.variant == nil {
+		return nil, fault.Errorf(fault.Invalid, "texts of this shape are neither packed nor padded: %s",
+			cmp.Or(s.Batching(ctx, [][]engine.Input{r.Inputs}).Reason, "the model's inputs have no length of two tokens or more"))
+	}
+	run, err := j.batcher.Join(ctx, []*job{j})
+	if err != nil {
+		return nil, err
+	}
+	run.fill()
+	return &run.Inference, nil
 }

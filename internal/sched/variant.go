@@ -165,7 +165,7 @@ func (v *variant) traceText(ctx context.Context, length int, traced *ir.Graph) (
 	for _, in := range v.inputs {
 		text.HasTokens = append(text.HasTokens, in.hasTokens)
 	}
-	text.Graph, err = compile.Recognise(traced)
+	text.Graph, err = compile.Recognise(ctx, traced)
 	return text, cmp.Or(err, checkPositions(traced, length))
 }
 

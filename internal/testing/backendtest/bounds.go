@@ -115,7 +115,11 @@ func (s site) slack() []float64 {
 	} else if v.Op == ir.Scatter && combineOf(v) != ir.Replace {
 		picker.Attr = ir.Largest
 	}
-	return s.inFloat64(picker, func(_ int, _, slack float64) float64 { return slack })
+	slack := s.inFloat64(picker, func(_ int, _, slack float64) float64 { return slack })
+	for i := range slack {
+		slack[i] = max(slack[i], 0) // the extreme of no elements is exact
+	}
+	return slack
 }
 
 func (b *bounded) isInexact() bool {
@@ -254,6 +258,8 @@ func (s site) accumulated() []float64 {
 		terms = v.MatrixOps() / float64(2*v.Elements())
 	case ir.Scan:
 		terms = float64(v.Shape[v.Rank()-1])
+	case ir.SegmentReduce:
+		terms = float64(v.Args[0].Shape[0])
 	case ir.Scatter:
 		terms, unit = float64(v.Args[1].Elements()), p.unit
 	}

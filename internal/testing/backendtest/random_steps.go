@@ -17,7 +17,7 @@ var steps = slices.Concat(
 	slices.Repeat([]step{stepReduce, stepCast, stepMatMul}, 3),
 	slices.Repeat([]step{stepWhere, stepTranspose, stepReshape, stepSlice, stepNormalize}, 2),
 	[]step{stepBitcast, stepCopy, stepIota, stepBroadcast, stepWindows, stepPad, stepConcat, stepGather, stepScatter,
-		stepScan, stepSort, stepSoftmax, stepConv, stepLoop, stepRecurrent, stepAttention},
+		stepScan, stepSegments, stepSort, stepSoftmax, stepConv, stepLoop, stepRecurrent, stepAttention},
 )
 
 func stepUnary(g *generator) *ir.Value {
@@ -211,6 +211,17 @@ func stepNormalize(g *generator) *ir.Value {
 func stepScan(g *generator) *ir.Value {
 	x, axis := g.withAxis(ir.Scan)
 	return g.Scan(pick(g, []ir.Combine{ir.Sum, ir.Sum, ir.Product}), x, axis)
+}
+
+func stepSegments(g *generator) *ir.Value {
+	x, axis := g.withAxis(ir.Scan)
+	rows := g.Reshape(g.MoveAxis(g.Widen(x), axis, 0), tensor.Shape{x.Shape[axis], -1})
+	starts := make([]int32, g.between(2, 5))
+	for i := range starts {
+		starts[i] = int32(g.rng.IntN(rows.Shape[0] + 1))
+	}
+	slices.Sort(starts)
+	return g.SegmentReduce(pick(g, []ir.Combine{ir.Sum, ir.Largest}), rows, g.input(tensor.Of(tensor.Shape{len(starts)}, starts...)))
 }
 
 func stepSort(g *generator) *ir.Value {

@@ -93,7 +93,7 @@ func rounds(v *ir.Value) bool {
 	case ir.Input, ir.Const, ir.Neg, ir.Abs, ir.Sign, ir.Floor, ir.Ceil, ir.Round, ir.Max, ir.Min, ir.Rem,
 		ir.Where, ir.Cast, ir.Bitcast, ir.Copy, ir.View, ir.Pad, ir.Concat, ir.Gather, ir.Part:
 		return false
-	case ir.Scatter, ir.Reduce:
+	case ir.Scatter, ir.Reduce, ir.SegmentReduce:
 		return combineOf(v) == ir.Sum || combineOf(v) == ir.Product
 	default:
 		return true
