@@ -1097,6 +1097,7 @@ components:
         X-Backend-Reason: {$ref: "#/components/headers/BackendReason"}
         X-Precision: {$ref: "#/components/headers/Precision"}
         X-Plan-Cache: {$ref: "#/components/headers/PlanCache"}
+        X-Truncated: {$ref: "#/components/headers/Truncated"}
         X-Transfer-Bytes: {$ref: "#/components/headers/TransferBytes"}
         Server-Timing: {$ref: "#/components/headers/ServerTiming"}
       content:
@@ -1191,7 +1192,7 @@ components:
     DType:
       type: string
       description: Input also takes any letter case, and the inference protocol's spellings such as FP32.
-      enum: [bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16, float32, float64]
+      enum: [bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16, float32, float64, string]
     Shape:
       type: array
       items: {type: integer, format: int64}
@@ -1219,6 +1220,7 @@ components:
         - $ref: "#/components/schemas/Integer"
         - $ref: "#/components/schemas/Boolean"
         - $ref: "#/components/schemas/NonFinite"
+        - $ref: "#/components/schemas/Text"
     NestedValues:
       type: array
       description: Values, flat or nested to any rank.
@@ -1229,6 +1231,7 @@ components:
         - $ref: "#/components/schemas/Integer"
         - $ref: "#/components/schemas/Boolean"
         - $ref: "#/components/schemas/NonFinite"
+        - $ref: "#/components/schemas/Text"
         - $ref: "#/components/schemas/InnerValues"
     # Its items are NestedValues again, but a schema that holds itself is `any` in TypeScript.
     InnerValues: {type: array, items: {}, description: "Values, or further arrays of them."}
@@ -1236,7 +1239,7 @@ components:
       type: object
       description: |
         Has `data` or `base64`. `shape` may be left out for nested data. `dtype` is float32 if left out, or bool
-        for true and false. A bare array may stand for the whole object. `device`, `strict`, `ttl` and `persist`
+        for true and false, or string. A bare array may stand for the whole object. `device`, `strict`, `ttl` and `persist`
         go only in the body of a PUT, and mean what its query parameters do.
       additionalProperties: false
       properties:
@@ -1353,6 +1356,8 @@ components:
         equation: {type: string}
         k: {type: integer}
         largest: {type: boolean}
+        at_most: {type: boolean}
+        threshold: {type: number, format: double}
         descending: {type: boolean}
         epsilon: {type: number, format: double}
         start: {type: number, format: double}
@@ -1799,6 +1804,7 @@ components:
       properties:
         dtype: {$ref: "#/components/schemas/DType"}
         shape: {type: array, description: -1 takes any size., items: {type: integer, format: int64}}
+        default: {$ref: "#/components/schemas/NestedValue"}
     SavedGraph:
       type: object
       description: A run's steps as a model. Names that are no input or step output are stored tensors, read at each run.
@@ -1821,7 +1827,7 @@ components:
       example: {name: tensord, version: v1.0.0, extensions: [binary_tensor_data, statistics]}
     Datatype:
       type: string
-      description: BYTES is only for classes. INVALID is the output of a saved graph that cannot be traced at present.
+      description: BYTES is the dtype string. INVALID is the output of a saved graph that cannot be traced at present.
       enum: [BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FP16, BF16, FP32, FP64, BYTES, INVALID]
     TensorMetadata:
       type: object

@@ -49,6 +49,7 @@ const (
 	DTypeInt32    DType = "int32"
 	DTypeInt64    DType = "int64"
 	DTypeInt8     DType = "int8"
+	DTypeString   DType = "string"
 	DTypeUint16   DType = "uint16"
 	DTypeUint32   DType = "uint32"
 	DTypeUint64   DType = "uint64"
@@ -75,6 +76,8 @@ func (e DType) Valid() bool {
 	case DTypeInt64:
 		return true
 	case DTypeInt8:
+		return true
+	case DTypeString:
 		return true
 	case DTypeUint16:
 		return true
@@ -690,22 +693,24 @@ type AnyTokenIDs struct {
 
 // Attrs GET /v1/ops says which attrs each operator takes. The `onnx.*` operators take ONNX's.
 type Attrs struct {
+	AtMost     *bool `json:"at_most,omitempty"`
 	Axes       *Axes `json:"axes,omitempty"`
 	Axis       *Axis `json:"axis,omitempty"`
 	Descending *bool `json:"descending,omitempty"`
 
 	// Dtype Input also takes any letter case, and the inference protocol's spellings such as FP32.
-	Dtype    *DType   `json:"dtype,omitempty"`
-	Epsilon  *float64 `json:"epsilon,omitempty"`
-	Equation *string  `json:"equation,omitempty"`
-	K        *int     `json:"k,omitempty"`
-	Keepdims *bool    `json:"keepdims,omitempty"`
-	Largest  *bool    `json:"largest,omitempty"`
-	Seed     *int64   `json:"seed,omitempty"`
-	Shape    *Shape   `json:"shape,omitempty"`
-	Start    *float64 `json:"start,omitempty"`
-	Step     *float64 `json:"step,omitempty"`
-	Stop     *float64 `json:"stop,omitempty"`
+	Dtype     *DType   `json:"dtype,omitempty"`
+	Epsilon   *float64 `json:"epsilon,omitempty"`
+	Equation  *string  `json:"equation,omitempty"`
+	K         *int     `json:"k,omitempty"`
+	Keepdims  *bool    `json:"keepdims,omitempty"`
+	Largest   *bool    `json:"largest,omitempty"`
+	Seed      *int64   `json:"seed,omitempty"`
+	Shape     *Shape   `json:"shape,omitempty"`
+	Start     *float64 `json:"start,omitempty"`
+	Step      *float64 `json:"step,omitempty"`
+	Stop      *float64 `json:"stop,omitempty"`
+	Threshold *float64 `json:"threshold,omitempty"`
 
 	// Value One element. A client whose numbers are doubles keeps all of an int64 by using `base64`.
 	Value                *Value         `json:"value,omitempty"`
@@ -799,7 +804,7 @@ type CopyDirection string
 // DType Input also takes any letter case, and the inference protocol's spellings such as FP32.
 type DType string
 
-// Datatype BYTES is only for classes. INVALID is the output of a saved graph that cannot be traced at present.
+// Datatype BYTES is the dtype string. INVALID is the output of a saved graph that cannot be traced at present.
 type Datatype string
 
 // DecimalMark defines model for DecimalMark.
@@ -1032,6 +1037,8 @@ type GPUInfo struct {
 
 // GraphInput defines model for GraphInput.
 type GraphInput struct {
+	Default *NestedValue `json:"default,omitempty"`
+
 	// Dtype Input also takes any letter case, and the inference protocol's spellings such as FP32.
 	Dtype *DType `json:"dtype,omitempty"`
 
@@ -1069,7 +1076,7 @@ type InferInput struct {
 	// Data Values, flat or nested to any rank.
 	Data *NestedValues `json:"data,omitempty"`
 
-	// Datatype BYTES is only for classes. INVALID is the output of a saved graph that cannot be traced at present.
+	// Datatype BYTES is the dtype string. INVALID is the output of a saved graph that cannot be traced at present.
 	Datatype   Datatype    `json:"datatype"`
 	Name       string      `json:"name"`
 	Parameters *BinarySize `json:"parameters,omitempty"`
@@ -1080,7 +1087,7 @@ type InferInput struct {
 type InferOutput struct {
 	Data *[]OutputValue `json:"data,omitempty"`
 
-	// Datatype BYTES is only for classes. INVALID is the output of a saved graph that cannot be traced at present.
+	// Datatype BYTES is the dtype string. INVALID is the output of a saved graph that cannot be traced at present.
 	Datatype   Datatype    `json:"datatype"`
 	Name       string      `json:"name"`
 	Parameters *BinarySize `json:"parameters,omitempty"`
@@ -1153,7 +1160,7 @@ type InferenceStatistics struct {
 type InnerValues = []any
 
 // InputTensor Has `data` or `base64`. `shape` may be left out for nested data. `dtype` is float32 if left out, or bool
-// for true and false. A bare array may stand for the whole object. `device`, `strict`, `ttl` and `persist`
+// for true and false, or string. A bare array may stand for the whole object. `device`, `strict`, `ttl` and `persist`
 // go only in the body of a PUT, and mean what its query parameters do.
 //
 // Example: {"data":[[1,2],[3,4]],"dtype":"float32"}
@@ -1892,7 +1899,7 @@ type TensorList struct {
 
 // TensorMetadata defines model for TensorMetadata.
 type TensorMetadata struct {
-	// Datatype BYTES is only for classes. INVALID is the output of a saved graph that cannot be traced at present.
+	// Datatype BYTES is the dtype string. INVALID is the output of a saved graph that cannot be traced at present.
 	Datatype Datatype `json:"datatype"`
 	Name     string   `json:"name"`
 	Shape    Shape    `json:"shape"`
@@ -2542,6 +2549,14 @@ func (a *Attrs) UnmarshalJSON(b []byte) error {
 		return err
 	}
 
+	if raw, found := object["at_most"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.AtMost)
+		if err != nil {
+			return fmt.Errorf("error reading 'at_most': %w", err)
+		}
+		delete(object, "at_most")
+	}
+
 	if raw, found := object["axes"]; found {
 		err = runtime.JSONUnmarshal(raw, &a.Axes)
 		if err != nil {
@@ -2654,6 +2669,14 @@ func (a *Attrs) UnmarshalJSON(b []byte) error {
 		delete(object, "stop")
 	}
 
+	if raw, found := object["threshold"]; found {
+		err = runtime.JSONUnmarshal(raw, &a.Threshold)
+		if err != nil {
+			return fmt.Errorf("error reading 'threshold': %w", err)
+		}
+		delete(object, "threshold")
+	}
+
 	if raw, found := object["value"]; found {
 		err = runtime.JSONUnmarshal(raw, &a.Value)
 		if err != nil {
@@ -2680,6 +2703,13 @@ func (a *Attrs) UnmarshalJSON(b []byte) error {
 func (a Attrs) MarshalJSON() ([]byte, error) {
 	var err error
 	object := make(map[string]json.RawMessage)
+
+	if a.AtMost != nil {
+		object["at_most"], err = runtime.JSONMarshal(a.AtMost)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'at_most': %w", err)
+		}
+	}
 
 	if a.Axes != nil {
 		object["axes"], err = runtime.JSONMarshal(a.Axes)
@@ -2776,6 +2806,13 @@ func (a Attrs) MarshalJSON() ([]byte, error) {
 		object["stop"], err = runtime.JSONMarshal(a.Stop)
 		if err != nil {
 			return nil, fmt.Errorf("error marshaling 'stop': %w", err)
+		}
+	}
+
+	if a.Threshold != nil {
+		object["threshold"], err = runtime.JSONMarshal(a.Threshold)
+		if err != nil {
+			return nil, fmt.Errorf("error marshaling 'threshold': %w", err)
 		}
 	}
 
@@ -3588,6 +3625,32 @@ func (t *NestedValue) MergeNonFinite(v NonFinite) error {
 	return err
 }
 
+// AsText returns the union data inside the NestedValue as a Text
+func (t NestedValue) AsText() (Text, error) {
+	var body Text
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromText overwrites any union data inside the NestedValue as the provided Text
+func (t *NestedValue) FromText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeText performs a merge with any union data inside the NestedValue, using the provided Text
+func (t *NestedValue) MergeText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
 // AsInnerValues returns the union data inside the NestedValue as a InnerValues
 func (t NestedValue) AsInnerValues() (InnerValues, error) {
 	var body InnerValues
@@ -4188,6 +4251,32 @@ func (t *Value) FromNonFinite(v NonFinite) error {
 
 // MergeNonFinite performs a merge with any union data inside the Value, using the provided NonFinite
 func (t *Value) MergeNonFinite(v NonFinite) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsText returns the union data inside the Value as a Text
+func (t Value) AsText() (Text, error) {
+	var body Text
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromText overwrites any union data inside the Value as the provided Text
+func (t *Value) FromText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeText performs a merge with any union data inside the Value, using the provided Text
+func (t *Value) MergeText(v Text) error {
 	b, err := runtime.JSONMarshal(v)
 	if err != nil {
 		return err
@@ -12292,6 +12381,7 @@ type RunOpReply200Headers struct {
 	XPlanCache         *string
 	XPrecision         *Precision
 	XTransferBytes     *string
+	XTruncated         *int
 }
 
 // RunOpReplyDefaultHeaders the declared response headers of an HTTP default response for RunOp
@@ -12492,6 +12582,7 @@ type RunReply200Headers struct {
 	XPlanCache         *string
 	XPrecision         *Precision
 	XTransferBytes     *string
+	XTruncated         *int
 }
 
 // RunReplyDefaultHeaders the declared response headers of an HTTP default response for Run
@@ -16884,6 +16975,13 @@ func ParseRunOpReply(rsp *http.Response) (*RunOpReply, error) {
 			}
 			headers.XTransferBytes = &value
 		}
+		if values := rsp.Header.Values("X-Truncated"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Truncated", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTruncated = &value
+		}
 		response.Headers200 = &headers
 	case true:
 		var headers RunOpReplyDefaultHeaders
@@ -17155,6 +17253,13 @@ func ParseRunReply(rsp *http.Response) (*RunReply, error) {
 				return nil, err
 			}
 			headers.XTransferBytes = &value
+		}
+		if values := rsp.Header.Values("X-Truncated"); len(values) > 0 {
+			var value int
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Truncated", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XTruncated = &value
 		}
 		response.Headers200 = &headers
 	case true:

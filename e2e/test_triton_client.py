@@ -177,7 +177,7 @@ def test_refused_inferences(client):
     refused(400, "shape", client.infer, "scale", inputs(np.zeros((1, 4), np.float32)))
     refused(400, '"x"', client.infer, "scale", inputs(X.astype(np.float64)))
     refused(400, '"x"', client.infer, "scale", [])
-    refused(400, "BYTES", client.infer, "scale", inputs(np.array([b"text"], object)))
+    refused(400, "takes float32, not string", client.infer, "scale", inputs(np.array([b"text"], object)))
     refused(400, "shared memory", client.infer, "scale", [http.InferInput("x", [1, 3], "FP32").set_shared_memory("region", 12)])
     np.testing.assert_array_equal(client.infer("scale", inputs()).as_numpy("y"), 2 * X)
 

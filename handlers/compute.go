@@ -103,6 +103,9 @@ func (s *Server) runSteps(c *call) error {
 
 // outputCheck refuses outputs that the answer could not hold, before the run has stored anything.
 func (c *call) outputCheck(form tensorForm) func([]engine.Output) error {
+	if form.base64 {
+		return c.CheckBase64Outputs
+	}
 	if form.format == tensor.JSON {
 		return c.CheckJSONOutputs
 	}

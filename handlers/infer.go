@@ -56,6 +56,9 @@ func (c *call) decodeInference(v *models.Version) (request *oip.Request, err err
 		return nil, fault.Errorf(fault.Invalid, "the header %s is %d, and the whole body has only %d bytes", oip.HeaderLength, length, len(body))
 	case length == 0:
 		name, t, err := v.RawInput(len(body))
+		if err == nil && t.DType == tensor.String {
+			body, err = tensor.AppendString(nil, body), c.Reserve(len(body))
+		}
 		if err == nil {
 			t, err = oip.FromBytes(t.DType, t.Shape, body, c.Reserve)
 		}

@@ -94,9 +94,6 @@ func (c *call) runTask(b *taskBody, v *models.Version) (*tasks.Result, error) {
 	}
 	header := c.w.Header()
 	header["X-Model"], header["X-Compute-Tokens"] = []string{v.Model.Name}, []string{strconv.Itoa(result.Tokens)}
-	if result.Truncated > 0 {
-		header.Set("X-Truncated", strconv.Itoa(result.Truncated))
-	}
 	return result, nil
 }
 

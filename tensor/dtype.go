@@ -23,6 +23,8 @@ const (
 	BFloat16
 	Float32
 	Float64
+	// String has elements of any bytes and any length, usually UTF-8. They stay on the host.
+	String
 )
 
 var dtypes = [...]struct {
@@ -42,9 +44,10 @@ var dtypes = [...]struct {
 	BFloat16: {"bfloat16", "BF16", 2},
 	Float32:  {"float32", "FP32", 4},
 	Float64:  {"float64", "FP64", 8},
+	String:   {"string", "BYTES", 0},
 }
 
-// DTypes lists every element type.
+// DTypes lists the element types of a fixed size: all but String.
 func DTypes() []DType {
 	all := make([]DType, 0, Float64)
 	for d := Bool; d <= Float64; d++ {
@@ -56,17 +59,17 @@ func DTypes() []DType {
 // ParseDType reads a type's name in any letter case, as tensord ("float32") or
 // the Open Inference Protocol ("FP32") spells it.
 func ParseDType(name string) (DType, error) {
-	for d := Bool; d <= Float64; d++ {
+	for d := Bool; d <= String; d++ {
 		if strings.EqualFold(name, dtypes[d].name) || strings.EqualFold(name, dtypes[d].protocol) {
 			return d, nil
 		}
 	}
 	return 0, fmt.Errorf("unknown dtype %.40q; use bool, int8 to int64, uint8 to uint64, "+
-		"float16, bfloat16, float32 or float64", name)
+		"float16, bfloat16, float32, float64 or string", name)
 }
 
 // Valid reports whether d is one of the element types.
-func (d DType) Valid() bool { return d >= Bool && d <= Float64 }
+func (d DType) Valid() bool { return d >= Bool && d <= String }
 
 func (d DType) String() string {
 	if !d.Valid() {
@@ -78,7 +81,7 @@ func (d DType) String() string {
 // Protocol returns the Open Inference Protocol's name for d, such as "FP32".
 func (d DType) Protocol() string { return dtypes[d].protocol }
 
-// Size returns the bytes of one element.
+// Size returns the bytes of one element, and 0 for String.
 func (d DType) Size() int { return dtypes[d].size }
 
 // IsFloat reports whether d is a floating-point type.

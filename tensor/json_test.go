@@ -52,7 +52,7 @@ func TestReadJSON(t *testing.T) {
 		{name: "beyond all", file: `[1e999]`, wantErr: "no dtype"},
 		{name: "shape as text", file: `{"shape":"-1","data":[1]}`, wantErr: `"shape": expected an array`},
 		{name: "object in data", file: `{"data":[{"b64":"AA=="}]}`, wantErr: `"data[0]": expected a number`},
-		{name: "quoted number", file: `["1"]`, wantErr: "expected a number"},
+		{name: "quoted number", file: `[1, "1"]`, wantErr: "expected a number"},
 		{name: "null", file: `[null]`, wantErr: `write "NaN"`},
 		{name: "ragged", file: `{"data":[[1,2],[3]]}`, wantErr: `"data[1]": the data is ragged`},
 		{name: "number then array", file: `[1,[2]]`, wantErr: "ragged"},

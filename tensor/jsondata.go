@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/tensord/tensord/internal/jsonscan"
 )
@@ -19,6 +20,8 @@ type dataScan struct {
 	// deepest is set once the first value or empty array has fixed the rank.
 	deepest                  bool
 	bools, numbers, fraction bool
+	// strings is set by a string that is no number, and unquoted by any value outside quotes.
+	strings, unquoted bool
 }
 
 func (l *Literal) scanData(s *jsonscan.Scanner) error {
@@ -28,7 +31,10 @@ func (l *Literal) scanData(s *jsonscan.Scanner) error {
 	}
 	s.Advance(scan.at)
 	l.Shape, l.values, l.Kind = scan.shape, scan.text[:scan.at], KindInteger
+	l.unquoted = scan.unquoted
 	switch {
+	case scan.strings:
+		l.Kind = KindString
 	case scan.bools && scan.numbers:
 		return errors.New("the data mixes true and false with numbers")
 	case scan.bools:
@@ -47,6 +53,14 @@ func (d *dataScan) value(depth int) error {
 	}
 	var number jsonscan.Number
 	n, isBool := scanElement(d.text[d.at:], &number)
+	quoted := d.at < len(d.text) && d.text[d.at] == '"'
+	if quoted && n == 0 && !d.unquoted {
+		return d.string(depth)
+	}
+	if d.strings && !quoted {
+		return jsonscan.Expected("a string like those before it", d.text[d.at:])
+	}
+	d.unquoted = d.unquoted || !quoted
 	if n == 0 {
 		if bytes.HasPrefix(d.text[d.at:], []byte("null")) {
 			return errors.New(`null is not a number; write "NaN" for a missing value`)
@@ -67,6 +81,22 @@ func (d *dataScan) value(depth int) error {
 	return nil
 }
 
+func (d *dataScan) string(depth int) error {
+	if depth != len(d.shape) {
+		return errUnevenDepth
+	}
+	s := jsonscan.New(d.text[d.at:], 0)
+	element, err := s.Bytes()
+	if err != nil {
+		return err
+	}
+	if !utf8.Valid(element) {
+		return errors.New("the string is not UTF-8")
+	}
+	d.at, d.deepest, d.strings = len(d.text)-len(s.Rest()), true, true
+	return nil
+}
+
 func (d *dataScan) array(depth int) error {
 	if depth == len(d.shape) {
 		if d.deepest {
@@ -82,7 +112,7 @@ func (d *dataScan) array(depth int) error {
 		if count > 0 && !d.take(',') {
 			return jsonscan.Expected("',' or ']'", d.text[d.at:])
 		}
-		if d.numbers && depth+1 == len(d.shape) { // the bulk of a tensor, of which only the count is news
+		if d.numbers && d.unquoted && depth+1 == len(d.shape) { // the bulk of a tensor, of which only the count is news
 			skipped, length := jsonscan.SkipDecimals(d.text[d.at:], d.fraction)
 			count, d.at = count+skipped, d.at+length
 		}

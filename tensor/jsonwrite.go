@@ -7,8 +7,11 @@ import (
 
 // AppendJSONValues appends the elements from first up to end, with commas
 // between them and no brackets. Floats read back to the same bits; NaN and the
-// infinities are quoted.
+// infinities are quoted. Strings must have passed CheckText.
 func (t *Tensor) AppendJSONValues(text []byte, first, end int) []byte {
+	if t.DType == String {
+		return t.appendJSONStrings(text, first, end)
+	}
 	for i := first; i < end; i++ {
 		if i > first {
 			text = append(text, ',')

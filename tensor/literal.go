@@ -24,6 +24,7 @@ const (
 	KindBool Kind = iota + 1
 	KindInteger
 	KindFraction // also NaN, the infinities, and numbers like 1e30
+	KindString
 )
 
 // Literal is a tensor in JSON whose values are checked and counted, but not yet
@@ -40,6 +41,8 @@ type Literal struct {
 	text   []byte // the whole literal
 	values []byte // the JSON of its data, or its base64
 	base64 bool
+	// unquoted says that some value is not in quotes.
+	unquoted bool
 }
 
 // ParseLiteral reads a tensor in JSON. The result shares its memory with text.
@@ -147,6 +150,9 @@ func scanShape(s *jsonscan.Scanner) (Shape, error) {
 
 func (l *Literal) measureBase64(declared Shape) error {
 	l.values = bytes.TrimRight(l.values, "=\r\n")
+	if l.DType == String {
+		return l.measureStrings(declared)
+	}
 	size := base64.RawStdEncoding.DecodedLen(len(l.values) - bytes.Count(l.values, []byte("\n")) - bytes.Count(l.values, []byte("\r")))
 	if l.DType == 0 {
 		l.DType = Float32
@@ -170,13 +176,15 @@ func (l *Literal) measureBase64(declared Shape) error {
 }
 
 // DefaultDType returns the type that the literal has when nothing else gives it
-// one: the declared type, else bool for true and false, else float32.
+// one: the declared type, else bool or string for such values, else float32.
 func (l *Literal) DefaultDType() DType {
 	switch {
 	case l.DType != 0:
 		return l.DType
 	case l.Kind == KindBool:
 		return Bool
+	case l.Kind == KindString:
+		return String
 	}
 	return Float32
 }
@@ -191,6 +199,9 @@ func (l *Literal) As(dtype DType) (*Tensor, error) { return l.decode(dtype, fals
 func (l *Literal) Exact(dtype DType) (*Tensor, error) { return l.decode(dtype, true) }
 
 func (l *Literal) decode(dtype DType, exact bool) (*Tensor, error) {
+	if dtype == String || l.DType == String || l.Kind == KindString {
+		return l.decodeStrings(dtype)
+	}
 	if l.base64 {
 		return l.decodeBase64(dtype, exact)
 	}

@@ -27,7 +27,7 @@ type ReadOptions struct {
 	// Size is the length of the input, or 0 if that is unknown. With it, a
 	// header that claims other data than there is fails at once.
 	Size int64
-	// ReadText, if set, replaces io.ReadAll for JSON and CSV, which are read whole.
+	// ReadText, if set, replaces io.ReadAll for JSON, CSV and strings, which are read whole.
 	ReadText func(io.Reader) ([]byte, error)
 	// Reserve, if set, is asked before each allocation that grows with the input. Its error ends the reading.
 	Reserve func(bytes int) error
@@ -39,6 +39,15 @@ func (o *ReadOptions) reserve(bytes int) error {
 	}
 	return o.Reserve(bytes)
 }
+
+func (o *ReadOptions) readAll(source io.Reader) ([]byte, error) {
+	if o.ReadText == nil {
+		return io.ReadAll(source)
+	}
+	return o.ReadText(source)
+}
+
+var errStringFormat = invalidf("strings are read from JSON, such as [\"a\", \"b\"], or with format=raw")
 
 // checkSize compares the length of the input, if known, with that of a header and its data.
 func (o *ReadOptions) checkSize(header int, data int64) error {
@@ -100,6 +109,9 @@ func Open(r io.Reader, options ReadOptions) (*Stream, error) {
 	if err != nil {
 		return nil, err
 	}
+	if options.DType != 0 && (options.DType == String) != (s.DType == String) {
+		return nil, invalidf("the content is of %v, which does not convert to %v", s.DType, options.DType)
+	}
 	return s.convertedTo(options.DType), nil
 }
 
@@ -110,6 +122,9 @@ func openRaw(source io.Reader, options *ReadOptions) (*Stream, error) {
 	if err := options.Shape.Check(); err != nil {
 		return nil, invalid(err)
 	}
+	if options.DType == String {
+		return openRawStrings(source, options)
+	}
 	size := int64(options.Shape.Bytes(options.DType))
 	if err := options.checkSize(0, size); err != nil {
 		return nil, err
@@ -118,11 +133,7 @@ func openRaw(source io.Reader, options *ReadOptions) (*Stream, error) {
 }
 
 func openText(source io.Reader, options *ReadOptions) (*Stream, error) {
-	readText := options.ReadText
-	if readText == nil {
-		readText = io.ReadAll
-	}
-	text, err := readText(source)
+	text, err := options.readAll(source)
 	if err != nil {
 		return nil, err
 	}
@@ -142,6 +153,8 @@ func openText(source io.Reader, options *ReadOptions) (*Stream, error) {
 	decode := decodeCSV
 	if options.Format == JSON || options.Format == anyText && (looksLikeJSON(text) || isOneValue(text) && !options.CSV.NeedLineBreak) {
 		decode = decodeJSON
+	} else if options.DType == String {
+		return nil, errStringFormat
 	}
 	t, err := decode(text, options)
 	if err != nil {
@@ -159,7 +172,7 @@ func decodeJSON(text []byte, options *ReadOptions) (*Tensor, error) {
 	if l.DType == 0 && options.DType != 0 {
 		dtype = options.DType
 	}
-	if err := options.reserve(l.Shape.Bytes(dtype)); err != nil {
+	if err := options.reserve(l.Bytes(dtype)); err != nil {
 		return nil, err
 	}
 	t, err := l.Exact(dtype)

@@ -39,7 +39,7 @@ func (s Shape) Elements() int {
 	return product
 }
 
-// Bytes returns the size of a tensor of this shape.
+// Bytes returns the size of a tensor of this shape, and 0 for strings, whose size it cannot tell.
 func (s Shape) Bytes(d DType) int { return s.Elements() * d.Size() }
 
 // Equal reports whether both shapes have the same rank and sizes.

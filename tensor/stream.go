@@ -15,6 +15,7 @@ const chunkBytes = 256 << 10
 // Reading yields exactly Shape.Bytes(DType) bytes, row-major and little-endian.
 // A file that is cut off or goes on too long fails before the last of them is
 // delivered, so a reader that got them all has a whole tensor.
+// For strings it yields a Tensor's Data.
 type Stream struct {
 	DType DType
 	Shape Shape
@@ -33,6 +34,13 @@ func (t *Tensor) Stream() *Stream {
 func (s *Stream) ReadAll() (*Tensor, error) {
 	if s.whole != nil {
 		return s.whole, nil
+	}
+	if s.DType == String {
+		data, err := io.ReadAll(s)
+		if err != nil {
+			return nil, err
+		}
+		return ParseStrings(s.Shape, data)
 	}
 	t := New(s.DType, s.Shape)
 	if _, err := io.ReadFull(s, t.Data); err != nil {

@@ -15,6 +15,7 @@ type Tensor struct {
 	DType DType
 	Shape Shape
 	// Data holds the elements, little-endian. A bool is one byte, 0 or 1.
+	// A string is its length in four bytes and then its bytes, as in the Open Inference Protocol.
 	Data []byte
 }
 
@@ -23,9 +24,12 @@ type Element interface {
 	bool | int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64 | float32 | float64
 }
 
-// New returns a tensor of zeros. The shape must have passed Check.
+// New returns a tensor of zeros, or of empty strings. The shape must have passed Check.
 func New(dtype DType, shape Shape) *Tensor {
 	size := shape.Bytes(dtype)
+	if dtype == String {
+		size = LengthBytes * shape.Elements()
+	}
 	// Whole words keep the data aligned for every element type.
 	return &Tensor{DType: dtype, Shape: shape, Data: AsBytes(make([]uint64, (size+7)/8))[:size]}
 }

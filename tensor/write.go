@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // Named is a stream with the name that it gets in a safetensors file.
@@ -16,7 +17,7 @@ type Named struct {
 // File is one or more tensors in a format, ready to be written. All that can be
 // wrong with the choice of format is known before the first byte.
 type File struct {
-	// Size is the length in bytes, or -1 for a text format.
+	// Size is the length in bytes, or -1 for a text format and for strings.
 	Size int64
 
 	prefix, suffix []byte
@@ -32,6 +33,13 @@ func NewFile(format Format, tensors ...Named) (*File, error) {
 		return nil, invalidf("format %s holds exactly one tensor, not %d; use format safetensors or json", format, len(tensors))
 	}
 	f := &File{tensors: tensors, elements: writeBytes}
+	if slices.ContainsFunc(tensors, func(t Named) bool { return t.DType == String }) && format != JSON {
+		if format != Raw {
+			return nil, invalidf("format %s holds no strings; use format json or raw", format)
+		}
+		f.Size = -1
+		return f, nil
+	}
 	var err error
 	switch format {
 	case JSON:
@@ -92,6 +100,9 @@ func Write(w io.Writer, format Format, t *Tensor) error {
 // WriteJSONField reads the stream and writes the last field of its JSON form:
 // "data":[...], or with asBase64 "base64":"...".
 func (s *Stream) WriteJSONField(w io.Writer, asBase64 bool) error {
+	if s.DType == String {
+		return s.writeStringsField(w, asBase64)
+	}
 	text, closing := []byte(`"data":[`), byte(']')
 	if asBase64 {
 		text, closing = []byte(`"base64":"`), '"'
@@ -125,7 +136,7 @@ func (t *Tensor) UnmarshalJSON(text []byte) error {
 
 func writeBytes(w io.Writer, s *Stream) error {
 	n, err := io.Copy(w, s.Reader)
-	if size := int64(s.Shape.Bytes(s.DType)); err == nil && n != size {
+	if size := int64(s.Shape.Bytes(s.DType)); err == nil && n != size && s.DType != String {
 		return fmt.Errorf("the stream of a tensor of %d bytes delivered %d", size, n)
 	}
 	return err

@@ -9,6 +9,7 @@ import (
 	"github.com/tensord/tensord/internal/engine/trace"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/store"
+	"github.com/tensord/tensord/tensor"
 )
 
 // checkStores keeps promotion from changing a stored name's dtype unnoticed.
@@ -32,6 +33,8 @@ func (a *attempt) commit(ctx context.Context, st *trace.Stage, outputs []backend
 			c.Buffer = outputs[out.Output].Buffer
 		}
 		switch {
+		case out.DType == tensor.String:
+			err = a.fillStrings(c, out.Result, outputs)
 		case c.Extends != nil:
 			c.Buffer, err = a.extend(ctx, c.Extends, c.Buffer, out.Bytes())
 		case c.Buffer == nil:
@@ -57,7 +60,7 @@ func (a *attempt) commit(ctx context.Context, st *trace.Stage, outputs []backend
 // look past its end, and only the holder of the name's lock writes there.
 func (a *attempt) extend(ctx context.Context, base *store.Tensor, rest *backend.Buffer, size int) (*backend.Buffer, error) {
 	buffer, err := base.Buffer, backend.ErrCannotGrow
-	if replaced, _ := a.writer.Replaces(base.Name); replaced.Version == base.Version && base.Backend == a.device.Backend {
+	if a.replaces(base) && base.Backend == a.device.Backend {
 		err = a.grow(buffer, size)
 	}
 	if errors.Is(err, backend.ErrCannotGrow) {
@@ -70,6 +73,12 @@ func (a *attempt) extend(ctx context.Context, base *store.Tensor, rest *backend.
 		err = a.device.Copy(ctx, buffer, base.Bytes, rest, 0, size-base.Bytes)
 	}
 	return buffer, err
+}
+
+// replaces reports whether the attempt's write is the next version of a tensor, and so may add to its buffer.
+func (a *attempt) replaces(t *store.Tensor) bool {
+	replaced, _ := a.writer.Replaces(t.Name)
+	return replaced.Version == t.Version
 }
 
 func (a *attempt) grow(buffer *backend.Buffer, size int) error {

@@ -29,6 +29,7 @@ type attempt struct {
 	held     int
 	args     map[trace.Feed]backend.Arg // inputs that were decoded, moved or carried over
 	profiles []Profile
+	strings  map[int]stringList // by register, once they have been read
 }
 
 func (x *executor) execute(ctx context.Context, j *job, d *device, result *Result) error {
@@ -54,7 +55,7 @@ func firstGraph(ctx context.Context, j *job, cpu *device) (*trace.Stage, error) 
 		if st.Graph != nil {
 			return nil, nil
 		}
-		return a.readInput(ctx, st)
+		return a.runBreak(ctx, st)
 	})
 }
 
@@ -91,12 +92,12 @@ func (j *job) storedAt(register int) *store.Tensor {
 func (j *job) hostTensor(from trace.Feed) (*tensor.Tensor, error) {
 	r := j.script.Registers[from.Register]
 	if r.Tensor != nil {
-		if len(r.Tensor.Data) != r.Tensor.Shape.Bytes(r.Tensor.DType) {
+		if len(r.Tensor.Data) != r.Tensor.Shape.Bytes(r.Tensor.DType) && r.Tensor.DType != tensor.String {
 			return nil, invalidf("the values of an input of shape %v are needed, and were not given", r.Tensor.Shape)
 		}
 		return r.Tensor, nil
 	}
-	if err := j.host.reserve(r.Literal.Shape.Bytes(from.As.DType)); err != nil {
+	if err := j.host.reserve(r.Literal.Bytes(from.As.DType)); err != nil {
 		return nil, err
 	}
 	t, err := from.As.Apply(r.Literal)
@@ -225,15 +226,24 @@ func (a *attempt) compute(ctx context.Context, st *trace.Stage) ([]backend.Arg, 
 
 // runBreak returns the value that tracing needs, and keeps what the graph break carries over.
 func (a *attempt) runBreak(ctx context.Context, st *trace.Stage) (*tensor.Tensor, error) {
-	if st.Graph == nil {
+	if st.Graph == nil && st.Host != nil {
+		return a.runHostStep(ctx, st.Host, nil)
+	} else if st.Graph == nil {
 		return a.readInput(ctx, st)
 	}
 	outputs, err := a.compute(ctx, st)
 	if err != nil {
 		return nil, err
 	}
-	for i, carried := range outputs[1:] {
-		a.remember(trace.Feed{Register: bind.Absent, Index: st.FirstCarried + i}, carried)
+	next := st.FirstCarried
+	for i, output := range outputs {
+		if !st.HostOutputs[i] {
+			a.remember(trace.Feed{Register: bind.Absent, Index: next}, output)
+			next++
+		}
+	}
+	if st.Host != nil {
+		return a.runHostStep(ctx, st.Host, outputs)
 	}
 	return &tensor.Tensor{DType: st.Answer.DType, Shape: st.Answer.Shape, Data: outputs[0].Host}, nil
 }
@@ -285,6 +295,9 @@ func (a *attempt) finish(ctx context.Context, st *trace.Stage, result *Result) (
 		if out.Output != bind.Absent {
 			fetched[i].Data = outputs[out.Output].Host
 		}
+	}
+	if err := a.fetchStrings(st, outputs, fetched); err != nil {
+		return err
 	}
 	if len(st.Stores) > 0 {
 		result.Stored, err = a.commit(ctx, st, outputs)

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/tensor"
 )
 
 const (
@@ -87,7 +88,7 @@ func chooseForModels(models []*Model, gpus []*device) *device {
 
 func (j *job) storedOn(d *device) (bytes int) {
 	for _, t := range j.stored {
-		if t.Device == d.id {
+		if t.Device == d.id && t.DType != tensor.String { // strings never move
 			bytes += t.Bytes
 		}
 	}

@@ -128,7 +128,7 @@ func (j *job) release() {
 
 // restart readies the job for another attempt.
 func (j *job) restart() {
-	j.host.used = 0
+	j.host.used, j.report.Truncated = 0, 0
 	j.stages.rewind()
 }
 

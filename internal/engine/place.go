@@ -121,7 +121,7 @@ func (p *placer) reasonForCPU(ctx context.Context, j *job, gpu *device) (reason,
 	switch {
 	case err != nil:
 		return reason{}, err
-	case onCPU >= largeInputs, onCPU > 0 && (first.Work.IsLight() || len(j.script.Models) == 0 && first.Break):
+	case onCPU >= largeInputs, onCPU > 0 && (first.Host == nil && first.Work.IsLight() || len(j.script.Models) == 0 && first.Break):
 		return reasonf(InputsOnCPU, "the stored inputs are on the CPU (%d bytes), and are not moved unless device=cuda asks for it", onCPU), nil
 	case onCPU == 0 && !first.Break && first.Work.IsLight():
 		return p.cpuFaster(gpu, first.Work), nil

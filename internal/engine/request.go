@@ -35,7 +35,7 @@ type Options struct {
 	Profile bool
 
 	// Check, if set, sees the fetched outputs, as yet without Data, and may refuse
-	// the run before they are computed and anything is stored.
+	// the run before they are computed and anything is stored. If some are strings, it sees them again with Data.
 	Check func(fetched []Output) error
 	// Reserve, if set, counts the host memory of decoded inputs and fetched outputs
 	// for as long as the caller likes. Otherwise the engine counts it until the run ends.
@@ -52,7 +52,11 @@ type (
 	Model   = bind.Model
 	Models  = bind.Models
 	Port    = ir.Port
+	Task    = bind.Task
 )
+
+// NewVocabulary returns the Model.Vocabulary of some strings.
+func NewVocabulary(strings []string) *bind.Vocabulary { return bind.NewVocabulary(strings) }
 
 // Request is a run of steps.
 type Request struct {
@@ -104,6 +108,8 @@ type Report struct {
 	CacheHit bool
 	// HostToDevice and DeviceToHost count the bytes that went to and from GPUs.
 	HostToDevice, DeviceToHost int
+	// Truncated counts the texts that were cut to a model's length.
+	Truncated int
 
 	Started time.Time
 	// Queue is the wait for names, memory and the device. Compile includes tracing, and Run the stores.

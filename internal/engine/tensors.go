@@ -67,21 +67,14 @@ func (e *Engine) put(ctx context.Context, u Upload, intent store.Intent, result 
 	if err := e.store.Check(intent); err != nil {
 		return err
 	}
-	size := u.Stream.Shape.Bytes(u.Stream.DType)
-	d, buffer, err := e.placer.allocUpload(ctx, &u, size, &result.Report)
-	if err != nil {
+	content, receive := store.Content{DType: u.Stream.DType, Shape: u.Stream.Shape}, e.receive
+	if content.DType == tensor.String {
+		receive = e.receiveStrings
+	}
+	if err := receive(ctx, &u, &content, &result.Report); err != nil {
 		return err
 	}
-	defer buffer.Release()
-	if size > 0 {
-		if err := d.Upload(ctx, buffer, 0, size, u.Stream.Reader); err != nil {
-			_ = e.devices.reportFault(d) // the upload's error says the same
-			return fmt.Errorf("storing %q: %w", u.Name, err)
-		}
-	}
-	if d.gpu {
-		result.HostToDevice = size
-	}
+	defer content.Buffer.Release()
 
 	start := time.Now()
 	writer, err := e.store.Begin(ctx, intent)
@@ -91,11 +84,32 @@ func (e *Engine) put(ctx context.Context, u Upload, intent store.Intent, result 
 	}
 	defer writer.End()
 	_, replaced := writer.Replaces(u.Name)
-	infos, err := writer.Commit(ctx, []store.Content{{DType: u.Stream.DType, Shape: u.Stream.Shape, Backend: d.Backend, Buffer: buffer}})
+	infos, err := writer.Commit(ctx, []store.Content{content})
 	if err != nil {
 		return err
 	}
 	result.Info, result.Created = infos[0], !replaced
+	return nil
+}
+
+// receive gives a content its device and buffer, with the upload's elements.
+func (e *Engine) receive(ctx context.Context, u *Upload, content *store.Content, report *Report) error {
+	size := content.Shape.Bytes(content.DType)
+	d, buffer, err := e.placer.allocUpload(ctx, u, size, report)
+	if err != nil {
+		return err
+	}
+	if size > 0 {
+		if err := d.Upload(ctx, buffer, 0, size, u.Stream.Reader); err != nil {
+			buffer.Release()
+			_ = e.devices.reportFault(d) // the upload's error says the same
+			return fmt.Errorf("storing %q: %w", u.Name, err)
+		}
+	}
+	if d.gpu {
+		report.HostToDevice = size
+	}
+	content.Backend, content.Buffer = d.Backend, buffer
 	return nil
 }
 
@@ -160,20 +174,23 @@ func (e *Engine) Open(ctx context.Context, session, name string, rows *Rows) (*D
 	if err != nil {
 		return nil, err
 	}
-	shape, offset := t.Shape, 0
+	shape, first := t.Shape, 0
 	if rows != nil {
 		if len(shape) == 0 {
 			t.Release()
 			return nil, invalidf("tensor %q has rank 0, and so no rows; leave rows out", name)
 		}
 		start, stop := rows.within(shape[0])
-		shape, offset = slices.Clone(shape), start*shape[1:].Bytes(t.DType)
+		shape, first = slices.Clone(shape), start*shape[1:].Elements()
 		shape[0] = stop - start
+	}
+	if t.DType == tensor.String {
+		return openStrings(t, shape, first)
 	}
 	var moved Report
 	size := shape.Bytes(t.DType)
 	moved.countDownload(t.Backend, size)
-	stream := &tensor.Stream{DType: t.DType, Shape: shape, Reader: t.Reader(ctx, offset, size)}
+	stream := &tensor.Stream{DType: t.DType, Shape: shape, Reader: t.Reader(ctx, first*t.DType.Size(), size)}
 	return &Download{Info: t.Info, Stream: stream, DeviceToHost: moved.DeviceToHost, tensor: t}, nil
 }
 

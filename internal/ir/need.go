@@ -92,8 +92,19 @@ func (b *Builder) Need(v *Value) *tensor.Tensor {
 	if v.Op != Input {
 		carried = b.held(v)
 	}
-	graphBreak := GraphBreak{Graph: Extract(append([]*Value{v}, carried...)...), FirstInput: b.inputs}
-	answer, err := b.Resolver(graphBreak)
+	answer := b.cut([]*Value{v}, carried, b.Resolver)
+	v.Op, v.Args, v.Attr, v.variable = Const, nil, hashed(answer), false
+	return answer
+}
+
+// Break ends a graph with some values as its first outputs, and has resolve run it. Unlike
+// with Need they stay variable, and what is built afterwards depends only on resolve's answer.
+func (b *Builder) Break(values []*Value, resolve Resolver) *tensor.Tensor {
+	return b.cut(values, b.held(nil), resolve)
+}
+
+func (b *Builder) cut(values, carried []*Value, resolve Resolver) *tensor.Tensor {
+	answer, err := resolve(GraphBreak{Graph: Extract(slices.Concat(values, carried)...), FirstInput: b.inputs})
 	if err != nil {
 		Fail(err)
 	}
@@ -101,7 +112,6 @@ func (b *Builder) Need(v *Value) *tensor.Tensor {
 		c.Op, c.Args, c.Attr = Input, nil, b.inputs
 		b.inputs++
 	}
-	v.Op, v.Args, v.Attr, v.variable = Const, nil, hashed(answer), false
 	return answer
 }
 

@@ -2,6 +2,7 @@ package models
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -18,13 +19,13 @@ func parseGraph(text []byte, limits engine.Limits) (*engine.Model, error) {
 		return nil, err
 	}
 	d := &runjson.Decoder{Scanner: jsonscan.New(text, jsonscan.DefaultMaxDepth), MaxSteps: limits.Steps}
-	model := &engine.Model{}
+	model := &engine.Model{Defaults: map[string]*tensor.Literal{}}
 	var fetch []string
 	err = d.Fields("inputs, steps, fetch", func(field string) (err error) {
 		switch field {
 		case "inputs":
 			err = d.Object(func(name string) error {
-				port, err := parsePort(d, name, limits.Rank)
+				port, err := parsePort(d, name, limits.Rank, model.Defaults)
 				if model.Inputs = append(model.Inputs, port); len(model.Inputs) > limits.Steps {
 					return errors.New("there are more inputs than the limit on steps (--max-steps)")
 				}
@@ -58,12 +59,18 @@ func parseGraph(text []byte, limits engine.Limits) (*engine.Model, error) {
 	return model, nil
 }
 
-func parsePort(d *runjson.Decoder, name string, maxRank int) (engine.Port, error) {
+func parsePort(d *runjson.Decoder, name string, maxRank int, defaults map[string]*tensor.Literal) (engine.Port, error) {
 	port := engine.Port{Name: name, DType: tensor.Float32, AnyRank: true}
 	if name == "" {
 		return port, errors.New("an input's name is never empty")
 	}
-	err := d.Fields("dtype, shape", func(field string) error {
+	err := d.Fields("dtype, shape, default", func(field string) error {
+		if field == "default" {
+			literal, length, err := tensor.ScanLiteral(d.Rest())
+			d.Advance(length)
+			defaults[name], port.Optional = literal, true
+			return err
+		}
 		if field == "dtype" {
 			text, err := d.Text()
 			if err == nil {
@@ -80,5 +87,16 @@ func parsePort(d *runjson.Decoder, name string, maxRank int) (engine.Port, error
 			return err
 		})
 	})
+	if err == nil && port.Optional {
+		err = checkDefault(&port, defaults[name])
+	}
 	return port, err
+}
+
+func checkDefault(port *engine.Port, value *tensor.Literal) error {
+	if !port.Accepts(value.Shape) || value.DType != 0 && value.DType != port.DType {
+		return fmt.Errorf("the default is not of the input's dtype and shape, %v %s", port.DType, port.ShapeText())
+	}
+	_, err := value.As(port.DType)
+	return err
 }

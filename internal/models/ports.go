@@ -126,7 +126,7 @@ func portNames(ports []engine.Port) []string {
 }
 
 func wrap(graph *engine.Model, inputs, outputs []binding) (*engine.Model, error) {
-	model := &engine.Model{}
+	model := &engine.Model{Defaults: graph.Defaults, Vocabulary: graph.Vocabulary}
 	for _, in := range inputs {
 		model.Inputs = append(model.Inputs, in.Port)
 	}

@@ -247,6 +247,9 @@ func (v *Version) RawInput(size int) (name string, t *tensor.Tensor, err error) 
 	if v.maxRows > 0 || v.hasRows && slices.Contains(shape[1:], -1) {
 		shape[0] = 1
 	}
+	if port.DType == tensor.String { // the body is one string
+		return port.Name, &tensor.Tensor{DType: port.DType, Shape: sampleShape(port, map[string]int{}, 1)}, nil
+	}
 	if open := slices.Index(shape, -1); open >= 0 {
 		shape[open] = 1
 		if shape.Check() == nil {

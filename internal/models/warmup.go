@@ -58,7 +58,7 @@ func (v *Version) runWarmup(ctx context.Context, w config.Warmup, from source) e
 	inference := &engine.Inference{Model: v.Model, Options: v.Options(engine.Options{}, nil)}
 	for name, in := range w.Inputs {
 		t := &tensor.Tensor{DType: in.DataType.DType(), Shape: append(batch[:len(batch):len(batch)], in.Dims...)}
-		if !t.DType.Valid() || t.Shape.Check() != nil {
+		if !t.DType.Valid() || t.DType == tensor.String || t.Shape.Check() != nil {
 			return fmt.Errorf("input %.100q needs a numeric data_type, and dims without -1", name)
 		}
 		memory, err := v.repository.countMemory(ctx, t.Shape.Bytes(t.DType))

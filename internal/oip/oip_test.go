@@ -61,7 +61,7 @@ func TestDecodeRefusals(t *testing.T) {
 		`"shape":[2],"datatype":"FP32","data":[1,null]`:                     "send those as binary",
 		`"shape":[1],"datatype":"INT8","data":[128]`:                        "128",
 		`"shape":[1],"datatype":"BOOL","data":[1]`:                          "true and false",
-		`"shape":[1],"datatype":"BYTES","data":["a"]`:                       "BYTES inputs",
+		`"shape":[1],"datatype":"BYTES","data":[1]`:                         "do not convert to strings",
 		`"shape":[1],"datatype":"FP32"`:                                     "exactly one",
 		`"shape":[1],"data":[1]`:                                            "datatype is missing",
 		`"shape":[1],"datatype":"FP32","parameters":{"binary_data_size":2}`: "takes 4 bytes",

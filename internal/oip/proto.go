@@ -219,7 +219,7 @@ func protoInput(message []byte) (in inputFields, contents []byte, err error) {
 			var name string
 			name, err = f.Text()
 			if err == nil {
-				in.dtype, err = parseDatatype(name)
+				in.dtype, err = tensor.ParseDType(name)
 			}
 		case 3:
 			err = f.eachNumber(protowire.VarintType, func(size uint64) error {

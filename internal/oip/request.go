@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -323,13 +324,6 @@ func datatype(s *jsonscan.Scanner) (tensor.DType, error) {
 	if err != nil {
 		return 0, err
 	}
-	return parseDatatype(name)
-}
-
-func parseDatatype(name string) (tensor.DType, error) {
-	if name == "BYTES" {
-		return 0, errors.New("BYTES inputs are not supported; tokenise or decode them in the client")
-	}
 	return tensor.ParseDType(name)
 }
 
@@ -363,6 +357,9 @@ func (d *Decoder) tensor(in *inputFields) (*tensor.Tensor, error) {
 		return d.fromJSON(in)
 	}
 	size := in.shape.Bytes(in.dtype)
+	if in.dtype == tensor.String {
+		size = int(min(*in.binarySize, math.MaxInt64))
+	}
 	if *in.binarySize != uint64(size) {
 		return nil, fmt.Errorf("%s is %d, and %s of shape %v takes %d bytes", d.sizeField, *in.binarySize, in.dtype.Protocol(), in.shape, size)
 	} else if size > len(d.binary) {
@@ -385,9 +382,9 @@ func (d *Decoder) fromJSON(in *inputFields) (*tensor.Tensor, error) {
 	if count != in.shape.Elements() {
 		return nil, fmt.Errorf("data has %d values, and shape %v holds %d", count, in.shape, in.shape.Elements())
 	} else if count > 0 && (in.dtype == tensor.Bool) != (in.data.Kind == tensor.KindBool) {
-		return nil, fmt.Errorf("data does not fit the datatype %s: BOOL takes true and false, and the others numbers", in.dtype.Protocol())
+		return nil, fmt.Errorf("data does not fit the datatype %s: BOOL takes true and false, BYTES strings, and the others numbers", in.dtype.Protocol())
 	}
-	if err := d.Reserve(in.shape.Bytes(in.dtype)); err != nil {
+	if err := d.Reserve(in.data.Bytes(in.dtype)); err != nil {
 		return nil, err
 	}
 	t, err := in.data.As(in.dtype)
@@ -400,6 +397,9 @@ func (d *Decoder) fromJSON(in *inputFields) (*tensor.Tensor, error) {
 
 // FromBytes makes a tensor of binary data of the right size, which it takes over. It copies only what is not aligned.
 func FromBytes(dtype tensor.DType, shape tensor.Shape, data []byte, reserve func(bytes int) error) (*tensor.Tensor, error) {
+	if dtype == tensor.String {
+		return tensor.ParseStrings(shape, data)
+	}
 	t := &tensor.Tensor{DType: dtype, Shape: shape, Data: data}
 	if uintptr(unsafe.Pointer(unsafe.SliceData(data)))%uintptr(dtype.Size()) != 0 {
 		if err := reserve(len(data)); err != nil {

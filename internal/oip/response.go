@@ -1,7 +1,6 @@
 package oip
 
 import (
-	"encoding/binary"
 	"strconv"
 
 	"github.com/goccy/go-json"
@@ -43,7 +42,12 @@ func (r *Response) JSONBytes() (bytes int) {
 }
 
 // JSONBytes bounds the text of a tensor's values.
-func JSONBytes(t *tensor.Tensor) int { return t.Len() * maxValueText[t.DType.Size()] }
+func JSONBytes(t *tensor.Tensor) int {
+	if t.DType == tensor.String {
+		return len(`\u0000`) * len(t.Data)
+	}
+	return t.Len() * maxValueText[t.DType.Size()]
+}
 
 // Encode returns the JSON, and the binary tensors that follow it. Those share their memory with the outputs.
 func (r *Response) Encode() (text []byte, tensors [][]byte) {
@@ -99,7 +103,7 @@ func (out *Output) bytes() []byte {
 	}
 	var data []byte
 	for _, class := range out.Classes {
-		data = append(binary.LittleEndian.AppendUint32(data, uint32(len(class))), class...)
+		data = tensor.AppendString(data, class)
 	}
 	return data
 }

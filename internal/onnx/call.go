@@ -279,7 +279,7 @@ func (n *call) axis(otherwise, rank int) int { return ir.Axis(n.int("axis", othe
 func (n *call) dtype(key string, otherwise tensor.DType) tensor.DType {
 	if texts := n.texts(key); len(texts) == 1 {
 		dtype, err := tensor.ParseDType(texts[0])
-		if err != nil {
+		if err != nil || dtype == tensor.String {
 			ir.Failf("its attribute %s is %s, which is no dtype", key, quote(texts[0]))
 		}
 		return dtype

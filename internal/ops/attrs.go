@@ -137,10 +137,13 @@ func parseAttr(t AttrType, text []byte) (value attrValue, ok bool) {
 			if err != nil {
 				ir.Failf("%v", err)
 			}
+			if value.dtype == tensor.String {
+				ir.Failf("strings are not computed, so the dtype must be another")
+			}
 		}
 	case Number:
 		value.number, err = tensor.ParseLiteral(text)
-		return value, err == nil && isNumber(value.number)
+		return value, err == nil && isNumber(value.number) && value.number.Kind != tensor.KindString
 	default:
 		value.ints, ok = parseInts(text, t == Integers)
 		return value, ok

@@ -42,6 +42,9 @@ func lowerDelete(c *call) *ir.Value {
 		}
 		kept = c.Scatter(c.Full(tensor.Bool, tensor.Shape{size}, 1), indices, c.Scalar(tensor.Bool, 0), 0, ir.Replace)
 	}
+	if all := kept.Splat(); all != nil && all.Int(0) != 0 {
+		return x
+	}
 	defer c.Hold(func() []*ir.Value { return []*ir.Value{x} })()
 	return c.Gather(x, c.Nonzero(kept), axis)
 }

@@ -23,7 +23,9 @@ var rowOperators = []*Operator{
 	row("argsort", "x", "The int64 positions of a stable sort along an axis", matrix, lowerArgsort, lastAxis, descending),
 	{
 		Name: "topk", Summary: "The k best values along an axis and their int64 positions, best first, ties by lower position",
-		Inputs: parseInputs("x"), Attrs: []Attr{required("k", Integer), lastAxis, optional("largest", Boolean, "true")},
+		Inputs: parseInputs("x"), Attrs: []Attr{
+			required("k", Integer), lastAxis, optional("largest", Boolean, "true"), optional("at_most", Boolean, "false"), optional("threshold", Number, ""),
+		},
 		Outputs: []string{"values", "indices"}, Example: "{" + matrix + `, "attrs": {"k": 2}}`, lower: withAttrs(lowerTopK),
 	},
 }
@@ -75,10 +77,32 @@ func lowerSort(c *call) *ir.Value {
 
 func lowerTopK(c *call) []*ir.Value {
 	x, k := c.first(), c.integer("k")
-	axis := c.axisOf(x)
-	if k < 0 || k > x.Shape[axis] {
-		ir.Failf("k is %d, but must be from 0 to %d, the size of axis %d of shape %v", k, x.Shape[axis], axis, x.Shape)
+	axis, largest := c.axisOf(x), c.attrs["largest"].flag
+	if c.attrs["at_most"].flag || c.has("threshold") {
+		k = min(k, x.Shape[axis])
 	}
-	indices := c.ArgSort(x, axis, k, c.attrs["largest"].flag)
-	return []*ir.Value{c.GatherElements(x, indices, axis), indices}
+	if k < 0 || k > x.Shape[axis] {
+		ir.Failf("k is %d, but must be from 0 to %d, the size of axis %d of shape %v; with at_most it may be more", k, x.Shape[axis], axis, x.Shape)
+	}
+	indices := c.ArgSort(x, axis, k, largest)
+	best := []*ir.Value{c.GatherElements(x, indices, axis), indices}
+	if !c.has("threshold") || indices.Elements() == 0 {
+		return best
+	}
+	if indices.Elements() != k {
+		ir.Failf("a threshold takes one row, since each would keep another number of values, but the shape is %v", x.Shape)
+	}
+	defer c.Hold(func() []*ir.Value { return best })()
+	count := c.countBetter(best[0], largest)
+	return ir.Map(best, func(v *ir.Value) *ir.Value { return c.Slice(v, axis, 0, count, 1) })
+}
+
+// countBetter counts the values that beat the threshold. NaN is the largest here too.
+func (c *call) countBetter(values *ir.Value, largest bool) int {
+	c.in = []Operand{{Value: c.Reshape(values, tensor.Shape{-1})}, {Literal: c.attrs["threshold"].number}}
+	better := c.Less(c.compared(0, 1))
+	if largest {
+		better = c.Not(c.LessEqual(c.compared(0, 1)))
+	}
+	return c.NeedInts(c.Reduce(ir.Sum, c.Cast(better, tensor.Int64), []int{0}, false))[0]
 }

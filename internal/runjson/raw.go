@@ -56,7 +56,7 @@ func (d *Decoder) rawTensor() (*tensor.Tensor, error) {
 		return nil, errors.New("a raw tensor needs its dtype and its shape")
 	case shape.Check() != nil:
 		return nil, fmt.Errorf("shape: %w", shape.Check())
-	case size != int64(shape.Bytes(dtype)):
+	case size != int64(shape.Bytes(dtype)) && (dtype != tensor.String || size < 0):
 		return nil, fmt.Errorf("%s is %d, and %v of shape %v takes %d bytes", sizeField, size, dtype, shape, shape.Bytes(dtype))
 	case size > int64(len(d.Binary)):
 		return nil, fmt.Errorf("%s is %d, and only %d bytes are left after the JSON", sizeField, size, len(d.Binary))

@@ -118,7 +118,7 @@ func (d *Decoder) Steps() ([]engine.Step, error) {
 }
 
 func (d *Decoder) step() (step engine.Step, err error) {
-	err = d.Fields("op, inputs, attrs, outputs, model, version, feed, take", func(field string) (err error) {
+	err = d.Fields("op, inputs, attrs, outputs, model, version, task, feed, take", func(field string) (err error) {
 		switch field {
 		case "op":
 			step.Op, err = d.Text()
@@ -132,6 +132,8 @@ func (d *Decoder) step() (step engine.Step, err error) {
 			step.Model, err = d.Text()
 		case "version":
 			step.Version, err = d.version()
+		case "task":
+			step.Task, err = d.name()
 		case "feed":
 			step.Feed, err = table(d, d.Operand)
 		case "take":
@@ -143,10 +145,11 @@ func (d *Decoder) step() (step engine.Step, err error) {
 	case err != nil:
 	case (step.Op == "") == (step.Model == ""):
 		err = errors.New(`a step needs exactly one of "op" and "model"`)
-	case step.Op != "" && (step.Version != "" || step.Feed != nil || step.Take != nil):
-		err = errors.New(`"version", "feed" and "take" go with "model"; a step with "op" takes "inputs", "attrs" and "outputs"`)
+	case step.Task != "" && step.Op == "": // the engine checks the rest
+	case step.Op != "" && (step.Version != "" || step.Task != "" || step.Feed != nil || step.Take != nil):
+		err = errors.New(`"version", "task", "feed" and "take" go with "model"; a step with "op" takes "inputs", "attrs" and "outputs"`)
 	case step.Model != "" && (step.Inputs != nil || step.Attrs != nil || step.Outputs != nil):
-		err = errors.New(`"inputs", "attrs" and "outputs" go with "op"; a step with "model" takes "version", "feed" and "take"`)
+		err = errors.New(`"inputs", "attrs" and "outputs" go with "op" or "task"; any other step with "model" takes "version", "feed" and "take"`)
 	}
 	return step, err
 }

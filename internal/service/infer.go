@@ -121,9 +121,12 @@ func (sc *Scope) checkInferred(asked *oip.Request, outputs []engine.Output) erro
 	count := 0
 	for _, out := range outputs {
 		switch form := asked.Form(out.Name); {
-		case form.Classes > 0 && out.DType == tensor.Bool:
-			return fault.Errorf(fault.Invalid, "the output %.100q is BOOL, which has no classification", out.Name)
+		case form.Classes > 0 && (out.DType == tensor.Bool || out.DType == tensor.String):
+			return fault.Errorf(fault.Invalid, "the output %.100q is %s, which has no classification", out.Name, out.DType.Protocol())
 		case form.Classes == 0 && !*form.Binary:
+			if err := checkText(out); err != nil {
+				return err
+			}
 			count = min(count+out.Len(), tensor.MaxElements)
 		}
 	}

@@ -19,6 +19,7 @@ var (
 	headerPrecision  = headerName("X-Precision")
 	headerPlanCache  = headerName("X-Plan-Cache")
 	headerTransfer   = headerName("X-Transfer-Bytes")
+	headerTruncated  = headerName("X-Truncated")
 	headerTiming     = headerName("Server-Timing")
 )
 
@@ -41,6 +42,9 @@ func (sc *Scope) ReportHeaders(set func(name HeaderName, value string)) {
 		} else {
 			set(headerPlanCache, "miss")
 		}
+	}
+	if r.Truncated > 0 {
+		set(headerTruncated, strconv.Itoa(r.Truncated))
 	}
 	set(headerTransfer, TransferText(r.HostToDevice, r.DeviceToHost))
 

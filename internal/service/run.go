@@ -2,6 +2,7 @@ package service
 
 import (
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/runjson"
@@ -63,6 +64,23 @@ func (sc *Scope) PlanModel(v *models.Version, given *runjson.Given, shapes map[s
 
 // CheckJSONOutputs is the Options.Check of a run that is answered in JSON.
 func (sc *Scope) CheckJSONOutputs(outputs []engine.Output) error {
+	for _, output := range outputs {
+		if err := checkText(output); err != nil {
+			return err
+		}
+	}
+	return sc.CheckBase64Outputs(outputs)
+}
+
+func checkText(output engine.Output) error {
+	if err := output.CheckText(); err != nil {
+		return fault.Errorf(fault.Invalid, "output %.100q: %w", output.Name, err)
+	}
+	return nil
+}
+
+// CheckBase64Outputs is the same for JSON with the elements in base64.
+func (sc *Scope) CheckBase64Outputs(outputs []engine.Output) error {
 	count := 0
 	for _, output := range outputs {
 		count = min(count+output.Len(), tensor.MaxElements)

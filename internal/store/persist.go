@@ -94,13 +94,13 @@ func (d *dataDir) writeTensor(ctx context.Context, c change) (created []fileReco
 		}
 	}
 	if offset < t.Bytes || len(files.segments) == 0 {
-		shape := t.Shape
-		if offset > 0 {
-			shape = slices.Clone(shape)
-			shape[0] -= offset / shape[1:].Bytes(t.DType)
-		}
 		size := t.Bytes - offset
-		rows := &tensor.Stream{DType: t.DType, Shape: shape, Reader: t.Reader(ctx, offset, size)}
+		rows := &tensor.Stream{DType: t.DType, Shape: slices.Clone(t.Shape), Reader: t.Reader(ctx, offset, size)}
+		if t.DType == tensor.String { // which safetensors lacks
+			rows.DType, rows.Shape = tensor.Uint8, tensor.Shape{size}
+		} else if offset > 0 {
+			rows.Shape[0] -= offset / t.Shape[1:].Bytes(t.DType)
+		}
 		file, err := tensor.NewFile(tensor.Safetensors, tensor.Named{Name: "data", Stream: rows})
 		if err != nil {
 			return nil, err
@@ -153,11 +153,12 @@ func (s *Store) Restore(ctx context.Context, devices func(was string) []backend.
 	}
 	return records(s.data, tensorsBucket, func(name string, r *tensorRecord) error {
 		t := &Tensor{ttl: r.TTL, files: &fileSet{dir: s.data}, Info: Info{
-			Name: name, DType: r.DType, Shape: r.Shape, Bytes: r.Shape.Bytes(r.DType),
+			Name: name, DType: r.DType, Shape: r.Shape,
 			Device: Disk, Version: r.Version, ExpiresAt: r.ExpiresAt, Persisted: true,
 		}}
 		for _, f := range r.Files {
 			t.files.segments = append(t.files.segments, &segment{fileRecord: f})
+			t.Bytes += f.Bytes
 		}
 		t.files.retain()
 		if !t.expired() { // else its timer removes it at once
@@ -177,7 +178,7 @@ func (s *Store) Restore(ctx context.Context, devices func(was string) []backend.
 // load checks a tensor's files, and on the way copies them to the first device that takes them.
 func (s *Store) load(ctx context.Context, t *Tensor, devices []backend.Backend) error {
 	for _, device := range devices {
-		buffer, err := backend.AllocLasting(device, t.Bytes)
+		buffer, err := t.allocOn(device)
 		if err != nil {
 			continue
 		}
@@ -187,6 +188,9 @@ func (s *Store) load(ctx context.Context, t *Tensor, devices []backend.Backend) 
 				break
 			}
 			offset += seg.Bytes
+		}
+		if err == nil && t.DType == tensor.String {
+			err = indexLoaded(t, buffer)
 		}
 		if err == nil {
 			t.Backend, t.Buffer, t.Device = device, buffer, device.Device().ID

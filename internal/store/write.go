@@ -294,7 +294,7 @@ func (w *Writer) describe(name string, content Content) change {
 	s := w.store
 	old := s.tensors[key{w.intent.Session, name}]
 	t := &Tensor{Backend: content.Backend, Buffer: content.Buffer, Info: Info{
-		Name: name, DType: content.DType, Shape: content.Shape, Bytes: content.Shape.Bytes(content.DType),
+		Name: name, DType: content.DType, Shape: content.Shape, Bytes: content.bytes(),
 		Device: content.Backend.Device().ID, Version: s.nextVersion(),
 	}}
 	extends := old != nil && old == content.Extends

@@ -46,8 +46,8 @@ type Result struct {
 	Rows [][]float32
 	// Width is the length of each vector.
 	Width int
-	// Tokens counts what ran, and Truncated the texts that were cut.
-	Tokens, Truncated int
+	// Tokens counts what ran.
+	Tokens int
 }
 
 // Caller is what a request runs through.
@@ -95,7 +95,7 @@ func (m *Model) Run(ctx context.Context, caller Caller, r *Request) (*Result, er
 	err = each(ctx, len(chunks), chunksAtOnce, func(ctx context.Context, i int) error {
 		return chunks[i].run(ctx, caller, output.Name, result.Rows, &reports[i])
 	})
-	result.Report = merge(reports)
+	result.Report, result.Truncated = merge(reports), result.Truncated
 	if err == nil {
 		m.finishVectors(r, result)
 	}

@@ -268,6 +268,8 @@ func (b *Binder) stepList(names scope, steps []Step, graph *Model) (last []strin
 		switch isModel := step.Model != "" || step.Pinned != nil; {
 		case isModel == (step.Op != ""):
 			err = invalidf(`a step needs exactly one of "op" and "model"`)
+		case step.Task != "":
+			last, err = b.task(names, step, at)
 		case isModel && (len(step.Inputs) > 0 || len(step.Outputs) > 0 || len(step.Attrs) > 0):
 			err = invalidf(`a model step takes "feed" and "take", not "inputs", "outputs" or "attrs"`)
 		case isModel:
@@ -393,19 +395,30 @@ func (b *Binder) model(names scope, step *Step, at Site) (taken []string, err er
 	return taken, nil
 }
 
+func (b *Binder) use(m *Model) {
+	if !slices.Contains(b.Models, m.Root()) {
+		b.Models = append(b.Models, m.Root())
+	}
+}
+
 // apply binds a model to the registers of its inputs, and returns those of its outputs.
 func (b *Binder) apply(m *Model, inputs []int, at Site) ([]int, error) {
 	for i, port := range m.Inputs {
+		if standIn := m.Defaults[port.Name]; inputs[i] == Absent && standIn != nil {
+			inputs[i] = b.add(Register{Literal: standIn})
+		}
 		if inputs[i] == Absent && !port.Optional {
 			return nil, invalidf("model %q needs the input %.100q", m.Name, port.Name)
 		}
 	}
-	if !slices.Contains(b.Models, m.Root()) {
-		b.Models = append(b.Models, m.Root())
-	}
+	b.use(m)
 	outputs := b.registerList(len(m.Outputs))
 	if m.Trace != nil {
-		first := b.emit(Instruction{Model: m, In: inputs, Outs: len(outputs), Name: m.Name, Site: at})
+		in := Instruction{Model: m, In: inputs, Outs: len(outputs), Name: m.Name, Site: at}
+		if m.Vocabulary != nil {
+			in.Vocabulary = b.add(Register{Tensor: m.Vocabulary.strings})
+		}
+		first := b.emit(in)
 		for i := range outputs {
 			outputs[i] = first + i
 		}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/ops"
+	"github.com/tensord/tensord/tensor"
 )
 
 // Models finds the models that steps name.
@@ -21,7 +23,7 @@ type Models interface {
 // so it must not change after its first use, nor be copied.
 type Model struct {
 	Name, Version string
-	// Inputs are checked before Trace sees them. Of Outputs only the names are used.
+	// Inputs are checked before Trace sees them. Of Outputs only the names are used, and whether they are strings.
 	Inputs, Outputs []ir.Port
 
 	// Trace lowers the model. It gets a value for each input, nil for an optional
@@ -33,6 +35,13 @@ type Model struct {
 	// inputs by name, and any other name is a stored tensor, read at each run.
 	// Outputs name what is fetched from them.
 	Steps []Step
+	// Defaults stand in for optional inputs of Steps that are left out.
+	Defaults map[string]*tensor.Literal
+	// Vocabulary is set if Trace has strings among its inputs or outputs. It takes and gives them as int64
+	// positions in the vocabulary, and gets -1 for a string that is not there.
+	Vocabulary *Vocabulary
+	// Task, if set, returns a way to feed the model with texts or images, or says why there is none of that name.
+	Task func(name string, attrs ops.Attrs) (*Task, error)
 	// Members finds the models that Steps name.
 	Members Models
 	// Reads, if not nil, are the only stored tensors that Steps may read. Any other is a name that a member once gave or took.

@@ -57,6 +57,10 @@ type Instruction struct {
 	// Wanted is the number of an operator's outputs that have names, or zero for its usual ones.
 	Wanted int
 	Model  *Model
+	// Task, if set, makes the model's inputs of In, and gives the only output.
+	Task *Task
+	// Vocabulary is the register of the model's vocabulary, if it has one.
+	Vocabulary int
 
 	In        []int
 	Out, Outs int
@@ -107,7 +111,7 @@ func (s *Script) AppendSignature(key []byte, stored []*store.Tensor, named bool)
 		case r.Tensor != nil:
 			key = appendType(append(key, 't'), r.Tensor.DType, r.Tensor.Shape)
 		case r.Literal != nil:
-			key = appendType(append(key, 'l', byte(r.Literal.Kind), byte(bit(r.Literal.Bare))), r.Literal.DType, r.Literal.Shape)
+			key = appendType(append(key, 'l', byte(r.Literal.Kind), byte(bit(r.Literal.Bare)), byte(bit(r.Literal.HoldsText()))), r.Literal.DType, r.Literal.Shape)
 		default:
 			key = append(key, 'o')
 		}
@@ -120,6 +124,9 @@ func (s *Script) AppendSignature(key []byte, stored []*store.Tensor, named bool)
 		}
 		if in.Model != nil {
 			key = binary.AppendUvarint(append(key, 'm'), in.Model.identity())
+			if in.Task != nil {
+				key = appendInts(append(key, 'k'), in.Task.Output)
+			}
 		} else {
 			key = s.appendCall(append(key, 'c'), in)
 		}

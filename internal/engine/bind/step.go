@@ -31,6 +31,8 @@ type Step struct {
 	Outputs []string
 
 	Model, Version string
+	// Task, if set, has the model take Inputs of texts or images, with Attrs and Outputs as an operator has them.
+	Task string
 	// Pinned, if set, is the model itself, which the caller holds.
 	Pinned *Model
 	// Feed gives the model's inputs, and Take renames its outputs. What they leave out goes by the model's own names.

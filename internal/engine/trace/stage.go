@@ -30,6 +30,8 @@ type Stage struct {
 	Break        bool
 	Answer       Result
 	FirstCarried int
+	// Host, if set, makes the answer in place of that. The outputs that it reads come before the carried ones.
+	Host *HostStep
 
 	Fetches []Result
 	Stores  []StoredResult
@@ -40,7 +42,10 @@ type Result struct {
 	DType tensor.DType
 	Shape tensor.Shape
 	// Output is its index among the graph's outputs, or bind.Absent if it needs no computing.
+	// For strings that output has their handles.
 	Output int
+	// Source is the register that has the very same strings, where they have no Output and are not empty.
+	Source int
 }
 
 // Bytes returns the tensor's size.
@@ -70,7 +75,7 @@ func (t *tracer) setGraph(st *Stage, g *ir.Graph, named bool) {
 		from := t.feeds[v.Attr.(int)]
 		v.Attr = len(st.Inputs)
 		st.Inputs = append(st.Inputs, from)
-		st.HostInputs = append(st.HostInputs, from.Register != bind.Absent && t.script.Registers[from.Register].Read == 0)
+		st.HostInputs = append(st.HostInputs, from.OnHost || from.Register != bind.Absent && t.script.Registers[from.Register].Read == 0)
 	}
 	for _, onHost := range slices.Concat(st.HostInputs, st.HostOutputs) {
 		origins = strconv.AppendBool(origins, onHost)
@@ -87,13 +92,19 @@ func (t *tracer) breakStage(cut ir.GraphBreak, named bool) *Stage {
 		st.Inputs = []Feed{t.feeds[needed.Attr.(int)]}
 		return st
 	}
-	st.HostOutputs = make([]bool, len(cut.Graph.Outputs))
-	st.HostOutputs[0] = true
-	t.setGraph(st, cut.Graph, named)
-	for range cut.Graph.Outputs[1:] {
+	t.setBreakGraph(st, cut.Graph, 1, named)
+	return st
+}
+
+// setBreakGraph takes over a graph whose first few outputs go to the host, and whose others are carried over.
+func (t *tracer) setBreakGraph(st *Stage, g *ir.Graph, toHost int, named bool) {
+	for i := range g.Outputs {
+		st.HostOutputs = append(st.HostOutputs, i < toHost)
+	}
+	t.setGraph(st, g, named)
+	for range g.Outputs[toHost:] {
 		t.feeds = append(t.feeds, Feed{Register: bind.Absent, Index: len(t.feeds)})
 	}
-	return st
 }
 
 func (t *tracer) fetched() []*ir.Value {
@@ -107,15 +118,16 @@ func (t *tracer) fetched() []*ir.Value {
 func (t *tracer) finalStage(named bool) *Stage {
 	st := &Stage{}
 	var outputs []*ir.Value
-	emit := func(v, computed *ir.Value, onHost bool) Result {
-		if computed == nil || computed.Elements() == 0 {
-			return Result{v.DType, v.Shape, bind.Absent}
+	emit := func(r int, v, computed *ir.Value, onHost bool) Result {
+		result := t.describe(t.dtypeOf(r, v), computed, &outputs)
+		result.Shape = v.Shape
+		if result.Output != bind.Absent {
+			st.HostOutputs = append(st.HostOutputs, onHost || result.DType == tensor.String)
 		}
-		outputs, st.HostOutputs = append(outputs, computed), append(st.HostOutputs, onHost)
-		return Result{v.DType, v.Shape, len(outputs) - 1}
+		return result
 	}
-	for _, v := range t.fetched() {
-		st.Fetches = append(st.Fetches, emit(v, v, !t.script.Resident))
+	for i, v := range t.fetched() {
+		st.Fetches = append(st.Fetches, emit(t.fetchedRegister(i), v, v, !t.script.Resident))
 	}
 	for _, res := range t.script.Stores {
 		v := t.value(res.Register)
@@ -127,12 +139,42 @@ func (t *tracer) finalStage(named bool) *Stage {
 				base = bind.Absent
 			}
 		}
-		st.Stores = append(st.Stores, StoredResult{emit(v, computed, false), base, t.cast[res.Register]})
+		st.Stores = append(st.Stores, StoredResult{emit(res.Register, v, computed, false), base, t.cast[res.Register]})
 	}
 	if len(outputs) > 0 {
 		t.setGraph(st, ir.Extract(outputs...), named)
 	}
 	return st
+}
+
+// fetchedRegister returns the register of an entry of fetched, or bind.Absent for an optional output that has none.
+func (t *tracer) fetchedRegister(i int) int {
+	s := t.script
+	if i < len(s.Fetches) {
+		return s.Fetches[i].Register
+	}
+	last := &s.Instructions[len(s.Instructions)-1]
+	if at := s.FetchFrom + i - len(s.Fetches); at < last.Outs {
+		return last.Out + at
+	}
+	return bind.Absent
+}
+
+// describe returns a value, which may be nil, as a result, and adds it to a graph's outputs if it must be computed.
+func (t *tracer) describe(dtype tensor.DType, v *ir.Value, outputs *[]*ir.Value) Result {
+	result := Result{DType: dtype, Output: bind.Absent, Source: bind.Absent}
+	if v == nil {
+		return result
+	}
+	result.Shape = v.Shape
+	switch source, whole := t.whole[v]; {
+	case v.Elements() == 0:
+	case whole && dtype == tensor.String:
+		result.Source = source
+	default:
+		result.Output, *outputs = len(*outputs), append(*outputs, v)
+	}
+	return result
 }
 
 // after returns the rows that v has after those of base, nil for none, if v plainly starts with base.
@@ -148,7 +190,7 @@ func (t *tracer) after(base, v *ir.Value) (rest *ir.Value, extends bool) {
 		}
 		v = v.Args[0]
 	}
-	if base.Op != ir.Input {
+	if _, strings := t.whole[base]; base.Op != ir.Input && !strings {
 		return nil, false
 	} else if len(parts) == 0 {
 		return nil, true
@@ -173,12 +215,16 @@ func Start(ctx context.Context, script *bind.Script, stored []*store.Tensor, nam
 	s, t := &Stages{}, newTracer(script, stored)
 	s.pull, s.stop = iter.Pull2(func(yield func(*Stage, error) bool) {
 		wanted := true
-		t.b.Resolver = func(cut ir.GraphBreak) (*tensor.Tensor, error) {
-			wanted = wanted && yield(t.breakStage(cut, named), nil)
+		pause := func(st *Stage) (*tensor.Tensor, error) {
+			wanted = wanted && yield(st, nil)
 			if !wanted {
 				return nil, errAbandoned
 			}
 			return s.answer, nil
+		}
+		t.b.Resolver = func(cut ir.GraphBreak) (*tensor.Tensor, error) { return pause(t.breakStage(cut, named)) }
+		t.resolveHost = func(step *HostStep, cut ir.GraphBreak) (*tensor.Tensor, error) {
+			return pause(t.hostStage(step, cut, named))
 		}
 		var final *Stage
 		err := ir.Try(func() {

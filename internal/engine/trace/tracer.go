@@ -20,6 +20,8 @@ type Feed struct {
 	// Register is bind.Absent for a value that a graph break carried over, which Index then numbers.
 	Register, Index int
 	As              ops.Conversion // of a literal
+	// OnHost marks a numbered value that a host step has made.
+	OnHost bool
 }
 
 // tracer lowers a script onto a builder.
@@ -27,6 +29,7 @@ type tracer struct {
 	script *bind.Script
 	stored []*store.Tensor
 
+	current int // the instruction
 	b       ir.Builder
 	feeds   []Feed      // by the builder's input number
 	values  []*ir.Value // by register; nil for a literal, which gets a value for each dtype that it is used in
@@ -37,16 +40,26 @@ type tracer struct {
 	extra []*ir.Value
 	// owners has the models that have been traced so far.
 	owners bind.Owners
+
+	// text marks the registers that hold strings, and whole maps handles to the register of which they are all strings in order.
+	text  []bool
+	whole map[*ir.Value]int
+	// resolveHost has a host step's stage run. It is nil where the script must be one graph.
+	resolveHost func(step *HostStep, cut ir.GraphBreak) (*tensor.Tensor, error)
 }
 
 func newTracer(s *bind.Script, stored []*store.Tensor) *tracer {
 	return &tracer{
 		script: s, stored: stored,
 		values: make([]*ir.Value, len(s.Registers)), cast: make([]bool, len(s.Registers)), entered: map[Feed]*ir.Value{},
+		text: make([]bool, len(s.Registers)), whole: map[*ir.Value]int{},
 	}
 }
 
 func (t *tracer) input(from Feed, dtype tensor.DType, shape tensor.Shape) *ir.Value {
+	if dtype == tensor.String {
+		return t.handles(from.Register, shape)
+	}
 	t.feeds = append(t.feeds, from)
 	return t.b.Input(dtype, slices.Clone(shape))
 }
@@ -78,25 +91,29 @@ func (t *tracer) run(ctx context.Context) {
 		switch {
 		case reg.Read > 0:
 			t.values[r] = t.input(Feed{Register: r}, t.stored[reg.Read-1].DType, t.stored[reg.Read-1].Shape)
+			t.text[r] = t.stored[reg.Read-1].DType == tensor.String
 		case reg.Tensor != nil:
 			t.values[r] = t.input(Feed{Register: r}, reg.Tensor.DType, reg.Tensor.Shape)
+			t.text[r] = reg.Tensor.DType == tensor.String
+		case reg.Literal != nil:
+			t.text[r] = reg.Literal.DefaultDType() == tensor.String
 		}
 	}
-	lastUse, current := s.LastUses(), 0
+	lastUse := s.LastUses()
 	defer t.b.Hold(func() (live []*ir.Value) {
 		for r, v := range t.values {
-			if v != nil && lastUse[r] > current {
+			if v != nil && lastUse[r] > t.current {
 				live = append(live, v)
 			}
 		}
 		return live
 	})()
-	for ; current < len(s.Instructions); current++ {
+	for ; t.current < len(s.Instructions); t.current++ {
 		if err := ctx.Err(); err != nil {
 			ir.Fail(err)
 		}
-		in := &s.Instructions[current]
-		if err := ir.Try(func() { t.instruction(ctx, in, current == len(s.Instructions)-1) }); err != nil {
+		in := &s.Instructions[t.current]
+		if err := ir.Try(func() { t.instruction(ctx, in, t.current == len(s.Instructions)-1) }); err != nil {
 			ir.Fail(in.Site.Wrap(err))
 		}
 	}
@@ -105,10 +122,15 @@ func (t *tracer) run(ctx context.Context) {
 func (t *tracer) instruction(ctx context.Context, in *bind.Instruction, last bool) {
 	t.b.Origin = ir.Origin{Name: in.Name}
 	var outputs []*ir.Value
-	if in.Model != nil {
+	switch {
+	case in.Task != nil:
+		outputs = []*ir.Value{t.task(ctx, in)}
+	case in.Model != nil:
 		outputs = t.model(ctx, in)
-	} else {
-		outputs = t.operator(in)
+	case slices.ContainsFunc(in.In, t.isText):
+		outputs = t.stringOperator(in)
+	default:
+		outputs = t.operator(in, nil)
 	}
 	for i, v := range outputs {
 		if v == nil {
@@ -134,13 +156,16 @@ func (t *tracer) isCast(in *bind.Instruction, dtype tensor.DType) bool {
 	return slices.ContainsFunc(in.In, func(r int) bool { return r != bind.Absent && t.cast[r] && t.values[r].DType == dtype })
 }
 
-func (t *tracer) operator(in *bind.Instruction) []*ir.Value {
+// operator lowers a call. given has values, by position, that stand in for some of its registers.
+func (t *tracer) operator(in *bind.Instruction, given map[int]*ir.Value) []*ir.Value {
 	operands := make([]ops.Operand, len(in.In))
 	// Each operand gets a literal of its own, so that Enter can tell their registers apart even if the request shares one.
 	registers := map[*tensor.Literal]int{}
 	for i, r := range in.In {
 		switch {
 		case r == bind.Absent:
+		case given[i] != nil:
+			operands[i].Value = given[i]
 		case t.script.Registers[r].Literal != nil:
 			l := *t.script.Registers[r].Literal
 			operands[i].Literal, registers[&l] = &l, r
@@ -170,8 +195,18 @@ func (t *tracer) model(ctx context.Context, in *bind.Instruction) []*ir.Value {
 		}
 	}
 	if m.Trace == nil {
+		for i, r := range in.In {
+			t.text[in.Out+i] = m.Inputs[i].DType == tensor.String || t.isText(r)
+		}
 		return inputs
 	}
+	t.lookUpInputs(in, inputs)
+	outputs := t.traceModel(ctx, m, inputs)
+	t.spellOutputs(in, outputs)
+	return outputs
+}
+
+func (t *tracer) traceModel(ctx context.Context, m *bind.Model, inputs []*ir.Value) []*ir.Value {
 	defer t.noteConstants(m.Root())()
 	var outputs []*ir.Value
 	if err := ir.Try(func() { outputs = m.Trace(ctx, &t.b, inputs) }); err != nil {
@@ -201,14 +236,16 @@ func (t *tracer) noteConstants(m *bind.Model) (stop func()) {
 
 // admit returns a register's value as a model's input.
 func (t *tracer) admit(m *bind.Model, port *ir.Port, r int) (v *ir.Value) {
-	if l := t.script.Registers[r].Literal; l != nil && l.DType == 0 && port.DType != 0 {
-		v = t.enter(r, ops.Conversion{DType: port.DType})
+	dtype := port.DType
+	if l := t.script.Registers[r].Literal; l != nil && l.DType == 0 && dtype != 0 && (dtype == tensor.String && l.HoldsText() || dtype != tensor.String && !t.text[r]) {
+		v = t.enter(r, ops.Conversion{DType: dtype})
 	} else {
 		v = t.value(r)
+		dtype = t.dtypeOf(r, v)
 	}
 	switch {
-	case port.DType != 0 && v.DType != port.DType:
-		ir.Failf("input %.100q of model %q takes %v, not %v", port.Name, m.Name, port.DType, v.DType)
+	case port.DType != 0 && dtype != port.DType, dtype == tensor.String && port.DType == 0 && m.Trace != nil:
+		ir.Failf("input %.100q of model %q takes %v, not %v", port.Name, m.Name, port.DType, dtype)
 	case !port.Accepts(v.Shape):
 		ir.Failf("input %.100q of model %q takes the shape %s, not %v", port.Name, m.Name, port.ShapeText(), v.Shape)
 	}
@@ -216,11 +253,14 @@ func (t *tracer) admit(m *bind.Model, port *ir.Port, r int) (v *ir.Value) {
 }
 
 // Whole traces a script as one graph, whose outputs are those fetched, then those stored.
-// feeds has an entry for each input number. A graph break fails with ir.ErrNeedsData.
+// feeds has an entry for each input number. A graph break or a string fails with ir.ErrNeedsData.
 func Whole(ctx context.Context, s *bind.Script, stored []*store.Tensor) (g *ir.Graph, feeds []Feed, err error) {
 	t := newTracer(s, stored)
 	err = ir.Try(func() {
 		t.run(ctx)
+		if slices.Contains(t.text, true) {
+			ir.Fail(ir.ErrNeedsData)
+		}
 		outputs := t.fetched()
 		for _, res := range s.Stores {
 			outputs = append(outputs, t.value(res.Register))

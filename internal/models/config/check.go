@@ -46,10 +46,7 @@ func (m *Model) unsupported() error {
 		return errors.New("allow_ragged_batch is not supported; pad the inputs instead")
 	}
 	for _, t := range m.tensors() {
-		switch {
-		case t.DataType != 0 && !t.DataType.DType().Valid():
-			return fmt.Errorf("%.100q is of %v, and strings are not supported", t.Name, t.DataType)
-		case t.IsShapeTensor || t.IsNonLinear:
+		if t.IsShapeTensor || t.IsNonLinear {
 			return fmt.Errorf("%.100q is a shape tensor or has a non-linear format, which only TensorRT has", t.Name)
 		}
 	}

@@ -179,7 +179,7 @@ func (DataType) names() []string {
 
 func (t DataType) String() string { return t.names()[t] }
 
-// DType returns the element type. It is not valid for TYPE_INVALID and TYPE_STRING.
+// DType returns the element type. It is not valid for TYPE_INVALID.
 func (t DataType) DType() tensor.DType {
 	dtype, _ := tensor.ParseDType(t.String()[len("TYPE_"):])
 	return dtype

@@ -67,7 +67,6 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		`backend: "python"`:         `backend "python" is not supported`,
 		`platform: "tensorrt_plan"`: "export the model to ONNX",
 		`sequence_batching { oldest { max_candidate_sequences: 4 } }`: "sequence_batching is not supported",
-		`input { name: "s" data_type: TYPE_STRING dims: 1 }`:          "strings are not supported",
 		`model_transaction_policy { decoupled: true }`:                "decoupled",
 		"\nmax_batchsize: 4":                                             "line 2:1): unknown field: max_batchsize",
 		`inputs { name: "x" }`:                                           "calls it input",

@@ -1,6 +1,6 @@
 // A tensor's elements, read from its bytes: JSON's numbers would round those of an int64.
 
-/** @typedef {number | bigint | boolean} Value */
+/** @typedef {number | bigint | boolean | string} Value */
 
 /** @param {number} bits */
 function float16(bits) {
@@ -19,7 +19,7 @@ function bfloat16(bits) {
   return word.getFloat32(0);
 }
 
-/** @type {Record<Schema<"DType">, [size: number, read: (view: DataView, at: number) => Value]>} */
+/** @type {Record<Exclude<Schema<"DType">, "string">, [size: number, read: (view: DataView, at: number) => Value]>} */
 const layouts = {
   bool: [1, (view, at) => view.getUint8(at) !== 0],
   int8: [1, (view, at) => view.getInt8(at)],
@@ -43,10 +43,25 @@ export const previewValues = 2 ** 18;
 export const product = (sizes) => sizes.reduce((total, size) => total * size, 1);
 
 /** The most bytes that a preview needs. @param {Schema<"DType">} dtype */
-export const previewBytes = (dtype) => previewValues * layouts[dtype][0];
+export const previewBytes = (dtype) => previewValues * (dtype === "string" ? 4 : layouts[dtype][0]);
+
+/** Each string is its length and then its bytes. Long ones are cut. @param {ArrayBuffer} buffer */
+function decodeStrings(buffer) {
+  const longest = 500;
+  const view = new DataView(buffer);
+  const decoder = new TextDecoder();
+  const strings = [];
+  for (let at = 0; at + 4 <= buffer.byteLength; at += 4 + view.getUint32(at, true)) {
+    const length = view.getUint32(at, true);
+    const shown = Math.min(length, longest, buffer.byteLength - at - 4);
+    strings.push(decoder.decode(new Uint8Array(buffer, at + 4, shown)) + (shown < length ? "…" : ""));
+  }
+  return strings;
+}
 
 /** @param {Schema<"DType">} dtype @param {ArrayBuffer} buffer */
 export function decode(dtype, buffer) {
+  if (dtype === "string") return decodeStrings(buffer);
   const [size, read] = layouts[dtype];
   const view = new DataView(buffer);
   return Array.from({ length: Math.min(Math.floor(buffer.byteLength / size), previewValues) }, (_, i) => read(view, i * size));
@@ -60,6 +75,7 @@ export function decodeBase64(dtype, base64) {
 
 /** The shortest text that reads back as the same value. @param {Schema<"DType">} dtype @param {Value} value */
 export function spell(dtype, value) {
+  if (typeof value === "string") return JSON.stringify(value);
   if (Object.is(value, -0)) return "-0";
   if (typeof value !== "number" || !dtype.includes("float") || dtype === "float64") return String(value);
   for (let digits = 1; digits <= 9; digits++) {
@@ -71,7 +87,7 @@ export function spell(dtype, value) {
 
 /** Of the finite values, the least, the greatest, the mean and the standard deviation. @param {Value[]} values */
 export function summarise(values) {
-  const finite = values.filter((value) => Number.isFinite(Number(value)));
+  const finite = values.filter((value) => typeof value !== "string" && Number.isFinite(Number(value)));
   if (finite.length === 0) return undefined;
   const min = finite.reduce((a, b) => (b < a ? b : a));
   const max = finite.reduce((a, b) => (b > a ? b : a));

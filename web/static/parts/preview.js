@@ -58,7 +58,7 @@ function valueTable(tensor) {
   const { width, rows, columns, caption } = corner(tensor, tableRows, shape.length === 1 ? tableRows : tableColumns);
   /** @type {(length: number, make: (i: number) => Child) => Child[]} */
   const times = (length, make) => Array.from({ length }, (_, i) => make(i));
-  const cell = (/** @type {number} */ at) => h("td", Number.isFinite(Number(values[at])) ? "" : "warning toned", spell(dtype, values[at]));
+  const cell = (/** @type {number} */ at) => h("td", dtype === "string" || Number.isFinite(Number(values[at])) ? "" : "warning toned", spell(dtype, values[at]));
   return h("figure", "",
     h("div", { class: "values", tabindex: 0, role: "group", "aria-label": "Values" }, h("table", "",
       h("thead", "", h("tr", "", shape.length > 1 && h("th"), times(columns, (column) => h("th", "", String(column))))),

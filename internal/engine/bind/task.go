@@ -1,0 +1,81 @@
+package bind
+
+import (
+	"context"
+
+	"github.com/tensord/tensord/tensor"
+)
+
+// Task is a way to feed a model with texts or images, each of which gives a row of one output.
+type Task struct {
+	// Operands names the tensors of strings that it takes. The result has the last one's shape, and then that of a row.
+	Operands []string
+	// Output is the index of the model's output, whose rows have the shape Row.
+	Output int
+	Row    tensor.Shape
+	// Name is that of the result, unless the step gives another.
+	Name string
+	// Feed makes the model's inputs on the host, of a last operand that is not empty.
+	// It counts their memory with reserve, and says how many texts it has cut.
+	Feed func(ctx context.Context, operands []*tensor.Tensor, reserve func(bytes int) error) (inputs []Input, truncated int, err error)
+}
+
+func (b *Binder) task(names scope, step *Step, at Site) ([]string, error) {
+	if step.Op != "" || len(step.Feed) > 0 || len(step.Take) > 0 || len(step.Outputs) > 1 {
+		return nil, invalidf(`a step with "task" takes "model", "inputs", "attrs", and one name under "outputs"`)
+	}
+	m, err := b.find(step)
+	if err != nil {
+		return nil, err
+	}
+	if m.Task == nil {
+		return nil, invalidf(`model %q takes only tensors, under "feed"; a task needs a tokenizer.json or a preprocessor_config.json beside it`, m.Name)
+	}
+	task, err := m.Task(step.Task, step.Attrs)
+	if err != nil {
+		return nil, err
+	}
+	if len(step.Inputs) != len(task.Operands) {
+		return nil, invalidf("the task %s takes the inputs %q, but got %d", step.Task, task.Operands, len(step.Inputs))
+	}
+	inputs := b.registerList(len(step.Inputs))
+	for i, o := range step.Inputs {
+		inputs[i], err = b.operand(names, o)
+		if err != nil {
+			return nil, err
+		}
+		if inputs[i] == Absent {
+			return nil, invalidf("the task %s needs its input %q", step.Task, task.Operands[i])
+		}
+	}
+	outputs := step.Outputs
+	if len(outputs) == 0 {
+		outputs = []string{task.Name}
+	}
+	b.use(m)
+	names[outputs[0]] = b.emit(Instruction{Model: m, Task: task, In: inputs, Outs: 1, Name: outputs[0], Site: at})
+	return outputs, nil
+}
+
+// Vocabulary is the strings that a model knows.
+type Vocabulary struct {
+	strings   *tensor.Tensor
+	positions map[string]int64
+}
+
+// NewVocabulary returns the vocabulary of some strings. Of equal ones, the last one's position counts.
+func NewVocabulary(strings []string) *Vocabulary {
+	v := &Vocabulary{tensor.FromStrings(tensor.Shape{len(strings)}, strings...), make(map[string]int64, len(strings))}
+	for i, s := range strings {
+		v.positions[s] = int64(i)
+	}
+	return v
+}
+
+// Position returns a string's place, or -1.
+func (v *Vocabulary) Position(s []byte) int64 {
+	if at, known := v.positions[string(s)]; known {
+		return at
+	}
+	return -1
+}
