@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,6 +30,8 @@ type Options struct {
 	StuckAfter time.Duration
 	// WithoutLibrary leaves all products to our own kernels.
 	WithoutLibrary bool
+	// PlanAs, if not 0, has newer GPUs use only the kernels of this compute capability. The default is $TENSORD_CUDA_ARCH.
+	PlanAs int
 	// LibraryFolders, if any, are searched first, and anew, for NVIDIA's libraries.
 	LibraryFolders []string
 }
@@ -43,6 +47,12 @@ func Open(options Options) ([]backend.Backend, error) {
 	}
 	if system.Problem != nil {
 		return nil, system.Problem
+	}
+	if text := os.Getenv("TENSORD_CUDA_ARCH"); text != "" && options.PlanAs == 0 {
+		options.PlanAs, _ = strconv.Atoi(text) // what is no number is no architecture
+		if _, err := TargetFor(options.PlanAs); err != nil {
+			return nil, fault.Errorf(fault.Invalid, "TENSORD_CUDA_ARCH=%.20s: %w", text, err)
+		}
 	}
 	options.StuckAfter = cmp.Or(options.StuckAfter, 5*time.Minute)
 	kernels := newCompiler(system.NVRTC, options)
@@ -84,6 +94,9 @@ func openDevice(system *driver.System, ordinal int, kernels *compiler, options O
 	p := system.Devices[ordinal]
 	d := &device{options: options, info: backend.Device{ID: fmt.Sprint("cuda:", ordinal), UUID: p.UUID, Name: p.Name, GPU: true}}
 	target := codegen.NewTarget(d.info.ID, p.Arch, p.Multiprocessors, func() bool { return d.openLibrary(system) })
+	if options.PlanAs > 0 {
+		target = target.WithArch(min(options.PlanAs, p.Arch))
+	}
 	d.target.Store(target.WithCompiler(system.NVRTC.Number))
 	d.lifetime, d.end = context.WithCancel(context.Background())
 	limit, err := d.start(system, ordinal, kernels)

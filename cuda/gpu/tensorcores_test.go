@@ -1,24 +1,14 @@
 package gpu_test
 
 import (
-	"bytes"
-	"context"
-	"fmt"
-	"math/rand/v2"
 	"regexp"
 	"slices"
-	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/tensord/tensord/cuda"
 	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/cuda/internal/codegen"
 	"github.com/tensord/tensord/internal/backend"
-	"github.com/tensord/tensord/internal/compile"
-	"github.com/tensord/tensord/internal/ir"
-	"github.com/tensord/tensord/internal/runner"
 	"github.com/tensord/tensord/internal/testing/backendtest"
 	"github.com/tensord/tensord/tensor"
 )
@@ -75,134 +65,40 @@ func TestFusedAttentionEmulated(t *testing.T) {
 	backendtest.Run(t, device, host(), named(backendtest.HalfCases(), "^attention/narrow values/float16"))
 }
 
-func TestEachTileConfig(t *testing.T) {
+// familyCases holds, by kernel family, the pattern of the LayerCases that it runs.
+var familyCases = map[string]string{"gemm_sm90": "^(linear|conv)", "gemm_sm80": "^(linear|conv|grouped|batched)", "depthwise": "^depthwise"}
+
+// pinned returns a device that uses one configuration. With so few multiprocessors each block takes several tiles.
+func pinned(device backend.Backend, arch int, config string) backend.Backend {
+	return retargeted{device, codegen.NewTarget(device.Device().ID, arch, 2, func() bool { return false }).WithConfig(config)}
+}
+
+func TestEachConfig(t *testing.T) {
 	device := hopper(t)
-	// With so few multiprocessors each block takes several tiles.
-	target := codegen.NewTarget(device.Device().ID, 90, 2, func() bool { return false })
-	for _, config := range codegen.TileConfigs() {
-		t.Run(fmt.Sprint(config), func(t *testing.T) {
-			t.Parallel()
-			backendtest.Run(t, retargeted{device, target.WithTileConfig(config)}, host(), backendtest.LayerCases(tensor.Float16))
-		})
-	}
-}
-
-// layer is a convolution of a square image, with a bias and an ending. A product has one tap and a side of 1.
-type layer struct {
-	images, side, channels, filters, taps, stride int
-	ending                                        string
-}
-
-func commonLayers() (layers []layer) {
-	for _, rows := range []int{32, 128, 197, 512, 1024, 2048, 4096, 6304} {
-		for _, width := range []int{384, 768} {
-			layers = append(layers, layer{rows, 1, width, 3 * width, 1, 1, "bias"}, layer{rows, 1, width, width, 1, 1, "bias"},
-				layer{rows, 1, width, 4 * width, 1, 1, "gelu"}, layer{rows, 1, 4 * width, width, 1, 1, "bias"})
-		}
-	}
-	for _, images := range []int{1, 8, 32} {
-		for side, width := 56, 64; side >= 7; side, width = side/2, width*2 {
-			layers = append(layers, layer{images, side, 4 * width, width, 1, 1, "relu"}, layer{images, side, width, width, 3, 1, "relu"},
-				layer{images, side, width, 4 * width, 1, 1, "residual"})
-		}
-	}
-	return layers
-}
-
-var noise = sync.OnceValue(func() []byte {
-	t := tensor.New(tensor.Float16, tensor.Shape{1 << 20})
-	for i := range t.Len() {
-		t.SetFloat(i, rand.NormFloat64()/8)
-	}
-	return bytes.Repeat(t.Data, 32)
-})
-
-func (l layer) graph(repeats int) (*ir.Graph, error) {
-	return ir.Build(func(b *ir.Builder) (outputs []*ir.Value) {
-		weight := func(shape ...int) *ir.Value {
-			return b.Weight(ir.NewWeight(&tensor.Tensor{DType: tensor.Float16, Shape: shape, Data: noise()[:2*tensor.Shape(shape).Elements()]}))
-		}
-		x, both := b.Input(tensor.Float16, tensor.Shape{l.images, l.side, l.side, l.channels}), func(n int) []int { return []int{n, n} }
-		attr := ir.ConvAttr{Strides: both(l.stride), Dilations: both(1), Before: both(l.taps / 2), After: both(l.taps / 2), Groups: 1}
-		for range repeats {
-			y := b.Add(b.Widen(b.ConvChannelsLast(x, weight(l.filters, l.taps, l.taps, l.channels), attr)), b.Widen(weight(l.filters)))
-			switch l.ending {
-			case "gelu":
-				y = b.Apply(ir.Gelu, y)
-			case "residual":
-				y = b.Relu(b.Add(y, b.Widen(b.Input(tensor.Float16, y.Shape))))
-			case "relu":
-				y = b.Relu(y)
-			}
-			outputs = append(outputs, b.Cast(y, tensor.Float16))
-		}
-		return outputs
-	})
-}
-
-// inOrder keeps a program on one stream, where each kernel waits for the one before, as a model's layers do.
-type inOrder struct{ backend.Target }
-
-func (t inOrder) Traits() backend.Traits {
-	traits := t.Target.Traits()
-	traits.Streams = 1
-	return traits
-}
-
-// BenchmarkTileConfigs prints the microseconds that each config takes for common layers.
-// The estimate by which codegen chooses among them is fitted to this table.
-func BenchmarkTileConfigs(b *testing.B) {
-	const repeats = 8
-	device := hopper(b)
-	r, target := runner.New(device, nil), device.Target().(*codegen.Target)
-	must := func(err error) {
-		if err != nil {
-			b.Fatal(err)
-		}
-	}
-	var run backend.Run
-	for range repeats + 1 {
-		in, err := device.Alloc(len(noise()))
-		must(err)
-		defer in.Release()
-		must(device.Upload(b.Context(), in, 0, in.Size(), bytes.NewReader(noise())))
-		out, err := device.Alloc(len(noise()))
-		must(err)
-		defer out.Release()
-		run.Inputs, run.Outputs = append(run.Inputs, backend.Arg{Buffer: in}), append(run.Outputs, backend.Arg{Buffer: out})
-	}
-	for _, l := range commonLayers() {
-		g, err := l.graph(repeats)
-		must(err)
-		configs := codegen.TileConfigs()
-		prepared, errs := make([]*runner.Prepared, len(configs)), make([]error, len(configs))
-		var preparing sync.WaitGroup
-		for i, config := range configs {
-			preparing.Go(func() {
-				var program *backend.Program
-				program, errs[i] = compile.Compile(context.Background(), g, inOrder{target.WithTileConfig(config)}, compile.Options{Precision: backend.FP16})
-				if errs[i] == nil {
-					prepared[i], errs[i] = r.Prepare(b.Context(), program)
-				}
+	for family, arch := range map[string]int{"gemm_sm90": 90, "gemm_sm80": 80, "depthwise": 90} {
+		for _, config := range codegen.Configs(family) {
+			t.Run(config, func(t *testing.T) {
+				t.Parallel()
+				backendtest.Run(t, pinned(device, arch, config), host(), named(backendtest.LayerCases(tensor.Float16), familyCases[family]))
 			})
 		}
-		preparing.Wait()
-		var row strings.Builder
-		for i, p := range prepared {
-			must(errs[i])
-			defer p.Release()
-			if grid := p.Program.Tasks[0].Launch.Config.Grid; grid[2] > 1 && grid[0]*grid[2] > 300 || grid[2] != configs[i].SplitK {
-				continue
-			}
-			times := make([]time.Duration, 9)
-			for i := range times {
-				start := time.Now()
-				must(p.Run(b.Context(), &run))
-				times[i] = time.Since(start)
-			}
-			slices.Sort(times)
-			fmt.Fprintf(&row, " %v=%.2f", configs[i], times[3].Seconds()*1e6/repeats)
+	}
+}
+
+// TestFamiliesEmulated gives each small case another configuration. TENSORD_EMULATE_EVERY=1 runs them all.
+func TestFamiliesEmulated(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes a quarter of a minute")
+	}
+	device, _ := emulatedGPU(t, gpu.Options{})
+	for _, family := range []string{"gemm_sm80", "depthwise"} {
+		configs := codegen.Configs(family)
+		cases := named(named(backendtest.LayerCases(tensor.Float16), familyCases[family]), "/small ")
+		for i, c := range sample(cases, setting("TENSORD_EMULATE_EVERY", 3)) {
+			t.Run(configs[i%len(configs)], func(t *testing.T) {
+				t.Parallel()
+				backendtest.Run(t, pinned(device, 80, configs[i%len(configs)]), host(), []backendtest.Case{c})
+			})
 		}
-		fmt.Println(l, row.String())
 	}
 }

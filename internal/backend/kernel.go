@@ -9,7 +9,8 @@ import (
 
 // Kernel is a fused piece of a graph: an Expr alone, an Anchor alone, or an
 // Anchor whose result goes through an Expr, its epilogue. It reads and writes
-// numbered buffers, of which no written one overlaps any other. Equal steps of a program share one.
+// numbered buffers, and no element that it writes is one that it reads.
+// Equal steps of a program share one.
 type Kernel struct {
 	// Anchor is nil, or a MatMul, Conv, Attention, Native, Scan, ArgSort or Scatter.
 	// Its Args are mere inputs, of the right dtypes and shapes.
@@ -23,6 +24,12 @@ type Kernel struct {
 
 	Buffers   []Slot
 	Precision Precision
+}
+
+// IsGated reports whether the epilogue has half as many columns as the anchor, and takes at
+// each point one element from the left half of a row and one from the right, as SwiGLU does.
+func (k *Kernel) IsGated() bool {
+	return k.Expr != nil && slices.ContainsFunc(k.Expr.Instrs, func(in Instr) bool { return in.RightHalf })
 }
 
 // Slot describes one of a kernel's buffers.
@@ -92,6 +99,8 @@ type Instr struct {
 	Size    int // of CheckIndex, which sets the run's flag when an index is out of range
 	Bits    uint64
 	Combine ir.Combine
+	// RightHalf is for Anchored: see Kernel.IsGated.
+	RightHalf bool
 
 	Buffer int
 	At     ir.Layout // over the space, in elements
@@ -105,12 +114,13 @@ type Bound struct {
 	Size int
 }
 
-// Store writes an instruction's value to a buffer in the row-major order of the
-// space: one element for each point, or for each row.
+// Store writes an instruction's value to a buffer: one element for each point, or for each row.
 type Store struct {
 	Instr  int
 	Buffer int
 	PerRow bool
+	// At is over the space. Without strides, the elements go in its row-major order.
+	At ir.Layout
 }
 
 // Rows returns the number of rows and their length, which is 1 without RowAxes.
@@ -131,13 +141,18 @@ func (e *Expr) Layouts() []*ir.Layout {
 			layouts = append(layouts, &in.Bounds[j].At)
 		}
 	}
+	for i := range e.Stores {
+		if e.Stores[i].At.Strides != nil {
+			layouts = append(layouts, &e.Stores[i].At)
+		}
+	}
 	return layouts
 }
 
 // Clone returns a copy whose space and layouts may be replaced.
 func (e *Expr) Clone() *Expr {
 	clone := *e
-	clone.Instrs = slices.Clone(e.Instrs)
+	clone.Instrs, clone.Stores = slices.Clone(e.Instrs), slices.Clone(e.Stores)
 	for i := range clone.Instrs {
 		clone.Instrs[i].Bounds = slices.Clone(clone.Instrs[i].Bounds)
 	}

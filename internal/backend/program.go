@@ -53,6 +53,10 @@ type Traits struct {
 	ReducedPrecision bool
 	// WritesHostFlag says that kernels set HostFlag themselves, and the backend clears it.
 	WritesHostFlag bool
+	// StridedStores says that a Store may have a layout, and so a kernel may read and write disjoint parts of a buffer.
+	StridedStores bool
+	// GatedEpilogues says that Fuses may be asked about a Kernel that IsGated.
+	GatedEpilogues bool
 	Streams        int
 	// MaxRow is the longest row of which one kernel may both reduce and then use the result on each element.
 	MaxRow int

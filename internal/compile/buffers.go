@@ -30,19 +30,21 @@ func assignBuffers(u *unit) error {
 	arenas := [plan.HostFlag + 1]*arena{plan.Arena: {}, plan.HostArena: {}}
 	for _, j := range u.jobs {
 		for m := range j.touched {
-			m.lastUser = j
+			m.block().lastUser = j
 		}
 	}
 	for _, j := range u.jobs {
 		for _, m := range j.writes {
-			if a := arenas[m.Space]; a != nil {
-				m.Offset = a.take(aligned(m.Size), j.clock)
+			m = m.block()
+			if a := arenas[m.Space]; a != nil && !m.isPlaced() {
+				m.Offset = a.take(aligned(m.Size), m.clockOfWriters(j))
 				if a.size > 16*tensor.MaxElements {
 					return fault.Errorf(fault.OutOfMemory, "the run needs more working memory than any device has")
 				}
 			}
 		}
 		for m := range j.touched {
+			m = m.block()
 			if a := arenas[m.Space]; a != nil && m.lastUser != nil {
 				m.used = m.used.join(j.clock)
 				if m.lastUser == j {
@@ -54,6 +56,19 @@ func assignBuffers(u *unit) error {
 	}
 	u.program.ArenaBytes, u.program.HostArenaBytes = arenas[plan.Arena].size, arenas[plan.HostArena].size
 	return nil
+}
+
+func (m *memory) isPlaced() bool { return m.used != clock{} }
+
+// clockOfWriters returns what has ended for all jobs that write a block, of which first is the earliest.
+func (m *memory) clockOfWriters(first *job) clock {
+	ended := first.clock
+	for _, part := range m.parts {
+		for stream := range ended {
+			ended[stream] = min(ended[stream], part.writer.clock[stream])
+		}
+	}
+	return ended
 }
 
 // take returns the offset of the smallest gap that fits, or else grows the arena.

@@ -34,8 +34,9 @@ type unit struct {
 	isBody bool
 
 	graph   *ir.Graph
-	weights []bool   // by value: it is read from a buffer that was filled before the run
-	groups  []*group // in the order of their roots
+	weights []bool            // by value: it is read from a buffer that was filled before the run
+	groups  []*group          // in the order of their roots
+	wholes  map[int]*ir.Value // by PlaceAttr.Whole: the Concat whose memory those Places share
 	kernels kernelTable
 	jobs    []*job
 	program backend.Program
@@ -57,7 +58,9 @@ var passes = []pass{
 	{"layout", rewrite(sinkViews)},  // after recognise, whose patterns are spelled in logical order
 	{"scales", rewrite(foldScales)}, // after layout: no view stands between a product and its scale
 	{"merge", rewrite(mergeProducts)},
+	{"gates", rewrite(mergeGates)},
 	{"precision", rewrite(lowerPrecision)}, // after scales and merge, which derive weights in float32
+	{"concat", rewrite(joinInPlace)},       // after precision, which narrows the parts; before target, which must see their strides
 	{"target", rewrite(fitTarget)},
 	{"weights", findWeights},
 	{"fuse", fuse},

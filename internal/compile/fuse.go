@@ -30,6 +30,8 @@ type placement struct {
 	rowLength int
 	// readers counts the live values that have it as an argument.
 	readers int
+	// epilogueOf is the product, if any, that can store it in place of its own result.
+	epilogueOf *ir.Value
 }
 
 const tooCostly = 1 << 20
@@ -74,6 +76,7 @@ func operand(anchor *ir.Value, i int) (*ir.Value, ir.Layout) {
 func fuse(u *unit) error {
 	f := &fuser{unit: u, values: make([]placement, len(u.graph.Values))}
 	live := f.markStored()
+	f.markEpilogueEnds(live)
 	for _, v := range u.graph.Values {
 		f.measure(v)
 	}
@@ -98,6 +101,9 @@ func (f *fuser) markStored() []bool {
 		if !live[v.ID] || f.weights[v.ID] {
 			continue
 		}
+		if isJoinedInPlace(v) {
+			f.join(v)
+		}
 		for i, arg := range v.Args {
 			live[arg.ID] = true
 			f.values[arg.ID].readers++
@@ -110,6 +116,18 @@ func (f *fuser) markStored() []bool {
 		}
 	}
 	return live
+}
+
+// join gives a Concat the memory of its Places, and has them written.
+func (f *fuser) join(whole *ir.Value) {
+	if f.wholes == nil {
+		f.wholes = map[int]*ir.Value{}
+	}
+	for _, arg := range whole.Args {
+		place, _ := arg.Source()
+		f.wholes[place.Attr.(ir.PlaceAttr).Whole] = whole
+		f.store(place, whole.ID)
+	}
 }
 
 func (f *fuser) store(v *ir.Value, reader int) {
@@ -127,7 +145,7 @@ func (f *fuser) measure(v *ir.Value) {
 	case v.Op == ir.Reduce:
 		p.cost, p.rowLength = tooCostly, v.Args[0].Elements()/v.Elements()
 		return
-	case v.Op == ir.Input, readsWhole(v), isAnchor(v), f.weights[v.ID]:
+	case v.Op == ir.Input, readsWhole(v), isAnchor(v), f.weights[v.ID], v.Op == ir.Place, isJoinedInPlace(v):
 		p.tensors = 1
 		return
 	case v.Op != ir.View:
@@ -150,6 +168,9 @@ func (f *fuser) place(v *ir.Value, p *placement) {
 	switch {
 	case isAnchor(v), readsWhole(v):
 		f.groups = append(f.groups, &group{root: v, anchor: v})
+	case isJoinedInPlace(v): // its Places write it
+	case v.Op == ir.Place:
+		f.newPlaceGroup(v)
 	case v.Op == ir.Iota, v.Op == ir.View:
 		// Both are free, so each reader that can have them does.
 		for _, u := range p.uses {
@@ -171,6 +192,10 @@ func (f *fuser) place(v *ir.Value, p *placement) {
 func (f *fuser) placeComputed(v *ir.Value, p *placement) {
 	for _, u := range p.uses {
 		f.expectRows(u, p.rowLength)
+	}
+	if p.endsEpilogue(v) {
+		f.newGroup(v)
+		return
 	}
 	isFree := p.isComputedOnce() || f.isTrivial(p) || widensHalf(v)
 	if !p.stored && isFree && f.inlineAll(p.uses) {
@@ -259,15 +284,24 @@ func (f *fuser) storeFromFirstReader(p *placement) bool {
 	if !perPoint && !perRow || !f.inlineAll([]*use{first}) {
 		return false
 	}
-	g.stores = append(g.stores, first)
+	g.stores = append(g.stores, store{first, first.value, first.at})
 	return true
 }
 
 func (f *fuser) newGroup(root *ir.Value) {
 	g := &group{root: root, space: tensor.Shape{root.Elements()}}
 	u := &use{group: g, value: root, at: g.track(ir.Dense(g.space))}
-	g.uses, g.stores = append(make([]*use, 0, 8), u), []*use{u}
+	g.uses, g.stores = append(make([]*use, 0, 8), u), []store{{u, root, u.at}}
 	f.inline(u) // a walk in row-major order composes with everything
+	f.groups = append(f.groups, g)
+}
+
+// newPlaceGroup starts a kernel that walks a Place's argument, and stores it by the Place's layout.
+func (f *fuser) newPlaceGroup(place *ir.Value) {
+	x := place.Args[0]
+	g := &group{root: place, space: tensor.Shape{x.Elements()}}
+	u := f.request(g, x, g.track(ir.Dense(g.space)))
+	g.stores = []store{{u, place, g.compose(u.at, x.Shape, place.Attr.(ir.PlaceAttr).At)}}
 	f.groups = append(f.groups, g)
 }
 
@@ -282,32 +316,4 @@ func (f *fuser) request(g *group, v *ir.Value, at *ir.Layout) *use {
 	g.uses = append(g.uses, u)
 	f.values[v.ID].uses = append(f.values[v.ID].uses, u)
 	return u
-}
-
-func takesEpilogue(v *ir.Value) bool {
-	return v.Op == ir.MatMul || v.Op == ir.Conv || v.Op == ir.Native
-}
-
-// isWalkedOnce reports whether the value's only reader takes each element once, in order.
-func (p *placement) isWalkedOnce() bool { return !p.stored && len(p.uses) == 1 && p.uses[0].walksAll() }
-
-// attachEpilogues joins each product to the one group that walks its result, where the target can run both as one.
-func (f *fuser) attachEpilogues() {
-	f.groups = slices.DeleteFunc(f.groups, func(product *group) bool {
-		v := product.root
-		p := &f.values[v.ID]
-		if f.Unfused || !takesEpilogue(v) || !p.isWalkedOnce() {
-			return false
-		}
-		g := p.uses[0].group
-		if !g.canBeEpilogue() {
-			return false
-		}
-		g.anchor = v
-		f.buildKernel(g)
-		if !f.target.Fuses(g.kernel.Kernel) {
-			g.anchor, g.kernel = nil, nil
-		}
-		return g.anchor != nil
-	})
 }

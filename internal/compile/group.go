@@ -24,11 +24,18 @@ type group struct {
 	reduces   int
 	uses      []*use
 	layouts   []*ir.Layout // all that are over the space
-	stores    []*use
+	stores    []store
 
 	// kernel is nil until the group is whole. buffers holds the value behind each of its buffers.
 	kernel  *distinctKernel
 	buffers []*ir.Value
+}
+
+// store writes a use into the memory of a value.
+type store struct {
+	*use
+	to   *ir.Value
+	toAt *ir.Layout
 }
 
 // use is a value as one group reads it.
@@ -142,6 +149,14 @@ func (u *use) repeats() bool {
 		points /= u.group.rowLength
 	}
 	return points > u.value.Elements()
+}
+
+// permute puts the axes of the space in another order.
+func (g *group) permute(order []int) {
+	g.space = ir.Permute(g.space, order)
+	for _, l := range g.layouts {
+		l.Strides = ir.Permute(l.Strides, order)
+	}
 }
 
 // extend makes each point of the space a row.

@@ -2,6 +2,7 @@ package compile
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"time"
 
@@ -19,6 +20,29 @@ type memory struct {
 	// lastUser is the last job that touches it, and used joins the clocks of those so far, while buffers are assigned.
 	lastUser *job
 	used     clock
+	// A Concat that is joined in place has parts, whose Offset counts from its own. Their elements
+	// interleave, but no two share one, so a plan may as well give each a range of bytes.
+	whole *memory
+	parts []*memory
+}
+
+// block returns the memory that an arena places.
+func (m *memory) block() *memory { return cmp.Or(m.whole, m) }
+
+func (m *memory) region() plan.Region {
+	if m.whole != nil {
+		return within(m.whole.Region, m.Offset, m.Size)
+	}
+	return m.Region
+}
+
+func (m *memory) addPart(size int) *memory {
+	part := &memory{Region: plan.Region{Size: size}, whole: m}
+	for _, earlier := range m.parts {
+		part.Offset += earlier.Size
+	}
+	m.parts = append(m.parts, part)
+	return part
 }
 
 type jobKind uint8
@@ -131,6 +155,8 @@ func (l *jobBuilder) device(v *ir.Value) *memory {
 	}
 	m := newMemory(plan.Arena, 0, v.Bytes())
 	switch {
+	case v.Op == ir.Place && l.wholes[v.Attr.(ir.PlaceAttr).Whole] != nil:
+		m = l.device(l.wholes[v.Attr.(ir.PlaceAttr).Whole]).addPart(v.Args[0].Bytes())
 	case l.weights[v.ID]:
 		m.Space, m.Index = plan.Weight, len(l.program.Weights)
 		l.program.Weights = append(l.program.Weights, weightOf(v))
@@ -214,11 +240,12 @@ func (l *jobBuilder) addKernel(g *group) error {
 	j := &job{kind: launchJob, nodes: g.nodes(), kernel: kernel.Kernel, launches: kernel.launches}
 	j.buffers, j.reads = make([]*memory, len(g.buffers)), make([]*memory, 0, len(g.buffers))
 	for i, v := range g.buffers {
-		j.buffers[i] = l.device(v)
+		m := l.device(v)
+		j.buffers[i] = m.block()
 		if kernel.Buffers[i].Written {
-			j.writes = append(j.writes, j.buffers[i])
+			j.writes = append(j.writes, m)
 		} else {
-			j.reads = append(j.reads, j.buffers[i])
+			j.reads = append(j.reads, m)
 		}
 	}
 	if kernel.scratch > 0 {

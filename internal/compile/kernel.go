@@ -99,9 +99,13 @@ func (k *kernelBuilder) buildExpr() {
 	if g.reduces > 0 {
 		e.RowAxes = len(g.space) - g.rowStart(g.rowLength)
 	}
-	for _, u := range g.stores {
-		instr := k.value(u)
-		e.Stores = append(e.Stores, backend.Store{Instr: instr, Buffer: k.buffer(u.value, true), PerRow: !u.walksAll()})
+	for _, s := range g.stores {
+		stored := backend.Store{Instr: k.value(s.use), PerRow: g.reduces > 0 && !s.walksAll()}
+		stored.Buffer = k.buffer(s.to, true)
+		if s.to.Op == ir.Place || !stored.PerRow && !s.toAt.IsDense(g.space) {
+			stored.At = *s.toAt
+		}
+		e.Stores = append(e.Stores, stored)
 	}
 	coalesce(e)
 }
@@ -240,10 +244,12 @@ func (k *kernelBuilder) widened(u *use) int {
 	instr := u.wide
 	switch {
 	case instr != noInstr:
-	case v == k.group.anchor && !v.DType.IsHalf():
-		instr = k.emit(backend.Instr{Kind: backend.Anchored, DType: v.DType})
 	case v == k.group.anchor:
-		instr = k.emit(backend.Instr{Kind: backend.Anchored, DType: tensor.Float32})
+		anchored := backend.Instr{Kind: backend.Anchored, DType: v.DType, RightHalf: u.at.Offset > 0}
+		if v.DType.IsHalf() {
+			anchored.DType = tensor.Float32
+		}
+		instr = k.emit(anchored)
 	case v.Splat() != nil:
 		instr = k.scalar(v.Splat().Cast(tensor.Float32))
 	case u.inline && v.Op == ir.View:

@@ -21,7 +21,7 @@ func sinkViews(u *unit) ir.Rule {
 			return reduceInMemoryOrder(b, old, args[0])
 		case old.Op == ir.MatMul && old.Rank() == 2:
 			return multiplyInMemoryOrder(b, args[0], args[1])
-		case old.Op == ir.Pad, old.Op == ir.Concat:
+		case old.Op == ir.Pad, old.Op == ir.Concat, old.Op == ir.Gather && args[1].Rank() == 1:
 			return inMemoryOrder(b, old, args)
 		case old.Op == ir.Copy, !old.Op.IsElementwise():
 			return nil
@@ -44,7 +44,7 @@ func sinkViews(u *unit) ir.Rule {
 // inMemoryOrder returns old over args, computed in the order of the first that is a transpose. Without one it returns nil.
 func inMemoryOrder(b *ir.Builder, old *ir.Value, args []*ir.Value) *ir.Value {
 	for _, arg := range args {
-		if order, ok := memoryOrder(arg); ok {
+		if order, ok := memoryOrder(arg); ok && arg.Rank() == old.Rank() {
 			return b.Transpose(inOrder(b, old, args, order, arg.Args[0]), inverse(order)...)
 		}
 	}
@@ -113,6 +113,9 @@ func inOrder(b *ir.Builder, old *ir.Value, args []*ir.Value, order []int, source
 	case ir.Pad:
 		attr := old.Attr.(ir.PadAttr)
 		return b.Pad(transposed(args[0]), ir.Permute(attr.Before, order), ir.Permute(attr.After, order), args[1])
+	case ir.Gather:
+		like := ir.Value{Op: old.Op, DType: old.DType, Shape: ir.Permute(old.Shape, order), Attr: slices.Index(order, old.Attr.(int))}
+		return b.Like(&like, transposed(args[0]), args[1])
 	case ir.Concat:
 		return b.Concat(slices.Index(order, old.Attr.(int)), ir.Map(args, transposed)...)
 	}

@@ -1,6 +1,9 @@
 package compile
 
 import (
+	"math"
+	"slices"
+
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
@@ -18,9 +21,17 @@ func lowerPrecision(u *unit) ir.Rule {
 	if !ok {
 		return nil
 	}
-	narrowed := narrowedValues(u.graph)
+	narrowed, afterHalf := narrowedValues(u.graph)
 	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
 		args := ir.Map(old.Args, now)
+		if afterHalf[old] && old.Op == ir.Div && old.DType == tensor.Float32 && hasReciprocal(old.Args[1]) {
+			// A division takes ten instructions, for a last digit that half precision has lost already.
+			product := b.Mul(args[0], b.Scalar(old.DType, 1/old.Args[1].Splat().Float(0)))
+			if narrowed[old] {
+				return roundTo(b, product, half)
+			}
+			return product
+		}
 		switch {
 		case runsInHalf(old), old.Op == ir.Pad && narrowed[sourceOf(old.Args[0])]:
 			for i := range min(len(args), 3) { // attention's fourth is its mask
@@ -28,12 +39,27 @@ func lowerPrecision(u *unit) ir.Rule {
 			}
 			like := ir.Value{Op: old.Op, DType: half, Shape: old.Shape, Attr: old.Attr}
 			return b.Cast(b.Like(&like, args...), tensor.Float32)
+		case old.Op == ir.Concat && narrowed[old]:
+			parts := ir.Map(args, func(arg *ir.Value) *ir.Value { return castSource(b, arg, half) })
+			return b.Cast(b.Concat(old.Attr.(int), parts...), tensor.Float32)
+		case old.Op == ir.Gather && widensHalf(sourceOf(args[0])) && sourceOf(args[0]).Args[0].DType == half:
+			like := ir.Value{Op: old.Op, DType: half, Shape: old.Shape, Attr: old.Attr}
+			return b.Cast(b.Like(&like, castSource(b, args[0], half), args[1]), tensor.Float32)
 		case narrowed[old]: // its other readers share the narrow copy, so no wide one is written
-			return b.Cast(b.Cast(b.Like(old, args...), half), tensor.Float32)
+			return roundTo(b, b.Like(old, args...), half)
 		default:
 			return nil
 		}
 	}
+}
+
+func roundTo(b *ir.Builder, v *ir.Value, half tensor.DType) *ir.Value {
+	return b.Cast(b.Cast(v, half), tensor.Float32)
+}
+
+func hasReciprocal(v *ir.Value) bool {
+	n := v.Splat()
+	return n != nil && math.Abs(n.Float(0)) > 1e-30 && math.Abs(n.Float(0)) < 1e30
 }
 
 func runsInHalf(v *ir.Value) bool {
@@ -44,10 +70,12 @@ func runsInHalf(v *ir.Value) bool {
 }
 
 // narrowedValues finds the activations that are kept in half precision: those
-// that matrix work reads, its results on their way into a pool's padding, and
-// a residual stream, which is a sum that one result of it after another is added to.
-func narrowedValues(g *ir.Graph) map[*ir.Value]bool {
-	narrowed, afterHalf, isRead := map[*ir.Value]bool{}, map[*ir.Value]bool{}, map[*ir.Value]bool{}
+// that matrix work reads, its results on their way into a pool's padding, stored feature
+// maps, and a residual stream, which is a sum that one result of it after another is added to.
+// It also returns the elementwise functions of results in half precision.
+func narrowedValues(g *ir.Graph) (narrowed, afterHalf map[*ir.Value]bool) {
+	narrowed, afterHalf = map[*ir.Value]bool{}, map[*ir.Value]bool{}
+	isRead := map[*ir.Value]bool{}
 	for _, v := range g.Values {
 		for i, arg := range v.Args {
 			source := sourceOf(arg)
@@ -55,15 +83,77 @@ func narrowedValues(g *ir.Graph) map[*ir.Value]bool {
 			isResidual := v.Op == ir.Add && source.Op == ir.Add && afterHalf[source] && isRead[source] && afterHalf[sourceOf(v.Args[1-i])]
 			isRead[source] = isRead[source] || v.Op != ir.View
 			if runsInHalf(v) && i < 3 || v.Op == ir.Pad && i == 0 && afterHalf[source] || isResidual {
-				narrowed[source] = source.Op.IsElementwise() && !source.IsConstant() && source.DType == tensor.Float32
+				narrowed[source] = canNarrow(source) && source.Op != ir.Reduce
 			}
 		}
 		afterHalf[v] = afterHalf[v] || runsInHalf(v)
 	}
-	for _, out := range g.Outputs {
-		delete(narrowed, sourceOf(out))
+	for _, v := range storedFeatureMaps(g) {
+		narrowed[v] = canNarrow(v)
 	}
-	return narrowed
+	isOutput := map[*ir.Value]bool{}
+	for _, out := range g.Outputs {
+		isOutput[sourceOf(out)] = true
+	}
+	for _, v := range slices.Backward(g.Values) {
+		if isOutput[v] {
+			delete(narrowed, v)
+		} else if v.Op == ir.Concat && narrowed[v] {
+			for _, part := range ir.Map(v.Args, sourceOf) {
+				narrowed[part] = canNarrow(part)
+			}
+		}
+	}
+	return narrowed, afterHalf
+}
+
+func canNarrow(v *ir.Value) bool {
+	return (v.Op.IsElementwise() || v.Op == ir.Concat || v.Op == ir.Reduce) && !v.IsConstant() && v.DType == tensor.Float32
+}
+
+// storedFeatureMaps lists the values between two convolutions that must pass through memory,
+// since something moves their elements, or a pool and another reader share them.
+func storedFeatureMaps(g *ir.Graph) (found []*ir.Value) {
+	afterConv, beforeConv := make([]bool, len(g.Values)), make([]bool, len(g.Values))
+	readers := make([]int, len(g.Values)) // through views
+	for _, v := range g.Values {
+		follows := slices.ContainsFunc(v.Args, func(arg *ir.Value) bool { return afterConv[arg.ID] })
+		afterConv[v.ID] = v.Op == ir.Conv && runsInHalf(v) || follows && keepsMagnitude(v)
+	}
+	for _, v := range slices.Backward(g.Values) {
+		for _, arg := range v.Args {
+			beforeConv[arg.ID] = beforeConv[arg.ID] || v.Op == ir.Conv && runsInHalf(v) || beforeConv[v.ID]
+			if v.Op != ir.View {
+				readers[sourceOf(arg).ID]++
+			}
+		}
+	}
+	for _, v := range g.Values {
+		moves := v.Op == ir.Concat || v.Op == ir.Pad || v.Op == ir.Gather
+		for _, arg := range v.Args {
+			if id := sourceOf(arg).ID; afterConv[id] && beforeConv[v.ID] && (moves || v.Op == ir.Reduce && readers[id] > 1) {
+				found = append(found, g.Values[id])
+			}
+		}
+	}
+	return found
+}
+
+// keepsMagnitude reports whether v is a step of an activation, a pool or a resizing, whose
+// result fits half precision if a model trained in it works. Powers and plain sums need not.
+func keepsMagnitude(v *ir.Value) bool {
+	switch v.Op {
+	case ir.View, ir.Pad, ir.Concat, ir.Gather, ir.Add, ir.Sub, ir.Max, ir.Min, ir.Where, ir.Sigmoid, ir.Tanh, ir.Gelu:
+		return true
+	case ir.Mul:
+		return v.Args[0] != v.Args[1]
+	case ir.Div:
+		return v.Args[1].IsConstant()
+	case ir.Reduce:
+		return v.Attr.(ir.ReduceAttr).Combine == ir.Largest
+	default:
+		return false
+	}
 }
 
 // sourceOf returns the value behind any number of views.

@@ -111,7 +111,7 @@ func mergeProducts(u *unit) ir.Rule {
 	projections := map[sharedInput][]projection{}
 	inputOf := map[*ir.Value]sharedInput{}
 	for _, v := range u.graph.Values {
-		if v.Op != ir.MatMul || v.Rank() != 2 || v.Args[0].IsConstant() || !isStoredWeight(v.Args[1]) {
+		if !isProjection(v) {
 			continue
 		}
 		p := projection{result: v, weights: v.Args[1]}
@@ -132,6 +132,10 @@ func mergeProducts(u *unit) ir.Rule {
 		}
 		return nil
 	}
+}
+
+func isProjection(v *ir.Value) bool {
+	return v.Op == ir.MatMul && v.Rank() == 2 && !v.Args[0].IsConstant() && isStoredWeight(v.Args[1])
 }
 
 func isStoredWeight(v *ir.Value) bool {

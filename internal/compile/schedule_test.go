@@ -27,7 +27,7 @@ func (b tracer) layers(x *ir.Value, count int) *ir.Value {
 
 func threeBranches(b tracer) *ir.Value {
 	x := b.layers(b.input(side, side), 1)
-	return b.Concat(0, b.layers(x, 3), b.layers(x, 3), b.layers(x, 3))
+	return b.Relu(b.Concat(0, b.layers(x, 3), b.layers(x, 3), b.layers(x, 3)))
 }
 
 func TestBranchesRunOnStreamsJoinedByEvents(t *testing.T) {

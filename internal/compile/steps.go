@@ -106,7 +106,7 @@ func (u *unit) transfer(from, to plan.Region) plan.Direction {
 func regions(memories []*memory) []plan.Region {
 	list := make([]plan.Region, len(memories))
 	for i, m := range memories {
-		list[i] = m.Region
+		list[i] = m.region()
 	}
 	return list
 }

@@ -43,6 +43,9 @@ func assignStreams(u *unit) error {
 			if m.writer != nil {
 				needs = append(needs, m.writer)
 			}
+			for _, part := range m.parts {
+				needs = append(needs, part.writer)
+			}
 		}
 		slices.SortFunc(needs, func(x, y *job) int { return y.index - x.index })
 

@@ -25,7 +25,7 @@ func findWeights(u *unit) error {
 	known := make([]facts, len(values))
 	u.weights = make([]bool, len(values))
 	for _, v := range values {
-		f := facts{derivable: v.Op != ir.Input && v.Op != ir.Iota && !readsWhole(v)}
+		f := facts{derivable: v.Op != ir.Input && v.Op != ir.Iota && v.Op != ir.Place && !readsWhole(v)}
 		largest := 0
 		for _, arg := range v.Args {
 			a := known[arg.ID]

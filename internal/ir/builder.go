@@ -103,6 +103,11 @@ func (b *Builder) Native(attr NativeAttr, dtype tensor.DType, shape tensor.Shape
 	return b.add(b.fresh(Native, dtype, shape, attr, args...))
 }
 
+// Place returns a tensor of the given shape that holds x.
+func (b *Builder) Place(x *Value, shape tensor.Shape, attr PlaceAttr) *Value {
+	return b.add(&Value{Op: Place, DType: x.DType, Shape: shape, Args: []*Value{x}, Attr: attr})
+}
+
 // HostCall returns the only output of g, computed on the host from args.
 func (b *Builder) HostCall(g *Graph, args ...*Value) *Value {
 	return b.add(&Value{Op: HostCall, DType: g.Outputs[0].DType, Shape: g.Outputs[0].Shape, Args: args, Attr: g})

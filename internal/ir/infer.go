@@ -58,6 +58,9 @@ func infer(v *Value) (tensor.DType, tensor.Shape) {
 	case View:
 		checkView(v.Shape, v.Attr.(Layout), x)
 		return x.DType, v.Shape
+	case Place:
+		checkView(x.Shape, v.Attr.(PlaceAttr).At, v)
+		return x.DType, v.Shape
 	case Pad:
 		return sameDType(v.Args...), inferPad(x, v.Args[1], v.Attr.(PadAttr))
 	case Concat:

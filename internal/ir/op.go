@@ -113,6 +113,9 @@ const (
 
 	// Native is an operation that only one backend knows, made by its Target's Rewrite. Attr: NativeAttr.
 	Native
+	// Place is its argument at a layout within a larger tensor, whose other elements are undefined.
+	// Only the compiler makes it, to have a part written into its Concat. Attr: PlaceAttr.
+	Place
 	// HostCall runs a graph with one output on the host, with its arguments as the inputs. Attr: *Graph.
 	HostCall
 
@@ -165,6 +168,12 @@ type SortAttr struct {
 type ConvAttr struct {
 	Strides, Dilations, Before, After []int
 	Groups                            int
+}
+
+// PlaceAttr lays a Place's argument out. Places with the same Whole share their memory.
+type PlaceAttr struct {
+	At    Layout
+	Whole int
 }
 
 // NativeAttr describes a Native value.
@@ -226,7 +235,7 @@ var ops = [opCount]struct {
 	MatMul: {"matmul", 2, numbers}, Conv: {"conv", 2, floats}, Attention: {"attention", -1, floats},
 	Recurrent: {"recurrent", -1, floats}, Loop: {"loop", -1, anything}, Part: {"part", 1, anything},
 
-	Native: {"native", -1, anything}, HostCall: {"host_call", -1, anything},
+	Native: {"native", -1, anything}, Place: {"place", 1, anything}, HostCall: {"host_call", -1, anything},
 }
 
 func (op Op) String() string {

@@ -20,7 +20,7 @@ func (b *Builder) simplify(v *Value) *Value {
 		return b.Const(tensor.New(v.DType, v.Shape))
 	case v.Op == Iota && v.Elements() == 1:
 		return b.Full(v.DType, v.Shape, 0)
-	case len(v.Args) == 0 || v.Op == Native || v.Op == HostCall || v.Op == Loop:
+	case len(v.Args) == 0 || v.Op == Native || v.Op == Place || v.Op == HostCall || v.Op == Loop:
 		return nil
 	}
 	if simpler := b.simplifyOp(v); simpler != nil {

@@ -124,8 +124,11 @@ func (t *transposedConv) convolve(runs []phaseRun) *ir.Value {
 		attr.Before = append(attr.Before, run.lag+(run.taps-1)*run.spacing)
 		attr.After = append(attr.After, ceilDiv(t.reach(i), t.strides[i])-1-run.lag)
 	}
-	filters := append(tensor.Shape{t.groups * weights.Shape[1]}, counts...)
-	weights = b.Transpose(b.Reshape(weights, apart), slices.Concat([]int{0, 2}, phaseAxes, tapAxes, []int{1})...)
+	// The filters of a phase lie together, as they will in a pixel of the result.
+	filters := slices.Concat(apart[:1], counts, apart[2:3])
+	weights = b.Transpose(b.Reshape(weights, apart), slices.Concat([]int{0}, phaseAxes, []int{2}, tapAxes, []int{1})...)
 	y := b.ConvChannelsLast(t.x, b.Reshape(weights, slices.Concat(tensor.Shape{filters.Elements()}, taps, apart[1:2])), attr)
-	return b.Reshape(y, slices.Concat(y.Shape[:1+len(runs)], filters))
+	pixels := y.Shape[:1+len(runs)]
+	y = b.MoveAxis(b.Reshape(y, slices.Concat(pixels, filters)), -1, len(pixels)+1)
+	return b.Reshape(y, slices.Concat(pixels, tensor.Shape{t.groups * apart[2]}, counts))
 }

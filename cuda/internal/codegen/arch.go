@@ -30,6 +30,9 @@ func (a Arch) has(wanted feature) bool {
 	return present&wanted == wanted
 }
 
+// hasNewerTensorCores reports whether mma.sync reaches only a small part of the GPU's rate, and no kernel of ours the rest.
+func (a Arch) hasNewerTensorCores() bool { return a.Number >= 100 && a.Number < 120 }
+
 // sharedBytes returns the shared memory that one block may have.
 func (a Arch) sharedBytes() int {
 	switch a.Number {

@@ -112,7 +112,7 @@ func (c *LibraryCall) takeEpilogue(p gemm) bool {
 		return true
 	}
 	e, columnAxes, ok := p.epilogue()
-	if !ok || columnAxes != 1 || len(e.Stores) != 1 || p.batch > 1 || p.Anchor.DType.Size() > 4 {
+	if !ok || columnAxes != 1 || len(e.Stores) != 1 || e.Stores[0].At.Strides != nil || p.IsGated() || p.batch > 1 || p.Anchor.DType.Size() > 4 {
 		return false
 	}
 	beneathCast := func(i int) *backend.Instr {

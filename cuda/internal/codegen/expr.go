@@ -138,9 +138,9 @@ func (w *exprWriter) apply(in *backend.Instr) string {
 	switch in.Op {
 	case ir.Cast, ir.Bitcast:
 		function += "<" + cTypes[in.DType] + ">"
-	case ir.Gelu:
+	case ir.Gelu, ir.Sigmoid, ir.Tanh:
 		if w.kernel.Precision == backend.FP16 || w.kernel.Precision == backend.BF16 {
-			function = "gelu_approx"
+			function = in.Op.String() + "_approx"
 		}
 	case ir.CheckIndex:
 		if w.flag == "" {
@@ -205,9 +205,16 @@ func (w *exprWriter) read(i int, in *backend.Instr, argVaries bool) {
 	}
 }
 
-// write stores an instruction for count points, from a position on and step apart, if a condition holds.
+// write stores an instruction for count points, if a condition holds. Unless the
+// store has a layout, they go from a position on, step apart.
 func (w *exprWriter) write(store backend.Store, condition, position, step string, count int) {
-	to := w.buffer("", store.Buffer, 0) + " + " + position
+	if store.At.Strides != nil {
+		position, step = "("+w.dot(w.coordinates, store.At.Strides)+")", "1"
+		if count > 1 && !w.isAligned(store.At) {
+			step = w.index("", store.At.Strides[w.axis])
+		}
+	}
+	to := w.buffer("", store.Buffer, store.At.Offset) + " + " + position
 	if step != "1" {
 		w.line("  if (%s) EACH(%d) (%s)[j * %s] = %s;", condition, count, to, step, w.ref(store.Instr))
 		return

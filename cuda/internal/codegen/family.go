@@ -1,6 +1,8 @@
 package codegen
 
 import (
+	"fmt"
+	"math"
 	"slices"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -28,6 +30,8 @@ type family struct {
 	// fuses reports whether the family can run the kernel's epilogue.
 	fuses func(t *Target, k *backend.Kernel) bool
 	lower func(t *Target, k *backend.Kernel) (lowered, error)
+	// configs names the configurations that lower chooses among.
+	configs []string
 }
 
 // lowered is a kernel's launches, and the bytes of scratch memory that they share.
@@ -42,15 +46,16 @@ func single(launch backend.Launch) (lowered, error) {
 
 func always(*Target, *backend.Kernel) bool { return true }
 
-// families is in the order of preference: the first that takes a problem has it.
 var families = []family{
 	flashSM90,
 	flashSM80,
 	flashSIMT,
 	{name: "spelled_attention", ops: []ir.Op{ir.Attention}, prepare: decompose},
+	depthwise,
+	narrowConv,
 	gemmSM90,
 	matVec,
-	{name: "spelled_depthwise", ops: []ir.Op{ir.Conv}, prepare: decomposeDepthwise},
+	gemmSM80,
 	cublasLt,
 	simt,
 	persistentRNN,
@@ -59,6 +64,33 @@ var families = []family{
 	{name: "segment_reduce", ops: []ir.Op{ir.SegmentReduce}, accepts: always, lower: lowerSegmentReduce},
 	{name: "sort", ops: []ir.Op{ir.ArgSort}, accepts: always, lower: lowerArgSort},
 	{name: "scatter", ops: []ir.Op{ir.Scatter}, accepts: always, lower: lowerScatter},
+}
+
+// Configs names the configurations of a family's kernel.
+func Configs(name string) []string {
+	return families[slices.IndexFunc(families, func(f family) bool { return f.name == name })].configs
+}
+
+func namesOf[C fmt.Stringer](configs []C) (names []string) {
+	for _, c := range configs {
+		names = append(names, c.String())
+	}
+	return names
+}
+
+// cheapest returns the configuration of the least estimated cost, which is infinite for one that cannot run.
+func cheapest[C fmt.Stringer](t *Target, configs []C, cost func(C) float64) (best C) {
+	least := math.Inf(1)
+	for _, c := range configs {
+		estimate := cost(c)
+		if t.pinned != "" && t.pinned == c.String() && !math.IsInf(estimate, 1) {
+			return c
+		}
+		if estimate < least {
+			best, least = c, estimate
+		}
+	}
+	return best
 }
 
 func decompose(_ *Target, b *ir.Builder, p problem) *ir.Value { return b.Decompose(p.Value, p.args...) }
@@ -78,8 +110,8 @@ func (t *Target) offers(f *family, op ir.Op) bool {
 // familyOf returns the family that runs a kernel with an anchor, or nil.
 func (t *Target) familyOf(k *backend.Kernel) *family {
 	native, isNative := k.Anchor.Attr.(ir.NativeAttr)
-	for i := range families {
-		f := &families[i]
+	for i := range t.families {
+		f := &t.families[i]
 		if isNative && f.name == native.Name || t.offers(f, k.Anchor.Op) && f.accepts != nil && f.accepts(t, k) {
 			return f
 		}

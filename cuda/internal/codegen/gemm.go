@@ -1,12 +1,8 @@
 package codegen
 
 import (
-	"fmt"
-	"slices"
-
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
-	"github.com/tensord/tensord/tensor"
 )
 
 // gemm is a MatMul or a Conv seen as a batch of [m, k] by [k, n]. A convolution's batch is its groups.
@@ -37,100 +33,3 @@ func (p gemm) conv() ir.ConvAttr { return p.Anchor.Attr.(ir.ConvAttr) }
 
 // columns returns the length of the result's last axis.
 func (p gemm) columns() int { return p.Anchor.Shape[p.Anchor.Rank()-1] }
-
-// epilogue returns what becomes of the accumulators, with the number of trailing axes that count columns.
-func (p gemm) epilogue() (*backend.Expr, int, bool) {
-	if p.Expr != nil {
-		return p.Expr.Split(p.columns())
-	}
-	dtype := p.Anchor.DType
-	return &backend.Expr{
-		Space: tensor.Shape{p.Anchor.Elements() / p.columns(), p.columns()},
-		Instrs: []backend.Instr{
-			{Kind: backend.Anchored, DType: widened(dtype)},
-			{Kind: backend.Apply, Op: ir.Cast, DType: dtype, Args: []int{0}},
-		},
-		Stores: []backend.Store{{Instr: 1, Buffer: p.Result}},
-	}, 1, true
-}
-
-// fusesByColumns reports whether a kernel's epilogue can be seen as rows and columns.
-func fusesByColumns(_ *Target, k *backend.Kernel) bool {
-	_, _, ok := newGemm(k).epilogue()
-	return ok
-}
-
-// epilogueWriter writes a product's epilogue for V neighbouring columns of a row.
-type epilogueWriter struct {
-	*writer
-	expr           *backend.Expr
-	rowAxes, width int
-	// fetched holds, by instruction, the struct that carries a load which was made ahead.
-	fetched map[int]string
-}
-
-// writeEpilogue writes V, which is width if the columns divide so and else 1, and the
-// function epilogue, which takes their accumulators. With prefetch, it also takes a ByColumn and
-// a ByPoint: what it would load, which the functions fetch have loaded before.
-func (p gemm) writeEpilogue(s *writer, width int, prefetch bool) {
-	e, columnAxes, _ := p.epilogue()
-	if columnAxes == 0 || e.Space[len(e.Space)-1]%width != 0 || p.n%width != 0 {
-		width = 1
-	}
-	f := epilogueWriter{writer: s, expr: e, rowAxes: len(e.Space) - columnAxes, width: width, fetched: map[int]string{}}
-	s.line("constexpr int V = %d;", width)
-	parameters := "const Acc *acc"
-	if prefetch {
-		f.writeFetch("ByColumn", false)
-		f.writeFetch("ByPoint", true)
-		parameters += ", const ByColumn &of_ByColumn, const ByPoint &of_ByPoint"
-	}
-	w := f.begin("epilogue", parameters)
-	for i, in := range e.Instrs {
-		switch carrier, isFetched := f.fetched[i]; {
-		case isFetched:
-			w.define(i, w.moves(in.At), "{}")
-			s.line("  memcpy(&v%d, of_%s.v%[1]d, sizeof(v%[1]d));", i, carrier)
-		case in.Kind == backend.Anchored && width > 1:
-			w.define(i, true, "acc[j]")
-		case in.Kind == backend.Anchored:
-			w.define(i, false, "acc[0]")
-		}
-	}
-	w.writeAll("(row * " + s.index("columns", p.columns()) + " + column)")
-	s.line("}")
-}
-
-func (f epilogueWriter) begin(function, parameters string) *exprWriter {
-	space := f.expr.Space
-	w := newExprWriter(f.writer, f.expr, len(space)-1, f.width)
-	f.line("DEVICE void %s(const Params &p, idx row, idx column, %s) {", function, parameters)
-	w.coordinates = slices.Concat(f.coordinates("r", "row", space[:f.rowAxes]), f.coordinates("c", "column", space[f.rowAxes:]))
-	return w
-}
-
-// writeFetch writes the struct for the plain loads that differ between rows, or for those that do not, and its function fetch.
-func (f epilogueWriter) writeFetch(carrier string, byRow bool) {
-	const mostLoads = 3 // they wait in registers
-	var loads []int
-	members := ""
-	for i, in := range f.expr.Instrs {
-		if f.width == 1 || !isPlainLoad(&in) || len(loads) == mostLoads ||
-			slices.ContainsFunc(in.At.Strides[:f.rowAxes], func(stride int) bool { return stride != 0 }) != byRow {
-			continue
-		}
-		bytes := in.DType.Size()
-		if in.At.Strides[len(in.At.Strides)-1] != 0 {
-			bytes *= f.width
-		}
-		loads, f.fetched[i] = append(loads, i), carrier
-		members += fmt.Sprintf(" u32 v%d[%d];", i, ceilDiv(bytes, 4))
-	}
-	f.line("struct %s {%s };", carrier, members)
-	w := f.begin("fetch", carrier+" &to")
-	for _, i := range loads {
-		w.need(i)
-		f.line("  memcpy(to.v%d, &v%[1]d, sizeof(v%[1]d));", i)
-	}
-	f.line("}")
-}

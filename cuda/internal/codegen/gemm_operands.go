@@ -10,104 +10,50 @@ import (
 // tileK is the K of one stage of gemm_sm90.cu: a row of 128 bytes.
 const tileK = 64
 
-// window is the Params of a Native product whose left operand is an image
-// [n, height, width, channels]. Each array holds the height's figure, then the width's.
-type window struct{ Taps, Strides, Dilations, Before, After [2]int }
-
-var pointwise = window{Taps: [2]int{1, 1}, Strides: [2]int{1, 1}, Dilations: [2]int{1, 1}}
-
+// prepareGemmSM90 packs the weights of a product, or of a convolution over one or two axes.
+// The Params of a convolution are its window, unless it is a product of its pixels as they lie.
 func prepareGemmSM90(_ *Target, b *ir.Builder, p problem) *ir.Value {
-	old, x, weights := p.Value, p.args[0], p.args[1]
 	const mostElements = 1 << 31 // TMA's coordinates have 32 bits
-	columns := old.Shape[old.Rank()-1]
-	if !old.DType.IsHalf() || !weights.IsConstant() || x.IsConstant() ||
-		columns < 8 || weights.Elements()/columns < 16 || max(x.Elements(), weights.Elements()) >= mostElements {
+	x, weights := p.args[0], p.args[1]
+	if !p.DType.IsHalf() || !weights.IsConstant() || x.IsConstant() || max(x.Elements(), weights.Elements()) >= mostElements {
 		return nil
 	}
-	attr := ir.NativeAttr{Name: "gemm_sm90", MatrixOps: old.MatrixOps()}
-	if old.Op == ir.MatMul {
-		if old.Rank() != 2 {
+	if isSmallAndRagged(x) {
+		return nil
+	}
+	if p.Op == ir.MatMul {
+		if p.Rank() != 2 || p.Shape[1] == 1 || p.Shape[0] == 1 && p.Shape[1] < 8 {
 			return nil
 		}
-		return b.Native(attr, old.DType, old.Shape, alignedAndPadded(b, x), packWeights(b, b.Transpose(weights, 1, 0)))
+		return p.native(b, "gemm_sm90", nil, alignedAndPadded(b, x), packWeights(b, b.Transpose(weights, 1, 0)))
 	}
 
-	w, ok := windowOf(old)
-	if !ok {
+	w, ok := windowOf(p.Value)
+	if !ok || p.Rank() > 4 || p.Attr.(ir.ConvAttr).Groups > 1 || !w.fitsTMA() {
 		return nil
 	}
-	if old.Rank() == 3 {
+	if p.Rank() == 3 {
 		x, weights = b.Unsqueeze(x, 1), b.Unsqueeze(weights, 1)
-	}
-	if x.Shape[3] <= 16 && w.Taps[1] > 1 && w.Dilations == pointwise.Dilations {
-		x, weights, w = widenPixels(b, x, weights, w)
 	}
 	if w == pointwise {
 		if rows := b.Reshape(x, tensor.Shape{-1, x.Shape[3]}); rows.Op != ir.View || rows.Args[0].Op != ir.View {
-			return b.Native(attr, old.DType, old.Shape, alignedAndPadded(b, rows), packWeights(b, weights))
+			return p.native(b, "gemm_sm90", nil, alignedAndPadded(b, rows), packWeights(b, weights))
 		}
 	}
-	attr.Params = w
-	if !w.fitsTMA() {
-		return nil
-	}
-	return b.Native(attr, old.DType, old.Shape, alignedAndPadded(b, x), packWeights(b, weights))
+	return p.native(b, "gemm_sm90", w, alignedAndPadded(b, x), packWeights(b, weights))
 }
 
-// windowOf describes a convolution over one or two axes, without groups.
-func windowOf(conv *ir.Value) (window, bool) {
-	attr, w := conv.Attr.(ir.ConvAttr), pointwise
-	if attr.Groups > 1 || conv.Rank() != 3 && conv.Rank() != 4 {
-		return w, false
-	}
-	first := 4 - conv.Rank()
-	copy(w.Taps[first:], conv.Args[1].Shape[1:])
-	copy(w.Strides[first:], attr.Strides)
-	copy(w.Dilations[first:], attr.Dilations)
-	copy(w.Before[first:], attr.Before)
-	copy(w.After[first:], attr.After)
-	return w, true
-}
-
-// reach returns how far a window's last tap lies from its first.
-func (w window) reach(axis int) int { return (w.Taps[axis] - 1) * w.Dilations[axis] }
+// isSmallAndRagged reports whether x has rows that are no whole vectors, and so few that a kernel to pad them costs more than it saves.
+func isSmallAndRagged(x *ir.Value) bool { return x.Shape[x.Rank()-1]%8 != 0 && x.Elements() < 1<<12 }
 
 // fitsTMA checks the few bits that a tensor map has for strides and corners.
 func (w window) fitsTMA() bool {
-	for axis := range 2 {
+	for axis := range w.Taps {
 		if w.Strides[axis] > 8 || max(w.Before[axis], w.After[axis], w.reach(axis)) > 127 {
 			return false
 		}
 	}
 	return true
-}
-
-// widenPixels restates a convolution over few channels, which would leave most of each K tile
-// empty. The rows of one stride become channels, and a window's whole width one pixel.
-// Taps that this adds have zero weights, so a value that is not finite spreads a little further.
-func widenPixels(b *ir.Builder, x, weights *ir.Value, w window) (_, _ *ir.Value, _ window) {
-	images, channels, filters := x.Shape[0], x.Shape[3], weights.Shape[0]
-	band, stride := w.Strides[0], w.Strides[1]
-	for channels*band*stride%8 != 0 {
-		channels++
-	}
-	windows := func(axis int) int {
-		return (x.Shape[1+axis]+w.Before[axis]+w.After[axis]-w.Taps[axis])/w.Strides[axis] + 1
-	}
-	taps := ceilDiv(w.Taps[0], band)
-	bands, width := windows(0)+taps-1, roundUp((windows(1)-1)*stride+w.Taps[1], stride)
-
-	inBands := func(v *ir.Value) *ir.Value {
-		return b.Transpose(b.Reshape(v, tensor.Shape{v.Shape[0], -1, band, v.Shape[2], channels}), 0, 1, 3, 2, 4)
-	}
-	banded := b.Copy(inBands(padTo(b, x, []int{0, w.Before[0], w.Before[1], 0}, tensor.Shape{images, bands * band, width, channels})))
-	pixel := band * channels
-	overlapping := b.View(banded, tensor.Shape{images, bands, windows(1), w.Taps[1] * pixel},
-		ir.Layout{Strides: []int{bands * width * pixel, width * pixel, stride * pixel, 1}})
-	weights = inBands(padTo(b, weights, make([]int, 4), tensor.Shape{filters, taps * band, w.Taps[1], channels}))
-	w = pointwise
-	w.Taps[0] = taps
-	return overlapping, b.Reshape(weights, tensor.Shape{filters, taps, 1, -1}), w
 }
 
 // padTo surrounds x with zeros, or cuts its end off. It pads beneath a cast, which then needs no kernel of its own.
@@ -142,6 +88,9 @@ func alignedAndPadded(b *ir.Builder, x *ir.Value) *ir.Value {
 func packWeights(b *ir.Builder, weights *ir.Value) *ir.Value {
 	padded := padAxis(b, padAxis(b, weights, weights.Rank()-1, tileK), 0, 32)
 	columns := padded.Shape[0]
+	if padded.Rank() == 4 { // the taps of a line come together, for a halo to serve them
+		padded = b.Copy(b.Transpose(b.Reshape(padded, append(slices.Clone(padded.Shape[:3]), -1, tileK)), 0, 1, 3, 2, 4))
+	}
 	byTiles := b.Transpose(b.Reshape(padded, tensor.Shape{columns, -1, tileK}), 1, 0, 2)
 	vectors := b.Reshape(b.Copy(byTiles), tensor.Shape{-1, 32 * 8, 8})
 	return b.Reshape(b.Gather(vectors, b.Weight(vectorOrder), 1), tensor.Shape{-1, columns, tileK})

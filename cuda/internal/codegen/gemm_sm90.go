@@ -1,7 +1,6 @@
 package codegen
 
 import (
-	"fmt"
 	"math/bits"
 	"strconv"
 	"strings"
@@ -17,29 +16,103 @@ import (
 const mostPrefetchedBytes = 8 << 20
 
 var gemmSM90 = family{name: "gemm_sm90", ops: []ir.Op{ir.MatMul, ir.Conv}, needs: wgmma,
-	prepare: prepareGemmSM90, fuses: fusesByColumns, lower: lowerGemmSM90}
+	prepare: prepareGemmSM90, fuses: fusesGemmSM90, lower: lowerGemmSM90, configs: namesOf(tileConfigs)}
+
+// packedGemm is a kernel that prepareGemmSM90 has made.
+type packedGemm struct {
+	gemm
+	window
+	convolves, gated bool
+	kTiles           int
+}
+
+func newPackedGemm(k *backend.Kernel) packedGemm {
+	p := packedGemm{gemm: newGemm(k), gated: k.IsGated(), kTiles: k.Operands[1].Shape[0]}
+	p.window, p.convolves = k.Anchor.Attr.(ir.NativeAttr).Params.(window)
+	return p
+}
+
+// width returns the length of a convolution's lines of results.
+func (p packedGemm) width() int { return p.Anchor.Shape[p.Anchor.Rank()-2] }
+
+func fusesGemmSM90(t *Target, k *backend.Kernel) bool {
+	return fusesByColumns(t, k) && (!k.IsGated() || newGemm(k).n%64 == 0)
+}
 
 func lowerGemmSM90(t *Target, k *backend.Kernel) (lowered, error) {
-	p := newGemm(k)
-	launch := t.writeGemmSM90(p, t.tileConfig(p))
+	p := newPackedGemm(k)
+	launch := t.writeGemmSM90(p, cheapest(t, tileConfigs, func(c tileConfig) float64 { return t.gemmSM90Cycles(p, c) }))
 	if p.m == 1 { // a single row has an epilogue of its own, which no other tile will need
 		return single(launch)
 	}
 	return single(withVariants(launch, func() (variants []backend.Launch) {
-		for _, tile := range Tiles {
-			variants = append(variants, t.writeGemmSM90(p, TileConfig{Tile: tile, SplitK: 1}))
+		for _, c := range tileConfigs {
+			if c.splitK == 1 && c.fits(p) {
+				variants = append(variants, t.writeGemmSM90(p, c))
+			}
 		}
 		return variants
 	}))
 }
 
-func (t *Target) writeGemmSM90(p gemm, config TileConfig) backend.Launch {
-	s, tile, kTiles := newWriter(p.Kernel), config.Tile, p.b.Shape[0]
-	rowTiles, columnTiles := ceilDiv(p.m, tile.Rows()), ceilDiv(p.n, tile.Columns)
-	blocks, stages := t.occupy(config, rowTiles*columnTiles, kTiles)
+func (t *Target) writeGemmSM90(p packedGemm, c tileConfig) backend.Launch {
+	s, work := newWriter(p.Kernel), t.share(p, c)
+	tensorMap := p.writeCursor(s, c)
+	s.buffer("weights", p.b.Buffer, p.b.Offset)
+	s.flag("weights_are_ready", p.Buffers[p.b.Buffer].Constant)
+	s.flag("keeps_weights", work.keepsWeights)
+	s.field("const char *", "next_weights", 8, make([]byte, 8))
+	s.scalar("next_bytes", tensor.Uint32, 0)
+	s.index("m", p.m)
+	s.index("n", p.epilogueColumns())
+	s.index("padded_n", p.b.Shape[1])
+	s.index("steps", work.steps)
+	s.index("stages", work.stages)
+	s.index("split_k", c.splitK)
+	s.index("log2_split_k", bits.Len(uint(c.splitK))-1)
+	s.index("tiles", work.tiles())
+	s.index("tap_bytes", 128*p.Dilations[2])
+	s.flag("rows_first", p.rowsFirst())
+	if p.rowsFirst() {
+		s.divisor("minor_tiles", work.rowTiles)
+	} else {
+		s.divisor("minor_tiles", work.columnTiles)
+	}
 
-	w, convolves := p.Anchor.Attr.(ir.NativeAttr).Params.(window)
-	tensorMap := driver.TensorMap{IsBF16: p.a.DType == tensor.BFloat16, Rank: len(p.a.Shape), Rows: tile.Rows()}
+	s.line("#define CONVOLVES %t\ntypedef f32 Acc;", p.convolves)
+	s.line("constexpr int GROUPS = %d, M_TILES = %d, BN = %d, TAPS = %d, REGISTERS = %d;", c.groups, c.mTiles, c.columns, c.taps(), c.registers())
+	s.line("constexpr bool PING_PONG = %t, MULTICAST = %t, IS_LARGE = %t;", c.has(pingPong), c.has(multicast), c.isLarge())
+	s.include("hopper.cuh")
+	writeWGMMA(s, c.columns, cTypes[p.a.DType])
+	p.writeEpilogue(s, 8, true)
+	s.include("gemm_sm90_producer.cuh")
+	s.include("gemm_sm90.cu")
+	s.tensorMap("a", tensorMap, Ref{p.a.Buffer, 2 * p.a.Offset}) // last, so that the parameter ends at its alignment
+
+	kind := ""
+	if p.convolves {
+		kind = "conv_"
+	}
+	launch := s.launch(name("gemm_sm90_"+kind+c.tile.String(), p.Expr), plan.LaunchConfig{
+		Grid: [3]int{work.clusters, 1, c.cluster()}, Block: [3]int{c.threads()}, SharedBytes: c.sharedBytes(work.stages)})
+	code := launch.Impl.(*Code)
+	code.Cluster, code.MaxSharedBytes = c.cluster(), t.arch.sharedBytes()
+	// A layer of few rows leaves memory idle, and its time is mostly the wait for its weights.
+	if work.tiles() <= 2*t.arch.Multiprocessors {
+		code.NextWeightsAt = s.places["next_weights"]
+	}
+	if p.Buffers[p.b.Buffer].Constant {
+		code.Weights = Span{Ref{p.b.Buffer, 2 * p.b.Offset}, min(2*p.b.Shape.Elements(), mostPrefetchedBytes)}
+	}
+	return launch
+}
+
+// rowsFirst has the blocks that run together share the larger operand, so that memory yields it once.
+func (p packedGemm) rowsFirst() bool { return p.n > p.m }
+
+// writeCursor writes the fields by which the producer walks the left operand, and returns its tensor map.
+func (p packedGemm) writeCursor(s *writer, c tileConfig) driver.TensorMap {
+	tensorMap := driver.TensorMap{IsBF16: p.a.DType == tensor.BFloat16, Rank: len(p.a.Shape), Rows: c.fetchedRows()}
 	// TMA counts axes from the innermost, and wants a stride even for an axis of one.
 	stride := 8
 	for i := range tensorMap.Rank {
@@ -50,66 +123,31 @@ func (t *Target) writeGemmSM90(p gemm, config TileConfig) backend.Launch {
 		}
 		tensorMap.StrideBytes[i] = 2 * stride
 	}
-	if convolves {
-		for i, suffix := range []string{"_x", "_y"} {
-			axis := 1 - i
-			tensorMap.Lower[i], tensorMap.Upper[i], tensorMap.Steps[i] = -w.Before[axis], w.After[axis]-w.reach(axis), w.Strides[axis]
-			s.index("stride"+suffix, w.Strides[axis])
-			s.index("before"+suffix, w.Before[axis])
-			s.index("dilation"+suffix, w.Dilations[axis])
-		}
-		width := p.Anchor.Shape[p.Anchor.Rank()-2]
-		s.divisor("width", width)
-		s.divisor("height", p.m/p.a.Shape[0]/width)
-		s.divisor("taps_x", w.Taps[1])
-		s.divisor("channel_tiles", kTiles/w.Taps[0]/w.Taps[1])
+	if !p.convolves {
+		return tensorMap
 	}
-	s.buffer("weights", p.b.Buffer, p.b.Offset)
-	s.flag("weights_are_ready", p.Buffers[p.b.Buffer].Constant)
-	s.field("const char *", "next_weights", 8, make([]byte, 8))
-	s.scalar("next_bytes", tensor.Uint32, 0)
-	s.index("m", p.m)
-	s.index("n", p.n)
-	s.index("padded_n", p.b.Shape[1])
-	s.index("k_tiles", kTiles)
-	s.index("stages", stages)
-	s.index("split_k", config.SplitK)
-	s.index("log2_split_k", bits.Len(uint(config.SplitK))-1)
-	s.index("tiles", rowTiles*columnTiles)
-	// Blocks that run together share the larger operand, so that memory yields it once.
-	s.flag("rows_first", p.n > p.m)
-	if p.n > p.m {
-		s.divisor("minor_tiles", rowTiles)
-	} else {
-		s.divisor("minor_tiles", columnTiles)
+	for i, suffix := range []string{"_x", "_y"} {
+		axis := 2 - i
+		tensorMap.Lower[i], tensorMap.Upper[i], tensorMap.Steps[i] = -p.Before[axis], p.After[axis]-p.reach(axis), p.Strides[axis]
+		s.index("stride"+suffix, p.Strides[axis])
+		s.index("before"+suffix, p.Before[axis])
+		s.index("dilation"+suffix, p.Dilations[axis])
 	}
+	tensorMap.Upper[0] += p.droppedPixels(c)
+	s.index("out_width", p.width())
+	s.divisor("width", p.width()+p.droppedPixels(c))
+	s.divisor("height", p.m/p.a.Shape[0]/p.width())
+	s.divisor("steps_x", p.Taps[2]/c.taps())
+	s.divisor("channel_tiles", p.kTiles/p.Taps[1]/p.Taps[2])
+	return tensorMap
+}
 
-	s.line("#define CONVOLVES %t\ntypedef f32 Acc;", convolves)
-	s.line("constexpr int GROUPS = %d, M_TILES = %d, BN = %d, REGISTERS = %d;\nconstexpr bool PING_PONG = %t, IS_LARGE = %t;",
-		tile.Groups, tile.MTiles, tile.Columns, tile.registers(), tile.PingPong, tile.isLarge())
-	s.include("hopper.cuh")
-	writeWGMMA(s, tile.Columns, cTypes[p.a.DType])
-	p.writeEpilogue(s, 8, true)
-	s.include("gemm_sm90.cu")
-	s.tensorMap("a", tensorMap, Ref{p.a.Buffer, 2 * p.a.Offset}) // last, so that the parameter ends at its alignment
-
-	kind := ""
-	if convolves {
-		kind = "conv_"
+// droppedPixels returns the rows that a halo adds to each line of results.
+func (p packedGemm) droppedPixels(c tileConfig) int {
+	if c.has(halo) {
+		return p.reach(2)
 	}
-	kernelName := name(fmt.Sprintf("gemm_sm90_%s%v", kind, tile), p.Expr)
-	launch := s.launch(kernelName, plan.LaunchConfig{Grid: [3]int{blocks, 1, config.SplitK}, Block: [3]int{tile.threads()},
-		SharedBytes: config.sharedBytes(stages)})
-	kernel := launch.Impl.(*Code)
-	kernel.Cluster, kernel.MaxSharedBytes = config.SplitK, t.arch.sharedBytes()
-	// A layer of few rows leaves memory idle, and its time is mostly the wait for its weights.
-	if rowTiles*columnTiles <= 2*t.arch.Multiprocessors {
-		kernel.NextWeightsAt = s.places["next_weights"]
-	}
-	if p.Buffers[p.b.Buffer].Constant {
-		kernel.Weights = Span{Ref{p.b.Buffer, 2 * p.b.Offset}, min(2*p.b.Shape.Elements(), mostPrefetchedBytes)}
-	}
-	return launch
+	return 0
 }
 
 // writeWGMMA spells out the instruction that adds 64 x 16 by 16 x columns to the accumulators, each of which it names.

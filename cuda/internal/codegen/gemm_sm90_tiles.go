@@ -3,143 +3,197 @@ package codegen
 import (
 	"fmt"
 	"math"
+	"slices"
 )
 
-// Tile is one variant of gemm_sm90.cu.
-type Tile struct {
-	// A consumer has Groups warpgroups, each with MTiles of 64 rows.
-	Groups, MTiles, Columns int
-	// PingPong has two consumers take turns, so that one's epilogue overlaps the other's main loop.
-	PingPong bool
+// tile is one variant of gemm_sm90.cu. A consumer has groups warpgroups, each with mTiles of 64 rows.
+type tile struct {
+	groups, mTiles, columns int
+	options                 tileOption
 }
 
-// Tiles lists the variants. Each is compiled for each epilogue of a model, so they are few.
-var Tiles = []Tile{
-	{1, 1, 32, false}, {1, 1, 64, false}, {1, 1, 96, false}, {1, 1, 128, false},
-	{1, 2, 64, true}, {1, 2, 96, true}, {1, 2, 192, true}, {1, 1, 128, true},
-	{2, 1, 96, false}, {3, 1, 128, false}, {3, 1, 192, false},
+// tileOption is a set of the ways that gemm_sm90.cu describes.
+type tileOption uint8
+
+const (
+	pingPong tileOption = 1 << iota
+	multicast
+	halo
+)
+
+// tiles lists the variants. Each is compiled for each epilogue of a model, so they are few.
+var tiles = []tile{
+	{1, 1, 32, 0}, {1, 1, 64, 0}, {1, 1, 96, 0}, {1, 1, 128, 0},
+	{1, 2, 64, pingPong}, {1, 2, 96, pingPong}, {1, 2, 192, pingPong}, {1, 1, 128, pingPong},
+	{2, 1, 96, 0}, {3, 1, 128, 0}, {3, 1, 192, 0},
+	{1, 2, 128, pingPong}, {2, 1, 256, 0},
+	{1, 2, 192, pingPong | multicast}, {1, 2, 128, pingPong | multicast}, {2, 1, 256, multicast}, {3, 1, 192, multicast},
+	{1, 1, 32, halo}, {1, 1, 64, halo}, {1, 2, 32, pingPong | halo}, {1, 2, 64, pingPong | halo}, {1, 2, 128, pingPong | halo}, {2, 2, 128, halo},
+	{1, 2, 128, pingPong | halo | multicast},
 }
 
-func (t Tile) consumerGroups() int {
-	if t.PingPong {
-		return 2 * t.Groups
+func (t tile) has(option tileOption) bool { return t.options&option != 0 }
+
+func (t tile) consumerGroups() int {
+	if t.has(pingPong) {
+		return 2 * t.groups
 	}
-	return t.Groups
+	return t.groups
 }
 
 // isLarge says that a block takes a whole multiprocessor. The others leave half of it, for the next kernel to start in.
-func (t Tile) isLarge() bool { return t.consumerGroups() > 1 }
+func (t tile) isLarge() bool { return t.consumerGroups() > 1 }
 
-// Rows returns the tile's height.
-func (t Tile) Rows() int { return 64 * t.Groups * t.MTiles }
+func (t tile) rows() int { return 64 * t.groups * t.mTiles }
 
-func (t Tile) String() string {
-	if t.PingPong {
-		return fmt.Sprintf("2x%dx%d", t.Rows(), t.Columns)
+// A halo serves lines of haloTaps taps, which reach over haloPixels at most.
+const haloTaps, haloPixels = 3, 8
+
+// taps returns the K tiles of one stage.
+func (t tile) taps() int {
+	if t.has(halo) {
+		return haloTaps
 	}
-	return fmt.Sprintf("%dx%d", t.Rows(), t.Columns)
+	return 1
 }
 
-func (t Tile) threads() int {
+func (t tile) fetchedRows() int {
+	if t.has(halo) {
+		return t.rows() + haloPixels
+	}
+	return t.rows()
+}
+
+func (t tile) String() string {
+	text := fmt.Sprintf("%dx%d", t.rows(), t.columns)
+	if t.has(pingPong) {
+		text = "2x" + text
+	}
+	if t.has(halo) {
+		text += "_halo"
+	}
+	if t.has(multicast) {
+		text += "_multicast"
+	}
+	return text
+}
+
+func (t tile) threads() int {
 	if t.isLarge() {
 		return 128 * (t.consumerGroups() + 1)
 	}
-	return 128*t.Groups + 32
+	return 128*t.groups + 32
 }
 
 // registers returns what each consumer thread has.
-func (t Tile) registers() int {
+func (t tile) registers() int {
 	if t.consumerGroups() == 2 {
 		return 232
 	}
 	return 160
 }
 
-// TileConfig is a tile, and how many blocks (1, 2, 4 or 8) split its K.
-type TileConfig struct {
-	Tile   Tile
-	SplitK int
+// tileConfig is a tile, and how many blocks (1, 2, 4 or 8) split its K.
+type tileConfig struct {
+	tile
+	splitK int
 }
 
-func (s TileConfig) String() string { return fmt.Sprintf("%v:%d", s.Tile, s.SplitK) }
+func (c tileConfig) String() string { return fmt.Sprintf("%v:%d", c.tile, c.splitK) }
 
-// TileConfigs lists all configurations.
-func TileConfigs() (all []TileConfig) {
-	for _, tile := range Tiles {
-		for splitK := 1; splitK == 1 || splitK <= 8 && !tile.isLarge(); splitK *= 2 {
-			all = append(all, TileConfig{tile, splitK})
+var tileConfigs = func() (all []tileConfig) {
+	for _, t := range tiles {
+		all = append(all, tileConfig{t, 1})
+		for splitK := 2; splitK <= 8 && !t.isLarge() && !t.has(halo); splitK *= 2 {
+			all = append(all, tileConfig{t, splitK})
 		}
 	}
 	return all
+}()
+
+func (c tileConfig) fits(p packedGemm) bool {
+	hasLines := p.convolves && p.Taps[2] == haloTaps && p.Strides[2] == 1 && p.reach(2) <= haloPixels
+	return c.splitK <= p.kTiles && (hasLines || !c.has(halo)) && (!p.gated || c.splitK == 1 && c.columns%64 == 0)
 }
 
-var tileConfigs = TileConfigs()
-
-// WithTileConfig returns a target that runs GEMMs in one configuration, as far as their K allows. It serves tests and tuning.
-func (t *Target) WithTileConfig(s TileConfig) *Target {
-	forced := *t
-	forced.forced = &s
-	return &forced
+// cluster returns the blocks that run together.
+func (c tileConfig) cluster() int {
+	if c.has(multicast) {
+		return 2
+	}
+	return c.splitK
 }
 
-func (s TileConfig) stageBytes() int { return 128 * (s.Tile.Rows() + s.Tile.Columns) }
+func (c tileConfig) stageBytes() int { return 128 * (c.fetchedRows() + c.taps()*c.columns) }
 
-func (s TileConfig) sharedBytes(stages int) int {
+func (c tileConfig) sharedBytes(stages int) int {
 	const barrierBytes = 512
-	if s.SplitK > 1 {
-		return stages*s.stageBytes() + 4*s.Tile.Rows()*s.Tile.Columns + barrierBytes
+	if c.splitK > 1 {
+		return stages*c.stageBytes() + 4*c.rows()*c.columns + barrierBytes
 	}
-	return stages*s.stageBytes() + barrierBytes
+	return stages*c.stageBytes() + barrierBytes
 }
 
-// occupy returns the blocks that share the tiles, and the stages of each.
-func (t *Target) occupy(s TileConfig, tiles, kTiles int) (blocks, stages int) {
-	blocks, room := min(tiles, t.arch.Multiprocessors), t.arch.sharedBytes()
-	if !s.Tile.isLarge() {
-		blocks, room = min(tiles, 2*t.arch.Multiprocessors), t.arch.sharedBytes()/2
-	}
-	if s.SplitK > 1 {
-		blocks = tiles
-	}
-	return blocks, min((room-s.sharedBytes(0))/s.stageBytes(), ceilDiv(tiles, blocks)*ceilDiv(kTiles, s.SplitK))
+// workShare says how a product's tiles are dealt out. With multicast, a row of tiles is that of both blocks.
+type workShare struct {
+	rowTiles, columnTiles, steps int
+	clusters, stages, mostStages int
+	// keepsWeights says that each stage always has the same weights, which are then fetched once.
+	keepsWeights bool
 }
 
-// tileConfig picks the configuration that should take the least time.
-func (t *Target) tileConfig(p gemm) (best TileConfig) {
-	kTiles := p.b.Shape[0]
-	if t.forced != nil {
-		for best = *t.forced; best.SplitK > kTiles; {
-			best.SplitK /= 2
-		}
-		return best
+func (w workShare) tiles() int { return w.rowTiles * w.columnTiles }
+
+func (t *Target) share(p packedGemm, c tileConfig) workShare {
+	rows := p.m
+	if c.has(halo) {
+		rows += p.m / p.width() * p.droppedPixels(c)
 	}
-	least := math.Inf(1)
-	for _, s := range tileConfigs {
-		if cost := t.cycles(s, p.m, p.n, kTiles); s.SplitK <= kTiles && cost < least {
-			best, least = s, cost
-		}
+	w := workShare{rowTiles: ceilDiv(rows, c.rows()), columnTiles: ceilDiv(p.n, c.columns), steps: p.kTiles / c.taps()}
+	room := t.arch.sharedBytes()
+	switch {
+	case c.has(multicast):
+		w.rowTiles = ceilDiv(w.rowTiles, 2)
+		w.clusters = min(w.tiles(), max(t.arch.Multiprocessors/2, 1))
+	case c.isLarge():
+		w.clusters = min(w.tiles(), t.arch.Multiprocessors)
+	case c.splitK > 1:
+		w.clusters, room = w.tiles(), room/2
+	default:
+		w.clusters, room = min(w.tiles(), 2*t.arch.Multiprocessors), room/2
 	}
-	return best
+	w.mostStages = (room - c.sharedBytes(0)) / c.stageBytes()
+	w.stages = min(w.mostStages, ceilDiv(w.tiles(), w.clusters)*ceilDiv(w.steps, c.splitK))
+	keepsColumns := w.columnTiles == 1 || !p.rowsFirst() && w.clusters%w.columnTiles == 0
+	if whole := w.stages / w.steps * w.steps; keepsColumns && c.cluster() == 1 && whole >= 3 && w.tiles() > 2*w.clusters {
+		w.stages, w.keepsWeights = whole, true
+	}
+	return w
 }
 
-// cycles estimates a product's time. Its figures are fitted to BenchmarkTileConfigs on an H200.
-func (t *Target) cycles(s TileConfig, m, n, kTiles int) float64 {
-	tile := s.Tile
-	rows, columns := float64(tile.Rows()), float64(tile.Columns)
-	load := float64(ceilDiv(m, tile.Rows())*ceilDiv(n, tile.Columns)*s.SplitK) / float64(t.arch.Multiprocessors)
+// gemmSM90Cycles estimates a product's time. Its figures are fitted to BenchmarkConfigs on an H200.
+func (t *Target) gemmSM90Cycles(p packedGemm, c tileConfig) float64 {
+	if !c.fits(p) {
+		return math.Inf(1)
+	}
+	if slices.Index(tiles, c.tile) > 10 { // not yet measured
+		return math.MaxFloat32
+	}
+	w := t.share(p, c)
+	rows, columns := float64(c.rows()), float64(c.columns)
+	load := float64(w.tiles()*c.cluster()) / float64(t.arch.Multiprocessors)
 	rounds := math.Ceil(load)
-	_, stages := t.occupy(s, 1, math.MaxInt32)
 
-	// A K tile waits for the tensor cores, for the cache that all blocks share, or for a stage to come free.
-	perKTile := 30 + max(rows*max(columns, 64)/35.7, float64(s.stageBytes())*load/rounds/69, 1250/float64(stages))
-	mainLoop, epilogue := float64(ceilDiv(kTiles, s.SplitK))*perKTile, 950+rows*columns/7.8
-	if s.SplitK > 1 {
+	// A step waits for the tensor cores, for the cache that all blocks share, or for a stage to come free.
+	step := 30 + max(rows*max(columns, 64)/35.7, float64(c.stageBytes())*load/rounds/69, 1250/float64(w.mostStages))
+	mainLoop, epilogue := float64(ceilDiv(w.steps, c.splitK))*step, 950+rows*columns/7.8
+	if c.splitK > 1 {
 		epilogue += 480 + rows*columns/4.8 + 480*load
 	}
 	switch {
-	case !tile.isLarge():
+	case !c.isLarge():
 		return rounds*mainLoop + epilogue*(1+0.29*(rounds-1))
-	case !tile.PingPong:
+	case !c.has(pingPong):
 		return 90 + rounds*(mainLoop+epilogue)
 	default:
 		epilogue *= 1.47

@@ -55,8 +55,8 @@ func sizesOf(p driver.Product) driver.Product {
 
 // isOptional reports whether later families take the problems that f leaves.
 func (t *Target) isOptional(f *family) bool {
-	at := slices.IndexFunc(families, func(other family) bool { return other.name == f.name })
-	return slices.ContainsFunc(families[at+1:], func(later family) bool {
+	at := slices.IndexFunc(t.families, func(other family) bool { return other.name == f.name })
+	return slices.ContainsFunc(t.families[at+1:], func(later family) bool {
 		return slices.ContainsFunc(f.ops, func(op ir.Op) bool { return slices.Contains(later.ops, op) })
 	})
 }

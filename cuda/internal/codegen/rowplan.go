@@ -107,12 +107,17 @@ func sumsProducts(e *backend.Expr) bool {
 	})
 }
 
-// isDenseAcrossRows looks at the load that reads the most distinct elements.
 func isDenseAcrossRows(e *backend.Expr) bool {
-	across := len(e.Space) - e.RowAxes - 1
-	most, dense := 0, false
-	for _, in := range e.Instrs {
-		if across < 0 || in.PerRow || in.Kind != backend.Load && in.Kind != backend.Gather {
+	across, largest := len(e.Space)-e.RowAxes-1, largestLoad(e)
+	return across >= 0 && largest != nil && largest.At.Strides[across] == 1 && largest.At.Strides[len(e.Space)-1] != 1
+}
+
+// largestLoad returns the load that reads the most distinct elements and is not one for each row, or nil.
+func largestLoad(e *backend.Expr) (largest *backend.Instr) {
+	most := 0
+	for i := range e.Instrs {
+		in := &e.Instrs[i]
+		if in.PerRow || in.Kind != backend.Load && in.Kind != backend.Gather {
 			continue
 		}
 		distinct := 1
@@ -122,8 +127,8 @@ func isDenseAcrossRows(e *backend.Expr) bool {
 			}
 		}
 		if distinct > most {
-			most, dense = distinct, in.At.Strides[across] == 1 && in.At.Strides[len(e.Space)-1] != 1
+			most, largest = distinct, in
 		}
 	}
-	return dense
+	return largest
 }

@@ -223,6 +223,7 @@ func (w *rowWriter) stores() {
 			continue
 		}
 		w.need(store.Instr)
+		w.coordinates = slices.Concat(w.outer, make([]string, w.expr.RowAxes))
 		w.write(store, "has_row && lane == 0", "row", "1", w.rowWidth)
 	}
 	if perPoint == nil {

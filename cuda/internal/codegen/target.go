@@ -19,7 +19,8 @@ type Target struct {
 	arch       Arch
 	hasLibrary func() bool
 	refused    refusals
-	forced     *TileConfig
+	// families are in the order of preference: the first that takes a problem has it.
+	families []family
 	// pinned, if a family has a configuration of this name, is the one that it uses.
 	pinned string
 }
@@ -27,10 +28,10 @@ type Target struct {
 // NewTarget returns the target for a GPU. hasLibrary says whether cuBLASLt is
 // there, and is asked only when a product is large enough to want it.
 func NewTarget(device string, arch, multiprocessors int, hasLibrary func() bool) *Target {
-	return &Target{device: device, arch: Arch{Number: arch, Multiprocessors: multiprocessors}, hasLibrary: hasLibrary}
+	return &Target{device: device, arch: Arch{Number: arch, Multiprocessors: multiprocessors}, hasLibrary: hasLibrary, families: families}
 }
 
-// WithArch returns a target that plans as for an older GPU. It serves tests.
+// WithArch returns a target that plans as for an older GPU.
 func (t *Target) WithArch(arch int) *Target {
 	older := *t
 	older.arch.Number = arch
@@ -50,6 +51,8 @@ func (t *Target) Traits() backend.Traits {
 		Device:           t.device,
 		ReducedPrecision: true,
 		WritesHostFlag:   true,
+		StridedStores:    true,
+		GatedEpilogues:   true,
 		Streams:          Streams,
 		MaxRow:           1 << 16,
 		MaxRecompute:     12,
@@ -59,12 +62,16 @@ func (t *Target) Traits() backend.Traits {
 
 // Rewrite implements backend.Target.
 func (t *Target) Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, precision backend.Precision) *ir.Value {
-	for i := range families {
-		f := &families[i]
-		if f.prepare == nil || !t.offers(f, old.Op) {
+	return t.prepare(b, problem{old, args, precision})
+}
+
+func (t *Target) prepare(b *ir.Builder, p problem) *ir.Value {
+	for i := range t.families {
+		f := &t.families[i]
+		if f.prepare == nil || !t.offers(f, p.Op) {
 			continue
 		}
-		if prepared := f.prepare(t, b, problem{old, args, precision}); prepared != nil {
+		if prepared := f.prepare(t, b, p); prepared != nil {
 			return prepared
 		}
 	}

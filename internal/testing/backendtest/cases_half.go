@@ -27,10 +27,58 @@ func LayerCases(dtype tensor.DType) []Case {
 		{"wide", large, tensor.Shape{2, 40, 30, 27}, tensor.Shape{72, 40, 3, 3}, 1, 1, 1, 1},
 		{"wide pointwise", large, tensor.Shape{2, 136, 45, 39}, tensor.Shape{168, 136, 1, 1}, 2, 1, 0, 0},
 		{"stem", large, tensor.Shape{2, 3, 41, 38}, tensor.Shape{64, 3, 7, 7}, 2, 1, 3, 3},
+		{"small stem", large, tensor.Shape{1, 3, 9, 16}, tensor.Shape{16, 3, 3, 3}, 1, 1, 1, 1},
+		{"even stem", large, tensor.Shape{2, 3, 21, 40}, tensor.Shape{64, 3, 7, 7}, 2, 1, 3, 3},
+		{"narrow", large, tensor.Shape{3, 24, 40, 38}, tensor.Shape{32, 24, 3, 3}, 1, 1, 1, 1},
+		{"narrow without padding", large, tensor.Shape{1, 32, 9, 12}, tensor.Shape{8, 32, 3, 3}, 1, 1, 0, 0},
+		{"narrow pointwise", large, tensor.Shape{3, 16, 30, 26}, tensor.Shape{24, 16, 1, 1}, 1, 1, 0, 0},
+		{"small 1d", large, tensor.Shape{2, 40, 75}, tensor.Shape{24, 40, 3}, 1, 2, 2, 1},
 	} {
 		t.each("conv/"+c.name, large, types(dtype), func(m *maker, d tensor.DType) []*ir.Value { return values(c.layer(m, d)) })
 	}
+	t.addFusedLayers(dtype)
+	t.addGroupedLayers(dtype)
+	t.addBatchedProducts(dtype)
 	return t
+}
+
+func (t *table) addFusedLayers(dtype tensor.DType) {
+	for i, size := range [][3]int{{37, 40, 64}, {300, 136, 352}} {
+		t.each([]string{"linear/small gated", "linear/gated"}[i], large, types(dtype), func(m *maker, d tensor.DType) []*ir.Value {
+			both := m.Add(m.Widen(m.MatMul(m.normal(d, size[0], size[1]), m.weight(d, size[1], 2*size[2]))), m.weight(f32, 2*size[2]))
+			return values(m.Cast(m.Add(m.Relu(m.Slice(both, 1, size[2], size[2], 1)), m.Slice(both, 1, 0, size[2], 1)), d))
+		})
+	}
+}
+
+func (t *table) addGroupedLayers(dtype tensor.DType) {
+	for _, c := range []convCase{
+		{"grouped/small by 24", large, tensor.Shape{2, 72, 7, 6}, tensor.Shape{72, 24, 3, 3}, 1, 1, 1, 1},
+		{"grouped/small by 4", large, tensor.Shape{1, 32, 9, 8}, tensor.Shape{32, 4, 3, 3}, 2, 1, 1, 1},
+		{"grouped/small by 3", large, tensor.Shape{1, 9, 9, 8}, tensor.Shape{15, 3, 2, 3}, 1, 2, 1, 0},
+		{"grouped/small 3d", large, tensor.Shape{2, 16, 4, 5, 6}, tensor.Shape{24, 8, 3, 2, 3}, 1, 1, 1, 1},
+		{"depthwise/small 3x3", large, tensor.Shape{2, 24, 13, 17}, tensor.Shape{24, 1, 3, 3}, 1, 1, 1, 1},
+		{"depthwise/small strided", large, tensor.Shape{3, 12, 15, 18}, tensor.Shape{12, 1, 5, 3}, 2, 1, 2, 1},
+		{"depthwise/small dilated", large, tensor.Shape{1, 7, 12, 19}, tensor.Shape{7, 1, 3, 2}, 1, 3, 0, 4},
+		{"depthwise/small 1d", large, tensor.Shape{2, 16, 45}, tensor.Shape{16, 1, 15}, 1, 1, 14, 0},
+		{"depthwise/small 3d", large, tensor.Shape{2, 8, 5, 6, 9}, tensor.Shape{8, 1, 3, 2, 3}, 2, 1, 1, 1},
+	} {
+		t.each(c.name, large, types(dtype), func(m *maker, d tensor.DType) []*ir.Value { return values(c.layer(m, d)) })
+	}
+}
+
+// addBatchedProducts has each operand along K and across it, in whole vectors and not.
+func (t *table) addBatchedProducts(dtype tensor.DType) {
+	for _, size := range [][3]int{{136, 72, 40}, {35, 49, 21}} {
+		rows, depth, columns := size[0], size[1], size[2]
+		t.each(fmt.Sprint("batched/small plain", size), large, types(dtype), func(m *maker, d tensor.DType) []*ir.Value {
+			return values(m.Relu(m.MatMul(m.normal(d, 2, 1, rows, depth), m.normal(d, 2, depth, columns))))
+		})
+		t.each(fmt.Sprint("batched/small transposed", size), large, types(dtype), func(m *maker, d tensor.DType) []*ir.Value {
+			y := m.MatMul(m.transposed(d, 2, 2, rows, depth), m.transposed(d, 2, 2, depth, columns))
+			return values(m.Transpose(y, 0, 2, 1, 3))
+		})
+	}
 }
 
 // HalfCases returns more of what tensor cores run than Cases has, and is too slow for other backends.

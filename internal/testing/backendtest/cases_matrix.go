@@ -13,6 +13,7 @@ func matrixCases() []Case {
 	t.addMatMuls()
 	t.addFusedMatMuls()
 	t.addConvs()
+	t.addJoinedLayers()
 	t.addAttention()
 	return t
 }
@@ -137,6 +138,30 @@ func (t *table) addConvs() {
 	} {
 		t.each("conv/"+c.name, c.large, floatTypes, func(m *maker, d tensor.DType) []*ir.Value {
 			return values(m.Conv(m.normal(d, c.x...), m.normal(d, c.weights...), c.attr()), m.Relu(c.layer(m, d)))
+		})
+	}
+}
+
+// addJoinedLayers has convolutions read what others wrote side by side, as detectors and U-Nets do.
+func (t *table) addJoinedLayers() {
+	same := ir.ConvAttr{Strides: []int{1, 1}, Dilations: []int{1, 1}, Before: []int{0, 0}, After: []int{0, 0}, Groups: 1}
+	// Steps are few enough for every sum to be exact in float32, and halves then round alike.
+	conv := func(m *maker, x *ir.Value, filters int) *ir.Value {
+		return m.Conv(x, m.Weight(ir.NewWeight(m.steps(x.DType, tensor.Shape{filters, x.Shape[1], 1, 1}))), same)
+	}
+	for _, width := range []int{8, 3} {
+		t.each(fmt.Sprint("conv/joined stages of ", width), small, types(f16, f32), func(m *maker, d tensor.DType) []*ir.Value {
+			both := m.Relu(conv(m, m.stepped(d, 2, 8, 5, 6), 2*width))
+			left, right := m.Slice(both, 1, 0, width, 1), m.Slice(both, 1, width, width, 1)
+			next := m.Max(right, conv(m, right, width))
+			return values(conv(m, m.Concat(1, left, right, next), 8), next)
+		})
+		t.each(fmt.Sprint("conv/joined levels of ", width), small, types(f16, f32), func(m *maker, d tensor.DType) []*ir.Value {
+			skip := m.Relu(conv(m, m.stepped(d, 2, 8, 4, 6), width))
+			pooled := m.Reduce(ir.Largest, m.Windows(skip, 2, []int{2, 2}, []int{2, 2}, []int{1, 1}), []int{4, 5}, false)
+			phases := m.Reshape(conv(m, pooled, 4*width), tensor.Shape{2, 2, 2, width, 2, 3})
+			shuffled := m.Relu(m.Reshape(m.Transpose(phases, 0, 3, 4, 1, 5, 2), skip.Shape))
+			return values(conv(m, m.Concat(1, skip, shuffled, m.Reshape(m.Broadcast(m.Unsqueeze(pooled, 3, 5), tensor.Shape{2, width, 2, 2, 3, 2}), skip.Shape)), 8), conv(m, m.Concat(1, pooled, conv(m, pooled, width)), 8))
 		})
 	}
 }

@@ -42,6 +42,11 @@ DEVICE float exp2_approx(float x) {
   return x;
 }
 
+DEVICE float rcp_approx(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 DEVICE float max_or_nan(float x, float y) {
 #if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));

@@ -1,114 +1,21 @@
 // A GEMM or implicit-GEMM convolution in half precision with packed weights, by TMA and wgmma.
 //
 // One thread, the producer, keeps a ring of stages filled, each with a K tile of 64. A consumer
-// of GROUPS warpgroups multiplies them into a tile of BM x BN. With PING_PONG there are two
-// consumers: one runs its epilogue while the other runs its main loop. With split-K, the blocks
-// of a cluster each take a part of K, and exchange their accumulators.
-constexpr int CONSUMERS = PING_PONG ? 2 : 1;
-constexpr int BM = 64 * M_TILES * GROUPS, WARPS = 4 * GROUPS, CONSUMER_THREADS = 32 * WARPS * CONSUMERS;
-constexpr int A_BYTES = BM * 128, STAGE_BYTES = A_BYTES + BN * 128;
+// of GROUPS warpgroups multiplies them into a tile of BM x BN.
+//
+//  - PING_PONG: there are two consumers. One runs its epilogue while the other runs its main loop.
+//  - Split-K: the blocks of a cluster each take a part of K, and exchange their accumulators.
+//  - MULTICAST: the two blocks of a cluster have the same columns, and each fetches half of their weights for both.
+//  - A halo: a tile's pixels are fetched once for a line of TAPS taps, each of which starts a little further
+//    on in shared memory. Rows then count the pixels of the padded image, and those past a line's end are dropped.
+
 // The weights' order gives a thread runs of 8 neighbouring columns: RUNS in each of its ROWS.
-constexpr int ROWS = 2 * M_TILES, RUNS = BN / 32;
+constexpr int ROWS = 2 * M_TILES, RUNS = OUT_N / 32;
 
-// Shared memory holds the stages, the accumulators that other blocks store_to_cluster, and the barriers.
-struct Shared {
-  u32 stages, received, barriers;
-
-  METHOD Shared(const Params &p, const char *base) {
-    stages = shared_address(base), received = stages + p.stages * STAGE_BYTES;
-    barriers = received + (p.split_k > 1 ? BM * BN * 4 : 0);
-  }
-  METHOD u32 a(int stage) const { return stages + stage * STAGE_BYTES; }
-  METHOD u32 b(int stage) const { return a(stage) + A_BYTES; }
-  METHOD u32 all_received() const { return barriers; }
-  METHOD u32 full(int stage) const { return barriers + 16 * stage + 8; }
-  METHOD u32 empty(int stage) const { return barriers + 16 * stage + 16; }
-};
-
-struct Pipeline {
-  int stage = 0, parity = 0;
-
-  METHOD void next(const Params &p) {
-    stage++;
-    if (stage == p.stages) stage = 0, parity ^= 1;
-  }
-  METHOD void skip(const Params &p, int count) { parity ^= (stage + count) / (int)p.stages & 1, stage = (stage + count) % (int)p.stages; }
-};
-
-// Tile is a block's share of the work: a corner of the result, and a range of K tiles.
-struct Tile {
-  idx row, column;
-  int first, k_tiles;
-
-  METHOD Tile(const Params &p, idx number) {
-    idx minor = peel(number, p.minor_tiles);
-    row = (p.rows_first ? minor : number) * BM, column = (p.rows_first ? number : minor) * BN;
-    first = blockIdx.z * p.k_tiles >> p.log2_split_k, k_tiles = ((blockIdx.z + 1) * p.k_tiles >> p.log2_split_k) - first;
-  }
-  METHOD int weight_bytes(const Params &p) const { return 128 * (p.padded_n - column < BN ? p.padded_n - column : BN); }
-  METHOD const void *weights(const Params &p, int k_tile) const { return p.weights + ((first + k_tile) * p.padded_n + column) * 64; }
-};
-
-// Cursor walks the left operand along a tile's K.
-#if CONVOLVES
-struct Cursor {
-  idx image, x, y, channel, dx, dy;
-
-  METHOD Cursor(const Params &p, const Tile &tile) : image(tile.row), dy(tile.first) {
-    x = peel(image, p.width) * p.stride_x - p.before_x, y = peel(image, p.height) * p.stride_y - p.before_y;
-    channel = peel(dy, p.channel_tiles) * 64, dx = peel(dy, p.taps_x);
-  }
-  METHOD void copy_next(const Params &p, u32 to, u32 barrier) {
-    tma_load_im2col(to, p.a, channel, x, y, image, dx * p.dilation_x, dy * p.dilation_y, barrier);
-    channel += 64;
-    if (channel < p.channel_tiles.size * 64) return;
-    channel = 0, dx++;
-    if (dx == p.taps_x.size) dx = 0, dy++;
-  }
-};
-#else
-struct Cursor {
-  idx row, k;
-
-  METHOD Cursor(const Params &, const Tile &tile) : row(tile.row), k(tile.first * 64) {}
-  METHOD void copy_next(const Params &p, u32 to, u32 barrier) { tma_load_2d(to, p.a, k, row, barrier), k += 64; }
-};
-#endif
-
-DEVICE void copy_weights(const Params &p, const Shared &shared, const Tile &tile, int k_tile, int stage) {
-  mbarrier_expect_bytes(shared.full(stage), A_BYTES + tile.weight_bytes(p));
-  tma_load_bytes(shared.b(stage), tile.weights(p, k_tile), tile.weight_bytes(p), shared.full(stage));
-}
-
-DEVICE void prefetch_next_weights(const Params &p) {
-  constexpr u32 PIECE = 4096; // a tensor of packed weights has a whole number of them
-  u32 block = blockIdx.z * gridDim.x + blockIdx.x;
-  for (u32 at = block * PIECE; at < p.next_bytes; at += gridDim.x * gridDim.z * PIECE) prefetch_bytes(p.next_weights + at, PIECE);
-}
-
-DEVICE void produce(const Params &p, const Shared &shared) {
-  // The first tile's weights travel while the kernel before this one still runs.
-  Tile tile(p, blockIdx.x);
-  int ahead = 0;
-  if (p.weights_are_ready) {
-    for (; ahead < tile.k_tiles && ahead < p.stages; ahead++) copy_weights(p, shared, tile, ahead, ahead);
-    if (tile.row == 0)
-      for (int k_tile = ahead; k_tile < tile.k_tiles; k_tile++) prefetch_bytes(tile.weights(p, k_tile), tile.weight_bytes(p));
-  }
-  Cursor cursor(p, tile);
-  Pipeline pipeline;
-  pdl_wait();
-  for (idx number = blockIdx.x;; tile = Tile(p, number), cursor = Cursor(p, tile), ahead = 0) {
-    _Pragma("unroll 1") for (int k_tile = 0; k_tile < tile.k_tiles; k_tile++, pipeline.next(p)) {
-      if (k_tile >= ahead) {
-        mbarrier_wait(shared.empty(pipeline.stage), pipeline.parity ^ 1);
-        copy_weights(p, shared, tile, k_tile, pipeline.stage);
-      }
-      cursor.copy_next(p, shared.a(pipeline.stage), shared.full(pipeline.stage));
-    }
-    number += gridDim.x;
-    if (number >= p.tiles) return prefetch_next_weights(p);
-  }
+DEVICE void release_stage(u32 empty) {
+  int lane = threadIdx.x % 32;
+  if (MULTICAST && lane < 2) mbarrier_arrive_in_cluster(lane, empty);
+  if (!MULTICAST && lane == 0) mbarrier_arrive(empty);
 }
 
 struct Accumulators {
@@ -122,22 +29,23 @@ struct Accumulators {
   METHOD f32 at(int row, int run, int j) const { return of[row / 2][run * 16 + j / 2 * 4 + row % 2 * 2 + j % 2]; }
 
   // main_loop calls on_issued once the tensor cores have all of the tile's work.
-  template <class F> METHOD void main_loop(const Params &p, const Shared &shared, Pipeline &pipeline, int warp, int k_tiles, F on_issued) {
+  template <class F> METHOD void main_loop(const Params &p, const Shared &shared, Pipeline &pipeline, int warp, int steps, F on_issued) {
     u32 held = 0; // the barrier of the stage that wgmma still reads
-    _Pragma("unroll 1") for (int k_tile = 0; k_tile < k_tiles; k_tile++, pipeline.next(p)) {
+    _Pragma("unroll 1") for (int step = 0; step < steps; step++, pipeline.next(p)) {
       u64 a = wgmma_descriptor(shared.a(pipeline.stage) + warp / 4 * M_TILES * 64 * 128), b = wgmma_descriptor(shared.b(pipeline.stage));
       mbarrier_wait(shared.full(pipeline.stage), pipeline.parity);
       wgmma_fence();
-      EACH(4) UNROLL for (int m_tile = 0; m_tile < M_TILES; m_tile++) wgmma(of[m_tile], a + (m_tile * 64 * 128 + j * 32) / 16, b + j * 32 / 16);
+      UNROLL for (int tap = 0; tap < TAPS; tap++, a += p.tap_bytes / 16, b += B_BYTES / 16)
+        EACH(4) UNROLL for (int m_tile = 0; m_tile < M_TILES; m_tile++) wgmma(of[m_tile], a + (m_tile * 64 * 128 + j * 32) / 16, b + j * 32 / 16);
       wgmma_commit();
       wgmma_wait<1>();
-      if (k_tile > 0 && threadIdx.x % 32 == 0) mbarrier_arrive(held);
+      if (step > 0) release_stage(held);
       held = shared.empty(pipeline.stage);
     }
     on_issued();
     wgmma_wait<0>();
     fence();
-    if (threadIdx.x % 32 == 0) mbarrier_arrive(held);
+    release_stage(held);
   }
 };
 
@@ -145,15 +53,21 @@ struct Accumulators {
 struct Place {
   idx row, column;
 
-  METHOD Place(const Tile &tile, int warp, int own_row, int run) {
+  METHOD Place(const Params &p, const Tile &tile, int warp, int own_row, int run) {
     int lane = threadIdx.x % 32;
     row = tile.row + (warp / 4 * M_TILES + own_row / 2) * 64 + warp % 4 * 16 + own_row % 2 * 8 + lane / 4;
     column = tile.column + run * 32 + lane % 4 * 8;
+#if CONVOLVES
+    if constexpr (HAS_HALO) {
+      idx x = peel(row, p.width);
+      row = x < p.out_width ? row * p.out_width + x : p.m;
+    }
+#endif
   }
   // Beyond the edge a thread fetches what it will not use, which saves a branch.
   METHOD void fetch(const Params &p, ByColumn &to) const { ::fetch(p, 0, column < p.n ? column : 0, to); }
   METHOD void fetch(const Params &p, ByPoint &to) const { ::fetch(p, row < p.m ? row : 0, column < p.n ? column : 0, to); }
-  METHOD void epilogue(const Params &p, const f32 (&acc)[8], const ByColumn &by_column, const ByPoint &by_point) const {
+  METHOD void epilogue(const Params &p, const f32 *acc, const ByColumn &by_column, const ByPoint &by_point) const {
     EACH(8 / V) if (row < p.m && column + j * V < p.n) ::epilogue(p, row, column + j * V, acc + j * V, by_column, by_point);
   }
 };
@@ -165,7 +79,7 @@ constexpr int SPARE_REGISTERS = REGISTERS - M_TILES * BN / 2 - 40, PREFETCHED_RU
 
 DEVICE void consume_tiles(const Params &p, const Shared &shared, int consumer, int warp) {
   Pipeline pipeline;
-  if (PING_PONG) pipeline.skip(p, consumer * p.k_tiles);
+  if (PING_PONG) pipeline.skip(p, consumer * p.steps);
   pdl_wait();
   for (idx number = blockIdx.x + consumer * gridDim.x; number < p.tiles; number += CONSUMERS * gridDim.x) {
     Tile tile(p, number);
@@ -174,25 +88,25 @@ DEVICE void consume_tiles(const Params &p, const Shared &shared, int consumer, i
     auto fetch_runs = [&](int from, int to) {
       UNROLL for (int run = 0; run < RUNS; run++) {
         if (run < from || run >= to) continue;
-        Place(tile, warp, 0, run).fetch(p, by_column[run]);
-        EACH(ROWS) Place(tile, warp, j, run).fetch(p, by_point[run][j]);
+        Place(p, tile, warp, 0, run).fetch(p, by_column[run]);
+        EACH(ROWS) Place(p, tile, warp, j, run).fetch(p, by_point[run][j]);
       }
     };
     fetch_runs(0, PREFETCHED_RUNS);
     Accumulators acc;
     if (PING_PONG && number != blockIdx.x) named_barrier_sync(1 + consumer, CONSUMER_THREADS);
-    acc.main_loop(p, shared, pipeline, warp, tile.k_tiles, [&] {
+    acc.main_loop(p, shared, pipeline, warp, tile.steps, [&] {
       if (PING_PONG && number + gridDim.x < p.tiles) named_barrier_arrive(2 - consumer, CONSUMER_THREADS);
     });
     UNROLL for (int run = 0; run < RUNS; run++) {
       fetch_runs(run == 0 ? PREFETCHED_RUNS : PREFETCHED_RUNS + 2 * run - 1, PREFETCHED_RUNS + 2 * run + 1);
       UNROLL for (int row = 0; row < ROWS; row++) {
-        f32 own[8];
-        EACH(8) own[j] = acc.at(row, run, j);
-        Place(tile, warp, row, run).epilogue(p, own, by_column[run], by_point[run][row]);
+        f32 own[GATED ? 16 : 8];
+        EACH(GATED ? 16 : 8) own[j] = acc.at(row, run + j / 8 * RUNS, j % 8);
+        Place(p, tile, warp, row, run).epilogue(p, own, by_column[run], by_point[run][row]);
       }
     }
-    if (PING_PONG) pipeline.skip(p, p.k_tiles);
+    if (PING_PONG) pipeline.skip(p, p.steps);
   }
 }
 
@@ -203,7 +117,7 @@ DEVICE void consume_split_k(const Params &p, const Shared &shared, const char *b
   int lane = threadIdx.x % 32, rank = blockIdx.z;
   Tile tile(p, blockIdx.x);
   auto owned = [&](int j) { return ((j * WARPS + warp) << p.log2_split_k) + rank; };
-  auto place = [&](int piece) { return Place(tile, piece % WARPS, piece / WARPS % ROWS, piece / WARPS / ROWS); };
+  auto place = [&](int piece) { return Place(p, tile, piece % WARPS, piece / WARPS % ROWS, piece / WARPS / ROWS); };
   if (threadIdx.x == 0) mbarrier_expect_bytes(shared.all_received(), BM * BN * 4);
   ByColumn by_column[MOST_OWNED];
   ByPoint by_point[MOST_OWNED];
@@ -212,7 +126,7 @@ DEVICE void consume_split_k(const Params &p, const Shared &shared, const char *b
 
   Pipeline pipeline;
   Accumulators acc;
-  acc.main_loop(p, shared, pipeline, warp, tile.k_tiles, [] {});
+  acc.main_loop(p, shared, pipeline, warp, tile.steps, [] {});
   UNROLL for (int run = 0; run < RUNS; run++) UNROLL for (int row = 0; row < ROWS; row++) {
     int piece = (run * ROWS + row) * WARPS + warp, owner = piece & (p.split_k - 1);
     EACH(2) store_to_cluster(owner, shared.received + (piece - owner + rank) * 1024 + j * 512 + lane * 16, shared.all_received(),
@@ -240,12 +154,12 @@ KERNEL(CONSUMER_THREADS + (IS_LARGE ? 128 : 32), IS_LARGE ? 1 : 2) {
   int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
   if (warp == CONSUMER_THREADS / 32) {
     if (lane == 0) prefetch_tensor_map(p.a);
-    if (lane < p.stages) mbarrier_init(shared.full(lane), 1), mbarrier_init(shared.empty(lane), WARPS);
+    if (lane < p.stages) mbarrier_init(shared.full(lane), 1), mbarrier_init(shared.empty(lane), MULTICAST ? 2 * WARPS : WARPS);
     if (lane == 0 && p.split_k > 1) mbarrier_init(shared.all_received(), 1);
     fence_mbarrier_init();
   }
   __syncthreads();
-  if (!IS_LARGE && p.split_k > 1) cluster_sync();
+  if (MULTICAST || (!IS_LARGE && p.split_k > 1)) cluster_sync();
 
   if (warp >= CONSUMER_THREADS / 32) {
     if constexpr (IS_LARGE) setmaxnreg_dec<CONSUMER_THREADS == 256 ? 40 : 32>();
@@ -253,7 +167,7 @@ KERNEL(CONSUMER_THREADS + (IS_LARGE ? 128 : 32), IS_LARGE ? 1 : 2) {
   } else if constexpr (IS_LARGE) {
     setmaxnreg_inc<REGISTERS>();
     consume_tiles(p, shared, warp / WARPS, warp % WARPS);
-  } else if (p.split_k > 1) {
+  } else if (!GATED && !HAS_HALO && p.split_k > 1) {
     consume_split_k(p, shared, base, warp);
   } else {
     consume_tiles(p, shared, 0, warp);

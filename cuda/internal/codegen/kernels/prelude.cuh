@@ -52,16 +52,18 @@ DEVICE idx peel(idx &rest, const Divisor &by) {
 
 DEVICE bool within(idx at, idx size) { return (Bits<idx>)at < (Bits<idx>)size; }
 
-// load and store move N elements, aligned to their size or to 16 bytes, in the fewest accesses.
+// load and store move N elements in the fewest accesses. They are aligned to the largest power of two, up to 16, that divides their size.
+template <int bytes> using AccessFor = typename Word<bytes % 16 == 0 ? 16 : bytes & -bytes>::type;
+
 template <class T, int N> DEVICE void load(T (&to)[N], const T *from) {
-  typedef typename Word<(sizeof(to) < 16 ? sizeof(to) : 16)>::type Access;
+  typedef AccessFor<sizeof(to)> Access;
   Access parts[sizeof(to) / sizeof(Access)];
   EACH((int)(sizeof(to) / sizeof(Access))) parts[j] = ((const Access *)from)[j];
   memcpy(to, parts, sizeof(to));
 }
 
 template <class T, int N> DEVICE void store(T *to, const T (&from)[N]) {
-  typedef typename Word<(sizeof(from) < 16 ? sizeof(from) : 16)>::type Access;
+  typedef AccessFor<sizeof(from)> Access;
   Access parts[sizeof(from) / sizeof(Access)];
   memcpy(parts, from, sizeof(from));
   EACH((int)(sizeof(from) / sizeof(Access))) ((Access *)to)[j] = parts[j];
@@ -120,6 +122,12 @@ DEVICE f32 gelu_approx(f32 x) {
   tail = fmaf(fmaf(fmaf(tail, t, 0.007194378f), t, -0.052131646f), t, -0.4596201f);
   return fmaf(-t, exp2_approx(fmaf(fmaf(tail, t, -1.1509822f), t, -1.0000051f)), max_or_nan(x, 0));
 }
+
+// These are within 1e-6 too, in a few instructions.
+DEVICE f64 sigmoid_approx(f64 x) { return op_sigmoid(x); }
+DEVICE f32 sigmoid_approx(f32 x) { return rcp_approx(1 + exp2_approx(x * -1.44269504f)); }
+DEVICE f64 tanh_approx(f64 x) { return op_tanh(x); }
+DEVICE f32 tanh_approx(f32 x) { return fmaf(2, rcp_approx(1 + exp2_approx(x * -2.88539008f)), -1); }
 
 template <class T> DEVICE bool is_minus_one(T x) { return (T)-1 < 0 && x == (T)-1; }
 

@@ -23,7 +23,9 @@ template <class Operand, int EXTENT> struct Loader {
   METHOD void fetch(const Params &p, idx start) {
     UNROLL for (int i = 0; i < COUNT; i++) {
       EACH(RUN) held[i][j] = {};
-      if (idx k = start + k_of(i); k < p.k) Operand::read(p, lines[ALONG_K ? i : 0], k, held[i]);
+      bool present = start + k_of(i) < p.k;
+      auto *from = Operand::address(p, lines[ALONG_K ? i : 0], start + k_of(i), present);
+      if (present) load(held[i], from);
     }
   }
   METHOD void deposit(Acc (&tile)[BK][EXTENT + 4]) {

@@ -87,6 +87,7 @@ template <bool IS_BF16> DEVICE unsigned to_pair(float low, float high) {
 
 DEVICE float __fdividef(float x, float y) { return x / y; }
 DEVICE float exp2_approx(float x) { return exp2f(x); }
+DEVICE float rcp_approx(float x) { return 1 / x; }
 DEVICE float max_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 
 // What warp.cuh has, with the fragments' layouts that the PTX manual gives.

@@ -1,0 +1,57 @@
+// A depthwise convolution of a channels-last image, in one to three dimensions. A thread computes
+// ROWS x COLUMNS pixels of CHANNELS channels, and loads and widens each pixel under them once.
+constexpr int SPAN_X = (COLUMNS - 1) * STRIDE_X + (TAPS_X - 1) * DILATION_X + 1;
+constexpr int SPAN_Y = (ROWS - 1) * STRIDE_Y + (TAPS_Y - 1) * DILATION_Y + 1;
+
+// tap_of returns the tap that lies so far from a window's first one, or -1.
+DEVICE constexpr int tap_of(int distance, int taps, int dilation) {
+  return distance >= 0 && distance % dilation == 0 && distance / dilation < taps ? distance / dilation : -1;
+}
+
+// add_line adds one line of the image, from x on, to the rows whose windows have it. Lines count from the first row's.
+DEVICE void add_line(const Params &p, f32 (&acc)[ROWS][COLUMNS][CHANNELS], const T *pixels, bool exists, idx x, const f32 *weights, int line) {
+  T narrow[SPAN_X][CHANNELS] = {};
+  UNROLL for (int i = 0; i < SPAN_X; i++)
+    if (exists && within(x + i, p.in_width)) load(narrow[i], pixels + i * p.x_stride);
+  UNROLL for (int row = 0; row < ROWS; row++) {
+    int tap_y = tap_of(line - row * STRIDE_Y, TAPS_Y, DILATION_Y);
+    if (tap_y < 0) continue;
+    UNROLL for (int tap_x = 0; tap_x < TAPS_X; tap_x++) {
+      f32 weight[CHANNELS];
+      load(weight, weights + (tap_y * TAPS_X + tap_x) * p.channels);
+      UNROLL for (int column = 0; column < COLUMNS; column++)
+        EACH(CHANNELS) acc[row][column][j] = fmaf(op_cast<f32>(narrow[column * STRIDE_X + tap_x * DILATION_X][j]), weight[j], acc[row][column][j]);
+    }
+  }
+}
+
+KERNEL(THREADS, BLOCKS) {
+  idx image = (idx)blockIdx.x * THREADS + threadIdx.x;
+  bool has_work = image < p.threads;
+  idx channel = peel(image, p.vectors) * CHANNELS, x = peel(image, p.tiles_x) * COLUMNS, y = peel(image, p.tiles_y) * ROWS, z = peel(image, p.depth);
+  idx in_x = x * STRIDE_X - p.before_x, in_y = y * STRIDE_Y - p.before_y;
+  if (has_work && x == 0 && y == 0) EACH(TAPS_Y * TAPS_X) prefetch_line(p.weights + j * p.channels + channel);
+  pdl_wait();
+  if (!has_work) return;
+
+  ByColumn by_column;
+  fetch(p, 0, channel, by_column);
+  f32 acc[ROWS][COLUMNS][CHANNELS] = {};
+  _Pragma("unroll 1") for (idx tap_z = 0; tap_z < (HAS_DEPTH ? p.taps_z : 1); tap_z++) {
+    idx in_z = z * p.stride_z - p.before_z + tap_z * p.dilation_z;
+    bool has_plane = !HAS_DEPTH || within(in_z, p.in_depth);
+    const T *corner = p.in + ((i64)image * p.image_stride + (i64)in_z * p.z_stride + (i64)in_y * p.y_stride + (i64)in_x * p.x_stride + channel);
+    const f32 *weights = p.weights + tap_z * (TAPS_Y * TAPS_X) * p.channels + channel;
+    _Pragma("unroll (UNROLLS_LINES ? SPAN_Y : 1)") for (int line = 0; line < SPAN_Y; line += ROWS == 1 ? DILATION_Y : 1)
+      add_line(p, acc, corner + line * p.y_stride, has_plane && within(in_y + line, p.in_height), in_x, weights, line);
+  }
+
+  idx first = ((image * p.depth.size + z) * p.height + y) * p.width + x;
+  UNROLL for (int row = 0; row < ROWS; row++) {
+    if (y + row >= p.height) break;
+    ByPoint by_point[COLUMNS];
+    EACH(COLUMNS) fetch(p, first + row * p.width + (x + j < p.width ? j : 0), channel, by_point[j]);
+    UNROLL for (int column = 0; column < COLUMNS; column++)
+      EACH(CHANNELS / V) if (x + column < p.width) epilogue(p, first + row * p.width + column, channel + j * V, acc[row][column] + j * V, by_column, by_point[column]);
+  }
+}
