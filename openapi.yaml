@@ -1383,10 +1383,23 @@ components:
         version: {type: string}
         feed: {type: object, additionalProperties: {$ref: "#/components/schemas/Operand"}, description: The model's inputs; each reads its own name if left out.}
         take: {type: object, additionalProperties: {$ref: "#/components/schemas/Name"}, description: Names for the model's outputs; their own if left out.}
+    TaskStep:
+      type: object
+      description: Gives a model strings, which are texts or images. `rerank` takes a query and texts, and the others one input.
+      required: [model, task, inputs]
+      additionalProperties: false
+      properties:
+        model: {$ref: "#/components/schemas/Name"}
+        version: {type: string}
+        task: {type: string, enum: [embed, rerank, classify], x-enum-varnames: [TaskStepEmbed, TaskStepRerank, TaskStepClassify]}
+        inputs: {type: array, items: {$ref: "#/components/schemas/Operand"}}
+        attrs: {type: object, additionalProperties: false, properties: {prompt_name: {type: string}}}
+        outputs: {type: array, items: {$ref: "#/components/schemas/Name"}, description: "One name; `embedding` or `scores` if left out."}
     Step:
       oneOf:
         - $ref: "#/components/schemas/OpStep"
         - $ref: "#/components/schemas/ModelStep"
+        - $ref: "#/components/schemas/TaskStep"
     Versions:
       type: object
       description: The version that each stored tensor must have, or 0 for no tensor; else 412. It makes a run safe to retry.

@@ -671,6 +671,27 @@ func (e Severity) Valid() bool {
 	}
 }
 
+// Defines values for TaskStepTask.
+const (
+	TaskStepTaskTaskStepClassify TaskStepTask = "classify"
+	TaskStepTaskTaskStepEmbed    TaskStepTask = "embed"
+	TaskStepTaskTaskStepRerank   TaskStepTask = "rerank"
+)
+
+// Valid indicates whether the value is a known member of the TaskStepTask enum.
+func (e TaskStepTask) Valid() bool {
+	switch e {
+	case TaskStepTaskTaskStepClassify:
+		return true
+	case TaskStepTaskTaskStepEmbed:
+		return true
+	case TaskStepTaskTaskStepRerank:
+		return true
+	default:
+		return false
+	}
+}
+
 // AnyDocument defines model for AnyDocument.
 type AnyDocument struct {
 	union json.RawMessage
@@ -1832,6 +1853,23 @@ type TaskInfo struct {
 type TaskInputs struct {
 	union json.RawMessage
 }
+
+// TaskStep Gives a model strings, which are texts or images. `rerank` takes a query and texts, and the others one input.
+type TaskStep struct {
+	Attrs *struct {
+		PromptName *string `json:"prompt_name,omitempty"`
+	} `json:"attrs,omitempty"`
+	Inputs []*Operand `json:"inputs"`
+	Model  Name       `json:"model"`
+
+	// Outputs One name; `embedding` or `scores` if left out.
+	Outputs *[]Name      `json:"outputs,omitempty"`
+	Task    TaskStepTask `json:"task"`
+	Version *string      `json:"version,omitempty"`
+}
+
+// TaskStepTask defines model for TaskStep.Task.
+type TaskStepTask string
 
 // Telemetry One reading, and the `data` of a `telemetry` event. What a device cannot measure is left out.
 type Telemetry struct {
@@ -4049,6 +4087,32 @@ func (t *Step) FromModelStep(v ModelStep) error {
 
 // MergeModelStep performs a merge with any union data inside the Step, using the provided ModelStep
 func (t *Step) MergeModelStep(v ModelStep) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsTaskStep returns the union data inside the Step as a TaskStep
+func (t Step) AsTaskStep() (TaskStep, error) {
+	var body TaskStep
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromTaskStep overwrites any union data inside the Step as the provided TaskStep
+func (t *Step) FromTaskStep(v TaskStep) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeTaskStep performs a merge with any union data inside the Step, using the provided TaskStep
+func (t *Step) MergeTaskStep(v TaskStep) error {
 	b, err := runtime.JSONMarshal(v)
 	if err != nil {
 		return err

@@ -1,7 +1,6 @@
 package handlers
 
 import (
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -257,7 +256,7 @@ func (c *call) openTask(b *taskBody, task tasks.Task) (*models.Version, error) {
 	if len(b.inputs)+len(b.Images) == 0 {
 		return nil, fault.Errorf(fault.Invalid, "there is no input; GET /openapi.yaml describes this route's body")
 	}
-	images := b.Images != nil || b.modality == "image" || b.modality == "" && b.query == nil && looksLikeImage(b.inputs[0].Text)
+	images := b.Images != nil || b.modality == "image" || b.modality == "" && b.query == nil && picture.StartsText(b.inputs[0].Text)
 	v, err := c.OpenTask(b.model, task, images)
 	if err != nil || b.Images != nil {
 		return v, err
@@ -268,35 +267,18 @@ func (c *call) openTask(b *taskBody, task tasks.Task) (*models.Version, error) {
 		return v, nil
 	}
 	for i, in := range b.inputs {
-		if m.TakesText() && b.modality == "" && !looksLikeImage(in.Text) {
+		if m.TakesText() && b.modality == "" && !picture.StartsText(in.Text) {
 			b.Texts = append(b.Texts, in)
 			continue
 		}
-		file, err := decodeImage(in)
+		file, err := picture.FromText(in.Text)
+		if in.IsPair {
+			err = errors.New("is a pair")
+		}
 		if err != nil {
 			return nil, fault.Errorf(fault.Invalid, "model %q takes images, and input %d %w", v.Model.Name, i, err)
 		}
 		b.Images = append(b.Images, file)
 	}
 	return v, nil
-}
-
-func looksLikeImage(s string) bool {
-	const enough = 16 // characters, for the twelve bytes that tell a format
-	start, _ := base64.StdEncoding.DecodeString(s[:min(len(s), enough)])
-	return strings.HasPrefix(s, "data:image/") || picture.Starts(start)
-}
-
-func decodeImage(in text.Input) ([]byte, error) {
-	encoded := in.Text
-	if strings.HasPrefix(encoded, "data:") {
-		_, encoded, _ = strings.Cut(encoded, ";base64,")
-	} else if strings.Contains(encoded[:min(len(encoded), 16)], "://") {
-		return nil, errors.New("is a URL, which the server never fetches; send the image itself")
-	}
-	file, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "=\r\n"))
-	if err != nil || len(file) == 0 || in.IsPair {
-		return nil, errors.New("is none in base64 or as a data URI")
-	}
-	return file, nil
 }

@@ -94,7 +94,11 @@ func (a *attempt) preprocess(ctx context.Context, in *bind.Instruction, operands
 	a.report.Truncated += truncated
 	made := make([]*tensor.Tensor, len(in.Model.Inputs))
 	for _, input := range inputs {
-		made[ir.PortIndex(in.Model.Inputs, input.Name)] = input.Tensor
+		at := ir.PortIndex(in.Model.Inputs, input.Name)
+		if at < 0 {
+			return nil, finalError{invalidf("the configuration of model %q hides its input %q, which the task needs", in.Model.Name, input.Name)}
+		}
+		made[at] = input.Tensor
 	}
 	return made, nil
 }

@@ -87,8 +87,7 @@ func (e *Engine) do(ctx context.Context, j *job, binding func(*bind.Binder) erro
 		return err
 	}
 	r.Requested = j.options.Device
-	j.options.Precision = cmp.Or(j.options.Precision, e.config.Precision)
-	if _, err := backend.ParsePrecision(string(j.options.Precision)); err != nil {
+	if _, err := backend.ParsePrecision(string(cmp.Or(j.options.Precision, e.config.Precision))); err != nil {
 		return &fault.Error{Code: fault.Invalid, Err: err}
 	}
 	if err := e.ready(ctx); err != nil {
@@ -104,6 +103,7 @@ func (e *Engine) do(ctx context.Context, j *job, binding func(*bind.Binder) erro
 	j.script, j.host = &b.Script, hostMemory{cpu: e.devices.cpu, caller: j.options.Reserve}
 	defer j.release()
 	err = binding(b)
+	j.options.Precision = cmp.Or(j.options.Precision, backend.Precision(b.Precision), e.config.Precision)
 	if err == nil {
 		err = j.begin(ctx, e.store, &e.devices)
 	}

@@ -98,10 +98,10 @@ func (a *attempt) viewStrings(result trace.Result, outputs []backend.Arg) ([]byt
 		}
 		return list.data(0, list.count), nil
 	}
-	if result.Output == bind.Absent {
-		return nil, nil
+	handles, size := result.Handles, 0
+	if result.Output != bind.Absent {
+		handles = tensor.As[int64](outputs[result.Output].Host)
 	}
-	handles, size := tensor.As[int64](outputs[result.Output].Host), 0
 	if err := a.eachString(handles, func(element []byte) { size += len(element) }); err != nil {
 		return nil, err
 	}

@@ -72,7 +72,7 @@ func TestOperatorsOnStrings(t *testing.T) {
 			`onnx.Cast [1] @{"to":"string"}`:        "no dtype",
 			"concat pets [1]":                       "needs strings where it got numbers",
 			"equal pets":                            "input 1 is missing",
-			"gather pets pets":                       "does not take strings as its input 1",
+			"gather pets pets":                      "does not take strings as its input 1",
 			`topk [[1],[2]] @{"k":1,"threshold":0}`: "a threshold takes one row",
 		} {
 			r.refuses(request(engine.Options{}, line), fault.Invalid, words)
@@ -132,21 +132,22 @@ func TestGatheredStringsCountAsMemory(t *testing.T) {
 // lengths is a model whose task gives each text's length, twice.
 func lengths() *engine.Model {
 	feed := func(_ context.Context, operands []*tensor.Tensor, _ func(int) error) ([]engine.Input, int, error) {
-		sizes := tensor.New(tensor.Float32, tensor.Shape{operands[0].Len() + 1})
+		sizes := tensor.New(tensor.Float32, tensor.Shape{operands[0].Len()})
 		for i, s := range operands[0].Strings() {
 			sizes.SetInt(i, int64(len(s)))
 		}
 		return []engine.Input{{Name: "sizes", Operand: engine.Operand{Tensor: sizes}}}, 1, nil
 	}
-	return &engine.Model{
+	m := &engine.Model{
 		Name: "lengths", Inputs: []engine.Port{{Name: "unused", Optional: true}, {Name: "sizes"}}, Outputs: []engine.Port{{Name: "twice"}},
 		Trace: func(_ context.Context, b *ir.Builder, in []*ir.Value) []*ir.Value {
 			return []*ir.Value{b.Add(in[1], in[1])}
 		},
-		Task: func(string, ops.Attrs) (*engine.Task, error) {
-			return &engine.Task{Operands: []string{"texts"}, Name: "twice", Feed: feed}, nil
-		},
 	}
+	m.Task = func(string, ops.Attrs) (*engine.Task, error) {
+		return &engine.Task{Model: m, Operands: []string{"texts"}, Output: "twice", Feed: feed}, nil
+	}
+	return m
 }
 
 func TestTaskPlansServeAllTexts(t *testing.T) {

@@ -151,6 +151,7 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 		return err
 	}
 	v.takeImages(graph, p.source)
+	v.Model.Task = v.step
 	return v.warmUp(ctx, p.source)
 }
 

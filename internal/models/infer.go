@@ -23,6 +23,9 @@ func (v *Version) newScheduler() *sched.Scheduler {
 // Infer answers a request, in a batch with others where that is proved to give
 // the same answer. As with the engine, the result is never nil.
 func (v *Version) Infer(ctx context.Context, r *Request) (*engine.Result, error) {
+	if v.bringsStrings(r) {
+		return v.inferStrings(ctx, r)
+	}
 	arrived := time.Now()
 	v.sortInputs(r.Inputs)
 	outcome, err := v.scheduler.Infer(ctx, r)

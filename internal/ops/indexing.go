@@ -42,9 +42,13 @@ func lowerDelete(c *call) *ir.Value {
 		}
 		kept = c.Scatter(c.Full(tensor.Bool, tensor.Shape{size}, 1), indices, c.Scalar(tensor.Bool, 0), 0, ir.Replace)
 	}
-	if all := kept.Splat(); all != nil && all.Int(0) != 0 {
+	if all := kept.Splat(); all != nil && all.Int(0) != 0 { // spares the count
 		return x
 	}
 	defer c.Hold(func() []*ir.Value { return []*ir.Value{x} })()
-	return c.Gather(x, c.Nonzero(kept), axis)
+	positions := c.Nonzero(kept)
+	if positions.Elements() == size {
+		return x
+	}
+	return c.Gather(x, positions, axis)
 }

@@ -73,6 +73,7 @@ func (m *Model) splitTexts(ctx context.Context, r *Request, result *Result, whol
 	p.promptTokens, err = m.skippedTokens(r.PromptName)
 	order := upTo(len(encodings))
 	if whole {
+		p.padded = m.paddedLength
 		return []chunk{p.chunk(order)}, err
 	}
 	// Texts of like lengths go together, which spares padding where the scheduler cannot drop it.
@@ -130,6 +131,8 @@ type padding struct {
 	encodings    []text.Encoding
 	types        bool
 	promptTokens int
+	// padded, if set, gives the length of the rows for that of the longest text.
+	padded func(tokens int) int
 }
 
 func (p *padding) chunk(places []int) chunk {
@@ -138,6 +141,9 @@ func (p *padding) chunk(places []int) chunk {
 		c.lengths[i] = len(p.encodings[place].IDs)
 	}
 	longest := slices.Max(c.lengths)
+	if p.padded != nil {
+		longest = p.padded(longest)
+	}
 	c.bytes = 4 * 8 * len(places) * longest
 	c.feed = func(context.Context) ([]engine.Input, error) {
 		var inputs []engine.Input

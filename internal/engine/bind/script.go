@@ -20,6 +20,8 @@ type Script struct {
 	readInto     map[string]int // their registers
 	Models       []*Model
 	Limits       Limits
+	// Precision is that of the first task which has one.
+	Precision string
 
 	Fetches, Stores []Result
 	// FetchFrom is negative, or the last instruction's outputs are fetched from this one on, under the operator's names.
@@ -125,7 +127,7 @@ func (s *Script) AppendSignature(key []byte, stored []*store.Tensor, named bool)
 		if in.Model != nil {
 			key = binary.AppendUvarint(append(key, 'm'), in.Model.identity())
 			if in.Task != nil {
-				key = appendInts(append(key, 'k'), in.Task.Output)
+				key = appendInts(appendText(append(key, 'k'), in.Task.Output), len(in.Task.Row))
 			}
 		} else {
 			key = s.appendCall(append(key, 'c'), in)

@@ -1,20 +1,23 @@
 package bind
 
 import (
+	"cmp"
 	"context"
 
+	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
 
 // Task is a way to feed a model with texts or images, each of which gives a row of one output.
 type Task struct {
+	Model *Model
+	// Precision, if set, is that of a run which names none.
+	Precision string
 	// Operands names the tensors of strings that it takes. The result has the last one's shape, and then that of a row.
 	Operands []string
-	// Output is the index of the model's output, whose rows have the shape Row.
-	Output int
+	// Output names the model's output, whose rows have the shape Row, and by default the result.
+	Output string
 	Row    tensor.Shape
-	// Name is that of the result, unless the step gives another.
-	Name string
 	// Feed makes the model's inputs on the host, of a last operand that is not empty.
 	// It counts their memory with reserve, and says how many texts it has cut.
 	Feed func(ctx context.Context, operands []*tensor.Tensor, reserve func(bytes int) error) (inputs []Input, truncated int, err error)
@@ -29,7 +32,7 @@ func (b *Binder) task(names scope, step *Step, at Site) ([]string, error) {
 		return nil, err
 	}
 	if m.Task == nil {
-		return nil, invalidf(`model %q takes only tensors, under "feed"; a task needs a tokenizer.json or a preprocessor_config.json beside it`, m.Name)
+		return nil, invalidf("model %q has no task", m.Name)
 	}
 	task, err := m.Task(step.Task, step.Attrs)
 	if err != nil {
@@ -50,10 +53,14 @@ func (b *Binder) task(names scope, step *Step, at Site) ([]string, error) {
 	}
 	outputs := step.Outputs
 	if len(outputs) == 0 {
-		outputs = []string{task.Name}
+		outputs = []string{task.Output}
 	}
-	b.use(m)
-	names[outputs[0]] = b.emit(Instruction{Model: m, Task: task, In: inputs, Outs: 1, Name: outputs[0], Site: at})
+	if ir.PortIndex(task.Model.Outputs, task.Output) < 0 {
+		return nil, unknownPort(task.Model, "output", task.Output, task.Model.Outputs)
+	}
+	b.use(task.Model)
+	b.Precision = cmp.Or(b.Precision, task.Precision)
+	names[outputs[0]] = b.emit(Instruction{Model: task.Model, Task: task, In: inputs, Outs: 1, Name: outputs[0], Site: at})
 	return outputs, nil
 }
 

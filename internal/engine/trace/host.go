@@ -103,7 +103,5 @@ func (t *tracer) task(ctx context.Context, in *bind.Instruction) *ir.Value {
 		return t.b.Full(tensor.Float32, shape, 0)
 	}
 	inputs := t.onHost(&HostStep{Kind: Preprocess, Instruction: t.current}, operands...)
-	// The task may have added rows, so that few sizes serve all.
-	rows := t.traceModel(ctx, in.Model, inputs)[in.Task.Output]
-	return t.b.Reshape(t.b.Slice(rows, 0, 0, last.Elements(), 1), shape)
+	return t.b.Reshape(t.traceModel(ctx, in.Model, inputs)[ir.PortIndex(in.Model.Outputs, in.Task.Output)], shape)
 }

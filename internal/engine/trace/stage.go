@@ -46,6 +46,8 @@ type Result struct {
 	Output int
 	// Source is the register that has the very same strings, where they have no Output and are not empty.
 	Source int
+	// Handles stands in for both where the strings' positions are constants.
+	Handles []int64
 }
 
 // Bytes returns the tensor's size.
@@ -171,6 +173,8 @@ func (t *tracer) describe(dtype tensor.DType, v *ir.Value, outputs *[]*ir.Value)
 	case v.Elements() == 0:
 	case whole && dtype == tensor.String:
 		result.Source = source
+	case v.Op == ir.Const && dtype == tensor.String:
+		result.Handles = tensor.As[int64](v.Attr.(*ir.Constant).Tensor.Data)
 	default:
 		result.Output, *outputs = len(*outputs), append(*outputs, v)
 	}
