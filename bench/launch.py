@@ -10,11 +10,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 
+def serving(binary: str, model: Path, *flags: str) -> contextlib.AbstractContextManager[tuple[str, int]]:
+    """As started, for a server that has loaded one model's file."""
+    return started(binary, f"--models={model.parent}", "--model-control-mode=explicit", f"--load-model={model.stem}", *flags)
+
+
 @contextlib.contextmanager
-def serving(binary: str, model: Path, *flags: str) -> Iterator[tuple[str, int]]:
-    """Yields the URL and the process id of a server that has loaded one model."""
-    command = [binary, "serve", "--addr=127.0.0.1:0", f"--models={model.parent}", "--model-control-mode=explicit",
-               f"--load-model={model.stem}", *flags]
+def started(binary: str, *flags: str) -> Iterator[tuple[str, int]]:
+    """Yields the URL and the process id of a server that is ready."""
+    command = [binary, "serve", "--addr=127.0.0.1:0", *flags]
     with tempfile.NamedTemporaryFile("r") as log, subprocess.Popen(command, stderr=log) as process:
         try:
             while "msg=ready" not in (text := Path(log.name).read_text()):
