@@ -6,11 +6,15 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/tensord/tensord/cuda"
+	"github.com/tensord/tensord/cuda/gpu"
+	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/hub"
@@ -67,14 +71,17 @@ func (r *rig) expectRows(got [][]float32, want [][]float64, tolerance float64) {
 	}
 }
 
+// pixelRounding is the error from pixels that Pillow's fixed point rounds the other way.
+const pixelRounding = 5e-3
+
 func TestArchitecturesMatchTransformers(t *testing.T) {
 	for name, model := range tinymodels.All().Models {
 		t.Run(name, func(t *testing.T) {
 			r := start(t, nil, named(tinymodels.Folder(t, name)))
 			for field, want := range model.Expected {
 				tolerance := 2e-5
-				if field == "images" { // Pillow's fixed point may round a pixel the other way
-					tolerance = 5e-3
+				if field == "images" {
+					tolerance += pixelRounding
 				}
 				request := tinyRequest(t, field)
 				r.expectRows(r.runTask(name, request).Rows, want, tolerance)
@@ -83,6 +90,31 @@ func TestArchitecturesMatchTransformers(t *testing.T) {
 				r.expectRows(r.runTask(name, request).Rows, want[:1], tolerance)
 			}
 		})
+	}
+}
+
+func TestArchitecturesOnAGPU(t *testing.T) {
+	if !cuda.Available() && os.Getenv("TENSORD_REQUIRE_GPU") != "1" {
+		t.Skip("needs a GPU")
+	}
+	for name, model := range tinymodels.All().Models {
+		for precision, tolerance := range map[backend.Precision]float64{backend.Exact: 1e-4, backend.FP16: 2e-2} {
+			t.Run(name+"/"+string(precision), func(t *testing.T) {
+				t.Parallel()
+				r := start(t, nil, named(tinymodels.Folder(t, name)), func(e *engine.Config, c *models.Config) {
+					options := gpu.Options{CacheDir: cmp.Or(os.Getenv("TENSORD_CACHE"), t.TempDir())}
+					e.OpenGPUs = func() ([]backend.Backend, error) { return gpu.Open(options) }
+					e.Strict, c.Pretrained.Precision = true, precision
+				})
+				for field, want := range model.Expected {
+					tolerance := tolerance
+					if field == "images" {
+						tolerance += pixelRounding
+					}
+					r.expectRows(r.runTask(name, tinyRequest(t, field)).Rows, want, tolerance)
+				}
+			})
+		}
 	}
 }
 
