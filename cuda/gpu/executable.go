@@ -34,6 +34,9 @@ type executable struct {
 	stagingBytes int
 	hostRegions  []plan.Region
 	stagedAt     map[hostBuffer]int
+	// The first joinedUploads steps are issued as the one copy joinedUpload.
+	joinedUploads int
+	joinedUpload  plan.Memcpy
 
 	replayable bool
 	perLane    [laneCount]laneState
@@ -79,6 +82,7 @@ func (d *device) Load(ctx context.Context, program *backend.Program) (backend.Ex
 	e.findFunctions()
 	e.findNextWeights()
 	e.layOutStaging()
+	e.joinUploads()
 	e.replayable = e.staged && !synchronous && suitsGraph(program.Plan) &&
 		!slices.ContainsFunc(program.Plan.Steps[:len(program.Plan.Steps)-1], holdsHost)
 	return e, nil
@@ -189,5 +193,25 @@ func (e *executable) Close() {
 	}
 	for _, m := range e.modules {
 		e.device.modules.release(m)
+	}
+}
+
+// joinUploads finds the copies at a plan's start whose sources lie in the staging as their targets do in the arena.
+func (e *executable) joinUploads() {
+	joined := &e.joinedUpload
+	for i, step := range e.program.Plan.Steps {
+		next, ok := step.(plan.Memcpy)
+		if !ok || !e.staged || next.StreamID != 0 || next.From.Space != plan.HostInput || next.From.Offset != 0 || next.To.Space != plan.Arena {
+			return
+		}
+		if i == 0 {
+			*joined = next
+		}
+		at := e.stagedAt[hostBuffer{plan.HostInput, next.From.Index}] - e.stagedAt[hostBuffer{plan.HostInput, joined.From.Index}]
+		if at != next.To.Offset-joined.To.Offset || i > 0 && at != (joined.To.Size+255)&^255 {
+			return
+		}
+		joined.From.Size, joined.To.Size = at+next.To.Size, at+next.To.Size
+		e.joinedUploads++
 	}
 }

@@ -91,7 +91,13 @@ func (x *execution) issueStep(ctx context.Context, i int, shift plan.Shift, stre
 		}
 		return err
 	case plan.Memcpy:
-		return x.memcpy(ctx, step.Shifted(shift), stream)
+		switch {
+		case i >= x.joinedUploads:
+			return x.memcpy(ctx, step.Shifted(shift), stream)
+		case i == 0:
+			return x.memcpy(ctx, x.joinedUpload, stream)
+		}
+		return nil
 	case plan.Memset:
 		return x.context.Fill(x.address(step.To), step.Value, step.To.Size, stream)
 	case plan.EventRecord:

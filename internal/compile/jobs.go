@@ -117,8 +117,24 @@ func listJobs(u *unit) error {
 	if l.flag != nil && !u.isBody {
 		l.copy(u.graph.Outputs[0], l.flag, newMemory(plan.HostFlag, 0, l.flag.Size))
 	}
+	u.jobs = smallUploadsFirst(u.jobs)
 	u.program.MinDuration = time.Duration(min(l.seconds, 1e9) * float64(time.Second))
 	return nil
+}
+
+// smallUploadsFirst gathers the copies that take no time beside their launch. A backend
+// can then issue them as one, and none stands between two kernels that would overlap.
+func smallUploadsFirst(jobs []*job) []*job {
+	const small = 256 << 10
+	var uploads, others []*job
+	for _, j := range jobs {
+		if j.kind == copyJob && j.reads[0].Space == plan.HostInput && j.writes[0].Space == plan.Arena && j.reads[0].Size <= small {
+			uploads = append(uploads, j)
+		} else {
+			others = append(others, j)
+		}
+	}
+	return append(uploads, others...)
 }
 
 func newMemory(space plan.Space, index, size int) *memory {

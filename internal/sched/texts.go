@@ -18,6 +18,8 @@ const (
 	defaultBatchTexts = 1024
 	// leastTokens is the smallest size that texts are packed or padded to.
 	leastTokens = 16
+	// Plans are made for texts of usualLength on average, and of usualLongest at most.
+	usualLength, usualLongest = 64, 512
 	// maxVariants bounds the sets of inputs and outputs for which one model is packed.
 	maxVariants = 16
 )
@@ -45,7 +47,9 @@ func takesTexts(m *engine.Model) bool {
 	isOther := func(p ir.Port) bool {
 		return !p.Optional && (p.AnyRank || len(p.Shape) == 0 || !hasTokens(p) && slices.Contains(p.Shape[1:], -1))
 	}
-	return m.Trace != nil && slices.ContainsFunc(m.Inputs, hasTokens) && !slices.ContainsFunc(m.Inputs, isOther)
+	isString := func(p ir.Port) bool { return p.DType == tensor.String }
+	return m.Trace != nil && !slices.ContainsFunc(slices.Concat(m.Inputs, m.Outputs), isString) &&
+		slices.ContainsFunc(m.Inputs, hasTokens) && !slices.ContainsFunc(m.Inputs, isOther)
 }
 
 // lengthOf returns a job's length, or 0 unless all its inputs are inline, fit the model and agree on one.
@@ -81,17 +85,30 @@ func (b *textBatcher) Admit(j *job) bool {
 	}
 	j.variant = v
 	j.terms = terms{key: j.key, limit: b.tokens, enough: b.tokens / 2, maxRows: b.maxRows}
-	if v.packed {
-		j.fit = fitTokens
-		for row := range j.Rows {
-			j.cost += j.lengthAt(row)
-		}
-	} else {
+	switch {
+	case !v.packed:
 		j.paddedLength = max(roundUp(j.length, 2), leastTokens)
-		j.cost = j.Rows * j.paddedLength
+	case v.byLength:
+		j.paddedLength = pairWidth(j.length)
+	}
+	if j.paddedLength > 0 {
 		j.key = string(appendSizes([]byte(j.key), []int{j.paddedLength}))
 	}
+	if !v.packed {
+		j.cost = j.Rows * j.paddedLength
+		return true
+	}
+	j.fit = fitTokens
+	for row := range j.Rows {
+		j.cost += j.lengthAt(row)
+	}
 	return true
+}
+
+// pairWidth returns the keys that each token has room for, in a value with an entry for each pair of tokens.
+func pairWidth(longest int) int {
+	const least = 128
+	return max(roundUp(longest, 1), least)
 }
 
 // lengthAt returns the tokens of one of a job's rows that count.
@@ -138,18 +155,23 @@ func fitTokens(waiting int) int {
 
 // packedLayout returns that of a batch. All its sizes but the tokens are coarse, so that they seldom add a plan.
 func (b *textBatcher) packedLayout(v *variant, tokens, texts, longest int) axes.Layout {
-	const usualLength, usualLongest = 64, 512
 	l := axes.Layout{Packed: true, Tokens: packedTokens(tokens)}
 	if tokens <= b.tokens {
 		l.Tokens = min(l.Tokens, b.tokens)
 	}
-	l.Rows = max(l.Tokens/usualLength, 4)
+	l.Rows = 1
+	if texts > 1 {
+		l.Rows = max(l.Tokens/usualLength, 4)
+	}
 	for l.Rows < texts {
 		l.Rows *= 4
 	}
 	l.Length = l.Tokens
-	if v.pairs {
-		l.Length = min(l.Tokens, max(roundUp(longest, 1), usualLongest))
+	switch {
+	case texts > 1 && v.byLength:
+		l.Length = min(l.Tokens, pairWidth(longest))
+	case texts > 1 && v.pairs:
+		l.Length = min(l.Tokens, max(pairWidth(longest), usualLongest))
 	}
 	return l
 }
@@ -185,7 +207,7 @@ func (b *textBatcher) Join(_ context.Context, batch []*job) (*joinedRun, error) 
 
 // planAhead plans the usual sizes of a packed batch in the background, once for each key.
 func (b *textBatcher) planAhead(j *job) {
-	v, options := j.variant, j.sharedOptions()
+	v, options, longest := j.variant, j.sharedOptions(), j.paddedLength
 	b.mu.Lock()
 	done := b.plannedAhead[j.key]
 	remember(&b.plannedAhead, j.key, true)
@@ -194,13 +216,15 @@ func (b *textBatcher) planAhead(j *job) {
 		return
 	}
 	b.ahead(func(ctx context.Context) {
-		for tokens := 0; tokens < b.tokens; {
-			l := b.packedLayout(v, tokens+1, 1, 1)
-			inference := v.inference(options, l)
-			if b.config.Engine.Warm(ctx, &inference) != nil { // a request that needs the plan meets the same error
-				return
+		for texts, most := range []int{1: min(usualLongest, b.tokens), 2: b.tokens} {
+			for tokens := 0; tokens < most; {
+				l := b.packedLayout(v, tokens+1, texts, longest)
+				inference := v.inference(options, l)
+				if b.config.Engine.Warm(ctx, &inference) != nil { // a request that needs the plan meets the same error
+					return
+				}
+				tokens = l.Tokens
 			}
-			tokens = l.Tokens
 		}
 	})
 }

@@ -34,8 +34,10 @@ type variant struct {
 	// These are set before prepared is. If refusal is nil, notPacked says why the texts are padded.
 	refusal, notPacked error
 	packed, pairs      bool
-	outputHasTokens    []bool
-	text               axes.Text
+	// byLength says that pairs of tokens are so much of the work that long texts would slow short ones down.
+	byLength        bool
+	outputHasTokens []bool
+	text            axes.Text
 	// reference is the graph for probeLayout, which that of every other length must equal.
 	reference *ir.Graph
 	model     *engine.Model
@@ -131,6 +133,7 @@ func (v *variant) tryLayout(ctx context.Context) (err error) {
 		return err
 	}
 	v.pairs, v.outputHasTokens = joined.Pairs, joined.HasTokens
+	v.byLength = joined.Biases > 2 // one for each layer, as DeBERTa has
 	return v.compareLength(ctx, 1, v.text.Length-2)
 }
 

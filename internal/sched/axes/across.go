@@ -81,7 +81,7 @@ func (r *rebuilder) reduce(v *ir.Value, d demand) *ir.Value {
 	}
 	of, unit := r.argDemands(v, d)[0], r.tokens[x.ID][at]
 	along := addSequence(v, &of, unit)
-	segments := r.isPacked() && along == token
+	segments := r.isPacked() && along == token && r.texts.Rows > 1 // a lone text's reduction can fuse
 	if (segments || combine.IsPosition()) && length != r.traced[token] {
 		refuse(v, mixesTokens)
 	}
@@ -232,7 +232,7 @@ func (r *rebuilder) attentionMask(v *ir.Value, ofTokens bool) *ir.Value {
 	d := demand{at: units{row: shape.Strides()[0]}}
 	if shape[2] > 1 && ofTokens {
 		addSequence(v, &d, shape[3])
-		r.texts.pairs = true
+		r.texts.biases[source] = true
 	}
 	addSequence(v, &d, 1)
 	return r.view(v, shape, l, source, d)

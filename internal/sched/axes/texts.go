@@ -63,6 +63,8 @@ type texts struct {
 	description *ir.Value
 	// pairs says that Length was needed.
 	pairs bool
+	// biases holds the masks of attention that have a value for each pair of tokens.
+	biases map[*ir.Value]bool
 }
 
 // part returns some of the description as an index along a role.
@@ -154,13 +156,15 @@ type Joined struct {
 	HasTokens []bool
 	// Pairs says that the graph depends on a packed layout's Length.
 	Pairs bool
+	// Biases counts the masks of attention that grow with it.
+	Biases int
 }
 
 // Build makes the graph that gives each text of a layout the outputs that the traced graph's
 // arithmetic gives it alone. It fails as the builder does, also for a graph that cannot be laid out so.
 func (m Text) Build(b *ir.Builder, l Layout, inputs []*ir.Value, description *ir.Value) Joined {
 	r := &rebuilder{
-		b: b, traced: [roleCount]int{m.Rows, m.Length, m.Length}, texts: &texts{Layout: l, b: b, description: description}, inputs: map[int]units{},
+		b: b, traced: [roleCount]int{m.Rows, m.Length, m.Length}, texts: &texts{Layout: l, b: b, description: description, biases: map[*ir.Value]bool{}}, inputs: map[int]units{},
 		input: func(old *ir.Value, shape tensor.Shape) *ir.Value { return b.Reshape(inputs[old.Attr.(int)], shape) },
 	}
 	for _, v := range m.Graph.Values {
@@ -174,7 +178,10 @@ func (m Text) Build(b *ir.Builder, l Layout, inputs []*ir.Value, description *ir
 		joined.Outputs = append(joined.Outputs, r.value(out, out, r.ends(out, hasTokens)))
 		joined.HasTokens = append(joined.HasTokens, hasTokens)
 	}
-	joined.Pairs = l.Packed && r.texts.pairs
+	if l.Packed {
+		joined.Biases = len(r.texts.biases)
+		joined.Pairs = r.texts.pairs || joined.Biases > 0
+	}
 	return joined
 }
 

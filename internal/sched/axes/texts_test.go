@@ -54,7 +54,14 @@ func (m textModel) prove(l Layout, lengths ...int) (*ir.Graph, Joined, error) {
 // check proves a layout, and compares each text's part with its lone answer. The filling is NaN, which must reach none.
 func (m textModel) check(t *testing.T, packed bool) error {
 	t.Helper()
-	lengths, l := []int{4, 11, 3, 6}, Layout{Packed: packed, Rows: 6, Tokens: 29, Length: 12}
+	if err := m.checkLayout(t, Layout{Packed: packed, Rows: 6, Tokens: 29, Length: 12}, 4, 11, 3, 6); err != nil {
+		return err
+	}
+	return m.checkLayout(t, Layout{Packed: packed, Rows: 1, Tokens: 8, Length: 8}, 5)
+}
+
+func (m textModel) checkLayout(t *testing.T, l Layout, lengths ...int) error {
+	t.Helper()
 	g, joined, err := m.prove(l, lengths...)
 	if err != nil {
 		return err
@@ -65,7 +72,7 @@ func (m textModel) check(t *testing.T, packed bool) error {
 		values[i] = float32(math.NaN())
 	}
 	starts := []int{0, 12, 24, 36}
-	if packed {
+	if l.Packed {
 		starts = []int{0, 4, 15, 18}
 	}
 	for text, length := range lengths {
