@@ -14,3 +14,5 @@ func dlsym(uintptr, string) uintptr               { return 0 }
 func invoke(_, _, _ uintptr, _ []uintptr) uintptr { return 0 }
 func goString(uintptr) string                     { return "" }
 func goBytes(uintptr, int) []byte                 { return nil }
+
+func keepingSignals(f func()) { f() }

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"unsafe"
 )
 
@@ -18,6 +19,7 @@ type NVRTC struct {
 	// Number is 1000 times the major version plus 10 times the minor.
 	Number int
 	archs  []int32 // rising
+	first  sync.Once
 
 	api
 	version, errorString, archCount, archList  *function
@@ -86,6 +88,13 @@ func (n *NVRTC) call(f *function, args ...uintptr) error {
 // Compile returns a module's image for a compute capability. For a GPU that is
 // newer than the compiler it is PTX, which the driver finishes.
 func (n *NVRTC) Compile(source string, arch int, options ...string) ([]byte, error) {
+	// The first compilation of a process takes over SIGINT, SIGTERM and SIGXFSZ, and gives them back
+	// without their flags. So the first is of next to nothing, and the handlers are restored at once.
+	n.first.Do(func() { keepingSignals(func() { _, _ = n.build("#error", arch) }) })
+	return n.build(source, arch, options...)
+}
+
+func (n *NVRTC) build(source string, arch int, options ...string) ([]byte, error) {
 	target, size, read := fmt.Sprintf("sm_%d", arch), n.cubinSize, n.readCubin
 	if at, known := slices.BinarySearch(n.archs, int32(arch)); !known && at > 0 {
 		target, size, read = fmt.Sprintf("compute_%d", n.archs[at-1]), n.ptxSize, n.readPTX
