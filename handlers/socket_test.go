@@ -295,7 +295,8 @@ func FuzzSocket(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, kind uint8) {
 		h.t = t
 		k := h.socket("")
-		if kind %= 3; kind == 0 {
+		kind %= 3
+		if kind == 0 {
 			_, _ = k.NetConn().Write(data)
 		} else {
 			_ = k.WriteMessage(int(kind), data)

@@ -176,7 +176,8 @@ func TestRandomMasksKeepTheirMeaning(t *testing.T) {
 			queries, fill := 1+b.random.IntN(9), []float64{lowest, math.Inf(-1), -3}[b.random.IntN(5)%3]
 			return masker{b, queries, queries + b.random.IntN(2)*b.random.IntN(4)}.attend(func(m masker, s *ir.Value) *ir.Value {
 				for range 1 + m.random.IntN(2) {
-					if seen := m.condition(m.random.IntN(3)); m.random.IntN(3) == 0 {
+					seen := m.condition(m.random.IntN(3))
+					if m.random.IntN(3) == 0 {
 						s = m.Where(seen, s, m.number(fill))
 					} else {
 						s = m.Add(s, m.additive(seen, fill))

@@ -121,7 +121,8 @@ func inferAttention(args []*Value, attr AttentionAttr) (tensor.DType, tensor.Sha
 	if attr.Window < 0 || attr.Softcap < 0 || attr.IsBanded() && (q[2] > keys || attr.Hidden() > MaxFill) {
 		Failf("attention of %d queries to %d keys cannot be %+v", q[2], keys, attr)
 	}
-	if starts := args[len(args)-1]; attr.Packed {
+	if attr.Packed {
+		starts := args[len(args)-1]
 		if q[0] != 1 || q[2] != keys || keys > math.MaxInt32 || starts.DType != tensor.Int32 || starts.Rank() != 1 || starts.Shape[0] < 2 {
 			Failf("packed attention cannot take queries %v, %d keys and starts of %v%v", q, keys, starts.DType, starts.Shape)
 		}
