@@ -98,7 +98,7 @@ func (c *call) readOptions() (options tensor.ReadOptions, err error) {
 		queryValue(c, "decimal", &options.CSV.Decimal, oneOf(decimalMarks)),
 		queryValue(c, "header", &options.CSV.Header, optional(parseBool)),
 		queryValue(c, "skip", &options.CSV.Skip, parseCount),
-		queryValue(c, "columns", &options.CSV.Columns, func(text string) ([]string, error) { return strings.Split(text, ","), nil }),
+		queryValue(c, "columns", &options.CSV.Columns, parseText),
 	)
 	return options, err
 }

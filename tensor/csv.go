@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/tensord/tensord/internal/jsonscan"
 )
@@ -20,10 +21,18 @@ type CSVOptions struct {
 	Header *bool
 	// Skip is the number of lines at the top that are left out.
 	Skip int
-	// Columns are those to read, in their order: names from the header, or numbers from 1 and ranges such as "2-4" and "2-".
-	Columns []string
+	// Columns are those to read, in their order and with commas between them:
+	// names from the header, or numbers from 1 and ranges such as "2-4" and "2-".
+	Columns string
 	// NeedLineBreak refuses a file without one, for input that may have lost them on the way.
 	NeedLineBreak bool
+}
+
+func (o *CSVOptions) columns() []string {
+	if o.Columns == "" {
+		return nil
+	}
+	return strings.SplitN(o.Columns, ",", maxColumnChoices+1)
 }
 
 // csvTable is a CSV file whose layout is known. It is always read as a matrix.
@@ -80,7 +89,7 @@ func openCSV(text []byte, options CSVOptions) (*csvTable, error) {
 	if options.Decimal == ',' && declared == 0 && guessDelimiter(sample) == ',' && !bytes.ContainsRune(text, '"') {
 		declared = oneColumn
 	}
-	if options.Header == nil && slices.ContainsFunc(options.Columns, isColumnName) {
+	if options.Header == nil && slices.ContainsFunc(options.columns(), isColumnName) {
 		options.Header = new(true)
 	}
 	layout, err := findLayout(sample, options, declared)
@@ -102,7 +111,7 @@ func (c *csvTable) measure(options CSVOptions) error {
 	c.allBool = true
 	for row := range csvRows(c.text, c.firstRow) {
 		if c.rows == 0 {
-			if err := c.chooseColumns(row, options.Columns); err != nil {
+			if err := c.chooseColumns(row, options.columns()); err != nil {
 				return err
 			}
 			firstRow = row.number
@@ -136,7 +145,7 @@ func (c *csvTable) measure(options CSVOptions) error {
 		c.rows++
 		firstEmpty, lastEmpty = firstEmpty && startsEmpty, lastEmpty && endsEmpty
 	}
-	if len(options.Columns) == 0 {
+	if options.Columns == "" {
 		c.dropMargins(firstEmpty, lastEmpty)
 	}
 	var err error
@@ -246,7 +255,7 @@ func (c *csvTable) badCell(cell *csvCell) error {
 	if cell.row.number == c.firstRow && c.header.number == 0 {
 		hint = "; if the row is a header, give ?header=true"
 	}
-	if columns := c.suggestColumns(cell.row); columns != "" && cell.row.number > c.doubtful {
+	if columns := c.suggestColumns(cell.row); columns != "" && cell.row.number > c.doubtful && cell.element < c.columns.width() { // in the first row
 		hint += "; to leave the column out, give ?columns=" + columns
 	}
 	switch {

@@ -159,9 +159,7 @@ func optionsOf(query string) (options ReadOptions) {
 	if values.Has("header") {
 		options.CSV.Header = new(values.Get("header") == "true")
 	}
-	if values.Has("columns") {
-		options.CSV.Columns = strings.Split(values.Get("columns"), ",")
-	}
+	options.CSV.Columns = values.Get("columns")
 	return options
 }
 

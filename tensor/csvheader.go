@@ -25,7 +25,7 @@ func countRowsAboveData(rows []csvRow, summaries []rowSummary, delimiter byte, o
 	case hasHeader != nil:
 		return titles + 1, nil
 	case mayBeNames(rows[titles], rows[titles+1:], delimiter),
-		len(options.Columns) > 0 && titles+1 < len(rows) && next.words > summaries[titles+1].labels: // in a column that is left out
+		options.Columns != "" && titles+1 < len(rows) && next.words > summaries[titles+1].labels: // in a column that is left out
 		return 0, invalidf("CSV row %d, %.40q, is unlike the rows below it, and may be a header; say which with ?header=true or ?%s",
 			rows[titles].number, rows[titles].text, asData(rows[titles], titles))
 	}

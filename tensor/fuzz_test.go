@@ -26,7 +26,7 @@ func checkAnyInput(t *testing.T, file []byte, format Format) {
 		options.Key = "a"
 	}
 	if format == CSV && len(file)%3 == 0 {
-		options.CSV = CSVOptions{Skip: len(file) % 2, Columns: []string{"2-", "1"}}
+		options.CSV = CSVOptions{Skip: len(file) % 2, Columns: "2-,1"}
 	}
 	got, err := Read(bytes.NewReader(file), options)
 	if err != nil {
