@@ -23,9 +23,10 @@ RUN mkdir /libraries \
     && cp /NGC-DL-CONTAINER-LICENSE /libraries/
 
 FROM debian:bookworm-slim AS base
-# A new volume takes its owner from the folder that it covers.
+# A new volume takes its owner from the folder that it covers. KServe runs the image as another user, who needs /cache too.
 RUN useradd --uid 10001 --user-group --no-create-home tensord \
-    && install -d -o tensord -g tensord /models /data /cache
+    && install -d -o tensord -g tensord /models /data \
+    && install -d -o tensord -g tensord -m 1777 /cache
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001

@@ -11,7 +11,9 @@ x-server: &server
     TENSORD_NO_AUTH: "1"
     # Keeps out web pages whose own name was made to resolve to 127.0.0.1.
     TENSORD_ALLOW_HOST: tensord,cpu
-    OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-${COMPOSE_PROFILES:+http://jaeger:4318}}
+  env_file: # where traces go
+    - { path: deploy/profiles/any.env, required: false }
+    - { path: "deploy/profiles/${COMPOSE_PROFILES:-any}.env", required: false }
   ports: ["127.0.0.1:8000:8000"]
   volumes:
     - ./models:/models:ro

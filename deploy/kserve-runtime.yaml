@@ -21,6 +21,7 @@ spec:
         - --metrics-addr=0.0.0.0:8002
         - --models=/mnt/models
         - --strict
+        - --strict-readiness
         - --read-only
         - --no-auth
         - --shutdown-delay=5s

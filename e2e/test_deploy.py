@@ -65,6 +65,10 @@ def test_compose_needs_a_gpu_only_for_its_default_and_publishes_only_on_loopback
     assert {"compute", "utility"} <= set(gpu["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"])
     assert list(compose("cpu")) == ["cpu"] and "nvidia" not in json.dumps(compose("cpu"))
     assert gpu["environment"]["OTEL_EXPORTER_OTLP_ENDPOINT"] == ""
+    assert compose(COMPOSE_PROFILES="other")["tensord"]["environment"]["OTEL_EXPORTER_OTLP_ENDPOINT"] == ""
+    for profiles, given, endpoint in ("observe", "", "http://jaeger:4318"), ("observe", "mine", "mine"), ("", "mine", "mine"):
+        service = compose(COMPOSE_PROFILES=profiles, OTEL_EXPORTER_OTLP_ENDPOINT=given)["tensord"]
+        assert service["environment"]["OTEL_EXPORTER_OTLP_ENDPOINT"] == endpoint
 
     everything = compose(COMPOSE_PROFILES="observe,cpu")
     assert everything["cpu"]["environment"]["OTEL_EXPORTER_OTLP_ENDPOINT"] == "http://jaeger:4318"
@@ -118,3 +122,7 @@ def test_a_pod_insists_on_a_gpu_and_else_serves_read_only(start_server, tmp_path
         assert server.request("GET", "/v1/tensors/shared", headers=headers).status == 200
     series = set(re.findall(r"(\w+)\{", (ROOT / "deploy" / "prometheus-adapter.yaml").read_text()))
     assert len(series) == 2 and all(re.search(rf"^{name}\b", scrape(server), re.MULTILINE) for name in series)
+
+    (tmp_path / ("files/models" if platform == "kubernetes" else "mnt/models") / "corrupt.onnx").write_bytes(b"no model")
+    answer = start(start_server, tmp_path, [*command, "--strict=false"], {}).request("GET", "/v2/health/ready")
+    assert answer.status == 503 and "corrupt" in answer.json()["error"]

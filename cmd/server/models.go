@@ -18,13 +18,15 @@ import (
 // modelOptions are the flags that say which models are served.
 type modelOptions struct {
 	// folders has a list for each spelling of the flag.
-	folders        [3][]string
-	mode           string
-	loadAtStart    []string
-	pollSeconds    int
-	maxNodes       int
-	maxBatchTokens int
-	pretrained     models.PretrainedConfig
+	folders         [3][]string
+	mode            string
+	loadAtStart     []string
+	configName      string
+	strictReadiness bool
+	pollSeconds     int
+	maxNodes        int
+	maxBatchTokens  int
+	pretrained      models.PretrainedConfig
 }
 
 func (o *modelOptions) register(flags *pflag.FlagSet) {
@@ -41,6 +43,8 @@ func (o *modelOptions) register(flags *pflag.FlagSet) {
 		return text, nil
 	}}, "model-control-mode", "none loads all models at start, explicit those of --load-model, poll follows the folders, and lazy reads each on its first request")
 	flags.StringSliceVar(&o.loadAtStart, "load-model", nil, "`NAME` to load at start in explicit or lazy mode, or * for all")
+	flags.StringVar(&o.configName, "model-config-name", "", "`NAME` of configs/NAME.pbtxt, which a model that has it takes in place of config.pbtxt")
+	flags.BoolVar(&o.strictReadiness, "strict-readiness", false, "stay not ready while a model that failed at start is neither served nor unloaded")
 	flags.Var(countFlag(&o.pollSeconds), "repository-poll-secs", "seconds between scans in poll mode")
 	flags.Var(countFlag(&o.maxBatchTokens), "max-batch-tokens", "most tokens in a batch of texts")
 }
@@ -72,7 +76,7 @@ func (o *modelOptions) registerFolders(flags *pflag.FlagSet) {
 
 func (o *modelOptions) config() models.Config {
 	folders := slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.folders[:]...))))
-	return models.Config{Folders: folders, Explicit: o.mode == "explicit", Lazy: o.mode == "lazy", LoadAtStart: o.loadAtStart, MaxNodes: o.maxNodes, MaxBatchTokens: o.maxBatchTokens}
+	return models.Config{Folders: folders, Explicit: o.mode == "explicit", Lazy: o.mode == "lazy", LoadAtStart: o.loadAtStart, ConfigName: o.configName, MaxNodes: o.maxNodes, MaxBatchTokens: o.maxBatchTokens}
 }
 
 func attachModels(ctx context.Context, proc *process) error {
@@ -81,7 +85,7 @@ func attachModels(ctx context.Context, proc *process) error {
 	config.Engine, config.Hub, config.Log = proc.config.Engine, proc.config.Hub, proc.log
 	config.Pretrained = o.pretrainedConfig(&proc.options.engine, proc.log)
 	repository := models.New(config)
-	proc.config.Models = repository
+	proc.config.Models, proc.config.NeedModels = repository, o.strictReadiness
 	proc.config.Metrics.AddTritonNames(repository, proc.config.Devices)
 
 	polling, stopPolling := context.WithCancel(ctx)

@@ -24,7 +24,9 @@ const ignoredTritonFlags = `
 	grpc-max-connection-age grpc-max-connection-age-grace reuse-grpc-port
 	http-thread-count http-header-forward-pattern http-max-input-size reuse-http-port
 	allow-gpu-metrics allow-cpu-metrics metrics-interval-ms metrics-config allow-sagemaker allow-vertex-ai allow-client-shm
-	id exit-on-error strict-readiness strict-model-config model-load-thread-count model-load-retry-count model-load-gpu-limit
+	id exit-on-error model-namespacing strict-model-config model-load-thread-count model-load-retry-count model-load-gpu-limit
+	sagemaker-port sagemaker-safe-port-range sagemaker-thread-count vertex-ai-port vertex-ai-thread-count vertex-ai-default-model
+	trace-file trace-level trace-rate trace-count trace-log-frequency
 	log-info log-warning log-error log-format log-file trace-config cache-config cache-directory response-cache-byte-size
 	backend-config backend-directory repoagent-directory host-policy rate-limit rate-limit-resource buffer-manager-thread-count
 	pinned-memory-pool-byte-size cuda-memory-pool-byte-size cuda-virtual-address-size min-supported-compute-capability enable-peer-access`
@@ -62,6 +64,8 @@ func tritonCommand(run func(context.Context, *serveOptions) error) *cobra.Comman
 	options.triton.register(command.Flags())
 	options.register(command.Flags())
 	command.Flags().Lookup("addr").Hidden = true
+	readiness := command.Flags().Lookup("strict-readiness")
+	readiness.Value, readiness.NoOptDefVal = switchFlag(&options.models.strictReadiness), ""
 	return command
 }
 
@@ -95,6 +99,10 @@ func (o *tritonOptions) register(flags *pflag.FlagSet) {
 		flags.StringArray(name, nil, "")
 		flags.Lookup(name).Hidden = true
 	}
+	flags.Func("http-restricted-api", "refused", func(string) error {
+		return errors.New("ignoring it would open what it closes; give keys their roles with --api-keys")
+	})
+	flags.Lookup("http-restricted-api").Hidden = true
 	flags.Bool("disable-auto-complete-config", false, "")
 	flags.Lookup("disable-auto-complete-config").Hidden = true
 }

@@ -30,6 +30,7 @@ spec:
           args:
             - serve
             - --strict
+            - --strict-readiness
             - --read-only
             - --models=/files/models
             - --tensors=/files/tensors

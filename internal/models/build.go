@@ -42,13 +42,17 @@ type recipe struct {
 	within []string
 }
 
-func (p recipe) readConfig(name string) (*config.Model, error) {
+func (p recipe) readConfig(name, configName string) (*config.Model, error) {
+	file := "configs/" + configName + ".pbtxt"
+	if _, err := p.source.read(file); configName == "" || errors.Is(err, fs.ErrNotExist) {
+		file = configFile
+	}
 	c, origin := &config.Model{}, "config"
 	var err error
 	if p.config != "" {
 		c, err = config.ParseJSON([]byte(p.config))
-	} else if text, readErr := p.source.read(configFile); readErr == nil {
-		origin = configFile
+	} else if text, readErr := p.source.read(file); readErr == nil {
+		origin = file
 		c, err = config.ParseText(text)
 	} else if !errors.Is(readErr, fs.ErrNotExist) {
 		return nil, readErr
@@ -249,11 +253,14 @@ func (v *Version) readLabels(from source) error {
 			continue
 		}
 		text, err := from.read(out.LabelFilename)
+		if err == nil {
+			text, err = config.PlainText(text)
+		}
 		if err != nil {
 			return fmt.Errorf("the labels of %.100q: %w", out.Name, err)
 		}
-		for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
-			v.labels[out.Name] = append(v.labels[out.Name], strings.TrimRight(line, "\r\n"))
+		for line := range strings.Lines(string(text)) {
+			v.labels[out.Name] = append(v.labels[out.Name], strings.TrimSuffix(line, "\n"))
 		}
 	}
 	return nil

@@ -145,7 +145,7 @@ func (r *Repository) load(ctx context.Context, name string, p recipe, within []s
 }
 
 func (r *Repository) prepare(ctx context.Context, name string, p recipe) ([]*Version, error) {
-	c, err := p.readConfig(name)
+	c, err := p.readConfig(name, r.ConfigName)
 	if err != nil {
 		return nil, err
 	}
@@ -205,7 +205,7 @@ func (r *Repository) publish(name string, versions []*Version, change func(*entr
 			}
 		}
 		slices.Sort(e.retired)
-		e.stats = nil
+		e.stats, e.failedAtStart = nil, false
 		change(e)
 		r.generation.Add(1)
 	})

@@ -34,6 +34,9 @@ type binding struct {
 // configure returns the model that clients see, and fills in the inputs and outputs that c leaves out.
 func configure(graph *engine.Model, c *config.Model) (*engine.Model, error) {
 	complete, batched := len(c.Inputs) > 0 && len(c.Outputs) > 0, c.MaxBatch() > 0
+	if !complete && !batched && leavesOutBatchAxis(graph, c) {
+		addBatchAxis(c)
+	}
 	var inputs, outputs []binding
 	for _, port := range graph.Inputs {
 		if !port.Optional && !slices.ContainsFunc(c.Inputs, func(in config.Input) bool { return in.Name == port.Name }) {
@@ -68,6 +71,39 @@ func configure(graph *engine.Model, c *config.Model) (*engine.Model, error) {
 		outputs = append(outputs, b)
 	}
 	return wrap(graph, inputs, outputs)
+}
+
+// configuredTensors returns the inputs and outputs whose sizes c gives.
+func configuredTensors(c *config.Model) (tensors []*config.Tensor) {
+	for i := range c.Inputs {
+		tensors = append(tensors, &c.Inputs[i].Tensor)
+	}
+	for i := range c.Outputs {
+		tensors = append(tensors, &c.Outputs[i].Tensor)
+	}
+	return slices.DeleteFunc(tensors, func(t *config.Tensor) bool { return len(t.Dims) == 0 })
+}
+
+// leavesOutBatchAxis reports whether a partial configuration gives the sizes of one row, which Triton takes for a model that batches.
+func leavesOutBatchAxis(graph *engine.Model, c *config.Model) bool {
+	ports := slices.Concat(graph.Inputs, graph.Outputs)
+	return hasBatchAxis(graph) && slices.ContainsFunc(configuredTensors(c), func(t *config.Tensor) bool {
+		rank := len(t.Dims)
+		if t.Reshape != nil {
+			rank = len(t.Reshape.Shape)
+		}
+		return slices.ContainsFunc(ports, func(p engine.Port) bool { return p.Name == t.Name && len(p.Shape) == rank+1 })
+	})
+}
+
+// addBatchAxis sets no max_batch_size, so that the model takes any number of rows, as one without a configuration does.
+func addBatchAxis(c *config.Model) {
+	for _, t := range configuredTensors(c) {
+		t.Dims = slices.Concat([]int{-1}, t.Dims)
+		if t.Reshape != nil {
+			t.Reshape = &config.Reshape{Shape: slices.Concat([]int{-1}, t.Reshape.Shape)}
+		}
+	}
 }
 
 // bind checks a configured tensor against the graph's, and fills in what it leaves out.

@@ -32,6 +32,8 @@ type Config struct {
 	LoadAtStart []string
 	// Lazy reads the others on their first request.
 	Lazy bool
+	// ConfigName picks configs/NAME.pbtxt in place of config.pbtxt, for the models that have it.
+	ConfigName string
 	// MaxNodes bounds an ONNX model; zero takes the default.
 	MaxNodes int
 	// MaxBatchTokens bounds a batch of texts; zero takes the default.
@@ -88,6 +90,8 @@ type entry struct {
 	reason  string
 	changed time.Time
 
+	// failedAtStart lasts until the model is served or unloaded.
+	failedAtStart bool
 	// lacks is the member over which the last load failed, if it was one.
 	lacks string
 	// unread says that the next request reads the model, in lazy mode. stats keeps its counts meanwhile, by version.

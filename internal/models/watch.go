@@ -55,10 +55,28 @@ func (r *Repository) Start(ctx context.Context) error {
 			_ = r.loadKnown(ctx, name, "", nil) // the index and the log have the reason
 		}
 	}
+	for name, e := range r.entries {
+		if len(e.versions) == 0 && e.reason != "" && e.reason != ReasonUnloaded {
+			r.update(name, func(e *entry) { e.failedAtStart = true })
+		}
+	}
 	for _, e := range r.entries { // what was asked for by name is no ensemble's to unload
 		e.along = slices.DeleteFunc(e.along, func(member string) bool { return slices.Contains(names, member) })
 	}
 	return ctx.Err()
+}
+
+// FailedAtStart returns the models that Start could not load, and that have been neither served nor unloaded since.
+func (r *Repository) FailedAtStart() (names []string) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for name, e := range r.entries {
+		if e.failedAtStart {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // Poll calls Rescan at an interval until ctx ends.

@@ -4,6 +4,7 @@ package onnx_test
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -85,6 +86,31 @@ func TestExternalDataIsChecked(t *testing.T) {
 		_, err := onnx.Open(path, onnx.Options{MaxBytes: 1000})
 		requireError(t, err, c.says)
 	}
+}
+
+func TestExternalDataMayLieBesideALinksTarget(t *testing.T) {
+	weights, root := counting(3), t.TempDir()
+	write(t, filepath.Join(root, "blobs/1"), addsWeight(external("w", 3, "location", "w.bin")))
+	write(t, filepath.Join(root, "blobs/2"), weights.Data)
+	write(t, filepath.Join(root, "outside"), weights.Data)
+	open := func(folder, data string) (*onnx.Model, error) {
+		folder = filepath.Join(root, folder)
+		must(t, errors.Join(os.Mkdir(folder, 0o755), os.Symlink("../blobs/1", filepath.Join(folder, "m.onnx"))))
+		if data != "" {
+			must(t, os.Symlink(data, filepath.Join(folder, "w.bin")))
+		}
+		return onnx.Open(filepath.Join(folder, "m.onnx"), onnx.Options{})
+	}
+	m, err := open("cache", "../blobs/2")
+	must(t, err)
+	requireOutput(t, onnxtest.Reference, m, weights, scalar[float32](0))
+	_, err = open("elsewhere", "../outside")
+	requireError(t, err, "escapes")
+
+	write(t, filepath.Join(root, "blobs/w.bin"), weights.Data)
+	m, err = open("only the model", "")
+	must(t, err)
+	requireOutput(t, onnxtest.Reference, m, weights, scalar[float32](0))
 }
 
 // largeModel is a file that Open maps. Its output is its weights.

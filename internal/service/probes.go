@@ -22,6 +22,11 @@ func (s *Service) Ready() error {
 	if reason := s.notReady(); reason != "" {
 		return fault.Errorf(fault.NotReady, "%s", reason)
 	}
+	if s.NeedModels {
+		if failed := s.Models.FailedAtStart(); len(failed) > 0 {
+			return fault.Errorf(fault.NotReady, "--strict-readiness is set, and these models failed to load: %.300s; the log has the reasons", strings.Join(failed, ", "))
+		}
+	}
 	if s.NeedGPU {
 		return s.checkAnyGPUIsUsable()
 	}

@@ -32,7 +32,9 @@ type Config struct {
 	*Devices
 	// NeedGPU makes readiness depend on a usable GPU, as --strict does.
 	NeedGPU bool
-	Metrics *Metrics
+	// NeedModels makes it depend on every model of the first load, as --strict-readiness does.
+	NeedModels bool
+	Metrics    *Metrics
 	// Telemetry may be nil.
 	Telemetry *Telemetry
 }

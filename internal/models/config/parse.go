@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -36,7 +37,7 @@ func parse(text []byte, unmarshal func(text []byte, into proto.Message, lenient 
 	if len(text) > maxBytes {
 		return nil, fmt.Errorf("it is larger than %d bytes", maxBytes)
 	}
-	text, err := jsonscan.UTF8(text, nil)
+	text, err := PlainText(text)
 	if err != nil {
 		return nil, err
 	}
@@ -61,6 +62,14 @@ func parse(text []byte, unmarshal func(text []byte, into proto.Message, lenient 
 	}
 	return nil, err
 }
+
+// PlainText returns a text file of a model's folder in UTF-8, with each line end as a line feed.
+func PlainText(text []byte) ([]byte, error) {
+	text, err := jsonscan.UTF8(text, nil)
+	return lineEnd.ReplaceAllLiteral(text, []byte("\n")), err
+}
+
+var lineEnd = regexp.MustCompile(`\r\r\n|\r\n?`)
 
 func explain(err error) error {
 	// The library varies the space after its prefix on purpose.
