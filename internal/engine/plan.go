@@ -73,10 +73,10 @@ func (e *Engine) planFor(ctx context.Context, j *job, target backend.Target, gpu
 	}
 	options := e.planner.options(j, st, gpu)
 	planned.After = func(ctx context.Context, pass string) (string, error) {
-		return compile.After(ctx, pass, st.Graph, target, options)
+		return compile.After(ctx, pass, st.Graph.Unpack(), target, options)
 	}
 	defer j.report.startCompile(nil)()
-	compiled, err := e.cache.Compile(ctx, st.Graph, target, options)
+	compiled, err := e.cache.Compile(ctx, st.Graph.Unpack(), target, options)
 	if err != nil {
 		return compilerError(ctx, err)
 	}

@@ -69,7 +69,7 @@ func (pl *planner) accept(j *job, compiled *backend.Program, deviceID string) er
 // finished. bytes is the memory that the run needs there besides the plan's own.
 func (pl *planner) prepare(ctx context.Context, j *job, d *device, st *trace.Stage, bytes int) (*residency.Plan, error) {
 	p := pl.cache.Plan(residency.Key{Graph: st.Key, Device: d.resident, Precision: j.options.Precision},
-		residency.Source{Owner: j.owner, Models: j.script.Models, Graph: st.Graph, Weights: st.Owners})
+		residency.Source{Owner: j.owner, Models: j.script.Models, Primitives: st.Graph.Len(), Weights: st.Owners})
 	leased := false
 	defer func() {
 		if !leased {
@@ -106,7 +106,7 @@ func finished(p *residency.Plan) {
 func (pl *planner) compile(ctx context.Context, j *job, d *device, st *trace.Stage, p *residency.Plan) error {
 	defer j.report.startCompile(j.options.Planning)()
 	j.compiled = true
-	return compilerError(ctx, p.Compile(ctx, st.Graph, pl.options(j, st, d.gpu)))
+	return compilerError(ctx, p.Compile(ctx, st.Graph.Unpack(), pl.options(j, st, d.gpu)))
 }
 
 func (pl *planner) load(ctx context.Context, j *job, p *residency.Plan, bytes int) error {

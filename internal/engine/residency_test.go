@@ -304,15 +304,15 @@ func TestPlansCountAsMuchAsTheyHold(t *testing.T) {
 func TestPlansKeepToTheirShareAndYieldToTensors(t *testing.T) {
 	const limit = 8 << 20
 	r, m := start(t, engine.Config{CPU: newCPU(t, limit)}), layers(20)
-	for rows := range 60 {
+	for rows := range 150 {
 		r.infer(withShape(m, 2+rows, 16))
 	}
 	used, _, _ := r.CPU().Memory().Usage()
-	if plans := r.Stats().Plans; plans == 60 || used < limit/8 || used > limit/3 {
+	if plans := r.Stats().Plans; plans == 150 || used < limit/8 || used > limit/3 {
 		t.Errorf("%d plans take %d bytes of the account", plans, used)
 	}
 	r.put("", "large", tensor.New(tensor.Uint8, tensor.Shape{limit - 1<<19}))
-	if !r.infer(withShape(m, 61, 16)).CacheHit {
+	if !r.infer(withShape(m, 151, 16)).CacheHit {
 		t.Error("the newest plan went too")
 	}
 }

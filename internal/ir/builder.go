@@ -37,13 +37,15 @@ type Builder struct {
 	Resolver Resolver
 	// SawWeight, if set, is told of each constant that is added.
 	SawWeight func(*Constant)
-	// Watch, if set, sees each primitive before it is simplified or folded.
+	// Watch, if set, sees each primitive before it is simplified or folded. It must not keep it.
 	Watch func(*Value)
 
 	table *table
 	// The rest of the blocks that values and their arguments are cut from.
 	spareValues []Value
 	spareArgs   []*Value
+	// unused is a value that was not added, since a simpler or an equal one took its place.
+	unused *Value
 
 	inputs int
 	holds  []*func() []*Value
@@ -82,8 +84,18 @@ func Try(build func()) (err error) {
 
 // Build returns the graph of the outputs that trace makes with a new builder.
 func Build(trace func(b *Builder) []*Value) (g *Graph, err error) {
-	err = Try(func() { g = Extract(trace(&Builder{})...) })
+	b := &Builder{}
+	defer b.Release()
+	err = Try(func() { g = Extract(trace(b)...) })
 	return g, err
+}
+
+// Release lets the next builder have this one's working memory. Nothing may be built afterwards.
+func (b *Builder) Release() {
+	if b.table != nil {
+		b.table.release()
+		b.table = &table{}
+	}
 }
 
 // Input returns the next input. Inputs are numbered from 0 in the order of the
@@ -130,8 +142,12 @@ func (b *Builder) fresh(op Op, dtype tensor.DType, shape tensor.Shape, attr any,
 	if len(b.spareArgs) < len(args) {
 		b.spareArgs = make([]*Value, max(block, len(args)))
 	}
-	v := &take(&b.spareValues, 1)[0]
-	v.Op, v.DType, v.Shape, v.Attr, v.Args = op, dtype, shape, attr, take(&b.spareArgs, len(args))
+	v := b.unused
+	if v == nil {
+		v = &take(&b.spareValues, 1)[0]
+	}
+	b.unused = nil
+	v.Op, v.DType, v.Shape, v.Attr, v.Args, v.nesting = op, dtype, shape, attr, take(&b.spareArgs, len(args)), 0
 	copy(v.Args, args)
 	return v
 }
@@ -155,12 +171,14 @@ func (b *Builder) addChecked(v *Value) *Value {
 		b.Watch(v)
 	}
 	if simpler := b.simplify(v); simpler != nil {
+		b.unused = v
 		return simpler
 	}
 	if b.table == nil {
 		b.table = newTable(0)
 	}
 	if twin := b.table.share(v); twin != v {
+		b.unused = v
 		return twin
 	}
 	if v.ID > MaxValues {

@@ -63,13 +63,14 @@ var cones = sync.Pool{New: func() any { return new(cone) }}
 
 // newCone does not look behind a value at which stop, which may be nil, holds. The caller releases the cone.
 func newCone(roots []*Value, stop func(*Value) bool) *cone {
-	c := cones.Get().(*cone)
+	c, highest := cones.Get().(*cone), 0
 	reach := func(v *Value) {
 		if v.ID >= len(c.places) {
 			c.places = append(c.places, make([]int32, v.ID+1-len(c.places))...)
 		}
 		if c.places[v.ID] == 0 {
-			c.places[v.ID], c.values = 1, append(c.values, v)
+			c.values = append(c.values, v)
+			c.places[v.ID], highest = int32(len(c.values)), max(highest, v.ID)
 		}
 	}
 	for _, root := range roots {
@@ -83,8 +84,17 @@ func newCone(roots []*Value, stop func(*Value) bool) *cone {
 			}
 		}
 	}
-	slices.Reverse(c.values) // nearly in order now
-	slices.SortFunc(c.values, func(x, y *Value) int { return x.ID - y.ID })
+	if found := c.values; len(found) > 16 && highest < 16*len(found) { // most of a graph, which its IDs sort faster
+		c.values = make([]*Value, 0, len(found))
+		for _, place := range c.places[:highest+1] {
+			if place > 0 {
+				c.values = append(c.values, found[place-1])
+			}
+		}
+	} else {
+		slices.Reverse(found) // nearly in order now
+		slices.SortFunc(found, func(x, y *Value) int { return x.ID - y.ID })
+	}
 	for i, v := range c.values {
 		c.places[v.ID] = int32(i + 1)
 	}

@@ -54,7 +54,7 @@ func (v *Value) AppendKey(key []byte) []byte {
 }
 
 func appendInts(key []byte, values []int) []byte {
-	key = binary.AppendUvarint(key, uint64(len(values)))
+	key = binary.AppendVarint(key, int64(len(values)))
 	for _, n := range values {
 		key = binary.AppendVarint(key, int64(n))
 	}

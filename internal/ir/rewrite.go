@@ -10,7 +10,7 @@ type Rule func(b *Builder, old *Value, now func(*Value) *Value) *Value
 // checks each value, and folds, shares and drops what it can.
 func Rewrite(g *Graph, rule Rule) (rewritten *Graph, err error) {
 	b := &Builder{table: newTable(len(g.Values))}
-	defer b.table.release()
+	defer b.Release()
 	replaced := make([]*Value, len(g.Values))
 	now := func(old *Value) *Value { return replaced[old.ID] }
 	err = Try(func() {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
+	"slices"
 	"sync"
 )
 
@@ -66,8 +67,8 @@ func (t *table) share(v *Value) *Value {
 func (t *table) probe(n uint64) uint64 { return n & uint64(len(t.slots)-1) }
 
 func (t *table) grow() {
-	old := t.slots
-	t.slots = make([]uint64, 4*len(old))
+	old := slices.Clone(t.slots)
+	t.slots = append(t.slots[:0], make([]uint64, 4*len(old))...)
 	for _, slot := range old {
 		if slot == 0 {
 			continue

@@ -31,7 +31,8 @@ type Source struct {
 	// Owner's pool caches the plan. Forgetting any of Models drops it.
 	Owner  *bind.Model
 	Models []*bind.Model
-	Graph  *ir.Graph
+	// Primitives is the size of the graph.
+	Primitives int
 	// Weights says whose each weight is.
 	Weights bind.Owners
 }
@@ -87,7 +88,7 @@ func (c *Cache) Plan(key Key, from Source) (p *Plan) {
 		}
 		p = &Plan{key: key, owners: from.Weights, building: semaphore.NewWeighted(1), refs: 2}
 		c.add(p, from.Owner, from.Models)
-		for _, evicted := range plans.put(key, p, 1+len(from.Graph.Values)/primitivesPerPlan) {
+		for _, evicted := range plans.put(key, p, 1+from.Primitives/primitivesPerPlan) {
 			evicted.drop(t)
 		}
 		c.grow(&p.entry, entryBytes, t)
@@ -300,7 +301,7 @@ func (p *Plan) Run(ctx context.Context, run *backend.Run) error {
 func (p *Plan) call(ctx context.Context, step int, reads, writes [][]byte) error {
 	c, cache := p.compiled.Load(), p.cache()
 	g := c.program.Tasks[step].Graph
-	callback := cache.Plan(Key{Graph: c.callbacks[step], Device: cache.host}, Source{p.owner, p.models, g, p.owners})
+	callback := cache.Plan(Key{Graph: c.callbacks[step], Device: cache.host}, Source{p.owner, p.models, len(g.Values), p.owners})
 	defer callback.Release()
 	if callback.Program() == nil {
 		if err := callback.Compile(ctx, g, runner.OnHost(g)); err != nil {

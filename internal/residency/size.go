@@ -9,12 +9,13 @@ import (
 // Host memory is estimated from counts. The figures are twice what stays on the heap, since the collector
 // lets the heap grow to twice that. TestPlansCountAsMuchAsTheyHold compares them with the real heap.
 const (
-	entryBytes          = 2 << 10
-	tracedBytes         = 640     // for each primitive
-	compiledBytes       = 1 << 10 // for each primitive
-	stepBytes           = 5 << 10
-	weightBytes         = 3 << 10 // for its expression
-	gpuStepBytes        = 6 << 10 // more, for a kernel's source and its nodes in CUDA graphs
+	entryBytes          = 3 << 10
+	tracedBytes         = 160 // for each primitive
+	compiledBytes       = 256 // for each primitive
+	stepBytes           = 1 << 10
+	kernelBytes         = 6 << 10 // for each that differs from the others
+	weightBytes         = 512
+	gpuStepBytes        = 1 << 10 // more, for its nodes in CUDA graphs
 	derivationBytes     = 16 << 10
 	compilingBytes      = 4 << 10 // for each primitive, while the compiler works
 	constantBytesFactor = 2
@@ -30,29 +31,40 @@ func (s size) plus(other size) size {
 func stageSize(st *trace.Stage) size {
 	s := size{primitives: 64 + st.Answer.Shape.Elements()/32, bytes: entryBytes}
 	if st.Graph != nil {
-		s.primitives += len(st.Graph.Values)
-		s.bytes += len(st.Graph.Values)*tracedBytes + constantBytes(st.Graph)
+		s.primitives += st.Graph.Len()
+		s.bytes += st.Graph.Len() * tracedBytes
+		for _, attr := range st.Graph.Attrs() {
+			s.bytes += constantBytes(attr)
+		}
 	}
 	return s
 }
 
-// constantBytes counts the constants that belong to a graph, and not to a model's file.
-func constantBytes(g *ir.Graph) (bytes int) {
-	for _, v := range g.Values {
-		if c, ok := v.Attr.(*ir.Constant); ok && !c.IsWeight() {
-			bytes += constantBytesFactor * len(c.Tensor.Data)
-		}
+// constantBytes counts a value's attribute if it is a constant that belongs to the graph, and not to a model's file.
+func constantBytes(attr any) int {
+	if c, ok := attr.(*ir.Constant); ok && !c.IsWeight() {
+		return constantBytesFactor * len(c.Tensor.Data)
 	}
-	return bytes
+	return 0
 }
 
 func programBytes(p *backend.Program, primitives int, gpu bool) int {
 	bytes := entryBytes + primitives*compiledBytes + len(p.Tasks)*stepBytes
+	kernels := map[*backend.Kernel]bool{}
+	for _, task := range p.Tasks {
+		if task != nil {
+			kernels[task.Kernel] = true
+		}
+	}
+	bytes += len(kernels) * kernelBytes
 	if gpu {
 		bytes += len(p.Tasks) * gpuStepBytes
 	}
 	for _, w := range p.Weights {
-		bytes += weightBytes + constantBytes(w.Graph)
+		bytes += weightBytes
+		for _, v := range w.Graph.Values {
+			bytes += constantBytes(v.Attr)
+		}
 	}
 	return bytes
 }

@@ -3,6 +3,7 @@ package codegen
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -90,19 +91,20 @@ func name(prefix string, e *backend.Expr) string {
 // ref returns an instruction's value at the thread's point j.
 func (w *exprWriter) ref(i int) string {
 	if i = w.variable(i); w.isArray[i] {
-		return fmt.Sprintf("v%d[j]", i)
+		return "v" + strconv.Itoa(i) + "[j]"
 	}
-	return fmt.Sprint("v", i)
+	return "v" + strconv.Itoa(i)
 }
 
 func (w *exprWriter) define(i int, isArray bool, value string) {
 	ctype := cTypes[w.expr.Instrs[i].DType]
 	i = w.variable(i)
 	w.declared[i], w.isArray[i] = true, isArray && w.width > 1
+	number, width := strconv.Itoa(i), strconv.Itoa(w.width)
 	if w.isArray[i] {
-		w.line("  %s v%d[%d]; EACH(%[3]d) v%[2]d[j] = %[4]s;", ctype, i, w.width, value)
+		w.words("  ", ctype, " v", number, "[", width, "]; EACH(", width, ") v", number, "[j] = ", value, ";")
 	} else {
-		w.line("  %s v%d = %s;", ctype, i, value)
+		w.words("  ", ctype, " v", number, " = ", value, ";")
 	}
 }
 

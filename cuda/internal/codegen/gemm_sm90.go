@@ -150,14 +150,21 @@ func (p packedGemm) droppedPixels(c tileConfig) int {
 	return 0
 }
 
-// writeWGMMA spells out the instruction that adds 64 x 16 by 16 x columns to the accumulators, each of which it names.
-func writeWGMMA(s *writer, columns int, dtype string) {
+// The operands of the widest wgmma, of which a narrower one takes the first.
+var wgmmaPlaces, wgmmaAccumulators = func() (string, string) {
 	var places, accumulators []string
-	for i := range columns / 2 {
+	for i := range 128 {
 		places, accumulators = append(places, "%"+strconv.Itoa(i)), append(accumulators, `"+f"(acc[`+strconv.Itoa(i)+"])")
 	}
+	return strings.Join(places, ", "), strings.Join(accumulators, ", ")
+}()
+
+// writeWGMMA spells out the instruction that adds 64 x 16 by 16 x columns to the accumulators, each of which it names.
+func writeWGMMA(s *writer, columns int, dtype string) {
+	places, _, _ := strings.Cut(wgmmaPlaces, ", %"+strconv.Itoa(columns/2))
+	accumulators, _, _ := strings.Cut(wgmmaAccumulators, `, "+f"(acc[`+strconv.Itoa(columns/2))
 	s.line("DEVICE void wgmma(f32 (&acc)[BN / 2], u64 a, u64 b) {")
 	s.line(`  asm volatile("wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%[2]s {%s}, %%%d, %%%d, 1, 1, 1, 0, 0;" : %s : "l"(a), "l"(b));`,
-		columns, dtype, strings.Join(places, ", "), columns/2, columns/2+1, strings.Join(accumulators, ", "))
+		columns, dtype, places, columns/2, columns/2+1, accumulators)
 	s.line("}")
 }

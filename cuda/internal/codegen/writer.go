@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"strconv"
 	"strings"
+	"unique"
 
 	"github.com/tensord/tensord/cuda/internal/driver"
 	"github.com/tensord/tensord/internal/backend"
@@ -66,6 +68,9 @@ type Code struct {
 	Cluster int
 	// Variants, if not nil, returns the kernel variants that the same work takes at other sizes.
 	Variants func() []backend.Launch
+
+	// shared keeps one copy of Generated for all the plans that have it.
+	shared unique.Handle[string]
 }
 
 func withVariants(launch backend.Launch, variants func() []backend.Launch) backend.Launch {
@@ -106,7 +111,7 @@ type writer struct {
 	kernel *backend.Kernel
 	wide   bool // idx has 64 bits
 
-	fields, body strings.Builder
+	fields, body []byte
 	params       []byte
 	pointers     []Pointer
 	maps         []TensorMap
@@ -117,7 +122,7 @@ type writer struct {
 const narrowLimit = 1 << 29
 
 func newWriter(k *backend.Kernel) *writer {
-	s := &writer{kernel: k, places: map[string]int{}}
+	s := &writer{kernel: k, places: make(map[string]int, 32), fields: make([]byte, 0, 1<<10), body: make([]byte, 0, 3<<10), params: make([]byte, 0, 512)}
 	reach := func(shape tensor.Shape, l ir.Layout) {
 		low, high := l.Span(shape)
 		s.wide = s.wide || shape.Elements() > narrowLimit || high > narrowLimit || low < -narrowLimit
@@ -138,23 +143,32 @@ func newWriter(k *backend.Kernel) *writer {
 }
 
 func (s *writer) line(format string, args ...any) {
-	fmt.Fprintf(&s.body, format, args...)
-	s.body.WriteByte('\n')
+	s.body = append(fmt.Appendf(s.body, format, args...), '\n')
 }
 
-func (s *writer) include(file string) { s.line("#include %s", file) }
+// words is line without a format, for what each kernel writes many times.
+func (s *writer) words(words ...string) { s.body = appendLine(s.body, words...) }
+
+func appendLine(text []byte, words ...string) []byte {
+	for _, word := range words {
+		text = append(text, word...)
+	}
+	return append(text, '\n')
+}
+
+func (s *writer) include(file string) { s.words("#include ", file) }
 
 // field adds a field to the parameter, and returns how code refers to it. An empty name is made up.
 func (s *writer) field(ctype, name string, align int, value []byte) string {
 	if name == "" {
-		name = fmt.Sprint("a", len(s.places))
+		name = "a" + strconv.Itoa(len(s.places))
 	}
 	for len(s.params)%align != 0 {
 		s.params = append(s.params, 0)
 	}
 	s.places[name] = len(s.params)
 	s.params = append(s.params, value...)
-	fmt.Fprintf(&s.fields, "  %s %s;\n", ctype, name)
+	s.fields = appendLine(s.fields, "  ", ctype, " ", name, ";")
 	return "p." + name
 }
 
@@ -224,9 +238,9 @@ func (s *writer) coordinates(prefix, position string, shape tensor.Shape) []stri
 		return nil
 	}
 	names[0] = prefix + "0"
-	s.line("  idx %s = %s;", names[0], position)
+	s.words("  idx ", names[0], " = ", position, ";")
 	for axis := len(shape) - 1; axis > 0; axis-- {
-		names[axis] = fmt.Sprint(prefix, axis)
+		names[axis] = prefix + strconv.Itoa(axis)
 		s.line("  idx %s = peel(%s, %s);", names[axis], names[0], s.divisor("", shape[axis]))
 	}
 	return names
@@ -263,10 +277,10 @@ func (s *writer) launch(name string, config plan.LaunchConfig) backend.Launch {
 	for axis := range 3 {
 		config.Grid[axis], config.Block[axis] = max(config.Grid[axis], 1), max(config.Block[axis], 1)
 	}
-	generated := fmt.Sprintf("#define NAME %s\ntypedef %s idx;\n#include device.cuh\n#include prelude.cuh\nstruct Params {\n%s};\n%s",
-		name, index, &s.fields, &s.body)
-	padded := append(slices.Clone(s.params), make([]byte, 8)...) // the struct's size is rounded up to its alignment
-	return backend.Launch{Name: name, Config: config, Impl: &Code{Generated: generated, Params: padded, Pointers: slices.Clone(s.pointers),
+	source := unique.Make("#define NAME " + name + "\ntypedef " + index + " idx;\n#include device.cuh\n#include prelude.cuh\nstruct Params {\n" +
+		string(s.fields) + "};\n" + string(s.body))
+	padded := slices.Concat(s.params, make([]byte, 8)) // the struct's size is rounded up to its alignment
+	return backend.Launch{Name: name, Config: config, Impl: &Code{Generated: source.Value(), shared: source, Params: padded, Pointers: slices.Clone(s.pointers),
 		MaxSharedBytes: config.SharedBytes, PrefersShared: config.SharedBytes > 0, Maps: s.maps}}
 }
 

@@ -34,21 +34,29 @@ func Fuses(k *backend.Kernel) bool {
 
 func columnsOf(k *backend.Kernel) int { return k.Anchor.Shape[k.Anchor.Rank()-1] }
 
-// newOutput prepares for blocks up to a width.
+// newOutput prepares to put blocks up to a width.
 func newOutput(k *backend.Kernel, width int, set *vec.Set) (o output, err error) {
+	o = withoutEpilogue(k, set)
+	if k.Expr != nil {
+		o.epilogue, err = fused.NewEpilogue(k.Expr, o.columns, width, set)
+	}
+	return o, err
+}
+
+// withoutEpilogue returns all of an output that a kernel needs which writes directly.
+func withoutEpilogue(k *backend.Kernel, set *vec.Set) (o output) {
 	dtype := k.Anchor.DType
 	o = output{buffer: k.Result, columns: columnsOf(k), size: dtype.Size(), cast: set.Cast(computedIn(dtype), dtype)}
 	if k.Expr == nil {
 		if !dtype.IsHalf() {
 			o.direct = &ending{}
 		}
-		return o, nil
+		return o
 	}
 	if dtype == tensor.Float32 {
 		o.direct, o.buffer = endingOf(k.Expr, o.columns), k.Expr.Stores[0].Buffer
 	}
-	o.epilogue, err = fused.NewEpilogue(k.Expr, o.columns, width, set)
-	return o, err
+	return o
 }
 
 // sink is an output on a worker.

@@ -72,7 +72,10 @@ func newProduct(k *backend.Kernel, set *vec.Set, threads int) (*product, error) 
 	const maxWidth = 2048
 	p.choose(p.kernel.Height, p.panel, maxHeight, min(maxBlock*4/p.size, p.m*maxWidth), threads, c)
 	var err error
-	p.out, err = newOutput(k, p.width, set)
+	p.out = withoutEpilogue(k, set)
+	if p.out.direct == nil {
+		p.out, err = newOutput(k, p.width, set)
+	}
 	return p, err
 }
 

@@ -18,7 +18,7 @@ import (
 // Stage is one graph of a run. A run without graph breaks has only one. It is the same for every device, holds nothing of a request, and never changes.
 type Stage struct {
 	// Graph is nil if there is nothing to compute. Its inputs are numbered from 0 without gaps.
-	Graph                   *ir.Graph
+	Graph                   *ir.Packed
 	Key                     [sha256.Size]byte
 	Inputs                  []Feed
 	HostInputs, HostOutputs []bool
@@ -65,12 +65,16 @@ type StoredResult struct {
 // setGraph takes over a graph whose inputs have the builder's numbers. Numbering
 // them anew gives equal keys to the rounds of a loop.
 func (t *tracer) setGraph(st *Stage, g *ir.Graph, named bool) {
-	var origins []byte
+	origins := make([]byte, 0, 8*len(g.Values))
+	var last ir.Origin
 	for _, v := range g.Values {
-		origins = append(append(origins, v.Origin.Op...), 0)
-		if named {
-			origins = strconv.AppendQuote(origins, v.Origin.Name)
+		if v.Origin.Op != last.Op || named && v.Origin.Name != last.Name {
+			origins = append(append(append(origins, 1), v.Origin.Op...), 0)
+			if named {
+				origins = strconv.AppendQuote(origins, v.Origin.Name)
+			}
 		}
+		origins, last = append(origins, 0), v.Origin
 		if v.Op != ir.Input {
 			continue
 		}
@@ -84,7 +88,7 @@ func (t *tracer) setGraph(st *Stage, g *ir.Graph, named bool) {
 	}
 	st.Owners = bind.Owners{ByConstant: maps.Clone(t.owners.ByConstant), Default: t.owners.Default}
 	key := g.Key()
-	st.Graph, st.Key, st.Work = g, sha256.Sum256(append(origins, key[:]...)), WorkOf(g)
+	st.Graph, st.Key, st.Work = ir.Pack(g), sha256.Sum256(append(origins, key[:]...)), WorkOf(g)
 }
 
 func (t *tracer) breakStage(cut ir.GraphBreak, named bool) *Stage {
@@ -218,6 +222,7 @@ var errAbandoned = errors.New("the run has ended")
 func Start(ctx context.Context, script *bind.Script, stored []*store.Tensor, named bool) *Stages {
 	s, t := &Stages{}, newTracer(script, stored)
 	s.pull, s.stop = iter.Pull2(func(yield func(*Stage, error) bool) {
+		defer t.b.Release()
 		wanted := true
 		pause := func(st *Stage) (*tensor.Tensor, error) {
 			wanted = wanted && yield(st, nil)
