@@ -1,0 +1,88 @@
+"""Trained models, loaded by name, through other people's clients. .ci/checks/25-clients.sh installs those."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+from cases import trained
+from cases.trained import KEPT, QUERY, TEXTS
+
+pytestmark = pytest.mark.skipif(not os.environ.get("TENSORD_TEST_HUB"), reason="downloads models; set TENSORD_TEST_HUB=1")
+EXPECTED = json.loads(trained.FILE.read_text())
+
+
+@pytest.fixture(scope="module")
+def server(start_module_server):
+    models = trained.EMBEDDER, trained.RERANKER, trained.CLASSIFIER, trained.VISION
+    return start_module_server("--device=cpu", *(f"--model={model}" for model in models))
+
+
+def check_vectors(vectors):
+    np.testing.assert_allclose(np.array(vectors)[:, :KEPT], EXPECTED["vectors"][: len(vectors)], atol=1e-4)
+
+
+def test_openai(server):
+    import openai
+
+    client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused")
+    check_vectors([item.embedding for item in client.embeddings.create(model=trained.EMBEDDER, input=TEXTS).data])
+    short = client.embeddings.create(model="all-MiniLM-L6-v2", input=TEXTS[0], dimensions=64, encoding_format="float")
+    assert (len(short.data[0].embedding), short.usage.prompt_tokens) == (64, 9)
+    assert "all-MiniLM-L6-v2" in [model.id for model in client.models.list()]
+    assert client.models.retrieve("dinov2-small").owned_by == "facebook"
+    with pytest.raises(openai.NotFoundError) as refusal:
+        client.embeddings.create(model="text-embedding-3-small", input="a")
+    assert refusal.value.code == "model_not_found"
+
+
+def test_langchain(server, monkeypatch):
+    import openai
+    import tiktoken
+    from langchain_openai import OpenAIEmbeddings
+
+    settings = {"model": trained.EMBEDDER, "base_url": f"{server.url}/v1", "api_key": "unused"}
+    embeddings = OpenAIEmbeddings(**settings, check_embedding_ctx_length=False)
+    check_vectors(embeddings.embed_documents(TEXTS))
+    check_vectors([embeddings.embed_query(TEXTS[0])])
+
+    # tiktoken would download OpenAI's vocabulary.
+    of_bytes = tiktoken.Encoding("bytes", pat_str=".", mergeable_ranks={bytes([i]): i for i in range(256)}, special_tokens={})
+    monkeypatch.setattr(tiktoken, "get_encoding", lambda _: of_bytes)
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        OpenAIEmbeddings(**settings).embed_documents(TEXTS)
+
+
+def test_cohere(server):
+    import cohere
+
+    results = cohere.ClientV2("unused", base_url=server.url).rerank(model=trained.RERANKER, query=QUERY, documents=TEXTS).results
+    assert [result.index for result in results] == np.argsort(EXPECTED["relevance"])[::-1].tolist()
+    np.testing.assert_allclose([result.relevance_score for result in results], sorted(EXPECTED["relevance"])[::-1], rtol=1e-3)
+    documents = [{"text": text} for text in TEXTS]
+    older = cohere.Client("unused", base_url=server.url).rerank(query=QUERY, documents=documents, top_n=1, return_documents=True)
+    assert [result.document.text for result in older.results] == [TEXTS[1]]
+
+
+def test_huggingface_hub(server):
+    from huggingface_hub import InferenceClient
+
+    embedder = InferenceClient(f"{server.url}?model={trained.EMBEDDER}", token="unused")
+    check_vectors(embedder.feature_extraction(TEXTS[0], truncate=True))
+    same, other = embedder.sentence_similarity(TEXTS[0], TEXTS[:2])
+    assert same == pytest.approx(1) and other < 0.5
+    labels = InferenceClient(f"{server.url}?model={trained.CLASSIFIER}", token="unused").text_classification(TEXTS[0])
+    assert {got.label: got.score for got in labels} == pytest.approx({want["label"]: want["score"] for want in EXPECTED["labels"]}, abs=1e-4)
+
+
+def test_an_image(server):
+    vector = server.request("POST", "/embed", trained.png()).json()[0]
+    np.testing.assert_allclose(vector[:KEPT], EXPECTED["image"], atol=5e-3)
+
+
+def test_an_onnx_export_that_is_put_by_name_and_kept(start_server, tmp_path):
+    first = start_server("--device=cpu", "--data", tmp_path)
+    assert first.request("PUT", "/v1/models/exported", {"hub": "Xenova/all-MiniLM-L6-v2"}).json()["platform"] == "onnxruntime_onnx"
+    first.stop()
+    second = start_server("--device=cpu", "--data", tmp_path, env={"HF_HUB_OFFLINE": "1"})
+    check_vectors(second.request("POST", "/embed", {"inputs": TEXTS[:2], "normalize": True}).json())
