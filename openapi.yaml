@@ -289,6 +289,7 @@ paths:
         - $ref: "#/components/parameters/Strict"
         - $ref: "#/components/parameters/Precision"
         - {name: version, in: query, description: "Adds this version beside the others. Without it the upload replaces them all, as version 1.", schema: {type: integer, format: int64, minimum: 1}}
+        - {name: state, in: query, description: "`INPUT:OUTPUT`: that output of each step of a sequence feeds that input of the next. May be repeated.", schema: {type: array, items: {type: string}}}
         - {name: pin, in: query, description: Keeps its weights from being evicted., schema: {type: boolean}}
       requestBody:
         required: true
@@ -1535,6 +1536,8 @@ components:
         created: {type: integer, format: int64}
         owned_by: {type: string}
         pin: {type: boolean}
+        state_outputs: {type: object, description: "Of a stateful model: the output that feeds each state input.", additionalProperties: {type: string}}
+        sequences: {type: integer, description: "Of a stateful model: how many are open."}
         resident: {type: array, description: Where its weights are now., items: {$ref: "#/components/schemas/Residence"}}
         digests: {type: object, description: "`sha256:HEX` of each uploaded version's file.", additionalProperties: {type: string}}
         breaks: {type: array, description: "After an upload: the saved graphs and ensembles that it no longer fits.", items: {type: string}}

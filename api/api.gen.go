@@ -1290,10 +1290,16 @@ type ModelInfo struct {
 
 	// Resident Where its weights are now.
 	Resident *[]Residence `json:"resident,omitempty"`
-	State    ModelState   `json:"state"`
-	Strict   *bool        `json:"strict,omitempty"`
-	Task     *ModelTask   `json:"task,omitempty"`
-	Versions []string     `json:"versions"`
+
+	// Sequences Of a stateful model: how many are open.
+	Sequences *int       `json:"sequences,omitempty"`
+	State     ModelState `json:"state"`
+
+	// StateOutputs Of a stateful model: the output that feeds each state input.
+	StateOutputs *map[string]string `json:"state_outputs,omitempty"`
+	Strict       *bool              `json:"strict,omitempty"`
+	Task         *ModelTask         `json:"task,omitempty"`
+	Versions     []string           `json:"versions"`
 }
 
 // ModelList Example: {"models":[{"batching":{"max_rows":32,"mode":"rows"},"inputs":[{"dtype":"float32","name":"x","shape":[-1]}],"name":"double","outputs":[{"dtype":"float32","name":"out","shape":[-1]}],"persisted":false,"platform":"tensord_graph","state":"READY","versions":["1"]}]}
@@ -2234,6 +2240,9 @@ type PutModelParams struct {
 
 	// Version Adds this version beside the others. Without it the upload replaces them all, as version 1.
 	Version *int64 `form:"version,omitempty" json:"version,omitempty"`
+
+	// State `INPUT:OUTPUT`: that output of each step of a sequence feeds that input of the next. May be repeated.
+	State *[]string `form:"state,omitempty" json:"state,omitempty"`
 
 	// Pin Keeps its weights from being evicted.
 	Pin *bool `form:"pin,omitempty" json:"pin,omitempty"`
@@ -7825,6 +7834,18 @@ func NewPutModelRequestWithBody(server string, name ModelName, params *PutModelP
 		if params.Version != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "version", *params.Version, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.State != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "state", *params.State, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "array", Format: ""}); err != nil {
 				return nil, err
 			} else {
 				for _, qp := range strings.Split(queryFrag, "&") {

@@ -14,7 +14,7 @@ import (
 func (s *Server) modelRoutes() []route {
 	return []route{
 		{"GET", "/v1/models", service.RoleRead, "", listModels},
-		{"PUT", "/v1/models/{name}", service.RoleAdmin, "device strict precision version pin", putModel},
+		{"PUT", "/v1/models/{name}", service.RoleAdmin, "device strict precision version pin state...", putModel},
 		{"GET", "/v1/models/{name}", service.RoleRead, "", getModel},
 		{"DELETE", "/v1/models/{name}", service.RoleAdmin, "version", deleteModel},
 		{"GET", "/v1/models/{name}/plan", service.RoleRead, "shape... version device strict precision arch format", planModel},
@@ -44,6 +44,7 @@ func putModel(c *call) error {
 	given, err := c.givenOptions()
 	options := given.Options()
 	upload := models.Upload{Defaults: models.Defaults{Device: options.Device, Strict: options.Strict, Precision: options.Precision}}
+	upload.State = c.query["state"]
 	err = firstError(sessionErr, err, queryValue(c, "version", &upload.Version, models.ParseVersion), queryValue(c, "pin", &upload.Pin, parseBool))
 	if err := firstError(err, c.CheckChange(c.Name)); err != nil {
 		return err

@@ -10,4 +10,4 @@ if [ ! -e "$clients/complete" ]; then
 	touch "$clients/complete"
 fi
 "$clients/bin/python" -c 'import tritonclient.grpc' # or the tests would skip
-"$clients/bin/python" -m pytest -q e2e/test_grpc.py
+"$clients/bin/python" -m pytest -q e2e/test_grpc.py e2e/test_streams.py e2e/test_replicas.py -k grpc

@@ -18,8 +18,10 @@ import (
 type Server struct {
 	// Address is its host and port.
 	Address string
-	PID     int
-	process *exec.Cmd
+	// GRPCAddress is empty unless the flags open a port for gRPC.
+	GRPCAddress string
+	PID         int
+	process     *exec.Cmd
 }
 
 var listening = regexp.MustCompile(`msg=listening url=http://(\S+)`)
@@ -43,7 +45,11 @@ func Start(binary string, flags, env []string, log io.Writer) (*Server, error) {
 		seen.WriteString(line)
 		if strings.Contains(line, "msg=ready") {
 			go func() { _, _ = io.Copy(log, lines) }()
-			return &Server{listening.FindStringSubmatch(seen.String())[1], process.Process.Pid, process}, nil
+			s := &Server{Address: listening.FindStringSubmatch(seen.String())[1], PID: process.Process.Pid, process: process}
+			if _, rest, found := strings.Cut(seen.String(), " grpc="); found {
+				s.GRPCAddress = strings.Fields(rest)[0]
+			}
+			return s, nil
 		}
 	}
 	return nil, errors.Join(fmt.Errorf("the server did not start:\n%s", &seen), process.Wait())

@@ -82,6 +82,7 @@ func (o *modelOptions) config() models.Config {
 func attachModels(ctx context.Context, proc *process) error {
 	o := &proc.options.models
 	config := o.config()
+	config.MaxSequences = proc.options.limits.Streams
 	config.Engine, config.Hub, config.Log = proc.config.Engine, proc.config.Hub, proc.log
 	config.Pretrained = o.pretrainedConfig(&proc.options.engine, proc.log)
 	repository := models.New(config)

@@ -89,7 +89,7 @@ func (o *serveOptions) registerLimits(flags *pflag.FlagSet) {
 	flags.Var(countFlag(&o.limits.JSONDepth), "max-json-depth", "deepest nesting of JSON")
 	flags.Var(countFlag(&o.limits.JSONValues), "max-json-values", "most tensor values in a JSON answer")
 	flags.Var(countFlag(&o.limits.Waiting), "max-waiting", "most requests that wait or run at once")
-	flags.Var(countFlag(&o.limits.Streams), "max-streams", "most open sockets for work and gRPC streams")
+	flags.Var(countFlag(&o.limits.Streams), "max-streams", "most open sockets for work and gRPC streams, and most open sequences of a model")
 	flags.Var(durationFlag(&o.limits.SlowClient), "slow-client-timeout", "time in which a client must send its headers, and move each MiB")
 	flags.Var(durationFlag(&o.limits.MemoryWait), "memory-wait", "time that a request waits for host memory which others hold")
 	o.models.registerLimits(flags)

@@ -83,6 +83,7 @@ type device struct {
 	modules        *modules
 	lanes          *lanes
 	stagingBuffers *stagingBuffers
+	blockCopier    blockCopier
 
 	refusals sync.Map // the first error with each consequence
 
@@ -190,6 +191,9 @@ func (d *device) Close() error {
 	}
 	d.lanes.close()
 	d.stagingBuffers.close()
+	if m := d.blockCopier.module; m != nil {
+		d.modules.release(m)
+	}
 	d.dropSpares()
 	var err error
 	d.blasOnce.Do(func() {})

@@ -274,8 +274,9 @@ func (a *attempt) readInput(ctx context.Context, st *trace.Stage) (*tensor.Tenso
 // finish runs the last stage, and commits its stores.
 func (a *attempt) finish(ctx context.Context, st *trace.Stage, result *Result) (err error) {
 	fetched := a.describeFetches(st)
+	toHost := len(fetched) - a.script.HeldOutputs
 	if a.options.Check != nil {
-		if err := a.options.Check(fetched); err != nil {
+		if err := a.options.Check(fetched[:toHost]); err != nil {
 			return finalError{err}
 		}
 	}
@@ -296,6 +297,10 @@ func (a *attempt) finish(ctx context.Context, st *trace.Stage, result *Result) (
 			fetched[i].Data = outputs[out.Output].Host
 		}
 	}
+	held, err := a.heldOutputs(fetched[toHost:], st.Fetches[toHost:], outputs)
+	if err != nil {
+		return err
+	}
 	if err := a.fetchStrings(st, outputs, fetched); err != nil {
 		return err
 	}
@@ -305,7 +310,10 @@ func (a *attempt) finish(ctx context.Context, st *trace.Stage, result *Result) (
 			return err
 		}
 	}
-	result.Outputs, result.Profiles = fetched, a.profiles
+	for _, t := range held {
+		t.Buffer.Retain()
+	}
+	result.Outputs, result.Held, result.Profiles = fetched[:toHost], held, a.profiles
 	return nil
 }
 

@@ -42,7 +42,7 @@ func (j *job) chooseGPU(gpus []*device) *device {
 	switch {
 	case len(j.script.Models) > 0:
 		return chooseForModels(j.script.Models, gpus)
-	case len(j.script.Stores) > 0:
+	case j.script.Writes():
 		return gpus[0]
 	}
 	return slices.MinFunc(gpus, func(a, b *device) int { return cmp.Compare(a.load.Load(), b.load.Load()) })

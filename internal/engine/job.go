@@ -26,7 +26,7 @@ func (e *Engine) RunOp(ctx context.Context, options Options, op string, inputs [
 func (e *Engine) Infer(ctx context.Context, r *Inference) (*Result, error) {
 	result, err := e.serve(ctx, r.Options, r.Model, r.bind)
 	if err == nil && !result.CacheHit && e.config.Precompile {
-		e.precompile(r, result.Executed)
+		e.precompile(r.Unheld(), result.Executed)
 	}
 	return result, err
 }
@@ -158,6 +158,10 @@ func (j *job) begin(ctx context.Context, tensors *store.Store, devices *deviceSe
 	j.stored, err = tensors.Snapshot(intent.Session, j.script.Reads)
 	if err != nil {
 		return err
+	}
+	for _, t := range j.script.HeldInputs {
+		t.Buffer.Retain()
+		j.stored = append(j.stored, t)
 	}
 	for _, t := range j.stored {
 		// A run that only reads holds no lock, so what it checked may have been replaced since.

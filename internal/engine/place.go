@@ -114,7 +114,7 @@ func (p *placer) reasonForCPU(ctx context.Context, j *job, gpu *device) (reason,
 	for _, d := range p.devices.gpus() {
 		onGPUs += j.storedOn(d)
 	}
-	if onGPUs > 0 && onGPUs >= onCPU || onCPU == 0 && len(j.script.Stores) > 0 {
+	if onGPUs > 0 && onGPUs >= onCPU || onCPU == 0 && j.script.Writes() {
 		return reason{}, nil
 	}
 	first, err := j.stages.first(ctx)
@@ -141,7 +141,7 @@ func (p *placer) fallbackReason(j *job, gpu *device, err error) reason {
 	case fault.UnsupportedOp, fault.UnsupportedDType, fault.MissingLibrary, fault.DeviceFailed:
 		return reasonOf(err)
 	case fault.OutOfMemory:
-		if len(j.script.Stores) == 0 || j.options.Strict { // a write never spills to the host
+		if !j.script.Writes() || j.options.Strict { // a write never spills to the host
 			return reasonOf(err)
 		}
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -79,6 +80,8 @@ type Inference struct {
 	Fetch []string
 	// Store maps outputs to the names that they are stored under.
 	Store map[string]string
+	// Hold names outputs that stay on the device, as Result.Held. Fetch must then not be nil.
+	Hold []string
 	// Resident leaves the fetched outputs on the device and drops them there, as a benchmark wants.
 	Resident bool
 }
@@ -136,6 +139,8 @@ type Result struct {
 	Report
 	Outputs []Output
 	Stored  []store.Info
+	// Held has a tensor for each of Inference.Hold, which the caller releases.
+	Held []*store.Tensor
 	// Profiles has an entry for each plan that ran, if Options.Profile is set.
 	Profiles []Profile
 }
@@ -172,5 +177,7 @@ func (r *Request) bind(b *bind.Binder) error {
 
 func (r *Inference) bind(b *bind.Binder) error {
 	b.Resident = r.Resident
-	return b.Inference(r.Model, r.Inputs, r.Fetch, r.Store)
+	err := b.Inference(r.Model, r.Inputs, append(slices.Clip(r.Fetch), r.Hold...), r.Store)
+	b.Hold(len(r.Hold))
+	return err
 }

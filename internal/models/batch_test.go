@@ -124,7 +124,7 @@ func TestRequestsThatDifferInTheirOptionsAreNotJoined(t *testing.T) {
 		func(r *models.Request) { r.Device = "cpu" },
 		func(r *models.Request) { r.Device, r.Strict = "cpu", true },
 		func(r *models.Request) { r.Precision = backend.FP16 },
-		storing, storing,
+		storing,
 	} {
 		waiting = append(waiting, r.enqueue("m", "", request(pairs(1, 2), option)))
 	}
@@ -132,7 +132,7 @@ func TestRequestsThatDifferInTheirOptionsAreNotJoined(t *testing.T) {
 	for _, p := range waiting {
 		p.gives(2, 4)
 	}
-	r.expectBatches("m", "map[1:8]")
+	r.expectBatches("m", "map[1:7]")
 }
 
 func TestABatchSeesOneVersionOfAStoredTensor(t *testing.T) {

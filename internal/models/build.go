@@ -122,7 +122,7 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 	c := &v.Config
 	c.Inputs, c.Outputs = slices.Clone(c.Inputs), slices.Clone(c.Outputs)
 	// This is how a Triton configuration turns batching off.
-	unbatched := c.MaxBatchSize != nil && *c.MaxBatchSize == 0 && len(c.Inputs) > 0 && len(c.Outputs) > 0 && c.DynamicBatching == nil
+	v.unbatched = c.MaxBatchSize != nil && *c.MaxBatchSize == 0 && len(c.Inputs) > 0 && len(c.Outputs) > 0 && c.DynamicBatching == nil && c.SequenceBatching == nil
 	configured, err := configuredSettings(c)
 	if err != nil {
 		return err
@@ -131,7 +131,7 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 	if err != nil {
 		return err
 	}
-	v.Model, err = configure(graph, c)
+	err = v.configure(graph, p)
 	if err != nil {
 		return err
 	}
@@ -139,13 +139,13 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 	given := cmp.Or(p.upload, &upload{}).settings
 	v.Model.Members, v.Model.Pin, v.Model.Reads = v.repository, given.Pin || configured.Pin, given.Reads
 	v.Defaults, v.maxRows = given.or(configured.Defaults).or(v.Defaults), c.MaxBatch()
-	v.hasRows = v.maxRows > 0 || !unbatched && hasBatchAxis(v.Model)
+	v.hasRows = v.maxRows > 0 || !v.unbatched && hasBatchAxis(v.Model)
 	v.scheduler = v.newScheduler()
 
 	// What follows makes the configuration show what is in force.
 	c.MaxBatchSize = new(int32(v.maxRows))
 	c.VersionPolicy = cmp.Or(c.VersionPolicy, &config.VersionPolicy{Latest: &config.Latest{NumVersions: 1}})
-	if v.hasRows && c.DynamicBatching == nil && c.Ensemble == nil {
+	if v.hasRows && c.DynamicBatching == nil && c.Ensemble == nil && c.SequenceBatching == nil {
 		c.DynamicBatching = &config.DynamicBatching{}
 	}
 	if err := v.readLabels(p.source); err != nil {
@@ -157,6 +157,22 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 	v.takeImages(graph, p.source)
 	v.Model.Task = v.step
 	return v.warmUp(ctx, p.source)
+}
+
+func (v *Version) configure(graph *engine.Model, p recipe) (err error) {
+	c := &v.Config
+	if err := declareState(graph, c, cmp.Or(p.upload, &upload{}).State); err != nil {
+		return err
+	}
+	if c.SequenceBatching == nil {
+		v.Model, err = configure(graph, c)
+		return err
+	}
+	v.stateful, err = configureStateful(graph, c, p.source)
+	if err == nil {
+		v.Model = v.stateful.model
+	}
+	return err
 }
 
 func (v *Version) readGraph(ctx context.Context, p recipe) (graph *engine.Model, err error) {

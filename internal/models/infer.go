@@ -14,6 +14,7 @@ type Request = sched.Request
 func (v *Version) newScheduler() *sched.Scheduler {
 	return sched.New(sched.Config{
 		Engine: v.engine(), Model: v.Model, Settings: &v.Config, HasRows: v.hasRows, Devices: len(v.devices()),
+		Unbatched: v.unbatched, State: v.stateful.describe(v.repository.MaxSequences),
 		MaxTokens:  v.repository.MaxBatchTokens,
 		Generation: v.membersGeneration, Hub: v.repository.Hub, Log: v.repository.Log,
 		Ran: func(rows int, took sched.Phases) { v.stats.ran(rows, took) }, // a reload hands the old counts over later
@@ -27,6 +28,12 @@ func (v *Version) Infer(ctx context.Context, r *Request) (*engine.Result, error)
 		return v.inferStrings(ctx, r)
 	}
 	arrived := time.Now()
+	if v.stateful != nil {
+		if err := v.stateful.prepare(r); err != nil {
+			v.CountRefusal(err)
+			return &engine.Result{}, err
+		}
+	}
 	v.sortInputs(r.Inputs)
 	outcome, err := v.scheduler.Infer(ctx, r)
 	v.stats.answered(arrived, outcome, err)

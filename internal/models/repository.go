@@ -38,6 +38,8 @@ type Config struct {
 	MaxNodes int
 	// MaxBatchTokens bounds a batch of texts; zero takes the default.
 	MaxBatchTokens int
+	// MaxSequences bounds the open sequences of each stateful model; zero takes the default.
+	MaxSequences int
 
 	Pretrained PretrainedConfig
 

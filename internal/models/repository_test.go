@@ -35,8 +35,8 @@ func TestLayouts(t *testing.T) {
 
 func TestAModelThatFailsSaysWhyAndLeavesTheOthers(t *testing.T) {
 	reasons := map[string]string{
-		`backend: "python"`:                                              `backend "python" is not supported`,
-		`sequence_batching {}`:                                           "sequence_batching is not supported",
+		`backend: "python"`: `backend "python" is not supported`,
+		`sequence_batching { state { input_name: "x" output_name: "z" } }`: `no output "z"`,
 		`name: "other"`:                                                  "the two names must be equal",
 		`input { name: "z" }`:                                            `it has ["x"]`,
 		`input { name: "x" dims: [3] }`:                                  "the configuration gives the shape [3]",

@@ -31,6 +31,8 @@ type Upload struct {
 	Version  int
 	Defaults Defaults
 	Pin      bool
+	// State holds INPUT:OUTPUT for each output that feeds an input of a sequence's next step.
+	State []string
 }
 
 // Uploaded is what an upload has changed.
@@ -54,7 +56,8 @@ type upload struct {
 // settings are what the data folder keeps beside a model's file.
 type settings struct {
 	Defaults
-	Pin bool `json:"pin,omitempty"`
+	Pin   bool     `json:"pin,omitempty"`
+	State []string `json:"state,omitempty"`
 	// Reads are the stored tensors that a saved graph read when it was put.
 	Reads []string `json:"reads,omitzero"`
 }
@@ -80,7 +83,7 @@ func (r *Repository) Put(ctx context.Context, name string, given Upload) (done U
 	if err := r.CheckChange(name); err != nil {
 		return done, err
 	}
-	u := &upload{settings: settings{Defaults: given.Defaults, Pin: given.Pin}, number: cmp.Or(given.Version, 1)}
+	u := &upload{settings: settings{Defaults: given.Defaults, Pin: given.Pin, State: given.State}, number: cmp.Or(given.Version, 1)}
 	files, err := r.newFileSet(ctx, 0)
 	if err != nil {
 		return done, err

@@ -44,7 +44,10 @@ type Version struct {
 	usedAt atomic.Int64
 	labels map[string][]string
 	// maxRows is max_batch_size, or 0.
-	maxRows int
+	maxRows   int
+	unbatched bool
+	// stateful is nil unless requests are steps of sequences.
+	stateful *stateful
 	// hasRows says that the first axis of inputs and outputs counts the items of a batch.
 	hasRows   bool
 	scheduler *sched.Scheduler
@@ -132,11 +135,19 @@ func (v *Version) sortInputs(inputs []engine.Input) {
 }
 
 // Inputs returns the inputs that the metadata shows.
-func (v *Version) Inputs() []engine.Port { return v.Model.Inputs[:len(v.Config.Inputs)] }
+func (v *Version) Inputs() []engine.Port {
+	if v.stateful != nil {
+		return v.stateful.inputs
+	}
+	return v.Model.Inputs[:len(v.Config.Inputs)]
+}
 
 // Outputs returns the outputs. A saved graph declares none of their types, so it is
 // traced at two sizes; one that cannot be, as when a stored tensor is missing, has no DType.
 func (v *Version) Outputs(ctx context.Context, session string) []engine.Port {
+	if v.stateful != nil {
+		return v.stateful.outputs
+	}
 	outputs := slices.Clone(v.Model.Outputs)
 	if v.Model.Trace != nil || !slices.ContainsFunc(outputs, func(p engine.Port) bool { return p.AnyRank }) {
 		return outputs

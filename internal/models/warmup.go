@@ -74,7 +74,13 @@ func (v *Version) runWarmup(ctx context.Context, w config.Warmup, from source) e
 	v.sortInputs(inference.Inputs)
 	for _, inference.Device = range v.devices() {
 		for range max(w.Count, 1) {
-			if _, err := v.scheduler.Infer(ctx, &Request{Inference: *inference}); err != nil {
+			request := &Request{Inference: *inference}
+			if v.stateful != nil {
+				if err := v.stateful.asWarmup(request); err != nil {
+					return err
+				}
+			}
+			if _, err := v.scheduler.Infer(ctx, request); err != nil {
 				return err
 			}
 		}

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+"github.com/tensord/tensord/tensor"
 )
 
 func protoRequest(datatype, contents string, raw ...string) []byte {
@@ -62,7 +64,7 @@ func FuzzDecodeProto(f *testing.F) {
 	f.Fuzz(func(t *testing.T, message []byte) {
 		request, err := decodeProto(message)
 		for _, in := range request.Inputs {
-			if err == nil && in.DType.Protocol() != "BYTES" && len(in.Data) != in.Shape.Bytes(in.DType) {
+			if err == nil && in.DType != tensor.String && len(in.Data) != in.Shape.Bytes(in.DType) {
 				t.Errorf("%v of shape %v has %d bytes", in.DType, in.Shape, len(in.Data))
 			}
 		}

@@ -34,6 +34,10 @@ type Request struct {
 	// BinaryOutput is the default of the outputs.
 	BinaryOutput bool
 
+	// SequenceID is empty if the request names no sequence.
+	SequenceID                 string
+	SequenceStart, SequenceEnd bool
+
 	Priority uint64
 	// Timeout is in microseconds.
 	Timeout                uint64
@@ -162,6 +166,12 @@ func (d *Decoder) parameter(s *jsonscan.Scanner, key string) (err error) {
 	switch prefix, name, hasName := strings.Cut(key, ":"); {
 	case key == "binary_data_output":
 		r.BinaryOutput, err = s.Bool()
+	case key == "sequence_id":
+		r.SequenceID, err = sequenceID(s)
+	case key == "sequence_start":
+		err = setFlag(s, &r.SequenceStart)
+	case key == "sequence_end":
+		err = setFlag(s, &r.SequenceEnd)
 	case key == "priority":
 		r.Priority, err = unsigned(s)
 	case key == "timeout":
@@ -187,6 +197,37 @@ func (d *Decoder) parameter(s *jsonscan.Scanner, key string) (err error) {
 	default:
 		err = s.Skip()
 	}
+	return err
+}
+
+// sequenceID reads a string or a number, of which 0 stands for none.
+func sequenceID(s *jsonscan.Scanner) (id string, err error) {
+	const longest = 256
+	if s.Peek() == '"' {
+		id, err = s.Text()
+	} else {
+		number, n := jsonscan.ScanNumber(s.Rest())
+		value, whole := number.Whole()
+		if n == 0 || !whole {
+			return "", jsonscan.Expected("a whole number or a string", s.Rest())
+		}
+		s.Advance(n)
+		if number.Negative { // gRPC has an int64 for it, which Triton takes as unsigned
+			value = -value
+		}
+		if value != 0 {
+			id = strconv.FormatUint(value, 10)
+		}
+	}
+	if len(id) > longest {
+		return "", fmt.Errorf("it has more than %d bytes", longest)
+	}
+	return id, err
+}
+
+func setFlag(s *jsonscan.Scanner, target *bool) error {
+	value, err := flag(s)
+	*target = err == nil && *value
 	return err
 }
 

@@ -40,6 +40,8 @@ type joinedRun struct {
 	split func(outputs []engine.Output) ([][]engine.Output, error)
 	// trim, if set, takes from a job's lone outputs what a batch does not give.
 	trim func(j *job, outputs []engine.Output)
+	// streams is set for a batch whose tensors may be on the device.
+	streams *streamRun
 }
 
 // runTogether runs jobs as one, and gives each its part of the result.
@@ -50,6 +52,9 @@ func (s *Scheduler) runTogether(batch []*job) error {
 	run, err := batch[0].batcher.Join(ctx, batch)
 	if err != nil {
 		return err
+	}
+	if run.streams != nil {
+		defer run.streams.release()
 	}
 	memory, size := s.config.Engine.CPU().Memory(), inlineBytes(run.Inputs)
 	if err := memory.Reserve(size); err != nil {
@@ -68,6 +73,11 @@ func (s *Scheduler) runTogether(batch []*job) error {
 		return err
 	}
 	ran := time.Now()
+	if run.streams != nil {
+		if err := run.streams.scatter(result); err != nil {
+			return err
+		}
+	}
 	parts, err := run.split(result.Outputs)
 	if err != nil {
 		return err
@@ -83,7 +93,7 @@ func (s *Scheduler) runTogether(batch []*job) error {
 		cost += j.cost
 	}
 	for i, j := range batch {
-		part := &engine.Result{Report: result.Report, Outputs: parts[i]}
+		part := &engine.Result{Report: result.Report, Outputs: parts[i], Held: run.streams.take(i)}
 		part.HostToDevice, part.DeviceToHost = result.HostToDevice*j.cost/cost, result.DeviceToHost*j.cost/cost
 		part.Started = j.arrived
 		part.Queue += start.Sub(j.arrived)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/tensord/tensord/events"
@@ -35,10 +36,19 @@ func (s *Scheduler) check(ctx context.Context, batch []*job, run *joinedRun, res
 	c.mu.RUnlock()
 	if failed {
 		return errUnproved
-	} else if passed {
+	} else if passed || run.streams != nil && len(batch) == 1 {
 		return nil
 	}
-	alone, err := s.config.Engine.Infer(ctx, &engine.Inference{Options: run.Options, Model: j.Model, Inputs: j.Inputs, Fetch: j.Fetch})
+	lone := &engine.Inference{Options: run.Options, Model: j.Model, Inputs: j.Inputs, Fetch: j.Fetch}
+	if run.streams != nil {
+		lone.Model, lone.Inputs, lone.Fetch = run.Model, j.stream.Inputs, append(slices.Clip(run.Fetch), run.Hold...)
+		var err error
+		parts, err = run.streams.withHeld(parts)
+		if err != nil {
+			return errUnproved
+		}
+	}
+	alone, err := s.config.Engine.Infer(ctx, lone)
 	if err != nil {
 		return errUnproved
 	}

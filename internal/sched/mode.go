@@ -3,10 +3,12 @@ package sched
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/ir"
 )
 
 // Mode is how a model's requests share a run.
@@ -34,8 +36,8 @@ const sampleRows = 7
 
 // Batching proves what it can for requests of one row like the samples, of which it takes the first that the model does.
 func (s *Scheduler) Batching(ctx context.Context, samples [][]engine.Input) Batching {
-	if !s.config.HasRows {
-		return Batching{Mode: None, Reason: "the model's configuration or shapes give it no batch axis"}
+	if !s.config.HasRows || s.config.State != nil {
+		return s.streamBatching(ctx, samples)
 	}
 	var jobs []*job
 	for _, inputs := range samples {
@@ -110,4 +112,34 @@ func (s *Scheduler) AsBatch(ctx context.Context, r *engine.Inference) (*engine.I
 	}
 	run.fill()
 	return &run.Inference, nil
+}
+
+func (s *Scheduler) streamBatching(ctx context.Context, samples [][]engine.Input) Batching {
+	none := Batching{Mode: None, Reason: "the model's configuration or shapes give it no batch axis"}
+	if s.config.Unbatched || s.config.Model.Trace == nil {
+		return none
+	}
+	if reason := s.checks.failure(s.streams); reason != "" {
+		return Batching{Mode: None, Reason: reason}
+	}
+	proved, reason := s.streams.proofs.outcome()
+	for _, inputs := range samples {
+		j := &job{Request: &Request{}, stream: &streamJob{Inference: engine.Inference{Model: s.config.Model, Inputs: inputs}}}
+		if _, found := j.stream.findRows(); proved || reason != "" || !found {
+			break
+		}
+		s.streams.sign(j)
+		_, err := s.streams.proofs.proveFor(ctx, j, sampleRows)
+		proved = err == nil
+		if errors.Is(err, ir.ErrNeedsData) {
+			reason = "its graph depends on the values of inputs; if those are scalars, its first requests will show whether they can be joined"
+		} else if err != nil {
+			none.Reason = fmt.Sprintf("%.500s", err)
+		}
+	}
+	if proved {
+		return Batching{Mode: Rows, MaxRows: s.streams.limit, Reason: reason}
+	}
+	none.Reason = cmp.Or(reason, none.Reason)
+	return none
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/models/config"
+	"github.com/tensord/tensord/internal/store"
 )
 
 // Config describes the model that a Scheduler serves.
@@ -22,6 +23,10 @@ type Config struct {
 	Settings *config.Model
 	// HasRows says that the first axis of inputs and outputs counts the items of a batch.
 	HasRows bool
+	// Unbatched says that no requests are to be joined.
+	Unbatched bool
+	// State is nil unless the model's requests are steps of sequences.
+	State *State
 	// Devices is the number that may each run a copy of the model.
 	Devices int
 	// MaxTokens bounds a batch of texts. Zero takes the default.
@@ -37,13 +42,15 @@ type Config struct {
 
 // Scheduler serves one version of a model. It is safe for concurrent use.
 type Scheduler struct {
-	config Config
-	queue  *queue
-	rows   *rowBatcher
-	texts  *textBatcher // nil unless the model takes texts
+	config  Config
+	queue   *queue
+	rows    *rowBatcher
+	texts   *textBatcher // nil unless the model takes texts
+	streams *streamBatcher
 	// batchers are asked in turn, the best first.
-	batchers []Batcher
-	checks   checks
+	batchers  []Batcher
+	checks    checks
+	sequences sequences
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -52,7 +59,10 @@ type Scheduler struct {
 // New returns a scheduler with nothing in its queue.
 func New(config Config) *Scheduler {
 	s := &Scheduler{config: config, queue: newQueue(config.Settings, config.Devices, config.Engine.Enqueue)}
-	s.rows = newRowBatcher(&s.config)
+	s.rows, s.streams = newRowBatcher(&s.config), newStreamBatcher(&s.config)
+	if config.State != nil {
+		s.sequences.State, s.sequences.open = *config.State, map[sequenceKey]*sequence{}
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
 	if takesTexts(config.Model) {
@@ -80,6 +90,7 @@ func (s *Scheduler) guard(ctx context.Context, work func(context.Context)) {
 func (s *Scheduler) Close() {
 	s.stop()
 	s.background.Wait()
+	s.sequences.close()
 }
 
 // Request is one inference.
@@ -91,6 +102,8 @@ type Request struct {
 	// Lengths, if set, holds each row's real length. It promises that the rest of the row is
 	// padding that the model's mask hides, and that the outputs there are not read.
 	Lengths []int
+	// Sequence counts only for a model with State.
+	Sequence Sequence
 }
 
 // Phases divide a run's time: joining and compiling; running, with its transfers; splitting the outputs.
@@ -115,6 +128,9 @@ type job struct {
 	// These are the textBatcher's.
 	variant              *variant
 	length, paddedLength int
+	// These are the streamBatcher's. spare holds buffers that the job's held outputs may overwrite.
+	stream *streamJob
+	spare  []*store.Tensor
 	// shared says that the result is a part of a batch's.
 	shared bool
 	err    error
@@ -126,19 +142,46 @@ var errAbandoned = errors.New("the batch that held this request hit a fault of t
 func (s *Scheduler) Infer(ctx context.Context, r *Request) (Outcome, error) {
 	r.Model = s.config.Model
 	j := &job{Request: r, ticket: ticket{ctx: ctx, arrived: time.Now()}}
-	j.err = s.classify(j)
-	if j.err == nil {
-		for batch := s.queue.enter(j); batch != nil; {
-			batch = s.lead(batch)
-		}
-	}
-	if j.err == nil && j.shared {
-		j.err = s.acceptShare(j)
+	var err error
+	if s.config.State != nil {
+		err = s.step(j)
+	} else {
+		err = s.serve(j)
 	}
 	if j.Result == nil {
 		j.Result = &engine.Result{}
 	}
-	return j.Outcome, j.err
+	return j.Outcome, err
+}
+
+func (s *Scheduler) serve(j *job) error {
+	err := s.classify(j)
+	if j.stream != nil {
+		defer release(j.stream.read)
+	}
+	if err != nil {
+		return err
+	}
+	s.run(j)
+	if j.err != nil || !j.shared {
+		return j.err
+	}
+	if err := s.acceptShare(j); err != nil {
+		release(j.Result.Held)
+		return err
+	}
+	if len(j.Store) > 0 && !s.commit(j) {
+		j.terms, j.shared = terms{}, false
+		s.run(j)
+	}
+	return j.err
+}
+
+// run returns once a job has its outcome.
+func (s *Scheduler) run(j *job) {
+	for batch := s.queue.enter(j); batch != nil; {
+		batch = s.lead(batch)
+	}
 }
 
 // Pending returns the number of requests that wait for a run.
@@ -148,6 +191,7 @@ func (s *Scheduler) Pending() int { return s.queue.length() }
 func (s *Scheduler) classify(j *job) error {
 	j.Rows = 1
 	if !s.config.HasRows {
+		s.admit(j, s.streams)
 		return nil
 	}
 	rows, even := j.countRows()
@@ -157,21 +201,31 @@ func (s *Scheduler) classify(j *job) error {
 	case limit > 0 && rows > limit:
 		return fault.Errorf(fault.Invalid, "the request has %d rows, above the max_batch_size of %d of model %q", rows, limit, name)
 	case !even || rows < 0:
+		s.admit(j, s.streams)
 		return nil
 	}
 	j.Rows = rows
-	// A store names one request's rows, and a guard or a profile belongs to one run.
-	if rows == 0 || j.bytes == 0 || len(j.Store)+len(j.IfVersion) > 0 || j.Profile || j.Resident {
-		return nil
+	switch {
+	case len(j.Store)+len(j.Hold) > 0:
+		s.admit(j, s.streams)
+	case rows > 0 && j.bytes > 0:
+		s.admit(j, s.batchers...)
 	}
-	for _, batcher := range s.batchers {
+	return nil
+}
+
+// admit gives a job to the first batcher that takes it.
+func (s *Scheduler) admit(j *job, batchers ...Batcher) {
+	if s.config.Unbatched || len(j.IfVersion) > 0 || j.Profile || j.Resident { // a guard or a profile belongs to one run
+		return
+	}
+	for _, batcher := range batchers {
 		if s.checks.failure(batcher) == "" && batcher.Admit(j) {
 			j.batcher = batcher
-			return nil
+			return
 		}
 	}
 	j.terms = terms{}
-	return nil
 }
 
 // countRows returns the first size of the inline inputs, or -1 without any, and whether they agree on it. It counts their bytes too.

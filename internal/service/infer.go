@@ -94,6 +94,7 @@ func (sc *Scope) inference(v *models.Version, asked *oip.Request, given runjson.
 		return nil, err
 	}
 	r := &models.Request{Inference: engine.Inference{Options: options, Store: asked.Store}, Priority: asked.Priority, Timeout: asked.Timeout}
+	r.Sequence = sc.sequence(asked, options.Session)
 	r.Inputs = make([]engine.Input, 0, len(asked.Inputs)+len(asked.Stored))
 	for _, in := range asked.Inputs {
 		r.Inputs = append(r.Inputs, engine.Input{Name: in.Name, Operand: engine.Operand{Tensor: in.Tensor}})
@@ -114,6 +115,21 @@ func (sc *Scope) inference(v *models.Version, asked *oip.Request, given runjson.
 	}
 	r.Check = func(outputs []engine.Output) error { return sc.checkInferred(asked, outputs) }
 	return r, nil
+}
+
+// sequence returns the one that a request names. A session has ids of its own, unless it is only a socket's.
+func (sc *Scope) sequence(asked *oip.Request, session string) models.Sequence {
+	sequence := models.Sequence{Space: session, ID: asked.SequenceID, Start: asked.SequenceStart, End: asked.SequenceEnd}
+	st := sc.stream
+	switch {
+	case st == nil || !st.Socket:
+	case sequence.ID == "":
+		sequence.Space, sequence.ID, sequence.Owner = "/", st.number, st.ctx // no session has that name
+		sequence.Start = sequence.Start || !st.hasBegun(asked)
+	case st.ownSession != "":
+		sequence.Space = ""
+	}
+	return sequence
 }
 
 // checkInferred refuses outputs that the answer could not hold, before the run has stored anything.

@@ -11,7 +11,7 @@ import (
 
 var protocolExtensions = []string{
 	"binary_tensor_data", "classification", "model_configuration", "model_repository",
-	"model_repository(unload_dependents)", "schedule_policy", "parameters", "statistics",
+	"model_repository(unload_dependents)", "schedule_policy", "sequence", "parameters", "statistics",
 }
 
 // TensorMetadata describes a model's input or output.

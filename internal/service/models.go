@@ -87,6 +87,13 @@ func (sc *Scope) describeModel(status models.Status, session string) map[string]
 	describeTask(info, v)
 	info["platform"], info["bytes"], info["strict"], info["batching"] = v.Config.Platform, v.Bytes, v.Defaults.Strict, batching
 	info["pin"] = v.Model.Pin
+	if v.Stateful() {
+		state := map[string]string{}
+		for _, pair := range v.Config.SequenceBatching.States {
+			state[pair.InputName] = pair.OutputName
+		}
+		info["state_outputs"], info["sequences"] = state, v.Sequences()
+	}
 	info["inputs"], info["outputs"] = describePorts(v.Inputs()), describePorts(v.Outputs(sc.ctx, session))
 	return info
 }

@@ -65,6 +65,8 @@ type Scope struct {
 	counted counted
 	// held is the host memory that the scope has reserved.
 	held int
+	// stream is set for a message on one.
+	stream *Stream
 	// version is held from OpenModel until Serve returns.
 	version *models.Version
 	// span is nil without an exporter.

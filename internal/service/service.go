@@ -46,8 +46,8 @@ type Service struct {
 	// largeWaiter is held by the one request that may wait for memory while it holds much.
 	largeWaiter sync.Mutex
 	// garbage is the memory that requests have released since it last went back to the system.
-	garbage atomic.Int64
-	streams atomic.Int64
+	garbage                atomic.Int64
+	streams, streamsOpened atomic.Int64
 }
 
 // New returns a service that waits for Started.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -53,8 +54,10 @@ type Stream struct {
 	abort   context.CancelCauseFunc
 	// ownSession ends with the stream.
 	ownSession string
-	idle       chan *Message
-	reading    chan struct{}
+	// number is the id of a socket's own sequences.
+	number  string
+	idle    chan *Message
+	reading chan struct{}
 
 	mu sync.Mutex
 	// changed is signalled when a message ends, or the stream closes.
@@ -67,6 +70,8 @@ type Stream struct {
 	running, idlers  int
 	// answerBytes is what a running message is expected to add to unsent.
 	answerBytes int
+	// begun holds the stateful models, by name and version, on which the socket's own sequence is under way.
+	begun map[[2]string]bool
 }
 
 // Message is one request on a stream.
@@ -77,7 +82,6 @@ type Message struct {
 	// Silent says that Decode has done all, and that there is no answer.
 	Silent bool
 
-	stream   *Stream
 	exchange Exchange
 	cancel   context.CancelFunc
 	err      error
@@ -114,6 +118,7 @@ func (sc *Scope) OpenStream(options StreamOptions) (*Stream, error) {
 	st.changed.L = &st.mu
 	st.ctx, st.abort = context.WithCancelCause(sc.ctx)
 	st.call.Method = "STREAM"
+	st.number, st.begun = strconv.FormatInt(s.streamsOpened.Add(1), 10), map[[2]string]bool{}
 	if options.Socket && session == "" {
 		st.ownSession = "socket-" + rand.Text()
 		st.call.Sessions = []string{st.ownSession}
@@ -219,10 +224,11 @@ func (st *Stream) begin(exchange Exchange) *Message {
 	if st.closed {
 		return nil
 	}
-	m := &Message{stream: st, exchange: exchange}
+	m := &Message{exchange: exchange}
 	var ctx context.Context
 	ctx, m.cancel = context.WithCancel(st.ctx)
 	st.service.Begin(ctx, &m.Scope, st.call)
+	m.stream = st
 	st.pending = append(st.pending, m)
 	return m
 }

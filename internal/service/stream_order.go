@@ -1,10 +1,12 @@
 package service
 
 import (
+	"errors"
 	"maps"
 	"slices"
 
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/oip"
 	"github.com/tensord/tensord/internal/runjson"
 )
@@ -65,10 +67,33 @@ func (m *Message) WillInfer(asked *oip.Request) {
 	}
 	v, err := m.service.Models.Open(asked.Model, asked.Version)
 	if err != nil {
-		return // Infer meets the same
+		m.readsAny, m.writes = true, append(m.writes, sequenceName(asked)) // it may be loaded by then
+		return
 	}
 	defer v.Release()
 	m.readsAny = v.Model.Trace == nil
+	if v.Stateful() {
+		m.writes = append(m.writes, sequenceName(asked))
+	}
+}
+
+// sequenceName is one that no tensor has, which keeps the steps of a sequence in order.
+func sequenceName(asked *oip.Request) string { return asked.Model + "/" + asked.SequenceID }
+
+func (st *Stream) hasBegun(asked *oip.Request) bool {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	return st.begun[[2]string{asked.Model, asked.Version}]
+}
+
+// noteStep follows a step of the socket's own sequence, so that one which was lost is not started anew in silence.
+func (st *Stream) noteStep(asked *oip.Request, err error) {
+	if err != nil && !errors.Is(err, models.ErrNoSequence) {
+		return
+	}
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.begun[[2]string{asked.Model, asked.Version}] = err == nil && !asked.SequenceEnd
 }
 
 // Infer answers the request that WillInfer has seen.
@@ -77,5 +102,9 @@ func (m *Message) Infer(asked *oip.Request) (*oip.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	return m.Scope.Infer(v, asked, runjson.Given{})
+	response, err := m.Scope.Infer(v, asked, runjson.Given{})
+	if v.Stateful() && asked.SequenceID == "" {
+		m.stream.noteStep(asked, err)
+	}
+	return response, err
 }

@@ -128,6 +128,9 @@ func (b *Binder) operand(names scope, o Operand) (int, error) {
 		return b.add(Register{Tensor: o.Tensor}), b.Limits.CheckRank(o.Tensor.Shape)
 	case o.Literal != nil:
 		return b.add(Register{Literal: o.Literal}), b.Limits.CheckRank(o.Literal.Shape)
+	case o.Held != nil:
+		b.HeldInputs = append(b.HeldInputs, o.Held)
+		return b.add(Register{Read: -len(b.HeldInputs)}), nil // see Hold
 	case o.Name != "":
 		return b.lookup(names, o.Name)
 	}
@@ -255,6 +258,16 @@ func (b *Binder) Inference(m *Model, given []Input, fetch []string, store map[st
 		}
 	}
 	return nil
+}
+
+// Hold follows Inference. It has the last few fetched outputs stay on the device, and numbers the held inputs after the stored ones.
+func (b *Binder) Hold(outputs int) {
+	b.HeldOutputs = outputs
+	for i, r := range b.Registers {
+		if r.Read < 0 {
+			b.Registers[i].Read = len(b.Reads) - r.Read
+		}
+	}
 }
 
 // stepList binds the steps of a request or a saved graph, and returns the names that the last one gave.

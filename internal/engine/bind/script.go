@@ -28,7 +28,18 @@ type Script struct {
 	FetchFrom int
 	// Resident keeps what is fetched on the device.
 	Resident bool
+	// HeldInputs are read as if they followed Reads. HeldOutputs counts the last of Fetches, which go to the caller on the device.
+	HeldInputs  []*store.Tensor
+	HeldOutputs int
 }
+
+// Holds reports whether a fetched output is one of HeldOutputs.
+func (s *Script) Holds(fetch int) bool {
+	return fetch < len(s.Fetches) && fetch >= len(s.Fetches)-s.HeldOutputs
+}
+
+// Writes reports whether any of the script's outputs lasts on its device.
+func (s *Script) Writes() bool { return len(s.Stores) > 0 || s.HeldOutputs > 0 }
 
 // Limits bound a script's steps and the rank of its tensors.
 type Limits struct{ Rank, Steps int }
@@ -105,7 +116,7 @@ func (s *Script) StoredRegister(name string) int {
 // AppendSignature writes out all that the script's graphs depend on. Names are no part of
 // it unless they are to show in a plan, so requests that differ only in them share their plans.
 func (s *Script) AppendSignature(key []byte, stored []*store.Tensor, named bool) []byte {
-	key = appendInts(key, len(s.Registers), len(s.Instructions), len(s.Fetches), len(s.Stores), s.FetchFrom, bit(s.Resident), bit(named))
+	key = appendInts(key, len(s.Registers), len(s.Instructions), len(s.Fetches), len(s.Stores), s.FetchFrom, bit(s.Resident), s.HeldOutputs, bit(named))
 	for _, r := range s.Registers {
 		switch {
 		case r.Read > 0:

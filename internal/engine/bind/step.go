@@ -3,6 +3,7 @@ package bind
 
 import (
 	"github.com/tensord/tensord/internal/ops"
+	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -14,6 +15,8 @@ type Operand struct {
 	// Tensor may lack Data in a request that is only planned.
 	Tensor  *tensor.Tensor
 	Literal *tensor.Literal
+	// Held is a tensor on a device that the caller holds. Only an inference's input may be one.
+	Held *store.Tensor
 }
 
 // Input is a named operand.

@@ -133,7 +133,7 @@ func (t *tracer) finalStage(named bool) *Stage {
 		return result
 	}
 	for i, v := range t.fetched() {
-		st.Fetches = append(st.Fetches, emit(t.fetchedRegister(i), v, v, !t.script.Resident))
+		st.Fetches = append(st.Fetches, emit(t.fetchedRegister(i), v, v, !t.script.Resident && !t.script.Holds(i)))
 	}
 	for _, res := range t.script.Stores {
 		v := t.value(res.Register)

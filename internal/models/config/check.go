@@ -34,8 +34,8 @@ func (m *Model) unsupported() error {
 		return fmt.Errorf("the backend %.40q is not supported; export the model to ONNX", m.Backend)
 	case !slices.Contains([]string{"", PlatformONNX, PlatformEnsemble, PlatformGraph}, m.Platform):
 		return fmt.Errorf("the platform %.40q is not supported; export the model to ONNX", m.Platform)
-	case m.SequenceBatching != nil:
-		return errors.New(`sequence_batching is not supported; keep state in stored tensors, with the parameters "input:NAME" and "store:OUTPUT"`)
+	case m.SequenceBatching != nil && m.SequenceBatching.Iterative:
+		return errors.New("iterative_sequence is not supported: a request has one answer")
 	case len(m.BatchInputs)+len(m.BatchOutputs) > 0:
 		return errors.New("batch_input and batch_output are not supported; pad the inputs instead")
 	case m.TransactionPolicy != nil && m.TransactionPolicy.Decoupled:
@@ -54,7 +54,7 @@ func (m *Model) unsupported() error {
 }
 
 func (m *Model) check() error {
-	return cmp.Or(m.unsupported(), m.checkSchedulers(), m.checkTensors(), m.VersionPolicy.check(), m.checkInstances())
+	return cmp.Or(m.unsupported(), m.checkSchedulers(), m.SequenceBatching.check(), m.checkTensors(), m.VersionPolicy.check(), m.checkInstances())
 }
 
 func (m *Model) checkSchedulers() error {
@@ -65,6 +65,8 @@ func (m *Model) checkSchedulers() error {
 		return errors.New(`an ensemble needs both platform "ensemble" and ensemble_scheduling with steps`)
 	case ensemble && (m.DynamicBatching != nil || m.Backend != "" || len(m.InstanceGroups)+len(m.Warmups) > 0):
 		return errors.New("an ensemble takes no dynamic_batching, backend, instance_group or model_warmup")
+	case m.SequenceBatching != nil && (ensemble || m.DynamicBatching != nil):
+		return errors.New("sequence_batching goes with neither dynamic_batching nor ensemble_scheduling")
 	case m.DynamicBatching == nil:
 		return nil
 	}
@@ -155,14 +157,16 @@ func (p *VersionPolicy) Select(versions []int) []int {
 func (m *Model) Ignored() []string {
 	group := func(has func(InstanceGroup) bool) bool { return slices.ContainsFunc(m.InstanceGroups, has) }
 	given := map[string]bool{
-		"runtime":                            m.Runtime != "",
-		"optimization":                       m.Optimization != nil,
-		"response_cache":                     m.ResponseCache != nil && m.ResponseCache.Enable,
-		"cc_model_filenames":                 len(m.CCModelFilenames) > 0,
-		"metric_tags":                        len(m.MetricTags) > 0,
-		"model_operations":                   m.Operations != nil,
-		"model_metrics":                      m.Metrics != nil,
-		"dynamic_batching.preserve_ordering": m.DynamicBatching != nil && m.DynamicBatching.PreserveOrdering,
+		"sequence_batching.direct":                  m.SequenceBatching != nil && m.SequenceBatching.Direct != nil,
+		"sequence_batching.oldest":                  m.SequenceBatching != nil && m.SequenceBatching.Oldest != nil,
+		"runtime":                                   m.Runtime != "",
+		"optimization":                              m.Optimization != nil,
+		"response_cache":                            m.ResponseCache != nil && m.ResponseCache.Enable,
+		"cc_model_filenames":                        len(m.CCModelFilenames) > 0,
+		"metric_tags":                               len(m.MetricTags) > 0,
+		"model_operations":                          m.Operations != nil,
+		"model_metrics":                             m.Metrics != nil,
+		"dynamic_batching.preserve_ordering":        m.DynamicBatching != nil && m.DynamicBatching.PreserveOrdering,
 		"ensemble_scheduling.max_inflight_requests": m.Ensemble != nil && m.Ensemble.MaxInflightRequests > 0,
 		"instance_group.rate_limiter":               group(func(g InstanceGroup) bool { return g.RateLimiter != nil }),
 		"instance_group.profile":                    group(func(g InstanceGroup) bool { return len(g.Profile) > 0 }),

@@ -19,11 +19,12 @@ type Model struct {
 	Outputs              []Output       `json:"output" proto:"6"`
 	DefaultModelFilename string         `json:"default_model_filename" proto:"8"`
 
-	DynamicBatching *DynamicBatching     `json:"dynamic_batching" proto:"11"`
-	Ensemble        *Ensemble            `json:"ensemble_scheduling" proto:"15"`
-	InstanceGroups  []InstanceGroup      `json:"instance_group" proto:"7"`
-	Parameters      map[string]Parameter `json:"parameters" proto:"14"`
-	Warmups         []Warmup             `json:"model_warmup" proto:"16"`
+	DynamicBatching  *DynamicBatching     `json:"dynamic_batching" proto:"11"`
+	SequenceBatching *SequenceBatching    `json:"sequence_batching" proto:"13"`
+	Ensemble         *Ensemble            `json:"ensemble_scheduling" proto:"15"`
+	InstanceGroups   []InstanceGroup      `json:"instance_group" proto:"7"`
+	Parameters       map[string]Parameter `json:"parameters" proto:"14"`
+	Warmups          []Warmup             `json:"model_warmup" proto:"16"`
 
 	// These have no meaning here.
 	Optimization     *optimization     `json:"optimization" proto:"12"`
@@ -34,7 +35,6 @@ type Model struct {
 	Metrics          *metrics          `json:"model_metrics" proto:"26"`
 
 	// These cannot be honoured, so what is inside them does not matter.
-	SequenceBatching  *struct{}          `json:"sequence_batching" proto:"13"`
 	BatchInputs       []struct{}         `json:"batch_input" proto:"20"`
 	BatchOutputs      []struct{}         `json:"batch_output" proto:"21"`
 	RepositoryAgents  *repositoryAgents  `json:"model_repository_agents" proto:"23"`

@@ -64,10 +64,11 @@ func TestParseText(t *testing.T) {
 
 func TestRefusalsNameTheCause(t *testing.T) {
 	for text, want := range map[string]string{
-		`backend: "python"`:         `backend "python" is not supported`,
-		`platform: "tensorrt_plan"`: "export the model to ONNX",
-		`sequence_batching { oldest { max_candidate_sequences: 4 } }`: "sequence_batching is not supported",
-		`model_transaction_policy { decoupled: true }`:                "decoupled",
+		`backend: "python"`:                              `backend "python" is not supported`,
+		`platform: "tensorrt_plan"`:                      "export the model to ONNX",
+		`sequence_batching { iterative_sequence: true }`: "iterative_sequence is not supported",
+		`sequence_batching { control_input { name: "s" control { int32_false_true: [1] } } }`: "needs two values",
+		`model_transaction_policy { decoupled: true }`:                                        "decoupled",
 		"\nmax_batchsize: 4":                                             "line 2:1): unknown field: max_batchsize",
 		`inputs { name: "x" }`:                                           "calls it input",
 		`input { name: "x" data_type: 99 }`:                              "99 stands for none",

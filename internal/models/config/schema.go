@@ -45,6 +45,7 @@ var scalarTypes = map[reflect.Kind]descriptorpb.FieldDescriptorProto_Type{
 	reflect.Int32:   descriptorpb.FieldDescriptorProto_TYPE_INT32,
 	reflect.Uint32:  descriptorpb.FieldDescriptorProto_TYPE_UINT32,
 	reflect.Uint64:  descriptorpb.FieldDescriptorProto_TYPE_UINT64,
+	reflect.Float32: descriptorpb.FieldDescriptorProto_TYPE_FLOAT,
 	reflect.Float64: descriptorpb.FieldDescriptorProto_TYPE_DOUBLE,
 }
 
