@@ -148,6 +148,8 @@ func (f *fuser) measure(v *ir.Value) {
 	case v.Op == ir.Input, readsWhole(v), isAnchor(v), f.weights[v.ID], v.Op == ir.Place, isJoinedInPlace(v):
 		p.tensors = 1
 		return
+	case v.Op == ir.Sin, v.Op == ir.Cos: // their tables are read by each head of each layer
+		p.cost = f.traits.MaxRecompute + 1
 	case v.Op != ir.View:
 		p.cost = 1
 	}

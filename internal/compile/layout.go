@@ -19,6 +19,8 @@ func sinkViews(u *unit) ir.Rule {
 		switch {
 		case old.Op == ir.Reduce:
 			return reduceInMemoryOrder(b, old, args[0])
+		case old.Op == ir.Norm, old.Op == ir.Rotary:
+			return rowsInMemoryOrder(b, old, args)
 		case old.Op == ir.MatMul && old.Rank() == 2:
 			return multiplyInMemoryOrder(b, args[0], args[1])
 		case old.Op == ir.Pad, old.Op == ir.Concat, old.Op == ir.Gather && args[1].Rank() == 1:
@@ -140,4 +142,15 @@ func reduceInMemoryOrder(b *ir.Builder, old, x *ir.Value) *ir.Value {
 	like := ir.Value{Op: old.Op, DType: old.DType, Shape: ir.Permute(old.Shape, order), Attr: old.Attr}
 	rows := b.Transpose(x, slices.Concat(order, ir.AllAxes(x.Rank())[old.Rank():])...)
 	return b.Transpose(b.Like(&like, rows), inverse(order)...)
+}
+
+// rowsInMemoryOrder takes the rows of a Norm or a Rotary in the order that they have in memory.
+func rowsInMemoryOrder(b *ir.Builder, old *ir.Value, args []*ir.Value) *ir.Value {
+	_, l := args[0].Source()
+	order := append(byFallingStride(l.Strides[:old.Rank()-1]), old.Rank()-1)
+	if _, table := args[1].Source(); old.Op == ir.Rotary && old.Rank() == 4 && min(old.Shape[1], old.Shape[2]) == 1 && table.Strides[1] == 0 {
+		order = []int{0, 2, 1, 3} // memory has no say about one head or one token, and spellNorms wants the heads last
+	}
+	like := ir.Value{Op: old.Op, DType: old.DType, Shape: ir.Permute(old.Shape, order), Attr: old.Attr}
+	return b.Transpose(b.Like(&like, ir.Map(args, func(arg *ir.Value) *ir.Value { return b.Transpose(arg, order...) })...), inverse(order)...)
 }

@@ -143,12 +143,13 @@ func isStoredWeight(v *ir.Value) bool {
 	return source.Op == ir.Const
 }
 
+// weightAgain returns a stored weight that the new graph may not have yet.
+func weightAgain(b *ir.Builder, v *ir.Value) *ir.Value {
+	source, l := v.Source()
+	return b.View(b.Like(source), v.Shape, l)
+}
+
 func sliceOfMerged(b *ir.Builder, input *ir.Value, members []projection, wanted *ir.Value) *ir.Value {
-	// A later member's weights are not in the new graph yet.
-	again := func(v *ir.Value) *ir.Value {
-		source, l := v.Source()
-		return b.View(b.Like(source), v.Shape, l)
-	}
 	var weights, biases []*ir.Value
 	start, width := 0, 0
 	for _, p := range members {
@@ -156,9 +157,9 @@ func sliceOfMerged(b *ir.Builder, input *ir.Value, members []projection, wanted 
 			start = width
 		}
 		width += p.result.Shape[1]
-		weights = append(weights, again(p.weights))
+		weights = append(weights, weightAgain(b, p.weights))
 		if p.bias != nil {
-			biases = append(biases, perChannel(b, again(p.bias)))
+			biases = append(biases, perChannel(b, weightAgain(b, p.bias)))
 		}
 	}
 	merged := b.MatMul(input, b.Concat(1, weights...))

@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"cmp"
 	"context"
 	"math"
 
@@ -15,16 +16,19 @@ func Recognise(ctx context.Context, g *ir.Graph) (*ir.Graph, error) {
 	return u.graph, err
 }
 
-// recognise finds GELU and attention as exporters spell them.
+// recognise finds GELU, norms, rotary and attention as exporters spell them.
 func recognise(u *unit) ir.Rule {
-	if u.Unfused || !u.has(ir.Erf, ir.Softmax, ir.Attention) {
+	if u.Unfused || !u.has(ir.Erf, ir.Softmax, ir.Attention, ir.Sqrt, ir.Pow, ir.Concat) {
 		return nil
 	}
 	bands := bandFinder{}
 	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
 		switch old.Op {
 		case ir.Mul:
-			return matchGelu(b, now(old.Args[0]), now(old.Args[1]))
+			left, right := now(old.Args[0]), now(old.Args[1])
+			return cmp.Or(matchGelu(b, left, right), matchNorm(b, left, right))
+		case ir.Add:
+			return matchRotary(b, now(old.Args[0]), now(old.Args[1]))
 		case ir.MatMul:
 			if attention := matchAttention(b, now(old.Args[0]), now(old.Args[1])); attention != nil {
 				return b.Reshape(b.Transpose(bands.takeBand(b, attention), 0, 2, 1, 3), old.Shape)
@@ -66,7 +70,7 @@ func matchGelu(b *ir.Builder, left, right *ir.Value) *ir.Value {
 	if left.DType != tensor.Float32 {
 		return nil
 	}
-	for _, pair := range [][2]*ir.Value{{left, right}, {right, left}} {
+	for _, pair := range bothWays(left, right) {
 		product, other := pair[0], pair[1]
 		if product.Op != ir.Mul {
 			continue

@@ -14,9 +14,9 @@ func AxesOfArgs(v *Value, axis int) []int {
 	switch {
 	case v.Op.IsElementwise(), v.Op == Reduce, v.Op == Concat:
 		return slices.Repeat([]int{axis}, len(v.Args))
-	case v.Op == Scan, v.Op == Softmax, v.Op == ArgSort:
+	case v.Op == Scan, v.Op == Softmax, v.Op == ArgSort, v.Op == Norm, v.Op == Rotary:
 		if axis < last {
-			return []int{axis}
+			return slices.Repeat([]int{axis}, len(v.Args))
 		}
 	case v.Op == Pad:
 		if v.Shape[axis] == v.Args[0].Shape[axis] {

@@ -52,6 +52,10 @@ func evalTotal(v *Value, args []*tensor.Tensor) *tensor.Tensor {
 		return evalConcat(v, args)
 	case Gather:
 		return evalGather(v, args[0], args[1])
+	case Norm:
+		return evalNorm(args[0], args[1], v.Attr.(NormAttr))
+	case Rotary:
+		return evalRotary(args, v.Attr.(RotaryAttr))
 	case Softmax:
 		return evalSoftmax(args[0])
 	case Part:

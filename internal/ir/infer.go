@@ -76,6 +76,8 @@ func infer(v *Value) (tensor.DType, tensor.Shape) {
 		return inferReduce(x, v.Attr.(ReduceAttr))
 	case SegmentReduce:
 		return x.DType, inferSegments(x, v.Args[1], v.Attr.(Combine))
+	case Norm, Rotary:
+		return inferRowWise(v)
 	case Scan, Softmax:
 		if x.Rank() == 0 || x.DType.IsHalf() {
 			Failf("%v does not take %v%v", v.Op, x.DType, x.Shape)

@@ -58,13 +58,17 @@ func (v *Value) MatrixOps() float64 {
 	}
 }
 
-// Decompose spells old, a Softmax, Conv, Attention or Recurrent, with simpler primitives
-// over args. It is how a backend is complete before it is fast.
+// Decompose spells old, a Softmax, Norm, Rotary, Conv, Attention or Recurrent, with simpler
+// primitives over args. It is how a backend is complete before it is fast.
 func (b *Builder) Decompose(old *Value, args ...*Value) *Value {
 	switch old.Op {
 	case Softmax:
 		powers := b.Apply(Exp, b.belowLargest(args[0], -1))
 		return b.Div(powers, b.Reduce(Sum, powers, []int{-1}, true))
+	case Norm:
+		return b.decomposeNorm(args[0], args[1], old.Attr.(NormAttr))
+	case Rotary:
+		return b.decomposeRotary(args[0], args[1], args[2], old.Attr.(RotaryAttr))
 	case Recurrent:
 		return b.decomposeRecurrent(args, old.Attr.(RecurrentAttr))
 	case Conv:

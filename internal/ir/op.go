@@ -90,6 +90,12 @@ const (
 	Scan    // inclusive, along the last axis; never half precision. Attr: Combine (Sum or Product)
 	ArgSort // the first int64 positions of a stable sort of the last axis. Attr: SortAttr
 	Softmax // along the last axis; never half precision
+	// Norm takes x and a scale of its shape, and gives scale * x / sqrt(mean(x*x) + epsilon)
+	// along the last axis; never half precision. Attr: NormAttr.
+	Norm
+	// Rotary takes x, cos and sin of one shape, and makes (a*cos - b*sin, b*cos + a*sin) of each pair (a, b)
+	// of the last axis, with the tables' elements at the result's place; never half precision. Attr: RotaryAttr.
+	Rotary
 	// SegmentReduce takes x [t, c] and rising int32 starts [n+1], and gives [n, c]: row i combines the rows of x
 	// from starts[i] up to starts[i+1], both clamped to [0, t]. Never half precision. Attr: Combine, not a position.
 	SegmentReduce
@@ -230,7 +236,8 @@ var ops = [opCount]struct {
 	Gather: {"gather", 2, anything}, Scatter: {"scatter", 3, anything},
 
 	Reduce: {"reduce", 1, anything}, Scan: {"scan", 1, numbers}, ArgSort: {"argsort", 1, anything},
-	Softmax: {"softmax", 1, floats}, SegmentReduce: {"segment_reduce", 2, anything},
+	Softmax: {"softmax", 1, floats}, Norm: {"norm", 2, floats}, Rotary: {"rotary", 3, floats},
+	SegmentReduce: {"segment_reduce", 2, anything},
 
 	MatMul: {"matmul", 2, numbers}, Conv: {"conv", 2, floats}, Attention: {"attention", -1, floats},
 	Recurrent: {"recurrent", -1, floats}, Loop: {"loop", -1, anything}, Part: {"part", 1, anything},

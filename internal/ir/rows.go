@@ -70,17 +70,3 @@ func (b *Builder) LogSoftmax(x *Value, axis int) *Value {
 func (b *Builder) belowLargest(x *Value, axis int) *Value {
 	return b.Sub(x, b.Reduce(Largest, x, []int{axis}, true))
 }
-
-// Standardize returns (x - mean) / sqrt(variance + epsilon) along the axes, which
-// is a layer norm before its scale and bias. Half precision comes back as float32.
-func (b *Builder) Standardize(x *Value, axes []int, epsilon float64) *Value {
-	x = b.Widen(x)
-	return b.NormalizeRMS(b.Sub(x, b.Mean(x, axes, true)), axes, epsilon)
-}
-
-// NormalizeRMS returns x / sqrt(mean(x*x) + epsilon) along the axes. Half precision comes back as float32.
-func (b *Builder) NormalizeRMS(x *Value, axes []int, epsilon float64) *Value {
-	x = b.Widen(x)
-	root := b.Apply(Sqrt, b.Add(b.Mean(b.Mul(x, x), axes, true), b.Scalar(x.DType, epsilon)))
-	return b.Mul(x, b.Div(b.Scalar(x.DType, 1), root))
-}

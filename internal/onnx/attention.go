@@ -211,16 +211,10 @@ func lowerLinearAttention(b *ir.Builder, n *call) *ir.Value {
 }
 
 // rotate turns pairs of the first elements of x [batch, heads, sequence, size] by angles [batch, sequence, pairs].
-func rotate(b *ir.Builder, given, cos, sin *ir.Value, interleaved bool) *ir.Value {
-	x := b.Widen(given)
-	pairs := cos.Shape[cos.Rank()-1]
-	cos, sin = b.Unsqueeze(b.Cast(cos, x.DType), 1), b.Unsqueeze(b.Cast(sin, x.DType), 1)
-	first, second, pairAxis := b.Slice(x, 3, 0, pairs, 1), b.Slice(x, 3, pairs, pairs, 1), 3
-	if interleaved {
-		first, second, pairAxis = b.Slice(x, 3, 0, pairs, 2), b.Slice(x, 3, 1, pairs, 2), 4
-	}
-	turned := stack(b, pairAxis, b.Sub(b.Mul(first, cos), b.Mul(second, sin)), b.Add(b.Mul(first, sin), b.Mul(second, cos)))
-	return b.Cast(b.Concat(3, joinFrom(b, turned, 3), b.Slice(x, 3, 2*pairs, x.Shape[3]-2*pairs, 1)), given.DType)
+func rotate(b *ir.Builder, x, cos, sin *ir.Value, interleaved bool) *ir.Value {
+	rotated := 2 * cos.Shape[cos.Rank()-1]
+	turned := b.RotaryByPairs(b.Slice(x, 3, 0, rotated, 1), b.Unsqueeze(cos, 1), b.Unsqueeze(sin, 1), ir.RotaryAttr{Interleaved: interleaved})
+	return b.Concat(3, turned, b.Slice(x, 3, rotated, x.Shape[3]-rotated, 1))
 }
 
 // rotateInput is rotate for input 0, whose heads may still be joined.

@@ -77,8 +77,7 @@ func lowerGroupNormalization(b *ir.Builder, n *call) *ir.Value {
 
 // inverseRMS returns 1/sqrt(mean(x*x) + epsilon) as a norm's extra output holds it.
 func inverseRMS(b *ir.Builder, n *call, x *ir.Value, axes []int) *ir.Value {
-	root := b.Apply(ir.Sqrt, plus(b, b.Mean(b.Mul(x, x), axes, true), n.epsilon()))
-	return b.Cast(b.Div(like(b, x, 1), root), n.dtype("stash_type", tensor.Float32))
+	return b.Cast(b.InverseRMS(x, axes, n.epsilon()), n.dtype("stash_type", tensor.Float32))
 }
 
 func lowerLayerNormalization(b *ir.Builder, n *call) *ir.Value {

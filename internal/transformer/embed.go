@@ -77,9 +77,7 @@ func (p *pass) rotate(x *ir.Value, theta float64) *ir.Value {
 		frequencies.SetFloat(i, math.Pow(theta, -float64(i)/float64(half)))
 	}
 	angles := p.Mul(p.Unsqueeze(p.Cast(p.Iota(x.Shape[2]), tensor.Float32), 1), p.Const(frequencies))
-	cos, sin := p.Apply(ir.Cos, angles), p.Apply(ir.Sin, angles)
-	low, high := p.Slice(x, 3, 0, half, 1), p.Slice(x, 3, half, half, 1)
-	return p.Concat(3, p.Sub(p.Mul(low, cos), p.Mul(high, sin)), p.Add(p.Mul(high, cos), p.Mul(low, sin)))
+	return p.RotaryByPairs(x, p.Apply(ir.Cos, angles), p.Apply(ir.Sin, angles), ir.RotaryAttr{})
 }
 
 func (p *pass) embedPatches() *ir.Value {

@@ -45,17 +45,10 @@ func prepareFlashInHalf(b *ir.Builder, p problem, family string, maxSize int) *i
 
 // keysLast returns a mask in which neighbouring keys are neighbours in memory. What it repeats stays repeated.
 func keysLast(b *ir.Builder, mask *ir.Value) *ir.Value {
-	source, l := mask.Source()
-	if l.Strides[3] == 0 || l.Strides[3] == 1 {
+	if _, l := mask.Source(); l.Strides[3] == 0 || l.Strides[3] == 1 {
 		return mask
 	}
-	once := slices.Clone(mask.Shape)
-	for axis, stride := range l.Strides {
-		if stride == 0 {
-			once[axis] = 1
-		}
-	}
-	return b.Broadcast(b.Copy(b.View(source, once, l)), mask.Shape)
+	return b.Broadcast(b.Copy(b.Unrepeated(mask)), mask.Shape)
 }
 
 func newFlash(k *backend.Kernel) *flash {

@@ -79,7 +79,7 @@ func sameSettings(x, y *ir.Value) bool {
 		return false
 	case x.Op.IsElementwise(), x.Op == ir.Iota:
 		return true
-	case x.Op == ir.Scan, x.Op == ir.Softmax, x.Op == ir.ArgSort:
+	case x.Op == ir.Scan, x.Op == ir.Softmax, x.Op == ir.ArgSort, x.Op == ir.Norm, x.Op == ir.Rotary:
 		return lastSize(x) == lastSize(y)
 	}
 	return x.Shape.Equal(y.Shape) && slices.EqualFunc(x.Args, y.Args, func(x, y *ir.Value) bool { return x.Shape.Equal(y.Shape) })

@@ -101,7 +101,7 @@ func (s site) slack() []float64 {
 	case v.Op == ir.ArgSort, v.Op == ir.Reduce && combineOf(v).IsPosition():
 		s.requireClearOrder()
 		return nil
-	case v.Op == ir.Softmax, v.Op == ir.Recurrent, v.Op == ir.Attention:
+	case v.Op == ir.Softmax, v.Op == ir.Norm, v.Op == ir.Rotary, v.Op == ir.Recurrent, v.Op == ir.Attention:
 		return s.decomposed()
 	case v.Op.IsUnary(), v.Op.IsBinary(), v.Op == ir.Cast:
 		return s.elementwise()
@@ -314,7 +314,7 @@ func (s site) decomposed() []float64 {
 		inner.known[args[len(args)-1]] = arg
 	}
 	slack := slices.Clone(inner.of(b.Decompose(s.v, args...)).slack)
-	if s.v.Op == ir.Softmax || s.v.Op == ir.Recurrent {
+	if s.v.Op != ir.Attention {
 		return slack
 	}
 	largest := 0.0

@@ -17,7 +17,7 @@ var steps = slices.Concat(
 	slices.Repeat([]step{stepReduce, stepCast, stepMatMul}, 3),
 	slices.Repeat([]step{stepWhere, stepTranspose, stepReshape, stepSlice, stepNormalize}, 2),
 	[]step{stepBitcast, stepCopy, stepIota, stepBroadcast, stepWindows, stepPad, stepConcat, stepGather, stepScatter,
-		stepScan, stepSegments, stepSort, stepSoftmax, stepConv, stepLoop, stepRecurrent, stepAttention},
+		stepScan, stepSegments, stepSort, stepSoftmax, stepNorm, stepRotary, stepConv, stepLoop, stepRecurrent, stepAttention},
 )
 
 func stepUnary(g *generator) *ir.Value {
@@ -206,6 +206,17 @@ func stepNormalize(g *generator) *ir.Value {
 		return g.Cast(g.Standardize(x, []int{axis}, 0.01), x.DType)
 	}
 	return g.Sub(x, g.Reduce(pick(g, []ir.Combine{ir.Sum, ir.Largest}), x, []int{axis}, true))
+}
+
+func stepNorm(g *generator) *ir.Value {
+	x, _ := g.withAxis(ir.Norm)
+	return g.Norm(x, g.fresh(x.DType, g.narrower(x.Shape)), ir.NormAttr{Epsilon: 0.01, Centered: g.chance(0.5)})
+}
+
+func stepRotary(g *generator) *ir.Value {
+	x, _ := g.withAxis(ir.Rotary)
+	x = g.Slice(x, -1, 0, x.Shape[x.Rank()-1]/2*2, 1)
+	return g.Rotary(x, g.fresh(x.DType, g.narrower(x.Shape)), g.fresh(x.DType, g.narrower(x.Shape)), ir.RotaryAttr{Interleaved: g.chance(0.5)})
 }
 
 func stepScan(g *generator) *ir.Value {
