@@ -26,12 +26,16 @@ func TestEachFlashConfig(t *testing.T) {
 	// With so few multiprocessors each block takes several tiles.
 	target := codegen.NewTarget(device.Device().ID, 90, 2, func() bool { return false })
 	cases := named(slices.Concat(backendtest.Cases(), backendtest.HalfCases()), "^attention/(ragged|(banded|packed)/(tiles|mixed)|wide|narrow|513 by 128).*/float16")
-	for _, config := range codegen.FlashConfigs() {
+	for _, config := range codegen.Configs("flash_sm90") {
 		t.Run(config, func(t *testing.T) {
 			t.Parallel()
 			backendtest.Run(t, retargeted{device, target.WithConfig(config)}, host(), cases)
 		})
 	}
+	t.Run("flash_sm80", func(t *testing.T) {
+		t.Parallel()
+		backendtest.Run(t, retargeted{device, target.WithArch(80)}, host(), cases)
+	})
 }
 
 // attentionLoad is self-attention over one projection. Its kind may name: causal, window, padded, bias and packed.
@@ -51,12 +55,12 @@ var attentionLoads = []attentionLoad{
 
 // starts draws lengths as real texts have them, with a mean of 125. A short load is one text.
 func (l attentionLoad) starts() *tensor.Tensor {
-	random, starts := rand.New(rand.NewPCG(1, 1)), make([]int32, max(l.length/8, 8)+1)
+	random, starts := rand.New(rand.NewPCG(1, 1)), make([]int32, l.length/8+1)
+	if l.length <= 512 {
+		return tensor.Of(tensor.Shape{2}, 0, int32(l.length))
+	}
 	for i := range starts[1:] {
 		length := min(max(math.Exp(4.6+0.7*random.NormFloat64()), 8), 512)
-		if l.length <= 512 {
-			length = 512
-		}
 		starts[i+1] = min(starts[i]+int32(length), int32(l.length))
 	}
 	return tensor.Of(tensor.Shape{len(starts)}, starts...)
@@ -67,11 +71,16 @@ func (l attentionLoad) graph(repeats int) (*ir.Graph, error) {
 	return ir.Build(func(b *ir.Builder) (outputs []*ir.Value) {
 		projected := b.Input(tensor.Float16, tensor.Shape{l.batch, l.length, 3, l.heads, l.size})
 		part := func(i int) *ir.Value { return b.Transpose(b.Squeeze(b.Slice(projected, 2, i, 1, 1), 2), 0, 2, 1, 3) }
+		nearlyZero := func(shape ...int) *ir.Value { // the compiler would drop one of zeros
+			t := tensor.New(tensor.Float32, shape)
+			t.SetFloat(1, -1)
+			return b.Weight(ir.NewWeight(t))
+		}
 		var mask *ir.Value
 		if is("padded") {
-			mask = b.Weight(ir.NewWeight(tensor.New(tensor.Float32, tensor.Shape{l.batch, 1, 1, l.length})))
+			mask = nearlyZero(l.batch, 1, 1, l.length)
 		} else if is("bias") {
-			mask = b.Weight(ir.NewWeight(tensor.New(tensor.Float32, tensor.Shape{l.heads, l.length, l.length})))
+			mask = nearlyZero(l.heads, l.length, l.length)
 		}
 		for i := range repeats {
 			attr := ir.AttentionAttr{Scale: 8 + float64(i)/64, Causal: is("causal"), Fill: -math.MaxFloat32}
@@ -111,7 +120,7 @@ func BenchmarkFlashConfigs(b *testing.B) {
 		defer out.Release()
 		run.Outputs = append(run.Outputs, backend.Arg{Buffer: out})
 	}
-	configs := append([]string{"", "flash_sm80"}, codegen.FlashConfigs()...)
+	configs := append([]string{"", "flash_sm80"}, codegen.Configs("flash_sm90")...)
 	prepared := make([]*runner.Prepared, len(attentionLoads)*len(configs))
 	var preparing errgroup.Group
 	for i := range prepared {
@@ -121,7 +130,11 @@ func BenchmarkFlashConfigs(b *testing.B) {
 				return err
 			}
 			config := configs[i%len(configs)]
-			program, err := compile.Compile(b.Context(), g, inOrder{target.WithConfig(config)}, compile.Options{})
+			pinned := target.WithConfig(config)
+			if config == "flash_sm80" {
+				pinned = target.WithArch(80)
+			}
+			program, err := compile.Compile(b.Context(), g, inOrder{pinned}, compile.Options{})
 			if err == nil && strings.Contains(program.Plan.String(), config) {
 				prepared[i], err = r.Prepare(b.Context(), program)
 			}

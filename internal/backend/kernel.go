@@ -39,6 +39,8 @@ type Slot struct {
 	Written  bool
 	// Constant says that it is a weight, which no step writes.
 	Constant bool
+	// Given says that it is an input of the run, which no kernel writes.
+	Given bool
 }
 
 // Operand is a strided tensor in a buffer. Its layout counts elements.

@@ -85,7 +85,7 @@ func (k *kernelBuilder) buffer(v *ir.Value, written bool) int {
 	}
 	k.buffers = append(k.buffers, v)
 	k.kernel.Buffers = append(k.kernel.Buffers,
-		backend.Slot{DType: v.DType, Elements: v.Elements(), Written: written, Constant: k.weights[v.ID]})
+		backend.Slot{DType: v.DType, Elements: v.Elements(), Written: written, Constant: k.weights[v.ID], Given: v.Op == ir.Input && !k.isBody})
 	return len(k.buffers) - 1
 }
 

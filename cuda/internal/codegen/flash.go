@@ -74,8 +74,11 @@ func (f *flash) width() int { return roundUp(f.v.Shape[3], 16) }
 // texts are empty, and a block that finds no tile costs a launch, so some blocks may take several.
 func (f *flash) slots(tile int) int {
 	const fewTexts = 8
-	return ceilDiv(f.queries, tile) + min(f.texts, max(f.queries/tile, fewTexts))
+	return min(f.allSlots(tile), ceilDiv(f.queries, tile)+max(f.queries/tile, fewTexts))
 }
+
+// allSlots returns the slots of a head. Each packed text after the first may start one more.
+func (f *flash) allSlots(tile int) int { return ceilDiv(f.queries, tile) + max(f.texts-1, 0) }
 
 func (f *flash) grid(tile, threads int) plan.LaunchConfig {
 	return grid(f.batch*f.heads*f.slots(tile), threads)
@@ -114,7 +117,9 @@ func (f *flash) writer(tile int) *writer {
 	s.index("mask_keys", mask.Shape[3])
 	s.pointer("starts", "i32", Ref{starts.Buffer, 4 * starts.Offset})
 	s.index("starts_step", starts.Strides[0])
+	s.flag("starts_are_ready", f.Buffers[starts.Buffer].Given || f.Buffers[starts.Buffer].Constant)
 	s.index("texts", f.texts)
+	s.index("items", f.batch*f.heads*f.allSlots(tile))
 	s.buffer("out", f.Result, 0)
 	s.index("queries", f.queries)
 	s.index("keys", f.keys)

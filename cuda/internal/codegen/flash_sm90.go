@@ -11,28 +11,33 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
-var flashSM90 = family{name: "flash_sm90", ops: []ir.Op{ir.Attention}, needs: wgmma, prepare: prepareFlashSM90, lower: lowerFlashSM90}
+var flashSM90 = family{name: "flash_sm90", ops: []ir.Op{ir.Attention}, needs: wgmma, prepare: prepareFlashSM90, lower: lowerFlashSM90,
+	configs: namesOf(flashTiles)}
 
 // flashTile is a configuration of flash_sm90.cu: its warpgroups of 64 queries, the keys
 // that they take at once, and the blocks that share a multiprocessor.
-type flashTile struct{ groups, keys, blocks int }
+type flashTile struct {
+	groups, keys, blocks int
+	// registers are what each thread of a warpgroup has.
+	registers int
+	// step and wideStep are the nanoseconds that 64 queries take for 64 keys, with
+	// heads of 64 and of 128. They come from BenchmarkFlashConfigs on an H100.
+	step, wideStep float64
+}
 
-var flashTiles = []flashTile{{1, 64, 3}, {1, 64, 2}, {1, 128, 2}, {2, 64, 1}, {2, 128, 1}, {2, 192, 1}, {3, 64, 1}, {3, 128, 1}, {4, 64, 1}}
+var flashTiles = []flashTile{
+	{1, 64, 3, 128, 370, 510}, {1, 64, 2, 168, 410, 510}, {1, 128, 2, 168, 356, 510},
+	{2, 64, 1, 232, 410, 530}, {2, 128, 1, 232, 352, 410}, {3, 128, 1, 160, 295, 410}, {4, 64, 1, 112, 313, 510},
+}
 
 func (c flashTile) String() string {
 	return fmt.Sprintf("flash_sm90_%dx%dx%d", 64*c.groups, c.keys, c.blocks)
 }
 
-// FlashConfigs names the configurations of attention on Hopper, for WithConfig.
-func FlashConfigs() (names []string) {
-	for _, c := range flashTiles {
-		names = append(names, c.String())
-	}
-	return names
-}
-
-func prepareFlashSM90(t *Target, b *ir.Builder, p problem) *ir.Value {
-	if !strings.HasPrefix(t.pinned, "flash_sm90") {
+// prepareFlashSM90 leaves a few queries to flash_sm80, whose warps then share the keys.
+func prepareFlashSM90(_ *Target, b *ir.Builder, p problem) *ir.Value {
+	q, v := p.args[0].Shape, p.args[2].Shape
+	if q[2] < 16 && max(q[3], v[3]) <= 128 || max(q[2], v[2]) >= 1<<30 { // TMA's coordinates have 32 bits
 		return nil
 	}
 	return prepareFlashInHalf(b, p, "flash_sm90", 256)
@@ -41,25 +46,45 @@ func prepareFlashSM90(t *Target, b *ir.Builder, p problem) *ir.Value {
 func lowerFlashSM90(t *Target, k *backend.Kernel) (lowered, error) {
 	f := newFlash(k)
 	tiles := slices.DeleteFunc(slices.Clone(flashTiles), func(c flashTile) bool { return !c.fits(t, f) })
-	at := max(slices.IndexFunc(tiles, func(c flashTile) bool { return c.String() == t.pinned }), 0)
-	return single(t.writeFlashSM90(f, tiles[at]))
+	best := cheapest(t, tiles, func(c flashTile) float64 { return c.cost(t, f) })
+	return single(withVariants(t.writeFlashSM90(f, best), func() (variants []backend.Launch) {
+		for _, c := range tiles {
+			variants = append(variants, t.writeFlashSM90(f, c))
+		}
+		return variants
+	}))
 }
 
 // fits reports whether the accumulators fit in the registers, and two stages in shared memory.
 func (c flashTile) fits(t *Target, f *flash) bool {
-	const others = 30
-	registers := []int{232, 160, 112}[max(c.groups-2, 0)]
-	if c.blocks == 3 {
-		registers = 128
-	} else if c.blocks == 2 {
-		registers = 168
-	}
+	const others = 20
 	needed := f.width()/2 + c.keys*3/4 + others
 	if f.maskRows == 2 {
 		needed += c.keys / 2
 	}
 	_, stages := c.rings(t, f)
-	return needed <= registers && stages >= 2
+	return needed <= c.registers && stages >= 2
+}
+
+// cost estimates the time. A tile's start and end take about as long as one more step.
+func (c flashTile) cost(t *Target, f *flash) float64 {
+	tile := 64 * c.groups
+	tiles, keys := ceilDiv(f.queries, tile), f.keys
+	if f.texts > 1 { // their lengths are data. Most texts are short, and would leave a larger tile's warpgroups idle
+		return float64(c.groups*c.keys) / float64(c.blocks)
+	}
+	steps := float64(ceilDiv(keys, c.keys))
+	if before, after := f.Reach(keys); f.Window > 0 && before+after+tile < keys {
+		steps = float64(ceilDiv(before+after+64, c.keys))
+	} else if f.Causal {
+		steps -= float64(max(min(f.queries, keys)-tile, 0)) / float64(2*c.keys)
+	}
+	rounds := ceilDiv(f.batch*f.heads*tiles, t.arch.Multiprocessors)
+	step := c.step
+	if f.width() > 64 {
+		step = c.wideStep
+	}
+	return float64(rounds*c.groups) * (steps*float64(c.keys)/64 + 1) * step
 }
 
 // rings returns the slots for queries, and for keys and values.
@@ -86,8 +111,14 @@ func (t *Target) writeFlashSM90(f *flash, c flashTile) backend.Launch {
 	tile, dtype := 64*c.groups, cTypes[f.Anchor.DType]
 	s := f.writer(tile)
 	slots, stages := c.rings(t, f)
-	items := f.batch * f.heads * (ceilDiv(f.queries, tile) + f.texts)
-	s.index("items", items)
+	items, blocks, run := f.batch*f.heads*f.allSlots(tile), c.blocks*t.arch.Multiprocessors, 1
+	if f.Packed { // their tiles differ in length, which the GPU evens out as it starts the blocks
+		blocks = f.heads * f.slots(tile)
+	}
+	if f.Causal && !f.Packed && items > blocks {
+		run = 2
+	}
+	s.index("run", run)
 	s.line("constexpr int DEPTH = %d, WIDTH = %d, GROUPS = %d, KEYS = %d, BLOCKS = %d, Q_SLOTS = %d, STAGES = %d;",
 		f.depth(), f.width(), c.groups, c.keys, c.blocks, slots, stages)
 	s.include("hopper.cuh")
@@ -98,24 +129,12 @@ func (t *Target) writeFlashSM90(f *flash, c flashTile) backend.Launch {
 	f.mapRows(s, "k_map", f.k, c.keys)
 	f.mapRows(s, "v_map", f.v, c.keys)
 
-	// Blocks take the items in turn. Where those differ in length, no block may keep meeting the same slot.
-	blocks := min(items, c.blocks*t.arch.Multiprocessors)
-	for f.Causal && !f.Packed && blocks < items && !areCoprime(blocks, f.slots(tile)) {
-		blocks--
-	}
-	config := grid(blocks, 128*c.groups+32)
+	config := grid(min(ceilDiv(items, run), blocks), 128*c.groups+32)
 	if c.groups > 1 {
 		config.Block[0] += 96
 	}
 	config.SharedBytes = c.sharedBytes(f, slots, stages)
 	return s.launch(c.String(), config)
-}
-
-func areCoprime(a, b int) bool {
-	for b != 0 {
-		a, b = b, a%b
-	}
-	return a == 1
 }
 
 // mapRows describes an operand to TMA, as copy_rows reads it.

@@ -94,33 +94,44 @@ template <int QUERIES> DEVICE Tile find_tile(const Params &p, idx batch, idx hea
   return tile;
 }
 
-// clear_tail zeroes a slot's share of the rows behind the last packed text, N elements at a time.
-template <int QUERIES, int N> DEVICE void clear_tail(const Params &p, idx head, idx slot, idx tokens, int thread, int threads) {
-  idx from = most(slot * QUERIES, tokens), rows = least((slot + 1) * QUERIES, p.queries) - from, parts = p.width / N;
+// clear_tail zeroes the rows behind the last packed text, N elements at a time, with so many threads of each block.
+template <int N> DEVICE void clear_tail(const Params &p, int threads) {
   const T zeros[N] = {};
-  for (idx i = thread; rows > 0 && i < rows * parts; i += threads) store(p.out + ((from + i / parts) * p.heads.size + head) * p.width + i % parts * N, zeros);
+  idx row = p.heads.size * p.width;
+  for (idx i = text_start(p, p.texts) * row + ((idx)blockIdx.x * threads + threadIdx.x) * N; i < p.queries * row; i += (idx)gridDim.x * threads * N) store(p.out + i, zeros);
 }
 
-// tile_of numbers the tiles. Packed ones come by slot, so that the empty texts are
-// last. Others come by head, which shares keys, and then with the longest causal tile first.
+// tile_of numbers the tiles. Packed ones come by slot, so that the empty texts are last. Others come by head,
+// which shares keys, and then from both ends in turn: under a causal mask, each two take about as long.
 template <int QUERIES> DEVICE Tile tile_of(const Params &p, idx item) {
-  idx slot = PACKED ? 0 : p.slots.size - 1 - peel(item, p.slots), head = peel(item, p.heads);
-  return find_tile<QUERIES>(p, PACKED ? 0 : item, head, PACKED ? item : slot);
+  idx turn = PACKED ? 0 : peel(item, p.slots), head = peel(item, p.heads);
+  if (PACKED) return find_tile<QUERIES>(p, 0, head, item);
+  return find_tile<QUERIES>(p, item, head, turn % 2 ? turn / 2 : p.slots.size - 1 - turn / 2);
 }
 
-// each_tile calls work with the tile of a block of the grid, and with the packed ones that the grid has no block for.
-template <int QUERIES, int N, class F> DEVICE void each_tile(const Params &p, F work) {
-  if constexpr (!PACKED) {
-    work(tile_of<QUERIES>(p, blockIdx.x));
+// each_tile calls work with the tiles of a block, which takes runs of so many items in turn with the
+// others. It finds the first while the kernel before this one still runs, if the starts allow.
+template <int QUERIES, class F> DEVICE void each_tile(const Params &p, int run, F work) {
+  if (PACKED && !p.starts_are_ready) pdl_wait();
+  idx tokens = PACKED ? text_start(p, p.texts) : 1;
+  _Pragma("unroll 1") for (idx item = blockIdx.x * run; item < p.items; item += run == 2 && item % 2 == 0 ? 1 : (gridDim.x - 1) * run + 1) {
+    Tile tile = tile_of<QUERIES>(p, item);
+    if (tile.start >= tokens) break;
+    if (tile.is_empty()) continue;
+    pdl_wait();
+    work(tile);
+  }
+}
+
+// attend_and_clear is the whole of a kernel whose threads all take each tile.
+template <int QUERIES, int N, class F> DEVICE void attend_and_clear(const Params &p, F attend) {
+  if constexpr (PACKED) {
+    each_tile<QUERIES>(p, 1, [&](const Tile &tile) { attend(tile), __syncthreads(); });
+    pdl_wait();
+    clear_tail<N>(p, blockDim.x);
   } else {
-    idx first = blockIdx.x, head = peel(first, p.heads), tokens = text_start(p, p.texts);
-    for (idx slot = first; slot < p.queries / QUERIES + p.texts; slot += p.slots.size) {
-      Tile tile = find_tile<QUERIES>(p, 0, head, slot);
-      if (slot == first) clear_tail<QUERIES, N>(p, head, slot, tokens, threadIdx.x, blockDim.x);
-      if (tile.start >= tokens) break;
-      if (slot != first) __syncthreads();
-      if (!tile.is_empty()) work(tile);
-    }
+    pdl_wait();
+    attend(tile_of<QUERIES>(p, blockIdx.x));
   }
 }
 

@@ -141,6 +141,5 @@ DEVICE void attend(const Params &p, const Tile &tile) {
 }
 
 KERNEL(THREADS, MASK_ROWS == 2 || DEPTH + WIDTH > 128 ? 2 : DEPTH + WIDTH > 64 ? 4 : PACKED || BANDED ? 5 : 6) {
-  pdl_wait();
-  each_tile<QUERIES, 8>(p, [&](const Tile &tile) { attend(p, tile); });
+  attend_and_clear<QUERIES, 8>(p, [&](const Tile &tile) { attend(p, tile); });
 }

@@ -98,11 +98,7 @@ struct Producer {
   }
 
   METHOD void run(const Params &p, Shared &shared) {
-    idx tokens = PACKED ? text_start(p, p.texts) : 0;
-    _Pragma("unroll 1") for (idx item = blockIdx.x; item < p.items; item += gridDim.x) {
-      Tile tile = tile_of<QUERIES>(p, item);
-      if (PACKED && tile.start >= tokens) break;
-      if (tile.is_empty()) continue;
+    each_tile<QUERIES>(p, p.run, [&](const Tile &tile) {
       Work work = {tile, tile.may_skip(p, tile.first, QUERIES)};
       Keys keys = tile.visited(p, tile.first, QUERIES, work.skips);
       send_keys(p, shared, tile, keys.first);
@@ -111,7 +107,7 @@ struct Producer {
         if (key + KEYS < keys.end) send_keys(p, shared, tile, key + KEYS);
         send_values(p, shared, tile, key);
       }
-    }
+    });
     send_queries(p, shared, {});
     cp_async_commit(), cp_async_wait<0>();
   }
@@ -220,12 +216,8 @@ struct Consumer : Softmax {
   }
 
   METHOD void run(const Params &p, Shared &shared, int warp) {
-    if constexpr (PACKED) {
-      for (idx item = blockIdx.x, tokens = text_start(p, p.texts); item < p.heads.size * ((p.queries + QUERIES - 1) / QUERIES); item += gridDim.x) {
-        idx slot = item, head = peel(slot, p.heads);
-        clear_tail<QUERIES, 8>(p, head, slot, tokens, threadIdx.x, 32 * CONSUMER_WARPS);
-      }
-    }
+    pdl_wait();
+    if constexpr (PACKED) clear_tail<8>(p, 32 * CONSUMER_WARPS);
     while (true) {
       q.wait_full(shared.of_q);
       const Work &work = shared.work[q.slot];
@@ -254,7 +246,6 @@ KERNEL(128 * GROUPS + (GROUPS > 1 ? 128 : 32), BLOCKS) {
     fence_mbarrier_init();
   }
   __syncthreads();
-  pdl_wait();
   if (warp >= CONSUMER_WARPS) {
     if constexpr (GROUPS > 1) setmaxnreg_dec<GROUPS == 2 ? 40 : 32>();
     if (warp == CONSUMER_WARPS) Producer().run(p, shared);
