@@ -77,11 +77,10 @@ type question struct {
 
 // rate returns the work that clients get done in a second, once the server has stopped making plans. Every sixteenth answer is checked.
 func rate(s *launch.Server, clients int, questions []question) (float64, error) {
-	var next, work, lastPlan atomic.Int64
+	var next, work, sincePlan atomic.Int64
 	running, stop := context.WithCancel(context.Background())
 	defer stop()
 	group, running := errgroup.WithContext(running)
-	lastPlan.Store(time.Now().UnixNano())
 	for range clients {
 		group.Go(func() error {
 			c, err := dial(s)
@@ -99,15 +98,17 @@ func rate(s *launch.Server, clients int, questions []question) (float64, error) 
 				if err != nil {
 					return err
 				}
-				if work.Add(int64(q.work)) == int64(q.work) || c.header.Get("X-Plan-Cache") == "miss" {
-					lastPlan.Store(time.Now().UnixNano())
+				work.Add(int64(q.work))
+				sincePlan.Add(1)
+				if c.header.Get("X-Plan-Cache") == "miss" {
+					sincePlan.Store(0)
 				}
 			}
 			return nil
 		})
 	}
-	for end := time.Now().Add(3 * *span); running.Err() == nil; time.Sleep(10 * time.Millisecond) {
-		if work.Load() > 0 && (time.Since(time.Unix(0, lastPlan.Load())) > *span/3 || time.Now().After(end)) {
+	for start := time.Now(); running.Err() == nil && time.Since(start) < 30*time.Second; time.Sleep(10 * time.Millisecond) {
+		if time.Since(start) > *span/2 && sincePlan.Load() > int64(8*clients) {
 			break
 		}
 	}

@@ -222,11 +222,12 @@ type found struct {
 }
 
 func (f found) source() source {
-	if f.onHub {
+	switch {
+	case f.onHub:
 		return pretrained{id: f.path}
-	} else if f.isPretrained() {
+	case f.isPretrained():
 		return pretrained{folder: folder(f.path)}
-	} else if isFolder(f.path) {
+	case isFolder(f.path):
 		return folder(f.path)
 	}
 	return fileAt(f.path)

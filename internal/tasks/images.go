@@ -38,8 +38,9 @@ func canvasFor(height, width int) canvas {
 
 func (c canvas) bytes() int { return 3 * c[0] * c[1] }
 
-// decoders has a place for each core. More would decode no faster, and hold more memory.
-var decoders = semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0)))
+// decoders bounds the images that are decoded at once. A decoder holds its core for milliseconds, so a
+// large machine keeps some free for the short steps that feed the GPU, which would otherwise wait behind them.
+var decoders = semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0) - runtime.GOMAXPROCS(0)/16))
 
 func (m *Model) splitImages(files [][]byte, whole bool) ([]chunk, error) {
 	pictures := make([]*picture.Picture, len(files))

@@ -95,7 +95,9 @@ func (m *Model) Run(ctx context.Context, caller Caller, r *Request) (*Result, er
 	err = each(ctx, len(chunks), chunksAtOnce, func(ctx context.Context, i int) error {
 		return chunks[i].run(ctx, caller, output.Name, result.Rows, &reports[i])
 	})
-	result.Report, result.Truncated = merge(reports), result.Truncated
+	report := merge(reports)
+	report.Truncated = result.Truncated
+	result.Report = report
 	if err == nil {
 		m.finishVectors(r, result)
 	}
@@ -279,7 +281,7 @@ func Dot(x, y []float32) (sum float64) {
 // Ranking returns the indices of scores, the highest first, and equal ones in their order.
 func Ranking(scores []float32) []int {
 	order := upTo(len(scores))
-	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(scores[j], scores[i]) })
+	slices.SortFunc(order, func(i, j int) int { return cmp.Or(cmp.Compare(scores[j], scores[i]), i-j) })
 	return order
 }
 

@@ -88,7 +88,7 @@ MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
 
 def noise(name: str, count: int) -> Any:
     """Numbers in [-1, 1)."""
-    h = np.arange(count, dtype=np.uint32) * np.uint32(2654435761) + np.uint32(zlib.crc32(name.encode()))
+    h: Any = np.arange(count, dtype=np.uint32) * np.uint32(2654435761) + np.uint32(zlib.crc32(name.encode()))
     h = (h ^ h >> 15) * np.uint32(0x85EBCA6B)
     return ((h ^ h >> 13) >> 8) / 2**23 - 1
 
