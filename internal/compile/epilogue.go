@@ -98,13 +98,12 @@ func (f *fuser) attach(product *ir.Value, g *group) bool {
 }
 
 // attachPermuted has a group that reads a product through a transpose walk it in order, and transpose its stores.
-// The innermost axis must stay, or the stores would not be whole vectors.
 func (f *fuser) attachPermuted(u *use) bool {
-	g, order := u.group, byFallingStride(u.at.Strides)
-	inOrder := ir.Layout{Strides: ir.Permute(u.at.Strides, order), Offset: u.at.Offset}
-	if last := len(order) - 1; order[last] != last || g.space.Elements() != u.value.Elements() || !inOrder.IsDense(ir.Permute(g.space, order)) {
+	order, ok := u.transposedOrder()
+	if !ok {
 		return false
 	}
+	g := u.group
 	g.permute(order)
 	if f.attach(u.value, g) {
 		return true

@@ -152,6 +152,9 @@ func (f *fuser) measure(v *ir.Value) {
 		p.cost = f.traits.MaxRecompute + 1
 	case v.Op != ir.View:
 		p.cost = 1
+	case f.repeatsStored(v):
+		p.tensors = 1
+		return
 	}
 	for i, arg := range v.Args {
 		a := &f.values[arg.ID]
@@ -164,6 +167,12 @@ func (f *fuser) measure(v *ir.Value) {
 			p.rowLength = max(p.rowLength, a.rowLength)
 		}
 	}
+}
+
+// repeatsStored reports whether a view broadcasts a value that is too costly to compute again, and so will be in memory.
+func (f *fuser) repeatsStored(view *ir.Value) bool {
+	p := &f.values[view.Args[0].ID]
+	return view.Elements() > view.Args[0].Elements() && f.tooCostlyToRecompute(p) && p.cost < tooCostly
 }
 
 func (f *fuser) place(v *ir.Value, p *placement) {

@@ -151,6 +151,22 @@ func (u *use) repeats() bool {
 	return points > u.value.Elements()
 }
 
+// transposedOrder returns another order of the space's axes, in which the use would walk all of its value.
+// The innermost axis must stay, or the stores would not be whole vectors.
+func (u *use) transposedOrder() ([]int, bool) {
+	space, last := u.group.space, len(u.group.space)-1
+	if u.at.Strides[last] != 1 || space.Elements() != u.value.Elements() || u.walksAll() {
+		return nil, false
+	}
+	order := byFallingStride(u.at.Strides)
+	return order, ir.Layout{Strides: ir.Permute(u.at.Strides, order), Offset: u.at.Offset}.IsDense(ir.Permute(space, order))
+}
+
+// onlyMoves reports whether the group so far does nothing but copy a use.
+func (g *group) onlyMoves(source *use) bool {
+	return g.rowLength == 0 && !slices.ContainsFunc(g.uses, func(u *use) bool { return u != source && u.value.Op != ir.View && u.value.Op != ir.Copy })
+}
+
 // permute puts the axes of the space in another order.
 func (g *group) permute(order []int) {
 	g.space = ir.Permute(g.space, order)

@@ -17,6 +17,9 @@ func (f *fuser) inline(u *use) bool {
 			return false
 		}
 		u.args = []*use{f.request(g, v.Args[0], at)}
+		if order, ok := u.args[0].transposedOrder(); ok && f.traits.StridedStores && g.onlyMoves(u.args[0]) {
+			g.permute(order) // the work that makes the value can then join the group
+		}
 	case ir.Reduce:
 		if !f.inlineReduce(u) {
 			return false

@@ -100,9 +100,13 @@ func (k *kernelBuilder) buildExpr() {
 		e.RowAxes = len(g.space) - g.rowStart(g.rowLength)
 	}
 	for _, s := range g.stores {
-		stored := backend.Store{Instr: k.value(s.use), PerRow: g.reduces > 0 && !s.walksAll()}
+		stored := backend.Store{Instr: k.value(s.use), PerRow: s.value.Elements() < g.space.Elements() && g.reduces > 0}
 		stored.Buffer = k.buffer(s.to, true)
-		if s.to.Op == ir.Place || !stored.PerRow && !s.toAt.IsDense(g.space) {
+		walked := g.space
+		if stored.PerRow {
+			walked = walked[:len(walked)-e.RowAxes]
+		}
+		if !s.toAt.IsDense(walked) {
 			stored.At = *s.toAt
 		}
 		e.Stores = append(e.Stores, stored)

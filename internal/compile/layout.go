@@ -14,9 +14,16 @@ func sinkViews(u *unit) ir.Rule {
 	if u.Unfused || !u.has(ir.MatMul, ir.Conv, ir.Attention) {
 		return nil
 	}
+	feeds := u.attentionOperands()
 	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
 		args := ir.Map(old.Args, now)
 		switch {
+		case feeds[old.ID] == attentionMask && old.Op.IsElementwise(): // it is read along the keys
+			return nil
+		case feeds[old.ID] == attentionHeads && old.Op == ir.MatMul && u.traits.StridedStores:
+			return nil // one shuffle of its input, by the kernel that makes it, serves Q, K and V
+		case old.Op == ir.MatMul && old.Rank() == 3:
+			return partBatch(b, old, args[0], args[1])
 		case old.Op == ir.Reduce:
 			return reduceInMemoryOrder(b, old, args[0])
 		case old.Op == ir.Norm, old.Op == ir.Rotary:
@@ -41,6 +48,47 @@ func sinkViews(u *unit) ir.Rule {
 		}
 		return inMemoryOrder(b, old, args)
 	}
+}
+
+// attentionOperand says what a value becomes for an Attention, by views and elementwise work.
+type attentionOperand uint8
+
+const (
+	attentionHeads attentionOperand = iota + 1
+	attentionMask
+)
+
+func (u *unit) attentionOperands() []attentionOperand {
+	feeds := make([]attentionOperand, len(u.graph.Values))
+	for _, v := range slices.Backward(u.graph.Values) {
+		for i, arg := range v.Args {
+			switch {
+			case v.Op == ir.Attention && i < 3:
+				feeds[arg.ID] = attentionHeads
+			case v.Op == ir.Attention:
+				feeds[arg.ID] = attentionMask
+			case v.Op == ir.View || v.Op.IsElementwise():
+				feeds[arg.ID] = max(feeds[arg.ID], feeds[v.ID])
+			}
+		}
+	}
+	return feeds
+}
+
+// partBatch multiplies with the batch as the two axes that a model has joined, so that no operand is copied.
+func partBatch(b *ir.Builder, old, x, y *ir.Value) *ir.Value {
+	for _, joined := range []*ir.Value{x, y} {
+		if isPlainView(joined) || old.Shape[0]%joined.Args[0].Shape[0] != 0 {
+			continue
+		}
+		apart := ir.Map([]*ir.Value{x, y}, func(v *ir.Value) *ir.Value {
+			return b.Reshape(v, tensor.Shape{joined.Args[0].Shape[0], -1, v.Shape[1], v.Shape[2]})
+		})
+		if isPlainView(apart[0]) && isPlainView(apart[1]) {
+			return b.Reshape(b.MatMul(apart[0], apart[1]), old.Shape)
+		}
+	}
+	return nil
 }
 
 // inMemoryOrder returns old over args, computed in the order of the first that is a transpose. Without one it returns nil.

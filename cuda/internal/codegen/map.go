@@ -53,9 +53,14 @@ func lowerTranspose(k *backend.Kernel, across, width int) backend.Launch {
 	const threads = 256
 	e, s := k.Expr, newWriter(k)
 	last := len(e.Space) - 1
-	order := append(slices.Delete(ir.AllAxes(len(e.Space)), across, across+1), across)
-	vectors := slices.Clone(e.Space)
-	vectors[last] /= width
+	// Up to four neighbours stay along the last axis, to fill whole sectors.
+	neighbours := 4
+	for e.Space[last]/width%neighbours != 0 {
+		neighbours /= 2
+	}
+	order := append(slices.Delete(ir.AllAxes(len(e.Space)), across, across+1), across, last+1)
+	vectors := append(slices.Clone(e.Space), neighbours)
+	vectors[last] /= width * neighbours
 	w := newExprWriter(s, e, last, width)
 	s.line("KERNEL(%d, 1) {\n  pdl_wait();", threads)
 	s.line("  idx thread = (idx)blockIdx.x * %d + threadIdx.x;", threads)
@@ -64,7 +69,8 @@ func lowerTranspose(k *backend.Kernel, across, width int) backend.Launch {
 	for i, coordinate := range s.coordinates("c", "thread", ir.Permute(vectors, order)) {
 		w.coordinates[order[i]] = coordinate
 	}
-	s.line("  %s *= %d;", w.coordinates[last], width)
+	s.line("  %s = (%[1]s * %s + %s) * %d;", w.coordinates[last], s.index("", neighbours), w.coordinates[last+1], width)
+	w.coordinates = w.coordinates[:last+1]
 	w.writeAll("(" + s.dot(w.coordinates, e.Space.Strides()) + ")")
 	s.line("}")
 	return s.launch(name("map_transpose", e), grid(ceilDiv(vectors.Elements(), threads), threads))
