@@ -31,7 +31,7 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 ENV TENSORD_ADDR=0.0.0.0:8000 TENSORD_CACHE=/cache
-EXPOSE 8000
+EXPOSE 8000 8001
 HEALTHCHECK --interval=10s --timeout=5s --start-period=10m CMD ["tensord", "health"]
 ENTRYPOINT ["tensord"]
 CMD ["serve"]

@@ -4,7 +4,7 @@
 name: tensord
 
 x-server: &server
-  command: [serve, --models, /models, --data, /data, --metrics-addr, "0.0.0.0:8002"]
+  command: [serve, --models, /models, --data, /data, --grpc-addr, "0.0.0.0:8001", --metrics-addr, "0.0.0.0:8002"]
   environment:
     # A key, once it is set, wins over TENSORD_NO_AUTH.
     TENSORD_API_KEY: ${TENSORD_API_KEY:-}
@@ -14,7 +14,7 @@ x-server: &server
   env_file: # where traces go
     - { path: deploy/profiles/any.env, required: false }
     - { path: "deploy/profiles/${COMPOSE_PROFILES:-any}.env", required: false }
-  ports: ["127.0.0.1:8000:8000"]
+  ports: ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001"]
   volumes:
     - ./models:/models:ro
     - data:/data

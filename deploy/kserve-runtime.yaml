@@ -10,7 +10,7 @@ spec:
   supportedModelFormats:
     - { name: onnx, version: "1", autoSelect: false }
     - { name: triton, version: "2", autoSelect: false }
-  protocolVersions: [v2]
+  protocolVersions: [v2, grpc-v2]
   containers:
     - name: kserve-container
       image: tensord:latest
@@ -18,6 +18,7 @@ spec:
       args:
         - serve
         - --addr=0.0.0.0:8080
+        - --grpc-addr=0.0.0.0:9000
         - --metrics-addr=0.0.0.0:8002
         - --models=/mnt/models
         - --strict

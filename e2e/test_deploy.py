@@ -85,7 +85,7 @@ def test_a_compose_service_serves_and_keeps_its_data(start_server, binary, tmp_p
     headers = {"Authorization": f"Bearer {key}"} if key else {}
 
     server = start(start_server, tmp_path, service["command"], service["environment"])
-    assert is_healthy(binary, server)
+    assert is_healthy(binary, server) and server.grpc
     assert server.request("GET", "/v1/tensors").status == (401 if key else 200)
     assert server.request("GET", "/v1/tensors", headers={**headers, "Host": "other.example"}).status == 403
     assert server.request("POST", "/v2/models/negate/infer", INFERENCE, headers).json()["outputs"][0]["data"] == [-2]
@@ -112,6 +112,7 @@ def test_a_pod_insists_on_a_gpu_and_else_serves_read_only(start_server, tmp_path
     with pytest.raises(AssertionError, match="--strict needs a GPU|strict rules out the CPU"):
         start(start_server, tmp_path, command, {"CUDA_VISIBLE_DEVICES": ""})
     server = start(start_server, tmp_path, [*command, "--strict=false"], {})
+    assert server.grpc
     for probe in set(re.findall(r"/v2/health/\w+", manifests)):
         assert server.request("GET", probe).status == 200
     assert server.request("POST", "/v2/models/negate/infer", INFERENCE, headers).json()["outputs"][0]["data"] == [-2]

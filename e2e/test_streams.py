@@ -1,5 +1,6 @@
 """Stateful models over each transport. .ci/checks/35-clients.sh installs what gRPC needs."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -173,6 +174,10 @@ def test_tritons_sequence_batching(start_server, tmp_path, transport):
             step()
 
 
+SUMMING = """
+    <ir_version: 8, opset_import: ["": 17]>
+    g (float[N, 2] x, float[N, 2] total) => (float[N, 2] y, float[N, 2] sum) { sum = Add(x, total) y = Neg(sum) }
+"""
 GROWING = """
     <ir_version: 8, opset_import: ["": 17]>
     g (float[N, 2] x, float[N, past] seen) => (float[N, 1] y, float[N, now] all) {
@@ -183,7 +188,7 @@ GROWING = """
 """
 
 
-def test_a_socket_is_a_sequence_and_the_state_outlasts_a_restart_as_a_setting(start_server, tmp_path):
+def test_a_socket_is_a_sequence(start_server, tmp_path):
     model = onnx.parser.parse_model(GROWING).SerializeToString()
     server = start_server("--data", tmp_path)
     assert "is not INPUT:OUTPUT" in server.request("PUT", "/v1/models/m?state=seen:none", model).json()["error"]
@@ -202,6 +207,24 @@ def test_a_socket_is_a_sequence_and_the_state_outlasts_a_restart_as_a_setting(st
             first.socket.send(json.dumps({"type": "infer", "model": "m", "inputs": [x]}))
         assert [json.loads(first.socket.recv(60))["outputs"][0]["data"][0] for _ in range(200)] == list(range(1, 201))
     until(lambda: server.request("GET", "/v1/models/m").json()["sequences"] == 0)
+
+
+def test_sigterm_answers_the_steps_that_ran(start_server):
+    closed = pytest.importorskip("websockets.exceptions").ConnectionClosed
+    server = start_server()
+    server.request("PUT", "/v1/models/m?state=total:sum", onnx.parser.parse_model(SUMMING).SerializeToString())
+
+    def stream(client):
+        with closing(client), pytest.raises(closed) as ended:
+            for count in itertools.count(1):
+                assert client.infer("m", X)["y"].tolist() == [[-count, -2 * count]]
+        return ended.value.rcvd.code
+
+    with ThreadPoolExecutor(16) as pool:
+        ends = pool.map(stream, [streams.Socket(server) for _ in range(16)])
+        until(lambda: server.request("GET", "/v2/models/m/stats").json()["model_stats"][0]["inference_count"] > 200)
+        assert server.stop() == 0 and set(ends) == {1001}
+    assert "did not finish" not in server.log
 
 
 def test_the_example_finds_a_voice(server, shared, tmp_path):

@@ -57,6 +57,8 @@ type socket struct {
 	content io.Reader
 	pace    pace
 	broken  error
+	// lastSize is that of the last message, which the next is likely to have too.
+	lastSize int
 
 	out     *batchConn
 	writing sync.Mutex

@@ -44,7 +44,8 @@ func (x *socketMessage) Decode(m *service.Message) error {
 	if x.binary {
 		limit, tooLarge = m.BinaryLimit()
 	}
-	message, readErr := m.ReadAll(x.socket, -1, limit, tooLarge)
+	message, readErr := m.ReadRest(x.socket, x.socket.lastSize, limit, tooLarge)
+	x.socket.lastSize = len(message)
 	text, raw, splitErr := x.split(message)
 	envelopeErr := x.readEnvelope(text) // even the start of a message may have the id that its error needs
 	if readErr != nil {

@@ -35,11 +35,13 @@ spec:
             - --models=/files/models
             - --tensors=/files/tensors
             - --api-keys=/secret/keys
+            - --grpc-addr=0.0.0.0:8001
             - --metrics-addr=0.0.0.0:8002
             - --shutdown-delay=5s
             - --log-json
           ports:
             - { name: http, containerPort: 8000 }
+            - { name: grpc, containerPort: 8001 }
             - { name: metrics, containerPort: 8002 }
           resources:
             requests: { cpu: "2", memory: 8Gi }
@@ -80,6 +82,7 @@ spec:
   selector: { app.kubernetes.io/component: replica }
   ports:
     - { name: http, port: 8000, targetPort: http }
+    - { name: grpc, port: 8001, targetPort: grpc, appProtocol: kubernetes.io/h2c }
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -26,8 +26,11 @@ spec:
             # In full, since HAProxy does not use the search domains.
             - { name: REPLICAS, value: "tensord-replicas.$(NAMESPACE).svc.cluster.local:8000" }
             - { name: LISTEN, value: "0.0.0.0:8000" }
+            - { name: GRPC_REPLICAS, value: "tensord-replicas.$(NAMESPACE).svc.cluster.local:8001" }
+            - { name: GRPC_LISTEN, value: "0.0.0.0:8001" }
           ports:
             - { name: http, containerPort: 8000 }
+            - { name: grpc, containerPort: 8001 }
           resources:
             requests: { cpu: 500m, memory: 256Mi }
             limits: { memory: 1Gi }
@@ -58,3 +61,4 @@ spec:
   sessionAffinity: ClientIP # each router has its own table of sessions
   ports:
     - { name: http, port: 8000, targetPort: http }
+    - { name: grpc, port: 8001, targetPort: grpc, appProtocol: kubernetes.io/h2c }

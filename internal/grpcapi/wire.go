@@ -109,7 +109,7 @@ func (b *body) read(sc *service.Scope, compressed bool) ([]byte, error) {
 	if err != nil {
 		return nil, service.BadRequest(err)
 	}
-	whole, err := sc.ReadAll(unpacked, -1, b.limits.JSONBytes, func() error {
+	whole, err := sc.ReadRest(unpacked, len(message), b.limits.JSONBytes, func() error {
 		return fault.Errorf(fault.BodyTooLarge, "the message unpacks to more than the limit of %d bytes (--max-json-bytes); send it without compression", b.limits.JSONBytes)
 	})
 	return whole, service.BadRequest(err)

@@ -10,21 +10,27 @@ import (
 // PaceBytes is what a client must move within Limits.SlowClient.
 const PaceBytes = 1 << 20
 
-// ReadAll returns all that r holds, which is said to be size bytes, or -1 if that is not known. The
-// memory stays reserved for the request; its size is the result's capacity. With an error it returns what has come.
+// ReadAll returns all that r holds, which is said to be size bytes. The memory stays reserved
+// for the request; its size is the result's capacity. With an error it returns what has come.
 func (sc *Scope) ReadAll(r io.Reader, size, limit int, tooLarge func() error) ([]byte, error) {
 	if size > limit {
 		return nil, tooLarge()
 	}
+	// One byte beyond the length shows the end without a further step.
+	return sc.readGrowing(r, limit, tooLarge, func(current int) int { return nextCapacity(current, size+1) })
+}
+
+// ReadRest is ReadAll for a size that can only be guessed.
+func (sc *Scope) ReadRest(r io.Reader, guess, limit int, tooLarge func() error) ([]byte, error) {
+	const spare, largestGuess = 128, 64 << 10
+	return sc.readGrowing(r, limit, tooLarge, func(current int) int { return min(max(2*current, min(guess+spare, largestGuess)), limit+1) })
+}
+
+func (sc *Scope) readGrowing(r io.Reader, limit int, tooLarge func() error, next func(capacity int) int) ([]byte, error) {
 	var whole []byte
 	for {
 		if len(whole) == cap(whole) {
-			// One byte beyond the length shows the end without a further step.
-			capacity := nextCapacity(cap(whole), size+1)
-			if size < 0 {
-				capacity = min(max(2*cap(whole), 512), limit+1)
-			}
-			if err := sc.Grow(&whole, capacity); err != nil {
+			if err := sc.Grow(&whole, next(cap(whole))); err != nil {
 				return whole, err
 			}
 		}
