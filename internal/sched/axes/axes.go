@@ -54,9 +54,8 @@ type rebuilder struct {
 	traced [roleCount]int
 	// texts is nil if the graph is rebuilt for one row.
 	texts *texts
-	// inputs holds the roles of each input that has any, and input returns its replacement.
-	inputs map[int]units
-	input  func(old *ir.Value, shape tensor.Shape) *ir.Value
+	// input returns the replacement of an input, or refuses the demand.
+	input func(old *ir.Value, d demand) *ir.Value
 
 	// batched says, by ID, that an input with rows reaches a value, and tokens holds the units of its sequence axes.
 	batched []bool
@@ -69,8 +68,8 @@ type request struct {
 	demand
 }
 
-// start studies a graph, and returns the copy of it that is to be rebuilt.
-func (r *rebuilder) start(g *ir.Graph) *ir.Graph {
+// start studies a graph, and returns the copy of it that is to be rebuilt. roles says what each input has.
+func (r *rebuilder) start(g *ir.Graph, roles func(input int) (batched bool, tokens []int)) *ir.Graph {
 	if r.traced[row] < 2 || len(g.Values) > maxValues {
 		ir.Failf("cannot follow %d rows through %d primitives", r.traced[row], len(g.Values))
 	}
@@ -78,11 +77,7 @@ func (r *rebuilder) start(g *ir.Graph) *ir.Graph {
 	r.batched, r.tokens, r.built = make([]bool, len(g.Values)), make([][]int, len(g.Values)), make(map[request]*ir.Value, len(g.Values))
 	for _, v := range g.Values {
 		if v.Op == ir.Input {
-			at := r.inputs[v.Attr.(int)]
-			r.batched[v.ID] = at[row] != 0
-			if at[token] != 0 {
-				r.tokens[v.ID] = []int{at[token]}
-			}
+			r.batched[v.ID], r.tokens[v.ID] = roles(v.Attr.(int))
 			continue
 		}
 		r.batched[v.ID] = slices.ContainsFunc(v.Args, func(arg *ir.Value) bool { return r.batched[arg.ID] })
@@ -91,6 +86,22 @@ func (r *rebuilder) start(g *ir.Graph) *ir.Graph {
 		}
 	}
 	return g
+}
+
+// startWith is start for a graph whose inputs have known roles. replace returns an input at its new shape.
+func (r *rebuilder) startWith(g *ir.Graph, inputs map[int]units, replace func(old *ir.Value, shape tensor.Shape) *ir.Value) *ir.Graph {
+	r.input = func(old *ir.Value, d demand) *ir.Value {
+		if d.at != inputs[old.Attr.(int)] {
+			refuse(old, "is read along other axes than those of the batch")
+		}
+		return replace(old, r.resized(old, d))
+	}
+	return r.start(g, func(n int) (batched bool, tokens []int) {
+		if inputs[n][token] != 0 {
+			tokens = []int{inputs[n][token]}
+		}
+		return inputs[n][row] != 0, tokens
+	})
 }
 
 // findTokens carries the sequence axes of v's arguments forward. It only guides
@@ -255,16 +266,15 @@ func (r *rebuilder) isPacked() bool { return r.texts != nil && r.texts.Packed }
 func (r *rebuilder) build(v *ir.Value, d demand) *ir.Value {
 	switch {
 	case v.Op == ir.Input:
-		if d.at != r.inputs[v.Attr.(int)] {
-			refuse(v, "is read along other axes than those of the batch")
-		}
-		return r.input(v, r.resized(v, d))
+		return r.input(v, d)
 	case d.at == units{}:
 		return r.like(v, d, r.args(v, make([]demand, len(v.Args)))...)
 	case v.Op == ir.View:
 		return r.view(v, v.Shape, v.Attr.(ir.Layout), v.Args[0], d)
 	case v.Op == ir.Const, v.Op == ir.Iota:
 		return r.view(v, v.Shape, ir.Dense(v.Shape), v, d)
+	case v.Op == ir.Part:
+		return r.part(v, d)
 	case v.Op == ir.Gather && r.picksFromOwnPart(v, d):
 		return r.gatherOwn(v, d)
 	}

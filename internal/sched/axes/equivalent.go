@@ -13,29 +13,32 @@ import (
 // may differ in how they shape what lies between, and in how they spell constants and indices.
 func Equivalent(g, h *ir.Graph) bool {
 	g, h = ir.Extract(g.Outputs...), ir.Extract(h.Outputs...) // evaluating constants leaves notes on the values
-	c := comparison{}
+	c := &comparison{done: map[[2]*ir.Value]bool{}, sameInput: func(i, j int) bool { return i == j }}
 	return slices.EqualFunc(g.Outputs, h.Outputs, func(x, y *ir.Value) bool { return x.Shape.Equal(y.Shape) && c.same(x, y) })
 }
 
-// comparison remembers the pairs of values that it has compared.
-type comparison map[[2]*ir.Value]bool
+// comparison is that of two graphs.
+type comparison struct {
+	done      map[[2]*ir.Value]bool
+	sameInput func(i, j int) bool
+}
 
 // same reports whether two values have the same elements in row-major order.
-func (c comparison) same(x, y *ir.Value) bool {
+func (c *comparison) same(x, y *ir.Value) bool {
 	x, y = unshaped(x), unshaped(y)
 	if x.DType != y.DType || x.Elements() != y.Elements() {
 		return false
 	}
-	same, done := c[[2]*ir.Value{x, y}]
+	same, done := c.done[[2]*ir.Value{x, y}]
 	if !done {
 		same = x.Elements() == 0 || x.Op == y.Op && c.samePrimitive(x, y) || sameConstant(x, y)
-		c[[2]*ir.Value{x, y}] = same
+		c.done[[2]*ir.Value{x, y}] = same
 	}
 	return same
 }
 
 func unshaped(v *ir.Value) *ir.Value {
-	for v.IsReshape() {
+	for v.IsReshape() || v.Op == ir.Copy {
 		v = v.Args[0]
 	}
 	return v
@@ -53,8 +56,12 @@ func sameConstant(x, y *ir.Value) bool {
 	return known && bytes.Equal(first.Data, second.Data)
 }
 
-func (c comparison) samePrimitive(x, y *ir.Value) bool {
+func (c *comparison) samePrimitive(x, y *ir.Value) bool {
 	switch x.Op {
+	case ir.Input:
+		return c.sameInput(x.Attr.(int), y.Attr.(int))
+	case ir.Part:
+		return c.samePart(x, y)
 	case ir.Const:
 		return x.Attr == y.Attr
 	case ir.View:
@@ -92,7 +99,7 @@ func sameWalk(xShape tensor.Shape, x ir.Layout, yShape tensor.Shape, y ir.Layout
 }
 
 // sameProduct sees a stack of products with one right-hand matrix as the one tall product that the builder may make of it.
-func (c comparison) sameProduct(x, y *ir.Value) bool {
+func (c *comparison) sameProduct(x, y *ir.Value) bool {
 	right := func(product *ir.Value) (*ir.Value, tensor.Shape, ir.Layout) {
 		source, l := product.Args[1].Source()
 		shape, batch := product.Args[1].Shape, product.Rank()-2
@@ -110,7 +117,7 @@ func (c comparison) sameProduct(x, y *ir.Value) bool {
 }
 
 // sameGather compares the positions that two gathers read, whichever axes they name.
-func (c comparison) sameGather(x, y *ir.Value) bool {
+func (c *comparison) sameGather(x, y *ir.Value) bool {
 	if !c.same(x.Args[0], y.Args[0]) {
 		return false
 	}

@@ -24,8 +24,8 @@ func CompareRows(many, one *ir.Graph, rows int, inputAxes map[int]int, outputAxe
 // oneRow returns what g computes for each of its rows.
 func oneRow(g *ir.Graph, rows int, inputAxes map[int]int, outputAxes []int) (*ir.Graph, error) {
 	return ir.Build(func(b *ir.Builder) []*ir.Value {
-		r := &rebuilder{b: b, traced: [roleCount]int{row: rows}, inputs: map[int]units{}}
-		r.input = func(old *ir.Value, shape tensor.Shape) *ir.Value {
+		r, inputs := &rebuilder{b: b, traced: [roleCount]int{row: rows}}, map[int]units{}
+		replace := func(old *ir.Value, shape tensor.Shape) *ir.Value {
 			return b.Like(&ir.Value{Op: ir.Input, DType: old.DType, Shape: shape, Attr: old.Attr})
 		}
 		for _, v := range g.Values {
@@ -33,11 +33,11 @@ func oneRow(g *ir.Graph, rows int, inputAxes map[int]int, outputAxes []int) (*ir
 				continue
 			}
 			if axis, ok := inputAxes[v.Attr.(int)]; ok {
-				r.inputs[v.Attr.(int)] = units{row: r.rowUnit(v, axis)}
+				inputs[v.Attr.(int)] = units{row: r.rowUnit(v, axis)}
 			}
 		}
 		var outputs []*ir.Value
-		for i, out := range r.start(g).Outputs {
+		for i, out := range r.startWith(g, inputs, replace).Outputs {
 			unit := r.rowUnit(out, outputAxes[i])
 			if out.Elements() == 0 {
 				shape := slices.Clone(out.Shape)

@@ -61,6 +61,16 @@ func ramp(b *ir.Builder, shape ...int) *ir.Value {
 	return b.Reshape(b.Apply(ir.Sin, b.Cast(b.Iota(tensor.Shape(shape).Elements()), tensor.Float32)), shape)
 }
 
+// recurrence returns a loop's last state added to each of its states. A second state, which lags by a round, feeds the first.
+func recurrence(b *ir.Builder, x *ir.Value, step func(state, item, round *ir.Value) *ir.Value) *ir.Value {
+	zeros := b.Full(x.DType, tensor.Shape{x.Shape[0], 6}, 0)
+	last, stacks := b.Loop(4, []*ir.Value{zeros, b.Scalar(x.DType, 0), zeros}, []*ir.Value{b.MoveAxis(x, 1, 0)}, func(state, items []*ir.Value) (next, yields []*ir.Value) {
+		lagging := step(b.Add(state[0], b.Reduce(ir.Sum, x, []int{1}, false)), items[0], state[1])
+		return []*ir.Value{b.Apply(ir.Tanh, state[2]), b.Add(state[1], b.Scalar(x.DType, 1)), lagging}, state[:1]
+	})
+	return b.MoveAxis(b.Add(stacks[0], last[0]), 0, 1)
+}
+
 func TestCompareRowsProves(t *testing.T) {
 	for name, model := range map[string]rowModel{
 		"dense": func(b *ir.Builder, x *ir.Value) *ir.Value { return b.Add(b.MatMul(x, ramp(b, 6, 5)), ramp(b, 5)) },
@@ -89,6 +99,11 @@ func TestCompareRowsProves(t *testing.T) {
 		"top k of a product": func(b *ir.Builder, x *ir.Value) *ir.Value {
 			scores := b.MatMul(b.Reshape(x, tensor.Shape{-1, 24}), ramp(b, 24, 50))
 			return b.GatherElements(scores, b.ArgSort(scores, 1, 5, true), 1)
+		},
+		"loop": func(b *ir.Builder, x *ir.Value) *ir.Value {
+			return recurrence(b, x, func(state, item, round *ir.Value) *ir.Value {
+				return b.Add(b.MatMul(state, ramp(b, 6, 6)), b.Mul(item, round))
+			})
 		},
 		"constant picks": func(b *ir.Builder, x *ir.Value) *ir.Value {
 			return b.GatherElements(x, b.Broadcast(b.Ints(5, 0, 2), tensor.Shape{x.Shape[0], 4, 3}), 2)
@@ -120,6 +135,14 @@ func TestCompareRowsRefuses(t *testing.T) {
 		},
 		"another axis for one row": func(b *ir.Builder, x *ir.Value) *ir.Value {
 			return b.Reduce(ir.Sum, b.Slice(x, 2, 0, 4, 1), []int{min(x.Shape[0], 2)}, false)
+		},
+		"a loop that mixes rows": func(b *ir.Builder, x *ir.Value) *ir.Value {
+			return recurrence(b, x, func(state, item, _ *ir.Value) *ir.Value { return b.Add(b.Flip(state, 0), item) })
+		},
+		"a loop of its own for one row": func(b *ir.Builder, x *ir.Value) *ir.Value {
+			return recurrence(b, x, func(state, item, _ *ir.Value) *ir.Value {
+				return b.Add(b.Mul(state, b.Scalar(x.DType, float64(min(x.Shape[0], 2)))), item)
+			})
 		},
 		"no rows": func(b *ir.Builder, x *ir.Value) *ir.Value { return b.Reduce(ir.Sum, x, []int{0}, false) },
 		"shifted": func(b *ir.Builder, x *ir.Value) *ir.Value {

@@ -163,17 +163,17 @@ type Joined struct {
 // Build makes the graph that gives each text of a layout the outputs that the traced graph's
 // arithmetic gives it alone. It fails as the builder does, also for a graph that cannot be laid out so.
 func (m Text) Build(b *ir.Builder, l Layout, inputs []*ir.Value, description *ir.Value) Joined {
-	r := &rebuilder{
-		b: b, traced: [roleCount]int{m.Rows, m.Length, m.Length}, texts: &texts{Layout: l, b: b, description: description, biases: map[*ir.Value]bool{}}, inputs: map[int]units{},
-		input: func(old *ir.Value, shape tensor.Shape) *ir.Value { return b.Reshape(inputs[old.Attr.(int)], shape) },
-	}
+	r := &rebuilder{b: b, traced: [roleCount]int{m.Rows, m.Length, m.Length}}
+	r.texts = &texts{Layout: l, b: b, description: description, biases: map[*ir.Value]bool{}}
+	roles := map[int]units{}
+	replace := func(old *ir.Value, shape tensor.Shape) *ir.Value { return b.Reshape(inputs[old.Attr.(int)], shape) }
 	for _, v := range m.Graph.Values {
 		if v.Op == ir.Input {
-			r.inputs[v.Attr.(int)] = r.ends(v, m.HasTokens[v.Attr.(int)]).at
+			roles[v.Attr.(int)] = r.ends(v, m.HasTokens[v.Attr.(int)]).at
 		}
 	}
 	var joined Joined
-	for _, out := range r.start(m.Graph).Outputs {
+	for _, out := range r.startWith(m.Graph, roles, replace).Outputs {
 		hasTokens := r.tokens[out.ID] != nil
 		joined.Outputs = append(joined.Outputs, r.value(out, out, r.ends(out, hasTokens)))
 		joined.HasTokens = append(joined.HasTokens, hasTokens)
