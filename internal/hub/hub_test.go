@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -166,7 +165,7 @@ func cutAt(n int) func(http.ResponseWriter, *http.Request, string) bool {
 			return true
 		}
 		w.Header().Set("Content-Length", fmt.Sprint(len(content)))
-		io.WriteString(w, content[:n])
+		fmt.Fprint(w, content[:n])
 		return true
 	}
 }
@@ -194,7 +193,7 @@ func TestCutDownloadResumes(t *testing.T) {
 			h.Downloads()
 			h.Intercept(func(w http.ResponseWriter, _ *http.Request, content string) bool {
 				if c.noRanges {
-					io.WriteString(w, content)
+					fmt.Fprint(w, content)
 				}
 				return c.noRanges
 			})
@@ -210,7 +209,7 @@ func TestStalledDownloadShowsProgressAndResumes(t *testing.T) {
 		if r.Header.Get("Range") != "" {
 			return false
 		}
-		io.WriteString(w, content[:100])
+		fmt.Fprint(w, content[:100])
 		w.(http.Flusher).Flush()
 		<-r.Context().Done()
 		return true
@@ -232,7 +231,7 @@ func TestStalledDownloadShowsProgressAndResumes(t *testing.T) {
 func TestWrongDigestIsNeverKept(t *testing.T) {
 	h := newHub(t)
 	h.Intercept(func(w http.ResponseWriter, _ *http.Request, content string) bool {
-		io.WriteString(w, "x"+content[1:])
+		fmt.Fprint(w, "x"+content[1:])
 		return true
 	})
 	wantFailure(t, hub.FromEnv(), id, fault.ModelUnavailable, "does not match the file's digest")

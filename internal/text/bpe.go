@@ -1,9 +1,11 @@
 package text
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"unicode/utf8"
@@ -20,7 +22,14 @@ type bpe struct {
 	byteIDs        *[256]int32
 	// whole marks the tokens whose text has been seen to merge into them, which spares most words the merging.
 	whole []atomic.Bool
+	// characters has the ids of the first code points, among them all of ByteLevel's. It is empty with a prefix or suffix.
+	characters []int32
+	// joinsMark, if set, has the bytes that some merge joins to a wordMark after them.
+	joinsMark *[256]bool
 }
+
+// wordMark is SentencePiece's space.
+const wordMark = "▁"
 
 type merge struct{ rank, id int32 }
 
@@ -43,9 +52,17 @@ func newBPE(c *modelConfig, v *vocabulary) (*bpe, error) {
 	}
 	if c.Unknown != nil {
 		var err error
-		m.unknown, err = v.find("unk_token", *c.Unknown)
+		m.unknown, err = v.unknownID(*c.Unknown)
 		if err != nil {
 			return nil, err
+		}
+	}
+	if m.prefix+m.suffix == "" {
+		for r := range slices.Max(byteRunes[:]) + 1 {
+			m.characters = append(m.characters, v.idOrNone(string(r)))
+		}
+		if _, marks := v.ids[wordMark]; marks && m.unknown != none && !m.ignoreMerges {
+			m.joinsMark = &[256]bool{}
 		}
 	}
 	return m, m.readMerges(c.Merges)
@@ -74,11 +91,30 @@ func (m *bpe) readMerges(data json.RawMessage) error {
 			return fmt.Errorf("the merge %.50q has a token that is not in the vocabulary", pair)
 		}
 		m.merges[[2]int32{left, right}] = merge{int32(rank), id}
+		switch {
+		case m.joinsMark == nil || !strings.HasPrefix(pair[1], wordMark):
+		case pair[0] == "" || left == m.unknown || strings.Contains(pair[0], "<0x"): // its text is not the bytes that it stands for
+			m.joinsMark = nil
+		default:
+			m.joinsMark[pair[0][len(pair[0])-1]] = true
+		}
 	}
 	return nil
 }
 
+// encode first splits where no merge can cross, since for Llama 2 and Gemma a whole text is one piece.
 func (m *bpe) encode(s *state, p piece) {
+	start := 0
+	for at := 1; m.joinsMark != nil && at < len(p.text); at++ {
+		if p.text[at] == wordMark[0] && bytes.HasPrefix(p.text[at:], []byte(wordMark)) && !m.joinsMark[p.text[at-1]] {
+			m.encodeWord(s, p.slice(start, at))
+			start = at
+		}
+	}
+	m.encodeWord(s, p.slice(start, len(p.text)))
+}
+
+func (m *bpe) encodeWord(s *state, p piece) {
 	key := p.text
 	if m.suffix != "" && !m.ignoreMerges {
 		s.key = append(append(s.key[:0], key...), m.suffix...)
@@ -133,6 +169,9 @@ func (m *bpe) spell(s *state, text []byte) {
 }
 
 func (m *bpe) characterID(s *state, character []byte, first, last bool) (int32, bool) {
+	if r, _ := utf8.DecodeRune(character); int(r) < len(m.characters) {
+		return m.characters[r], m.characters[r] != none
+	}
 	s.key = s.key[:0]
 	if !first {
 		s.key = append(s.key, m.prefix...)
@@ -145,7 +184,7 @@ func (m *bpe) characterID(s *state, character []byte, first, last bool) (int32, 
 	return id, known
 }
 
-// mergeAll keeps the candidates in a heap, since for Llama 2 and Gemma a whole text is one word.
+// mergeAll keeps the candidates in a heap, since a word may be of any length.
 func (m *bpe) mergeAll(s *state) {
 	symbols, count := s.symbols, int32(len(s.symbols))
 	consider := func(at int32) {

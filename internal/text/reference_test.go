@@ -206,12 +206,8 @@ func testCases(t testing.TB, tokenizer *text.Tokenizer) iter.Seq[testCase] {
 				return
 			}
 		}
-		for r := range rune(unicode.MaxRune + 1) {
-			if !utf8.ValidRune(r) || r >= 0x100 && int(r)%*stride != 0 {
-				continue
-			}
-			// A class shows between letters, digits and signs. Above plane 1 are only ideographs, tags and private use.
-			if !plain(string(r)) || r < 0x20000 && !plain(fmt.Sprintf("a%cb 1%[1]c2 !%[1]c? A%[1]c\u0301", r)) {
+		for s := range codePoints(tokenizer) {
+			if !plain(s) {
 				return
 			}
 		}
@@ -219,6 +215,33 @@ func testCases(t testing.TB, tokenizer *text.Tokenizer) iter.Seq[testCase] {
 		for range *stringCount {
 			if !yield(g.testCase()) {
 				return
+			}
+		}
+	}
+}
+
+// codePoints yields each one alone, and in the first two planes also between letters, digits and signs, where its
+// class shows. Many share a text, with an added token between them: each stretch passes the stages as a text of its own.
+func codePoints(tokenizer *text.Tokenizer) iter.Seq[string] {
+	separators := []string{"[SEP]", "</s>", "<|endoftext|>", "<|end_of_text|>", "<eos>", " "}
+	separator := separators[slices.IndexFunc(separators, func(s string) bool {
+		_, known := tokenizer.ID(s)
+		return known || s == " "
+	})]
+	return func(yield func(string) bool) {
+		var parts []string
+		for r := range rune(unicode.MaxRune + 1) {
+			if utf8.ValidRune(r) && (r < 0x100 || int(r)%*stride == 0) {
+				parts = append(parts, string(r))
+				if r < 0x20000 {
+					parts = append(parts, fmt.Sprintf("a%cb 1%[1]c2 !%[1]c? A%[1]c\u0301", r))
+				}
+			}
+			if len(parts) >= 64 || r == unicode.MaxRune {
+				if !yield(strings.Join(parts, separator)) {
+					return
+				}
+				parts = parts[:0]
 			}
 		}
 	}

@@ -263,28 +263,3 @@ func FuzzParse(f *testing.F) {
 		checkEncoding(t, tokenizer, s, text.Options{})
 	})
 }
-
-// BenchmarkEncode reads the project's manual, a paragraph at a time, on one core.
-func BenchmarkEncode(b *testing.B) {
-	python(b)
-	var paragraphs []string
-	size := 0
-	pages, _ := filepath.Glob("../../docs/*.md")
-	for _, page := range pages {
-		data, _ := os.ReadFile(page)
-		paragraphs, size = append(paragraphs, strings.Split(string(data), "\n\n")...), size+len(data)
-	}
-	for name, file := range tokenizerFiles() {
-		b.Run(name, func(b *testing.B) {
-			tokenizer := load(b, file(b))
-			b.SetBytes(int64(size))
-			for b.Loop() {
-				for _, paragraph := range paragraphs {
-					if _, err := tokenizer.Encode(paragraph, text.Options{}); err != nil {
-						b.Fatal(err)
-					}
-				}
-			}
-		})
-	}
-}

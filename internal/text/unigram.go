@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"unicode/utf8"
 )
 
@@ -23,6 +24,8 @@ type unigram struct {
 	unknown      int32
 	unknownScore float64
 	byteIDs      *[256]int32
+	// whole marks the tokens that have been seen to be the best path for their own text.
+	whole []atomic.Bool
 }
 
 // path is the best way to a byte of a word: its last token, and where that starts.
@@ -42,7 +45,7 @@ func newUnigram(c *modelConfig, v *vocabulary) (*unigram, error) {
 		return nil, errors.New("unk_id is not in the vocabulary")
 	}
 	v.ids = make(map[string]int32, len(entries))
-	m := &unigram{ids: v.ids, unknown: *c.UnknownID}
+	m := &unigram{ids: v.ids, unknown: *c.UnknownID, whole: make([]atomic.Bool, len(entries))}
 	keys := make([]trieKey, len(entries))
 	for id, entry := range entries {
 		token, isText := entry[0].(string)
@@ -73,9 +76,16 @@ func parseScore(number string) (float64, error) {
 }
 
 func (m *unigram) encode(s *state, p piece) {
+	if id, known := m.ids[string(p.text)]; known && m.whole[id].Load() {
+		s.emit(id, p, 0, len(p.text))
+		return
+	}
 	best := m.bestPaths(s, p.text)
 	// Turn the path round, so that each token's start points at its end. Neighbouring unknowns become one.
 	end, last := int32(len(p.text)), best[len(p.text)]
+	if last.start == 0 && last.id != m.unknown {
+		m.whole[last.id].Store(true)
+	}
 	for end > 0 {
 		start := last.start
 		for last.id == m.unknown && start > 0 && best[start].id == m.unknown {

@@ -69,19 +69,26 @@ func (v *vocabulary) setToken(id int32, token string) {
 	v.tokens[id] = token
 }
 
-func (v *vocabulary) find(what, token string) (int32, error) {
-	id, found := v.ids[token]
-	if !found {
-		return none, fmt.Errorf("%s %.50q is not in the vocabulary", what, token)
+func (v *vocabulary) unknownID(token string) (int32, error) {
+	id := v.idOrNone(token)
+	if id == none {
+		return none, fmt.Errorf("unk_token %.50q is not in the vocabulary", token)
 	}
 	return id, nil
+}
+
+func (v *vocabulary) idOrNone(token string) int32 {
+	if id, found := v.ids[token]; found {
+		return id
+	}
+	return none
 }
 
 // byteIDs returns the tokens <0x00> to <0xFF>.
 func (v *vocabulary) byteIDs() *[256]int32 {
 	var ids [256]int32
 	for b := range ids {
-		ids[b], _ = v.find("", fmt.Sprintf("<0x%02X>", b))
+		ids[b] = v.idOrNone(fmt.Sprintf("<0x%02X>", b))
 	}
 	return &ids
 }

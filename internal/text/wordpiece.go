@@ -19,7 +19,7 @@ func newWordPiece(c *modelConfig, v *vocabulary) (*wordPiece, error) {
 		m.longestToken = max(m.longestToken, len(token))
 	}
 	var err error
-	m.unknown, err = v.find("unk_token", orElse(c.Unknown, "[UNK]"))
+	m.unknown, err = v.unknownID(orElse(c.Unknown, "[UNK]"))
 	return m, err
 }
 
