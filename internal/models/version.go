@@ -149,7 +149,7 @@ func (v *Version) Outputs(ctx context.Context, session string) []engine.Port {
 		return v.stateful.outputs
 	}
 	outputs := slices.Clone(v.Model.Outputs)
-	if v.Model.Trace != nil || !slices.ContainsFunc(outputs, func(p engine.Port) bool { return p.AnyRank }) {
+	if !slices.ContainsFunc(outputs, func(p engine.Port) bool { return p.AnyRank && v.Model.Trace == nil || p.DType == 0 }) {
 		return outputs
 	}
 	var graphs []*ir.Graph

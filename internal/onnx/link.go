@@ -68,6 +68,7 @@ func (l *linker) port(role string, info valueInfo) ir.Port {
 		ir.Failf("the %s %s has rank %d; the limit is %d", role, l.names.quote(info.name), len(info.shape), maxRank)
 	case info.kind != "":
 		l.lack("the %s %s, which is %s and not a tensor", role, l.names.quote(info.name), info.kind)
+	case role == "output" && info.element == 0: // it is whatever the graph computes
 	case !info.element.isPlain():
 		l.lack("the %s %s, whose elements are %v", role, l.names.quote(info.name), info.element)
 	}

@@ -115,7 +115,7 @@ func (m *Model) Trace(ctx context.Context, b *ir.Builder, feed map[string]*ir.Va
 	outputs := make([]*ir.Value, len(m.Outputs))
 	for i, result := range top.run() {
 		port := m.Outputs[i]
-		if outputs[i] = result.plain("the output " + quote(port.Name)); outputs[i].DType != port.DType {
+		if outputs[i] = result.plain("the output " + quote(port.Name)); outputs[i].DType != port.DType && port.DType != 0 {
 			ir.Failf("the model declares its output %s as %v, but computes %v", quote(port.Name), port.DType, outputs[i].DType)
 		}
 	}

@@ -152,7 +152,8 @@ func alignAxis(b *ir.Builder, n *call, regions *ir.Value, axis, bins int) roiAxi
 	bin, most := over(b, extent, float64(bins)), n.int("sampling_ratio", 0)
 	samples := like(b, bin, float64(most))
 	if most <= 0 {
-		samples = b.Apply(ir.Ceil, bin)
+		// The largest count serves all regions, so one that is not finite must not decide it.
+		samples = orZero(b, b.Less(b.Apply(ir.Abs, bin), like(b, bin, math.Inf(1))), b.Apply(ir.Ceil, bin))
 		most = max(b.NeedInts(b.Reduce(ir.Largest, samples, ir.AllAxes(5), false))[0], 1)
 	}
 	sample := along(b, ramp(b, bin.DType, most), 3+axis, 5)

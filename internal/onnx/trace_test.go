@@ -66,6 +66,10 @@ var workingModels = []struct {
 	{"an infinity under a transposed kernel", unaryModel(initializer("w", tensor.Of[float32](tensor.Shape{1, 1, 3}, 1, 1, 1)),
 		node("ConvTranspose", "x w", "y", intsAttribute("strides", 2))),
 		tensor.Of(tensor.Shape{1, 1, 3}, 1, infinity, 1), tensor.Of(tensor.Shape{1, 1, 7}, 1, 1, infinity, infinity, infinity, 1, 1)},
+	{"a region of NaN beside another", unaryModel(initializer("image", tensor.Of[float32](tensor.Shape{1, 1, 1, 3}, 0, 0, 6)), initializer("of", vector[int64](0, 0)),
+		node("RoiAlign", "image x of", "y")),
+		tensor.Of(tensor.Shape{2, 4}, 0, 0, 3, 1, 0, 0, float32(math.NaN()), 1), tensor.Of[float32](tensor.Shape{2, 1, 1, 1}, 2, 0)},
+	{"an output without a type", model(21, input("x", float32Type), node("ArgMax", "x", "y"), message(12, text(1, "y"))), vector[float32](1, 3), vector[int64](1)},
 	{"four bits", unaryModel(initializer("scale", scalar[float32](0.5)), message(5, tensorFields("zero", int4Type, nil, text(9, "\x01"))),
 		node("QuantizeLinear", "x scale zero", "q"), node("DequantizeLinear", "q scale zero", "y")), vector[float32](-9, 1.2, 9), vector[float32](-4.5, 1, 3)},
 }
