@@ -38,7 +38,7 @@ const tooCostly = 1 << 20
 
 func isAnchor(v *ir.Value) bool {
 	switch v.Op {
-	case ir.MatMul, ir.Conv, ir.Attention, ir.Native, ir.Scan, ir.SegmentReduce, ir.ArgSort, ir.Scatter:
+	case ir.MatMul, ir.Conv, ir.Attention, ir.Native, ir.Scan, ir.SegmentReduce, ir.Forest, ir.ArgSort, ir.Scatter:
 		return true
 	default:
 		return false

@@ -53,6 +53,8 @@ func (t *target) kernel(k *backend.Kernel) (team.Kernel, error) {
 		return newScan(k, t.set), nil
 	case ir.SegmentReduce:
 		return newSegmentReduce(k, t.set), nil
+	case ir.Forest:
+		return newForest(k, t.set, t.threads), nil
 	case ir.ArgSort:
 		return newArgSort(k, t.set, t.threads), nil
 	case ir.Scatter:

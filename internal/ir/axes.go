@@ -38,6 +38,8 @@ func AxesOfArgs(v *Value, axis int) []int {
 		return []int{axis, WholeArg}
 	case v.Op == MatMul:
 		return []int{axis, axis}
+	case v.Op == Forest && axis == 0:
+		return []int{0, WholeArg, WholeArg, WholeArg, WholeArg}
 	case v.Op == Recurrent && axis == 1:
 		return []int{1, WholeArg, WholeArg, WholeArg, 0, 0, 0}[:len(v.Args)]
 	case v.Op == Attention && v.Attr.(AttentionAttr).Packed:

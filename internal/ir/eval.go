@@ -60,6 +60,8 @@ func evalTotal(v *Value, args []*tensor.Tensor) *tensor.Tensor {
 		return evalSoftmax(args[0])
 	case Part:
 		return &tensor.Tensor{DType: v.DType, Shape: v.Shape, Data: args[0].Data[v.Attr.(int):][:v.Bytes()]}
+	case Forest:
+		return evalForest(v, args)
 	case Recurrent:
 		return evalRecurrent(v, args)
 	case Conv:

@@ -91,6 +91,8 @@ func infer(v *Value) (tensor.DType, tensor.Shape) {
 		return tensor.Int64, append(slices.Clone(x.Shape[:last]), keep)
 	case Recurrent:
 		return inferRecurrent(v.Args, v.Attr.(RecurrentAttr))
+	case Forest:
+		return inferForest(v.Args, v.Attr.(Combine))
 	case Loop:
 		checkLoop(v, v.Attr.(*LoopAttr))
 		return v.DType, v.Shape

@@ -36,7 +36,7 @@ func (b *Builder) ConvChannelsLast(x, weights *Value, attr ConvAttr) *Value {
 	return b.derive(Conv, attr, x, weights)
 }
 
-// MatrixOps counts the multiplications and additions of a value's matrix products.
+// MatrixOps counts the multiplications and additions of a value's matrix products, or the steps of its trees.
 func (v *Value) MatrixOps() float64 {
 	outputs := 2 * float64(v.Elements())
 	switch v.Op {
@@ -49,6 +49,8 @@ func (v *Value) MatrixOps() float64 {
 	case Recurrent:
 		x := v.Args[RecurrentX]
 		return 2 * float64(x.Shape[:2].Elements()) * float64(v.Args[RecurrentW].Elements()+v.Args[RecurrentR].Elements())
+	case Forest:
+		return forestOps(v)
 	case Loop:
 		return v.overRounds((*Value).MatrixOps)
 	case Native:

@@ -112,6 +112,9 @@ const (
 	// Recurrent is an RNN, GRU or LSTM layer of float32 or float64, whose arguments are listed
 	// with RecurrentX. It gives [slots, n, d, h], as Attr: RecurrentAttr says.
 	Recurrent
+	// Forest walks decision trees, and combines the values of the leaves that each row reaches in each group
+	// of trees. Its arguments are listed with ForestX, and it gives float64 [n, groups, width]. Attr: Combine.
+	Forest
 	// Loop runs a graph again and again, and gives the bytes of all its results. Attr: *LoopAttr.
 	Loop
 	// Part is one of those results. Attr: int, the byte at which it starts.
@@ -240,7 +243,7 @@ var ops = [opCount]struct {
 	SegmentReduce: {"segment_reduce", 2, anything},
 
 	MatMul: {"matmul", 2, numbers}, Conv: {"conv", 2, floats}, Attention: {"attention", -1, floats},
-	Recurrent: {"recurrent", -1, floats}, Loop: {"loop", -1, anything}, Part: {"part", 1, anything},
+	Recurrent: {"recurrent", -1, floats}, Forest: {"forest", 5, floats}, Loop: {"loop", -1, anything}, Part: {"part", 1, anything},
 
 	Native: {"native", -1, anything}, Place: {"place", 1, anything}, HostCall: {"host_call", -1, anything},
 }

@@ -58,6 +58,7 @@ var families = []family{
 	gemmSM80,
 	cublasLt,
 	simt,
+	forest,
 	persistentRNN,
 	{name: "spelled_recurrent", ops: []ir.Op{ir.Recurrent}, prepare: decompose},
 	{name: "scan", ops: []ir.Op{ir.Scan}, accepts: always, lower: lowerScan},

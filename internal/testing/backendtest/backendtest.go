@@ -31,7 +31,7 @@ type Case struct {
 
 // Cases returns the table.
 func Cases() []Case {
-	return slices.Concat(elementwiseCases(), movementCases(), rowCases(), matrixCases(), loopCases(), programCases())
+	return slices.Concat(elementwiseCases(), movementCases(), rowCases(), matrixCases(), loopCases(), forestCases(), programCases())
 }
 
 // SmallCases returns the table without its Large cases.

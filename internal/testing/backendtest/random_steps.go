@@ -17,7 +17,7 @@ var steps = slices.Concat(
 	slices.Repeat([]step{stepReduce, stepCast, stepMatMul}, 3),
 	slices.Repeat([]step{stepWhere, stepTranspose, stepReshape, stepSlice, stepNormalize}, 2),
 	[]step{stepBitcast, stepCopy, stepIota, stepBroadcast, stepWindows, stepPad, stepConcat, stepGather, stepScatter,
-		stepScan, stepSegments, stepSort, stepSoftmax, stepNorm, stepRotary, stepConv, stepLoop, stepRecurrent, stepAttention},
+		stepScan, stepSegments, stepSort, stepSoftmax, stepNorm, stepRotary, stepConv, stepForest, stepLoop, stepRecurrent, stepAttention},
 )
 
 func stepUnary(g *generator) *ir.Value {
