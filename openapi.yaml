@@ -1451,6 +1451,7 @@ components:
         stored: {type: array, items: {$ref: "#/components/schemas/TensorInfo"}}
         backend: {$ref: "#/components/schemas/Backend"}
         plan: {$ref: "#/components/schemas/Plan"}
+        warning: {type: string, description: "Something that the run probably did not mean, as in X-Warning."}
         later_plans: {type: array, items: {$ref: "#/components/schemas/Plan"}, description: "In a profile, where shapes that depend on data cut the run into several plans."}
       example:
         outputs: [{name: result, dtype: float32, shape: [2, 2], data: [19, 22, 43, 50]}]

@@ -1756,6 +1756,9 @@ type RunResult struct {
 	// Plan Example: {"backend":"cuda:0","nodes":[{"id":0,"name":"a","op":"input"},{"id":1,"name":"result","op":"neg"}],"peak_bytes":256,"steps":[{"config":{"block":[256,1,1],"grid":[1,1,1],"shared_bytes":0},"function_name":"map_neg","kind":"kernel_launch","nodes":[1],"stream":0},{"dir":"d2h","kind":"memcpy","node":1,"size_bytes":16,"stream":0},{"kind":"barrier","node":1,"stream":0}],"streams":1}
 	Plan   *Plan        `json:"plan,omitempty"`
 	Stored []TensorInfo `json:"stored"`
+
+	// Warning Something that the run probably did not mean, as in X-Warning.
+	Warning *string `json:"warning,omitempty"`
 }
 
 // Runtime Example: {"cpu":{"arch":"amd64","features":["avx","avx2","fma"],"isa":"avx2","memory_limit_bytes":17179869184,"name":"AMD EPYC","threads":8},"cuda":{"available":false,"cublaslt":{},"device_count":0,"devices":[],"nvrtc":{},"unavailable_reason":"the NVIDIA driver is not usable"},"go_version":"go1.26.0","nvml":{"available":false,"unavailable_reason":"libnvidia-ml.so.1 was not found"},"version":"v1.0.0"}

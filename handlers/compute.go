@@ -150,6 +150,9 @@ func (a *textAnswer) appendResult(result *engine.Result, appendTensor func(engin
 		}
 	}
 	a.text = appendInfos(append(a.text, `],"stored":`...), result.Stored)
+	if result.Warning != "" {
+		a.text = appendString(append(a.text, `,"warning":`...), result.Warning)
+	}
 	a.text, err = appendProfiles(a.text, result.Profiles)
 	return err
 }

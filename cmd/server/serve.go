@@ -28,6 +28,7 @@ type serveOptions struct {
 	logLevel    slog.Level
 	logJSON     bool
 	logRequests bool
+	logSlow     time.Duration
 	// logTo is standard error if nil.
 	logTo           io.Writer
 	shutdownDelay   time.Duration
@@ -81,6 +82,7 @@ func (o *serveOptions) registerShutdownAndLog(flags *pflag.FlagSet) {
 	flags.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "least `LEVEL` to log: debug, info, warn or error")
 	flags.BoolVar(&o.logJSON, "log-json", false, "log JSON lines")
 	flags.BoolVar(&o.logRequests, "log-requests", false, "log each request at the level info, not debug")
+	flags.Var(durationFlag(&o.logSlow), "log-slow", "log each request that computes and takes so long, with its phases, shapes and batch (default: none)")
 }
 
 func (o *serveOptions) registerLimits(flags *pflag.FlagSet) {

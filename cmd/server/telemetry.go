@@ -55,6 +55,7 @@ func attachTelemetry(ctx context.Context, proc *process) error {
 		level = slog.LevelInfo
 	}
 	proc.config.Telemetry, err = service.NewTelemetry(proc.config.Metrics, provider, level)
+	proc.config.Telemetry.Slow = proc.options.logSlow
 	return err
 }
 

@@ -84,6 +84,8 @@ type device struct {
 	lanes          *lanes
 	stagingBuffers *stagingBuffers
 	blockCopier    blockCopier
+	// spinning is the run, if any, that keeps a core busy with polling.
+	spinning atomic.Pointer[execution]
 
 	refusals sync.Map // the first error with each consequence
 

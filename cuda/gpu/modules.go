@@ -15,6 +15,8 @@ type modules struct {
 
 	mu     sync.Mutex
 	loaded map[string]*module // by the generated source
+	// bytes is the size of their images.
+	bytes int
 }
 
 type module struct {
@@ -22,6 +24,7 @@ type module struct {
 	users  int // under the lock of modules
 
 	loading  sync.Mutex
+	bytes    int
 	handle   driver.Module
 	function driver.Function
 }
@@ -62,6 +65,8 @@ func (ms *modules) load(ctx context.Context, m *module, name string, kernel *cod
 		if err != nil {
 			return err
 		}
+		m.bytes = len(image)
+		ms.count(m.bytes)
 	}
 	if m.function != 0 {
 		return nil
@@ -83,5 +88,23 @@ func (ms *modules) release(m *module) {
 	ms.mu.Unlock()
 	if unused && m.handle != 0 {
 		ms.device.report(ms.device.context.UnloadModule(m.handle))
+		ms.count(-m.bytes)
+	}
+}
+
+// uncountedKernels is the code that a GPU holds besides its limit, so that even a tiny limit leaves room for some.
+const uncountedKernels = 16 << 20
+
+// count adds bytes of code, or takes them away. They count as kept, since only the end of their plans frees them.
+func (ms *modules) count(bytes int) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	more := max(ms.bytes+bytes, uncountedKernels) - max(ms.bytes, uncountedKernels)
+	ms.bytes += bytes
+	ms.device.account.Keep(more)
+	if more >= 0 {
+		ms.device.account.Charge(more)
+	} else {
+		ms.device.account.Release(-more)
 	}
 }

@@ -135,10 +135,12 @@ func (x *execution) resolve(task *backend.Task, ref codegen.Ref) uintptr {
 	return x.address(region) + uintptr(ref.Bytes)
 }
 
-// await polls a stream, since a synchronise could not be cancelled. It spins
-// while the answer may be near, as the driver would, and then sleeps for a small share of the wait so far.
+// await polls a stream, since a synchronise could not be cancelled. One of a GPU's lanes spins while its answer
+// may be near, as the driver would. The others nap between polls, as does a long wait, for a small share of the wait so far.
 func (x *execution) await(ctx context.Context, stream driver.Stream) error {
-	const spinning = 20 * time.Millisecond
+	const brief, spinning = 50 * time.Microsecond, 20 * time.Millisecond
+	spinner := &x.device.spinning
+	defer spinner.CompareAndSwap(x, nil)
 	for start := time.Now(); ; {
 		if idle, err := x.context.Idle(stream); idle {
 			return err
@@ -146,8 +148,12 @@ func (x *execution) await(ctx context.Context, stream driver.Stream) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if waited := time.Since(start); waited > spinning {
-			nap.Until(time.Now().Add(min(waited/200, 10*time.Millisecond)))
+		switch waited := time.Since(start); {
+		case waited < brief:
+		case waited < spinning && (spinner.Load() == x || spinner.CompareAndSwap(nil, x)):
+		default:
+			spinner.CompareAndSwap(x, nil)
+			nap.Until(time.Now().Add(min(max(waited/200, brief/2), 10*time.Millisecond)))
 		}
 	}
 }

@@ -37,6 +37,11 @@ func (w *Waiter) Beside() *Waiter {
 
 // Await is Reserve that waits for its turn where Reserve would be Busy.
 func (a *Account) Await(ctx context.Context, size int, maxWait time.Duration) error {
+	if !a.MustQueue(size) {
+		if err := a.Reserve(size); fault.CodeOf(err) != fault.Busy {
+			return err
+		}
+	}
 	w := a.NewWaiter(maxWait)
 	defer w.Promise(0)
 	for {

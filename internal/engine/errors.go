@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/tensord/tensord/internal/fault"
@@ -23,6 +24,8 @@ func coded(ctx context.Context, err error, runTime time.Duration) error {
 			"the run passed its time limit of %v (--max-run-time), and stored nothing: %w", runTime, context.DeadlineExceeded)}
 	case fault.CodeOf(err) != "":
 		return err
+	case errors.As(err, new(runtime.Error)): // a lowering has panicked
+		return &fault.Error{Code: fault.Internal, Err: err}
 	case errors.Is(err, ir.ErrIndex):
 		return &fault.Error{Code: fault.IndexOutOfRange, Err: err}
 	case errors.Is(err, ir.ErrInvalid), errors.Is(err, ir.ErrNeedsData), errors.Is(err, tensor.ErrInvalid):

@@ -3,6 +3,10 @@ package engine
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -105,7 +109,7 @@ func (e *Engine) do(ctx context.Context, j *job, binding func(*bind.Binder) erro
 	err = binding(b)
 	j.options.Precision = cmp.Or(j.options.Precision, backend.Precision(b.Precision), e.config.Precision)
 	if err == nil {
-		err = j.begin(ctx, e.store, &e.devices)
+		err = j.advise(j.begin(ctx, e.store, &e.devices))
 	}
 	if err == nil {
 		j.stages = stageWalker{cache: e.cache, owner: j.owner, script: j.script, stored: j.stored, named: j.named, report: r, planning: j.options.Planning}
@@ -124,6 +128,21 @@ func (j *job) release() {
 		t.Release()
 	}
 	j.host.release()
+}
+
+// advise helps a run that takes "store" or "fetch" for the naming of its last step's output. err is that of reading its stored tensors.
+func (j *job) advise(err error) error {
+	for _, name := range j.script.Unnamed {
+		advice := fmt.Sprintf(`give that step "outputs": [%.100q]`, name)
+		switch {
+		case err == nil && slices.ContainsFunc(j.script.Stores, func(res bind.Result) bool { return res.Name == name }):
+			j.report.Warning = fmt.Sprintf("the last step's output is unused, and %.100q is unchanged; to store the one under the other, %s", name, advice)
+			return nil
+		case fault.CodeOf(err) == fault.TensorNotFound && strings.Contains(err.Error(), strconv.Quote(name)):
+			return fmt.Errorf("%w; if the last step's output is meant, %s", err, advice)
+		}
+	}
+	return err
 }
 
 // restart readies the job for another attempt.

@@ -12,6 +12,7 @@ import (
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/plan"
+	"github.com/tensord/tensord/tensor"
 )
 
 // Plan returns the plan that a run would start with, and runs nothing. With an
@@ -132,14 +133,38 @@ func (e *Engine) warm(ctx context.Context, j *job, d *device) error {
 // Trace returns an inference's graph, and compiles nothing. Inputs need no Data.
 // Where a shape or a branch depends on their values it fails with ir.ErrNeedsData.
 func (e *Engine) Trace(ctx context.Context, r *Inference) (*Traced, error) {
+	return e.trace(ctx, r, nil)
+}
+
+// Sketch is Trace that takes guess for every value that a shape or a branch depends on. Its graph is not
+// fit to run. It shows the outputs' dtypes, and two guesses show which of their sizes depend on values.
+func (e *Engine) Sketch(ctx context.Context, r *Inference, guess int64) (*Traced, error) {
+	const maxBreaks = 64
+	breaks := 0
+	return e.trace(ctx, r, func(at ir.GraphBreak) (*tensor.Tensor, error) {
+		breaks++
+		if breaks > maxBreaks {
+			return nil, ir.ErrNeedsData
+		}
+		answer := tensor.New(at.Graph.Outputs[0].DType, at.Graph.Outputs[0].Shape)
+		if answer.DType != tensor.Bool { // false ends most loops
+			for i := range answer.Len() {
+				answer.SetInt(i, guess)
+			}
+		}
+		return answer, nil
+	})
+}
+
+func (e *Engine) trace(ctx context.Context, r *Inference, resolver ir.Resolver) (*Traced, error) {
 	traced := &Traced{}
 	j := &job{options: r.Options, report: &Report{}, dry: true}
 	err := e.do(ctx, j, r.bind, func(ctx context.Context) error {
 		for _, t := range j.stored {
 			traced.Read = append(traced.Read, t.Info)
 		}
-		g, feeds, err := trace.Whole(ctx, j.script, j.stored)
-		if err == nil {
+		g, feeds, err := trace.Whole(ctx, j.script, j.stored, resolver)
+		if err == nil && resolver == nil {
 			r.numberInputs(g, feeds, j.script)
 		}
 		traced.Graph = g

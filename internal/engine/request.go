@@ -114,11 +114,19 @@ type Report struct {
 	// Truncated counts the texts that were cut to a model's length.
 	Truncated int
 
+	// Batch is set by a model's queue.
+	Batch Batch
+	// Warning tells of something that the request probably did not mean.
+	Warning string
+
 	Started time.Time
 	// Queue is the wait for names, memory and the device. Compile includes tracing, and Run the stores.
 	// Load is the placing of weights, or the wait for another request that places them.
 	Queue, Compile, Load, Run time.Duration
 }
+
+// Batch counts what shared a run.
+type Batch struct{ Requests, Rows int }
 
 func (r *Report) countQueue(start time.Time) { r.Queue += time.Since(start) }
 

@@ -8,12 +8,46 @@ import (
 	"strings"
 
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/sched"
 )
 
 // A saved graph or an ensemble calls its members by name, so a change of one can break it, or mend it.
 
 func (v *Version) hasMembers() bool {
 	return slices.ContainsFunc(v.Model.Steps, func(s engine.Step) bool { return s.Model != "" })
+}
+
+// eachMember calls count once for each version that steps call, at once or through others.
+func (r *Repository) eachMember(steps []engine.Step, count func(*Stats)) {
+	var seen []*Version
+	var visit func([]engine.Step)
+	visit = func(steps []engine.Step) {
+		for _, step := range steps {
+			if step.Model == "" {
+				continue
+			}
+			v, err := r.Open(step.Model, step.Version)
+			if err != nil {
+				continue
+			}
+			if !slices.Contains(seen, v) {
+				seen = append(seen, v)
+				count(v.stats)
+				visit(v.Model.Steps)
+			}
+			v.Release()
+		}
+	}
+	visit(steps)
+}
+
+// CountRun counts a run that succeeded as one request of one row for each model that its steps call.
+func (r *Repository) CountRun(steps []engine.Step, result *engine.Result) {
+	outcome := sched.Outcome{Result: result, Rows: 1, Phases: sched.Phases{Input: result.Compile + result.Load, Infer: result.Run}}
+	r.eachMember(steps, func(s *Stats) {
+		s.ran(1, outcome.Phases)
+		s.answered(result.Started, outcome, nil)
+	})
 }
 
 // pathTo returns the served models through which steps come to call a name, ending with it, or nil. The caller holds changing.

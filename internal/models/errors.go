@@ -21,7 +21,7 @@ func unknownModel(name, detail string) error {
 func loadError(name string, err error) error {
 	err = fmt.Errorf("model %q failed to load: %w", name, err)
 	switch fault.CodeOf(err) {
-	case fault.OutOfMemory, fault.Busy, fault.DeviceFailed, fault.BodyTooLarge:
+	case fault.OutOfMemory, fault.Busy, fault.DeviceFailed, fault.BodyTooLarge, fault.Internal:
 		return err
 	}
 	if errors.Is(err, context.Canceled) {

@@ -17,7 +17,10 @@ func (v *Version) newScheduler() *sched.Scheduler {
 		Unbatched: v.unbatched, State: v.stateful.describe(v.repository.MaxSequences),
 		MaxTokens:  v.repository.MaxBatchTokens,
 		Generation: v.membersGeneration, Hub: v.repository.Hub, Log: v.repository.Log,
-		Ran: func(rows int, took sched.Phases) { v.stats.ran(rows, took) }, // a reload hands the old counts over later
+		Ran: func(rows int, took sched.Phases) {
+			v.stats.ran(rows, took) // a reload hands the old counts over later
+			v.repository.eachMember(v.Model.Steps, func(s *Stats) { s.ran(rows, took) })
+		},
 	})
 }
 
@@ -37,6 +40,9 @@ func (v *Version) Infer(ctx context.Context, r *Request) (*engine.Result, error)
 	v.sortInputs(r.Inputs)
 	outcome, err := v.scheduler.Infer(ctx, r)
 	v.stats.answered(arrived, outcome, err)
+	if err == nil {
+		v.repository.eachMember(v.Model.Steps, func(s *Stats) { s.answered(arrived, outcome, nil) })
+	}
 	return outcome.Result, err
 }
 

@@ -15,8 +15,9 @@ const ReasonUnread = "it is read on its first request"
 
 // Use is Open for a request. In lazy mode it first reads a model that has not been.
 func (r *Repository) Use(ctx context.Context, name, version string) (*Version, error) {
+	before := r.generation.Load()
 	v, err := r.Open(name, version)
-	if err != nil && r.Lazy && r.isUnread(name) {
+	if err != nil && r.Lazy && (r.isUnread(name) || r.generation.Load() != before) { // another request may just have read it
 		v, err = r.readAndOpen(ctx, name, version)
 	}
 	if err == nil && r.Lazy {
@@ -31,7 +32,7 @@ func (r *Repository) isUnread(name string) bool {
 	e := *cmp.Or(r.entries[name], &entry{})
 	r.mu.RUnlock()
 	switch {
-	case e.unread || e.loading:
+	case e.unread || e.loading || e.stamp != "" && e.reason == "" && len(e.versions) == 0:
 		return true
 	case len(e.versions) > 0 || e.uploads != nil || e.reason == ReasonUnloaded:
 		return false
@@ -48,9 +49,17 @@ func (r *Repository) readAndOpen(ctx context.Context, name, version string) (*Ve
 	}
 	defer unlock()
 	if r.isUnread(name) {
+		r.update(name, func(e *entry) { e.unread = true })            // until it is served, or has failed
 		err := r.loadKnown(context.WithoutCancel(ctx), name, "", nil) // other requests wait for it too
-		if code := fault.CodeOf(err); code == fault.Busy || code == fault.OutOfMemory {
-			r.update(name, func(e *entry) { e.unread = true })
+		code := fault.CodeOf(err)
+		passing := code == fault.Busy || code == fault.OutOfMemory
+		r.update(name, func(e *entry) {
+			e.unread = passing
+			if err != nil && e.reason == "" { // its file has gone
+				e.reason, e.stamp = err.Error(), ""
+			}
+		})
+		if passing {
 			return nil, err
 		}
 	}

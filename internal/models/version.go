@@ -153,12 +153,12 @@ func (v *Version) Outputs(ctx context.Context, session string) []engine.Port {
 		return outputs
 	}
 	var graphs []*ir.Graph
-	for _, size := range []int{61, 67} {
+	for i, size := range []int{61, 67} {
 		inputs, err := v.SampleInputs(nil, size)
 		if err != nil {
 			return outputs
 		}
-		traced, err := v.engine().Trace(ctx, &engine.Inference{Options: engine.Options{Session: session}, Model: v.Model, Inputs: inputs})
+		traced, err := v.engine().Sketch(ctx, &engine.Inference{Options: engine.Options{Session: session}, Model: v.Model, Inputs: inputs}, int64(i))
 		if err != nil {
 			return outputs
 		}

@@ -21,6 +21,7 @@ func (v *Version) warmUp(ctx context.Context, from source) error {
 			return fmt.Errorf("warm-up %.100q: %w", w.Name, err)
 		}
 	}
+	v.stats = &Stats{} // warming up does not count
 	return v.placePinned(ctx)
 }
 
@@ -44,7 +45,6 @@ func (v *Version) placePinned(ctx context.Context) error {
 			return err
 		}
 	}
-	v.stats = &Stats{} // warming up does not count
 	return nil
 }
 

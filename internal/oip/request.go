@@ -45,6 +45,8 @@ type Request struct {
 	Strict, Persist        *bool
 	// Stored maps inputs to the stored tensors that feed them, and Store outputs to the names that keep them.
 	Stored, Store map[string]string
+	// Ignored names the first few parameters that have no meaning.
+	Ignored []string
 }
 
 // Form returns how an output is to be answered. Its Binary is never nil.
@@ -195,6 +197,7 @@ func (d *Decoder) parameter(s *jsonscan.Scanner, key string) (err error) {
 	case s.Peek() == '{' || s.Peek() == '[':
 		err = errors.New("a parameter is a string, a number, true or false")
 	default:
+		r.ignore(key)
 		err = s.Skip()
 	}
 	return err
@@ -229,6 +232,14 @@ func setFlag(s *jsonscan.Scanner, target *bool) error {
 	value, err := flag(s)
 	*target = err == nil && *value
 	return err
+}
+
+// ignore notes a parameter that has no meaning.
+func (r *Request) ignore(key string) {
+	const named = 4
+	if len(r.Ignored) < named {
+		r.Ignored = append(r.Ignored, strings.Clone(key))
+	}
 }
 
 func unsigned(s *jsonscan.Scanner) (uint64, error) {

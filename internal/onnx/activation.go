@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"math"
+	"slices"
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
@@ -195,7 +196,7 @@ func hardmax(b *ir.Builder, x *ir.Value, axis int) *ir.Value {
 
 func lowerDropout(b *ir.Builder, n *call) *ir.Value {
 	x := n.in(0)
-	if n.needIntOr(2, 0) != 0 && (!n.has(1) || n.needFloats(1)[0] != 0) {
+	if n.needIntOr(2, 0) != 0 && (!n.has(1) || !slices.Equal(n.needFloats(1), []float64{0})) {
 		unsupportedf("it is in training mode, which draws random numbers; export the model for inference")
 	}
 	mask := b.Full(x.DType, x.Shape, 1)

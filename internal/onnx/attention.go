@@ -16,7 +16,7 @@ var attentionLowerings = map[string]lowering{
 
 // splitHeads turns [batch, sequence, heads*size] into [batch, heads, sequence, size].
 func splitHeads(b *ir.Builder, x *ir.Value, heads int) *ir.Value {
-	if x.Rank() != 3 || x.Shape[2]%heads != 0 {
+	if x.Rank() != 3 || heads < 1 || x.Shape[2]%heads != 0 {
 		ir.Failf("shape %v does not divide into %d heads", x.Shape, heads)
 	}
 	return b.Transpose(b.Reshape(x, tensor.Shape{x.Shape[0], x.Shape[1], heads, x.Shape[2] / heads}), 0, 2, 1, 3)

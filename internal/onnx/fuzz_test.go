@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"time"
 
@@ -36,6 +37,8 @@ func requireSoundTrace(t *testing.T, random *rand.Rand, trace func(*ir.Builder) 
 	})
 	if err == nil {
 		err = ir.Check(g)
+	} else if errors.As(err, new(runtime.Error)) {
+		t.Fatalf("a check is missing, so a client would get a 500: %v", err)
 	} else if errors.Is(err, ir.ErrInvalid) || errors.Is(err, ir.ErrIndex) || errors.Is(err, context.DeadlineExceeded) {
 		return
 	}

@@ -111,7 +111,7 @@ func lowerMicrosoftRotaryEmbedding(b *ir.Builder, n *call) *ir.Value {
 	positions = evenlySpaced(b, positions)
 	count := n.int("num_heads", 0)
 	if count == 0 {
-		count = x.Shape[x.Rank()-1] / (2 * n.ranked(2, 2).Shape[1])
+		count = x.Shape[x.Rank()-1] / max(2*n.ranked(2, 2).Shape[1], 1)
 	}
 	return rotateInput(b, n, count, b.Gather(n.in(2), positions, 0), b.Gather(n.in(3), positions, 0))
 }

@@ -56,8 +56,8 @@ func quantizedUnary(apply func(b *ir.Builder, n *call, x *ir.Value) *ir.Value) l
 	}
 }
 
-func quantizedGlobalAveragePool(b *ir.Builder, _ *call, x *ir.Value) *ir.Value {
-	return b.Mean(x, axesFrom(x, 2), true)
+func quantizedGlobalAveragePool(b *ir.Builder, n *call, x *ir.Value) *ir.Value {
+	return b.Mean(x, axesFrom(n.image(0), 2), true)
 }
 
 func quantizedLeakyRelu(b *ir.Builder, n *call, x *ir.Value) *ir.Value {

@@ -41,7 +41,7 @@ func lowerBatchNormalization(b *ir.Builder, n *call) *ir.Value {
 	mean, variance := parameter(3), parameter(4)
 	// Networks that standardise their weights use the batch's own statistics, in inference too.
 	if n.flag("training_mode") || n.opset() < 14 && len(n.node.outputs) > 1 {
-		axes, momentum := slices.Delete(ir.AllAxes(x.Rank()), 1, 2), n.float("momentum", 0.9)
+		axes, momentum := slices.Delete(ir.AllAxes(x.Rank()), ir.Axis(1, x.Rank()), 2), n.float("momentum", 0.9)
 		mean = b.Mean(x, axes, false)
 		deviations := b.Sub(x, perChannel(b, mean, x))
 		variance = b.Mean(b.Mul(deviations, deviations), axes, false)

@@ -21,6 +21,7 @@ var poolLowerings = map[string]lowering{
 // poolWindow returns the window of a pool, and how much of its padding at the end is there only for ceil_mode.
 func (n *call) poolWindow(x *ir.Value) (w window, overhang []int) {
 	n.require("kernel_shape")
+	n.image(0)
 	w = n.window(n.ints("kernel_shape"), x.Shape[2:])
 	overhang = make([]int, len(w.kernel))
 	for i, size := range x.Shape[2:] {

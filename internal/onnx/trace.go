@@ -204,15 +204,21 @@ type nodeError struct {
 func (e *nodeError) Error() string { return fmt.Sprintf("%s: %v", e.node, e.err) }
 func (e *nodeError) Unwrap() error { return e.err }
 
-// guard is ir.Try for a lowering. Lowerings index shapes and attributes as the
-// standard describes them, so a node that breaks its rules in a way that no check
-// names must still come out as an error.
+// loweringPanic is a fault of a lowering. It matches ErrInvalid too, since the usual cause is a check that the lowering lacks.
+type loweringPanic struct{ cause runtime.Error }
+
+func (e loweringPanic) Error() string {
+	return fmt.Sprintf("its lowering failed, perhaps since its inputs or attributes do not fit the operator (%v)", e.cause)
+}
+func (e loweringPanic) Unwrap() []error { return []error{e.cause, ErrInvalid} }
+
+// guard is ir.Try for a lowering. Its panic comes out as an error that names the node.
 func guard(lower func()) (err error) {
 	defer func() {
 		switch r := recover().(type) {
 		case nil:
 		case runtime.Error:
-			err = invalidf("its inputs or attributes do not fit the operator (%v)", r)
+			err = loweringPanic{r}
 		default:
 			panic(r)
 		}

@@ -183,11 +183,7 @@ func (c *Cache) Compile(ctx context.Context, g *ir.Graph, target backend.Target,
 	_, kept, limit := account.Usage()
 	work := min(len(g.Values)*compilingBytes-uncounted/8, (limit-kept)/2)
 	if work > 0 {
-		err := account.Reserve(work)
-		if fault.CodeOf(err) == fault.Busy {
-			err = account.Await(ctx, work, c.config.MaxWait)
-		}
-		if err != nil {
+		if err := account.Await(ctx, work, c.config.MaxWait); err != nil {
 			return nil, err
 		}
 		defer account.Release(work)

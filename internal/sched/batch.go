@@ -57,7 +57,7 @@ func (s *Scheduler) runTogether(batch []*job) error {
 		defer run.streams.release()
 	}
 	memory, size := s.config.Engine.CPU().Memory(), inlineBytes(run.Inputs)
-	if err := memory.Reserve(size); err != nil {
+	if err := memory.Await(ctx, size, s.config.Engine.Limits().MemoryWait); err != nil {
 		return err
 	}
 	defer memory.Release(size)
@@ -95,7 +95,7 @@ func (s *Scheduler) runTogether(batch []*job) error {
 	for i, j := range batch {
 		part := &engine.Result{Report: result.Report, Outputs: parts[i], Held: run.streams.take(i)}
 		part.HostToDevice, part.DeviceToHost = result.HostToDevice*j.cost/cost, result.DeviceToHost*j.cost/cost
-		part.Started = j.arrived
+		part.Started, part.Batch = j.arrived, engine.Batch{Requests: len(batch), Rows: rows}
 		part.Queue += start.Sub(j.arrived)
 		j.Result, j.Phases, j.shared = part, took, true
 	}

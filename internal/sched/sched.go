@@ -290,7 +290,7 @@ func (s *Scheduler) runAlone(j *job) {
 	waited := time.Since(j.arrived)
 	j.Planning = func() func() { return s.queue.pause(j.key) }
 	j.Result, j.err = s.config.Engine.Infer(j.ctx, &j.Inference)
-	j.Result.Started = j.arrived
+	j.Result.Started, j.Result.Batch = j.arrived, engine.Batch{Requests: 1, Rows: j.Rows}
 	j.Result.Queue += waited
 	j.Phases = Phases{Input: j.Result.Compile + j.Result.Load, Infer: j.Result.Run}
 	if j.err == nil {

@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -21,7 +22,7 @@ func (sc *Scope) OpenModel(name, version string) (*models.Version, error) {
 	if err != nil {
 		return nil, err
 	}
-	sc.version = v
+	sc.version, sc.model = v, v.Model
 	return v, nil
 }
 
@@ -32,7 +33,10 @@ func (sc *Scope) Infer(v *models.Version, asked *oip.Request, given runjson.Give
 		return nil, err
 	}
 	result, err := v.Infer(sc.ctx, request)
-	sc.Report = result.Report
+	sc.Report, sc.inputs, sc.outputs = result.Report, request.Inputs, result.Outputs
+	if len(asked.Ignored) > 0 {
+		sc.Report.Warning = fmt.Sprintf(`these parameters mean nothing here, and were ignored: %.60q; stored tensors go by "input:NAME" and "store:OUTPUT"`, asked.Ignored)
+	}
 	if err != nil {
 		return nil, err
 	}

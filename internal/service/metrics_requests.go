@@ -18,7 +18,8 @@ var secondsBuckets = metric.WithExplicitBucketBoundaries(.0001, .00025, .0005, .
 // requestCounts are the instruments that every request touches. Sums are plain
 // atomics that a scrape reads, and each set of labels is built once.
 type requestCounts struct {
-	duration, queue metric.Float64Histogram
+	duration, queue           metric.Float64Histogram
+	modelDuration, modelQueue metric.Float64Histogram
 
 	phaseNanos                 [len(phaseNames)]atomic.Int64
 	hostToDevice, deviceToHost atomic.Int64
@@ -30,11 +31,24 @@ type requestCounts struct {
 type requestKind struct {
 	method, route string
 	status        int
+	// model and version stand in for the others in a model's histograms.
+	model, version string
+}
+
+const maxLabelSets = 4096
+
+func (k requestKind) attributes() []attribute.KeyValue {
+	if k.model != "" {
+		return []attribute.KeyValue{attribute.String("model", k.model), attribute.String("version", k.version)}
+	}
+	return []attribute.KeyValue{
+		attribute.String("http.request.method", k.method), attribute.String("http.route", k.route), attribute.Int("http.response.status_code", k.status),
+	}
 }
 
 func newRequestCounts(meter metric.Meter) (*requestCounts, error) {
 	n := &requestCounts{labels: map[requestKind][]metric.RecordOption{}}
-	var errs [4]error
+	var errs [6]error
 	n.duration, errs[0] = meter.Float64Histogram("http.server.request.duration", metric.WithUnit("s"), secondsBuckets,
 		metric.WithDescription("Time from a request's headers to the end of its answer."))
 	n.queue, errs[1] = meter.Float64Histogram("tensord.queue.duration", metric.WithUnit("s"), secondsBuckets,
@@ -43,6 +57,10 @@ func newRequestCounts(meter metric.Meter) (*requestCounts, error) {
 		metric.WithDescription("Time of runs and uploads, divided as in Server-Timing."), metric.WithFloat64Callback(n.observePhases))
 	_, errs[3] = meter.Int64ObservableCounter("tensord.transfer", metric.WithUnit("By"),
 		metric.WithDescription("Data that requests moved to and from GPUs."), metric.WithInt64Callback(n.observeTransfers))
+	n.modelDuration, errs[4] = meter.Float64Histogram("tensord.model.request.duration", metric.WithUnit("s"), secondsBuckets,
+		metric.WithDescription("Time from an inference's arrival to the end of its answer."))
+	n.modelQueue, errs[5] = meter.Float64Histogram("tensord.model.queue.duration", metric.WithUnit("s"), secondsBuckets,
+		metric.WithDescription("Time that an inference waited for its batch, memory and device."))
 	return n, errors.Join(errs[:]...)
 }
 
@@ -51,7 +69,7 @@ func (n *requestCounts) record(sc *Scope) {
 	if sc.span != nil {
 		ctx = trace.ContextWithSpan(ctx, sc.span) // for exemplars
 	}
-	n.duration.Record(ctx, sc.Ended.Sub(sc.Start).Seconds(), n.labelsOf(requestKind{sc.Method, sc.Route.Name, sc.Status})...)
+	n.duration.Record(ctx, sc.Ended.Sub(sc.Start).Seconds(), n.labelsOf(requestKind{method: sc.Method, route: sc.Route.Name, status: sc.Status})...)
 	if sc.Report.HostToDevice+sc.Report.DeviceToHost > 0 {
 		n.hostToDevice.Add(int64(sc.Report.HostToDevice))
 		n.deviceToHost.Add(int64(sc.Report.DeviceToHost))
@@ -60,6 +78,11 @@ func (n *requestCounts) record(sc *Scope) {
 		return
 	}
 	n.queue.Record(ctx, sc.Report.Queue.Seconds())
+	if sc.model != nil && sc.IsWork() {
+		labels := n.labelsOf(requestKind{model: sc.model.Name, version: sc.model.Version})
+		n.modelDuration.Record(ctx, sc.Ended.Sub(sc.Start).Seconds(), labels...)
+		n.modelQueue.Record(ctx, sc.Report.Queue.Seconds(), labels...)
+	}
 	for i, took := range sc.phases() {
 		n.phaseNanos[i].Add(int64(took))
 	}
@@ -70,10 +93,12 @@ func (n *requestCounts) labelsOf(kind requestKind) []metric.RecordOption {
 	labels := n.labels[kind]
 	n.mu.RUnlock()
 	if labels == nil {
-		labels = append(labels, metric.WithAttributes(
-			attribute.String("http.request.method", kind.method), attribute.String("http.route", kind.route), attribute.Int("http.response.status_code", kind.status)))
+		labels = append(labels, metric.WithAttributes(kind.attributes()...))
 		n.mu.Lock()
 		defer n.mu.Unlock()
+		if len(n.labels) == maxLabelSets { // models come and go
+			clear(n.labels)
+		}
 		n.labels[kind] = labels
 	}
 	return labels

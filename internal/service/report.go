@@ -20,6 +20,7 @@ var (
 	headerPlanCache  = headerName("X-Plan-Cache")
 	headerTransfer   = headerName("X-Transfer-Bytes")
 	headerTruncated  = headerName("X-Truncated")
+	headerWarning    = headerName("X-Warning")
 	headerTiming     = headerName("Server-Timing")
 )
 
@@ -45,6 +46,9 @@ func (sc *Scope) ReportHeaders(set func(name HeaderName, value string)) {
 	}
 	if r.Truncated > 0 {
 		set(headerTruncated, strconv.Itoa(r.Truncated))
+	}
+	if r.Warning != "" {
+		set(headerWarning, HeaderText(r.Warning))
 	}
 	set(headerTransfer, TransferText(r.HostToDevice, r.DeviceToHost))
 

@@ -26,14 +26,17 @@ func (sc *Scope) RunDecoder(s *jsonscan.Scanner) *runjson.Decoder {
 func (sc *Scope) Run(request *engine.Request) (*engine.Result, error) {
 	request.Models = sc.service.Models.For(sc.ctx)
 	result, err := sc.service.Engine.Run(sc.ctx, request)
-	sc.Report = result.Report
+	sc.Report, sc.inputs, sc.outputs = result.Report, request.Inputs, result.Outputs
+	if err == nil {
+		sc.service.Models.CountRun(request.Steps, result)
+	}
 	return result, err
 }
 
 // RunOp runs one operator.
 func (sc *Scope) RunOp(options engine.Options, name string, op *runjson.Op) (*engine.Result, error) {
 	result, err := sc.service.Engine.RunOp(sc.ctx, options, name, op.Inputs, op.Attrs, op.Store)
-	sc.Report = result.Report
+	sc.Report, sc.outputs = result.Report, result.Outputs
 	return result, err
 }
 

@@ -69,6 +69,10 @@ type Scope struct {
 	stream *Stream
 	// version is held from OpenModel until Serve returns.
 	version *models.Version
+	// model, inputs and outputs are what the call was about, for its metrics and the slow log.
+	model   *engine.Model
+	inputs  []engine.Input
+	outputs []engine.Output
 	// span is nil without an exporter.
 	span trace.Span
 }

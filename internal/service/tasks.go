@@ -31,7 +31,7 @@ func (sc *Scope) OpenTask(name string, task tasks.Task, images bool) (*models.Ve
 	if err != nil {
 		return nil, err
 	}
-	sc.version, sc.Subject, sc.Name = v, "model", v.Model.Name
+	sc.version, sc.model, sc.Subject, sc.Name = v, v.Model, "model", v.Model.Name
 	if !does(v.Task) {
 		return nil, fault.Errorf(fault.Invalid, "model %q %s, and this route needs one that %s", sc.Name, taskVerbs[v.Task.Task], taskVerbs[task])
 	}

@@ -13,6 +13,9 @@ import (
 
 // Telemetry gives each request an id, counts it, and reports it as a span and in the log.
 type Telemetry struct {
+	// Slow, if not zero, is the time from which a request that computes is logged with its details.
+	Slow time.Duration
+
 	counts *requestCounts
 	// tracer is nil without an exporter, and requests then pay nothing for spans.
 	tracer   trace.Tracer
@@ -52,7 +55,9 @@ func (t *Telemetry) end(sc *Scope) {
 	if sc.span != nil {
 		sc.endSpan(t.tracer)
 	}
-	if sc.service.Log.Enabled(sc.ctx, t.logLevel) {
+	if t.Slow > 0 && sc.Ended.Sub(sc.Start) >= t.Slow && !sc.Report.Started.IsZero() {
+		sc.Logger().LogAttrs(sc.ctx, slog.LevelWarn, "slow request", append(sc.outcome(), sc.details()...)...)
+	} else if sc.service.Log.Enabled(sc.ctx, t.logLevel) {
 		sc.Logger().LogAttrs(sc.ctx, t.logLevel, "request", sc.outcome()...)
 	}
 }
@@ -76,7 +81,7 @@ func (sc *Scope) Logger() *slog.Logger {
 
 // outcome has an error's code and not its message, which may repeat what the client sent.
 func (sc *Scope) outcome() []slog.Attr {
-	fields := []slog.Attr{slog.Int("status", sc.Status), slog.Float64("duration_ms", float64(sc.Ended.Sub(sc.Start).Microseconds())/1e3)}
+	fields := []slog.Attr{slog.Int("status", sc.Status), milliseconds("duration", sc.Ended.Sub(sc.Start))}
 	for _, field := range [][2]string{
 		{"code", string(sc.Failure)}, {"backend", sc.Report.Executed}, {"reason_code", string(sc.Report.ReasonCode)}, {"client", HostName(sc.Client)},
 	} {

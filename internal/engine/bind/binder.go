@@ -182,7 +182,26 @@ func (b *Binder) Steps(finder Models, inputs []Input, steps []Step, fetch, store
 		return err
 	}
 	b.Stores, err = b.appendResults(b.Stores, names, store)
+	if len(steps) > 0 && steps[len(steps)-1].Op != "" && len(steps[len(steps)-1].Outputs) == 0 {
+		b.noteUnnamed()
+	}
 	return err
+}
+
+// noteUnnamed sets Unnamed, unless the last step's output is used.
+func (b *Binder) noteUnnamed() {
+	last := b.Instructions[len(b.Instructions)-1].Out
+	for _, results := range [][]Result{b.Fetches, b.Stores} {
+		for _, res := range results {
+			if res.Register >= last && b.Registers[res.Register].Read == 0 {
+				b.Unnamed = nil
+				return
+			}
+			if res.Register == b.StoredRegister(res.Name) {
+				b.Unnamed = append(b.Unnamed, res.Name)
+			}
+		}
+	}
 }
 
 func (b *Binder) appendResults(results []Result, names scope, wanted []string) ([]Result, error) {

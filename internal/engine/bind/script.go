@@ -31,6 +31,8 @@ type Script struct {
 	// HeldInputs are read as if they followed Reads. HeldOutputs counts the last of Fetches, which go to the caller on the device.
 	HeldInputs  []*store.Tensor
 	HeldOutputs int
+	// Unnamed lists the fetched and stored names that no step gives, while the last step leaves its output without one.
+	Unnamed []string
 }
 
 // Holds reports whether a fetched output is one of HeldOutputs.

@@ -253,12 +253,13 @@ func (t *tracer) admit(m *bind.Model, port *ir.Port, r int) (v *ir.Value) {
 }
 
 // Whole traces a script as one graph, whose outputs are those fetched, then those stored.
-// feeds has an entry for each input number. A graph break or a string fails with ir.ErrNeedsData.
-func Whole(ctx context.Context, s *bind.Script, stored []*store.Tensor) (g *ir.Graph, feeds []Feed, err error) {
+// feeds has an entry for each input number. Without a resolver, a graph break or a string fails with ir.ErrNeedsData.
+func Whole(ctx context.Context, s *bind.Script, stored []*store.Tensor, resolver ir.Resolver) (g *ir.Graph, feeds []Feed, err error) {
 	t := newTracer(s, stored)
+	t.b.Resolver = resolver
 	err = ir.Try(func() {
 		t.run(ctx)
-		if slices.Contains(t.text, true) {
+		if resolver == nil && slices.Contains(t.text, true) {
 			ir.Fail(ir.ErrNeedsData)
 		}
 		outputs := t.fetched()
@@ -266,6 +267,11 @@ func Whole(ctx context.Context, s *bind.Script, stored []*store.Tensor) (g *ir.G
 			outputs = append(outputs, t.value(res.Register))
 		}
 		g = ir.Extract(outputs...)
+		for i, fetch := range s.Fetches {
+			if t.isText(fetch.Register) { // such a graph is only looked at
+				g.Outputs[i] = &ir.Value{DType: tensor.String, Shape: g.Outputs[i].Shape}
+			}
+		}
 	})
 	return g, t.feeds, err
 }
