@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"math"
+	"runtime"
+	"sync"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine/bind"
@@ -25,9 +28,9 @@ func (a *attempt) runHostStep(ctx context.Context, step *trace.HostStep, outputs
 	var err error
 	switch in := &a.script.Instructions[step.Instruction]; step.Kind {
 	case trace.Compare:
-		made, err = a.compareStrings(operands)
+		made, err = a.compareStrings(step.Operands, operands)
 	case trace.LookUp:
-		made, err = a.lookUp(operands[0], in.Model.Vocabulary)
+		made, err = a.lookUp(step.Operands[0], operands[0], in.Model.Vocabulary)
 	case trace.Preprocess:
 		made, err = a.preprocess(ctx, in, operands)
 	}
@@ -44,41 +47,61 @@ func (a *attempt) runHostStep(ctx context.Context, step *trace.HostStep, outputs
 	return trace.HostAnswer(made), nil
 }
 
-// encodeStrings returns the number that code gives each string.
-func (a *attempt) encodeStrings(strings *tensor.Tensor, dtype tensor.DType, code func([]byte) int64) (*tensor.Tensor, error) {
-	if err := a.host.reserve(strings.Shape.Bytes(dtype)); err != nil {
+// stringsPerWorker is enough to repay the start of a goroutine.
+const stringsPerWorker = 1 << 14
+
+// encodeStrings returns the number that code gives each of an operand's strings.
+func encodeStrings[T int8 | int64](a *attempt, from trace.Result, strings *tensor.Tensor, code func([]byte) int64) (*tensor.Tensor, error) {
+	if err := a.host.reserve(strings.Shape.Bytes(tensor.DTypeOf[T]())); err != nil {
 		return nil, err
 	}
-	codes, i := tensor.New(dtype, strings.Shape), 0
-	for element := range strings.Elements() {
-		codes.SetBits(i, uint64(code(element)))
-		i++
+	codes := make([]T, strings.Len())
+	encode := func(data []byte, at int) {
+		for element := range (&tensor.Tensor{Data: data}).Elements() {
+			codes[at] = T(code(element))
+			at++
+		}
 	}
-	return codes, nil
+	list, indexed := a.strings[from.Source]
+	if !indexed || len(codes) < 2*stringsPerWorker {
+		encode(strings.Data, 0)
+		return tensor.Of(strings.Shape, codes...), nil
+	}
+	var workers sync.WaitGroup
+	share := max(len(codes)/runtime.GOMAXPROCS(0)+1, stringsPerWorker)
+	for first := 0; first < len(codes); first += share {
+		workers.Go(func() { encode(list.data(first, min(first+share, len(codes))), first) })
+	}
+	workers.Wait()
+	return tensor.Of(strings.Shape, codes...), nil
 }
 
-func (a *attempt) lookUp(strings *tensor.Tensor, vocabulary *bind.Vocabulary) ([]*tensor.Tensor, error) {
-	positions, err := a.encodeStrings(strings, tensor.Int64, vocabulary.Position)
+func (a *attempt) lookUp(from trace.Result, strings *tensor.Tensor, vocabulary *bind.Vocabulary) ([]*tensor.Tensor, error) {
+	positions, err := encodeStrings[int64](a, from, strings, vocabulary.Position)
 	return []*tensor.Tensor{positions}, err
 }
 
 // compareStrings numbers the strings of the smaller operand, and looks up both. The graph then compares and broadcasts the codes.
-func (a *attempt) compareStrings(operands []*tensor.Tensor) ([]*tensor.Tensor, error) {
+func (a *attempt) compareStrings(from []trace.Result, operands []*tensor.Tensor) ([]*tensor.Tensor, error) {
 	const bytesPerEntry = 80
-	fewer, dtype := operands[0], tensor.Int64
+	fewer, encode := operands[0], encodeStrings[int64]
 	if operands[1].Len() < fewer.Len() {
 		fewer = operands[1]
 	}
 	if fewer.Len() <= math.MaxInt8 { // an eighth of the bytes go to a GPU
-		dtype = tensor.Int8
+		encode = encodeStrings[int8]
 	}
 	if err := a.host.reserve(2*len(fewer.Data) + bytesPerEntry*fewer.Len()); err != nil {
 		return nil, err
 	}
-	known, codes := bind.NewVocabulary(fewer.Strings()), make([]*tensor.Tensor, len(operands))
+	code, codes := bind.NewVocabulary(fewer.Strings()).Position, make([]*tensor.Tensor, len(operands))
+	if fewer.Len() == 1 { // as a filter has, for which a hash is most of the work
+		only := fewer.Data[tensor.LengthBytes:]
+		code = func(s []byte) int64 { return int64(bytes.Compare(s, only)) }
+	}
 	for i, strings := range operands {
 		var err error
-		codes[i], err = a.encodeStrings(strings, dtype, known.Position)
+		codes[i], err = encode(a, from[i], strings, code)
 		if err != nil {
 			return nil, err
 		}

@@ -123,6 +123,34 @@ func TestStoredStringsFollowAList(t *testing.T) {
 	start(t, config, newFakeGPU(t, 0, plenty)).holdsStrings("list", want...)
 }
 
+func manyTags(count int) *tensor.Tensor {
+	tags := make([]string, count)
+	for i := range tags {
+		tags[i] = fmt.Sprint("tag", i%11)
+	}
+	return texts(tags...)
+}
+
+func TestEqualOnManyStrings(t *testing.T) {
+	r := start(t, engine.Config{})
+	r.put("cpu", "tags", manyTags(100_003))
+	for _, wanted := range []string{`["tag1"]`, `[["tag1"],["tag"]]`} {
+		for i, same := range valuesOf(r.must(request(on("cpu"), "equal tags "+wanted)).Outputs[0].Tensor) {
+			if (same == 1) != (i%11 == 1 && i < 100_003) {
+				t.Fatalf("%s: element %d is %v", wanted, i, same)
+			}
+		}
+	}
+}
+
+func BenchmarkEqualOnAMillionStrings(b *testing.B) {
+	r := start(b, engine.Config{})
+	r.put("cpu", "tags", manyTags(1_000_000))
+	for b.Loop() {
+		r.must(request(on("cpu"), `equal tags ["tag1"]`))
+	}
+}
+
 func TestGatheredStringsCountAsMemory(t *testing.T) {
 	r := start(t, engine.Config{CPU: newCPU(t, 4<<20)})
 	r.put("cpu", "long", texts(strings.Repeat("x", 1<<20)))
