@@ -8,8 +8,13 @@ need_apt() {
 	command -v "$1" >/dev/null && return
 	local as_root=()
 	[ "$(id -u)" = 0 ] || as_root=(sudo)
-	"${as_root[@]}" apt-get update -qq
-	"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${@:2}" >/dev/null
+	mkdir -p "$TOOLS"
+	{
+		flock 9 # checks run side by side, and apt does not wait for itself
+		command -v "$1" >/dev/null && return
+		"${as_root[@]}" apt-get update -qq 9>&-
+		"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${@:2}" >/dev/null 9>&-
+	} 9>"$TOOLS/apt.lock"
 }
 
 # conda_env PACKAGE... prints a folder that holds these conda-forge packages.

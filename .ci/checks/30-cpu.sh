@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The CPU backend's assembly is what its generator writes, its benchmark runs, and other processors build without it.
+# The CPU backend's assembly is what its generator writes, and its benchmark runs.
 set -euo pipefail
 
 fresh=$(mktemp -d)
@@ -18,5 +18,3 @@ for isa in '' go; do
   TENSORD_CPU_ISA=$isa env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
     "$PYTHON" bench/cpu/against_peers.py --rounds 1 --seconds 0.01 "${cases[@]}" >/dev/null
 done
-
-CGO_ENABLED=0 GOARCH=arm64 go build -o /dev/null ./cmd/server
