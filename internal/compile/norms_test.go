@@ -100,3 +100,66 @@ func TestNormsOfHeadsAndRotaryShareOneKernel(t *testing.T) {
 		expectRightAnswer(t, newCPU(t), g)
 	}
 }
+
+// spelledNorms is a target that takes products with norms and spells them out, so that the CPU can check what folding leaves.
+type spelledNorms struct{ backend.Target }
+
+func (t spelledNorms) Traits() backend.Traits {
+	traits := t.Target.Traits()
+	traits.NormedProducts = true
+	return traits
+}
+
+func (t spelledNorms) Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, precision backend.Precision) *ir.Value {
+	attr, isNormed := old.Attr.(ir.NormAttr)
+	if !isNormed {
+		return t.Target.Rewrite(b, old, args, precision)
+	}
+	x := b.Widen(args[0])
+	spread := x
+	if attr.Centered {
+		spread = b.Sub(x, b.Mean(x, last, true))
+	}
+	return b.Cast(b.Mul(b.MatMul(x, b.Widen(args[1])), b.InverseRMS(spread, last, attr.Epsilon)), old.DType)
+}
+
+type retargeted struct {
+	backend.Backend
+	target backend.Target
+}
+
+func (r retargeted) Target() backend.Target { return r.target }
+
+func TestNormsFoldIntoProducts(t *testing.T) {
+	const rows, width = 40, 64
+	weight := func(b tracer, shape ...int) *ir.Value { return b.Weight(ir.NewWeight(noise(b.random, f16, shape))) }
+	stream := func(b tracer) *ir.Value {
+		return b.Add(b.MatMul(b.Input(f16, tensor.Shape{2, rows, 16}), weight(b, 16, width)), weight(b, width))
+	}
+	norm := func(b tracer, x *ir.Value) *ir.Value {
+		return b.Cast(b.Add(b.Mul(b.Standardize(x, last, 1e-5), b.weight(width)), b.weight(width)), f16)
+	}
+	for _, s := range []spelling{
+		{"a layer norm and a bias", true, func(b tracer) *ir.Value {
+			return b.Add(b.MatMul(norm(b, stream(b)), weight(b, width, 96)), weight(b, 96))
+		}},
+		{"an RMS norm with two readers", true, func(b tracer) *ir.Value {
+			x := b.Mul(b.Cast(b.NormalizeRMS(stream(b), last, 1e-6), f16), weight(b, width))
+			return b.Concat(2, b.MatMul(x, weight(b, width, 96)), b.MatMul(x, weight(b, width, 64)))
+		}},
+		{"a norm that is the residual too", false, func(b tracer) *ir.Value {
+			x := norm(b, stream(b))
+			return b.Add(b.MatMul(x, weight(b, width, width)), x)
+		}},
+		{"a norm of an input", false, func(b tracer) *ir.Value { return b.MatMul(norm(b, b.input(rows, width)), weight(b, width, 96)) }},
+	} {
+		t.Run(s.name, func(t *testing.T) {
+			g := build(t, s.trace)
+			if p := compiled(t, g, hopper(t)).Plan; (countNodes(p, ir.Sqrt) == 0) != s.matches {
+				t.Errorf("folded should be %v in\n%v", s.matches, p)
+			}
+			device := newCPU(t)
+			expectRightAnswer(t, retargeted{device, spelledNorms{device.Target()}}, g)
+		})
+	}
+}

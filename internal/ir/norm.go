@@ -54,7 +54,7 @@ func inferRowWise(v *Value) (tensor.DType, tensor.Shape) {
 	return sameDType(v.Args...), x.Shape
 }
 
-func evalNorm(x, scale *tensor.Tensor, attr NormAttr) *tensor.Tensor {
+func normedRows(x *tensor.Tensor, attr NormAttr) []float64 {
 	values := slices.Clone(widened[float64](x))
 	for row := range slices.Chunk(values, lastSize(x)) {
 		if attr.Centered {
@@ -71,6 +71,11 @@ func evalNorm(x, scale *tensor.Tensor, attr NormAttr) *tensor.Tensor {
 			row[i] /= root
 		}
 	}
+	return values
+}
+
+func evalNorm(x, scale *tensor.Tensor, attr NormAttr) *tensor.Tensor {
+	values := normedRows(x, attr)
 	for i, factor := range widened[float64](scale) {
 		values[i] *= factor
 	}
