@@ -21,8 +21,8 @@ import (
 
 // oldestArch and newestArch bound the architectures of the kernel files that not all GPUs run.
 var (
-	oldestArch = map[string]int{"gemm_sm80.cu": 80, "flash_sm80.cu": 80, "flash_sm90.cu": 90, "row_norm.cuh": 90, "gemm_sm90.cu": 90, "gemm_sm90_producer.cuh": 90, "hopper.cuh": 90}
-	newestArch = map[string]int{"flash_sm90.cu": 90, "row_norm.cuh": 90, "gemm_sm90.cu": 90, "gemm_sm90_producer.cuh": 90, "hopper.cuh": 90}
+	oldestArch = map[string]int{"gemm_sm80.cu": 80, "flash_sm80.cu": 80, "flash_sm90.cu": 90, "gemm_sm90.cu": 90, "gemm_sm90_producer.cuh": 90, "hopper.cuh": 90}
+	newestArch = map[string]int{"flash_sm90.cu": 90, "gemm_sm90.cu": 90, "gemm_sm90_producer.cuh": 90, "hopper.cuh": 90}
 )
 
 // TestKernelsCompile needs NVRTC and no GPU. For sm_90a it compiles the kernels of all

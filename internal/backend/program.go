@@ -57,8 +57,6 @@ type Traits struct {
 	StridedStores bool
 	// GatedEpilogues says that Fuses may be asked about a Kernel that IsGated.
 	GatedEpilogues bool
-	// NormedProducts says that Rewrite may be given a MatMul with a norm, in half precision.
-	NormedProducts bool
 	Streams        int
 	// MaxRow is the longest row of which one kernel may both reduce and then use the result on each element.
 	MaxRow int

@@ -59,7 +59,7 @@ var passes = []pass{
 	{"scales", rewrite(foldScales)}, // after layout: no view stands between a product and its scale
 	{"merge", rewrite(mergeProducts)},
 	{"gates", rewrite(mergeGates)},
-	{"norms", rewrite(placeNorms)},         // after merge, which puts the heads of Q and K side by side
+	{"norms", rewrite(spellNorms)},         // after merge, which puts the heads of Q and K side by side
 	{"precision", rewrite(lowerPrecision)}, // after scales and merge, which derive weights in float32
 	{"concat", rewrite(joinInPlace)},       // after precision, which narrows the parts; before target, which must see their strides
 	{"target", rewrite(fitTarget)},

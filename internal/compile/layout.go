@@ -197,7 +197,7 @@ func rowsInMemoryOrder(b *ir.Builder, old *ir.Value, args []*ir.Value) *ir.Value
 	_, l := args[0].Source()
 	order := append(byFallingStride(l.Strides[:old.Rank()-1]), old.Rank()-1)
 	if _, table := args[1].Source(); old.Op == ir.Rotary && old.Rank() == 4 && min(old.Shape[1], old.Shape[2]) == 1 && table.Strides[1] == 0 {
-		order = []int{0, 2, 1, 3} // memory has no say about one head or one token, and placeNorms wants the heads last
+		order = []int{0, 2, 1, 3} // memory has no say about one head or one token, and spellNorms wants the heads last
 	}
 	like := ir.Value{Op: old.Op, DType: old.DType, Shape: ir.Permute(old.Shape, order), Attr: old.Attr}
 	return b.Transpose(b.Like(&like, ir.Map(args, func(arg *ir.Value) *ir.Value { return b.Transpose(arg, order...) })...), inverse(order)...)

@@ -3,135 +3,119 @@ package compile
 import (
 	"slices"
 
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
-	"github.com/tensord/tensord/tensor"
 )
 
-// placeNorms folds a Norm into the products that read it, where the target
-// can, and spells the others and Rotary out, in the form that fuses best.
-func placeNorms(u *unit) ir.Rule {
+// spellNorms spells Norm and Rotary out, in the form that fuses best. The norm of
+// heads joins the rotary after it, and neighbouring heads, as of Q and K, share a kernel.
+func spellNorms(u *unit) ir.Rule {
 	if !u.has(ir.Norm, ir.Rotary) {
 		return nil
 	}
-	runs, folder := findRotaryRuns(u), newNormFolder(u)
+	runs := map[*ir.Value][]rotaryHeads{}
+	var last []rotaryHeads
+	for _, v := range u.graph.Values {
+		if v.Op != ir.Rotary {
+			continue
+		}
+		heads := headsOf(v)
+		if u.Unfused || last == nil || !heads.follows(last[len(last)-1]) {
+			last = nil
+		}
+		last = append(last, heads)
+		for _, member := range last {
+			runs[member.Value] = last
+		}
+	}
 	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
 		switch old.Op {
 		case ir.Norm:
 			return b.Decompose(old, ir.Map(old.Args, now)...)
 		case ir.Rotary:
 			return spellRotary(b, runs[old], old, now)
-		case ir.MatMul:
-			return folder.fold(b, old, now)
-		case ir.Add:
-			return folder.joinBias(b, old, now)
 		default:
 			return nil
 		}
 	}
 }
 
-// normFolder moves a norm's scale, shift and centring into the weights and the
-// bias of a product. What is left is a factor for each row, which the product works out itself.
-type normFolder struct {
-	readers []int
-	// hasOtherReader says, by ID, that a value reaches something besides such products.
-	hasOtherReader []bool
-	// shifted holds, by old product, the new one and its bias.
-	shifted map[*ir.Value][2]*ir.Value
+// rotaryHeads is a Rotary of x, or of an RMS norm of x. Its last axis but one counts heads.
+type rotaryHeads struct {
+	*ir.Value
+	x, norm *ir.Value
 }
 
-func newNormFolder(u *unit) *normFolder {
-	f := &normFolder{}
-	if u.Unfused || !u.traits.NormedProducts {
-		return f
+func headsOf(rotary *ir.Value) rotaryHeads {
+	x := rotary.Args[0]
+	if x.Op == ir.Norm && !x.Attr.(ir.NormAttr).Centered {
+		return rotaryHeads{rotary, x.Args[0], x}
 	}
-	f.readers, f.hasOtherReader, f.shifted = u.readers(), make([]bool, len(u.graph.Values)), map[*ir.Value][2]*ir.Value{}
-	for _, out := range u.graph.Outputs {
-		f.hasOtherReader[out.ID] = true
+	return rotaryHeads{Value: rotary, x: x}
+}
+
+// follows reports whether the heads come right behind some others in memory, and are treated alike.
+func (h rotaryHeads) follows(before rotaryHeads) bool {
+	axis := h.Rank() - 2
+	if axis < 0 || h.Attr != before.Attr || before.Rank() != h.Rank() || !slices.Equal(h.Shape[:axis], before.Shape[:axis]) {
+		return false
 	}
-	narrows := u.Precision == backend.FP16 || u.Precision == backend.BF16
-	for _, v := range slices.Backward(u.graph.Values) {
-		isProduct := v.Op == ir.MatMul && v.Rank() == 2 && (v.DType.IsHalf() || narrows && runsInHalf(v)) && areStoredWeights(v.Args[1])
-		passes := stepBack(v) != nil && !f.hasOtherReader[v.ID]
-		for _, arg := range v.Args {
-			f.hasOtherReader[arg.ID] = f.hasOtherReader[arg.ID] || !isProduct && !passes
+	// continues compares two views, whose heads lie so far apart.
+	continues := func(x, y *ir.Value, step int) bool {
+		xSource, xl := x.Source()
+		ySource, yl := y.Source()
+		steps := func(v *ir.Value, l ir.Layout) bool { return v.Shape[axis] == 1 || l.Strides[axis] == step }
+		return xSource == ySource && steps(x, xl) && steps(y, yl) && yl.Offset == xl.Offset+x.Shape[axis]*step &&
+			slices.Equal(xl.Strides[:axis], yl.Strides[:axis]) && xl.Strides[axis+1] == yl.Strides[axis+1]
+	}
+	size := h.Shape[axis+1]
+	isPlainNorm := func(norm *ir.Value) bool {
+		return norm != nil && isPerChannel(norm.Args[1]) && isStoredWeight(norm.Args[1])
+	}
+	alike := h.norm == nil && before.norm == nil || isPlainNorm(h.norm) && isPlainNorm(before.norm) && h.norm.Attr == before.norm.Attr
+	return alike && size == before.Shape[axis+1] && continues(before.x, h.x, size) &&
+		continues(before.Args[1], h.Args[1], 0) && continues(before.Args[2], h.Args[2], 0)
+}
+
+// spellRotary returns the part that is wanted of a run of heads.
+func spellRotary(b *ir.Builder, run []rotaryHeads, wanted *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
+	first := run[0]
+	x, cos, sin := now(first.x), now(first.Args[1]), now(first.Args[2])
+	if len(run) == 1 && first.norm == nil {
+		return b.Decompose(wanted, x, cos, sin)
+	} else if len(run) == 1 {
+		return normAndTurn(b, first, x, now(first.norm.Args[1]), cos, sin)
+	}
+
+	axis, shape, start := first.Rank()-2, slices.Clone(first.Shape), 0
+	var scales []*ir.Value
+	shape[axis] = 0
+	for _, heads := range run {
+		if heads.Value == wanted {
+			start = shape[axis]
+		}
+		shape[axis] += heads.Shape[axis]
+		if heads.norm != nil {
+			scales = append(scales, b.Broadcast(perChannel(b, weightAgain(b, heads.norm.Args[1])), heads.Shape[axis:]))
 		}
 	}
-	return f
+	overAll := func(old *ir.Value, step int) *ir.Value {
+		source, l := old.Source()
+		l.Strides = slices.Clone(l.Strides)
+		l.Strides[axis] = step
+		return b.View(now(source), shape, l)
+	}
+	x, cos, sin = overAll(first.x, shape[axis+1]), overAll(first.Args[1], 0), overAll(first.Args[2], 0)
+	if first.norm == nil {
+		return b.Slice(b.Decompose(wanted, x, cos, sin), axis, start, wanted.Shape[axis], 1)
+	}
+	scale := b.Concat(0, scales...)
+	if known, ok := b.Known(scale); ok { // it has grown, and so would be made again in each run
+		scale = b.Const(known)
+	}
+	return b.Slice(normAndTurn(b, first, x, scale, cos, sin), axis, start, wanted.Shape[axis], 1)
 }
 
-func areStoredWeights(v *ir.Value) bool {
-	return isStoredWeight(v) || v.Op == ir.Concat && !slices.ContainsFunc(v.Args, func(part *ir.Value) bool { return !isStoredWeight(part) })
-}
-
-// stepBack returns what v is a cast of, the same rows of, or a shift of. Else it returns nil.
-func stepBack(v *ir.Value) *ir.Value {
-	if v.Op == ir.Cast && isNarrowFloat(v.DType) {
-		return v.Args[0]
-	}
-	if v.IsReshape() && min(v.Rank(), v.Args[0].Rank()) > 0 && v.Shape[v.Rank()-1] == v.Args[0].Shape[v.Args[0].Rank()-1] {
-		return v.Args[0]
-	}
-	x, _ := withChannels(v, ir.Add)
-	return x
-}
-
-// isStream reports whether v is a product's result, or a sum with one. Those are kept in half precision in any case.
-func isStream(v *ir.Value, steps int) bool {
-	if v.Op == ir.MatMul || v.Op == ir.Conv {
-		return true
-	}
-	follows := steps > 0 && (v.Op == ir.Add || v.Op == ir.Cast || v.Op == ir.View)
-	return follows && slices.ContainsFunc(v.Args, func(arg *ir.Value) bool { return isStream(arg, steps-1) })
-}
-
-func (f *normFolder) fold(b *ir.Builder, product *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
-	const maxStreamSteps = 6
-	if f.hasOtherReader == nil {
-		return nil
-	}
-	var shift *ir.Value
-	norm := product.Args[0]
-	for ; stepBack(norm) != nil; norm = stepBack(norm) {
-		if _, channels := withChannels(norm, ir.Add); channels != nil {
-			shift = plus(b, shift, b.Widen(perChannel(b, now(channels))))
-		}
-	}
-	if norm.Op != ir.Norm || norm.DType != tensor.Float32 || f.hasOtherReader[norm.ID] || !isPerChannel(norm.Args[1]) || !isStream(norm.Args[0], maxStreamSteps) {
-		return nil
-	}
-	x := b.Reshape(castSource(b, now(norm.Args[0]), product.DType), product.Args[0].Shape)
-	if !isPlainView(x) { // its rows would be copied, and the norm does that as well
-		return nil
-	}
-	weights, attr := b.Widen(now(product.Args[1])), norm.Attr.(ir.NormAttr)
-	scaled := b.Mul(weights, b.Unsqueeze(perChannel(b, now(norm.Args[1])), 1))
-	if attr.Centered {
-		scaled = b.Sub(scaled, b.Mean(scaled, []int{0}, true))
-	}
-	folded := b.Like(&ir.Value{Op: ir.MatMul, DType: product.DType, Shape: product.Shape, Attr: attr}, x, b.Cast(scaled, product.DType))
-	if shift == nil {
-		return folded
-	}
-	f.shifted[product] = [2]*ir.Value{folded, b.Reduce(ir.Sum, b.Mul(weights, b.Unsqueeze(shift, 1)), []int{0}, false)}
-	return b.Cast(b.Add(b.Widen(folded), f.shifted[product][1]), product.DType)
-}
-
-// joinBias adds a product's own bias to the one that folding gave it.
-func (f *normFolder) joinBias(b *ir.Builder, sum *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
-	product, bias := withChannels(sum, ir.Add)
-	parts, isShifted := f.shifted[product]
-	if !isShifted || f.readers[product.ID] > 1 {
-		return nil
-	}
-	return b.Cast(b.Add(b.Widen(parts[0]), b.Add(parts[1], b.Widen(perChannel(b, now(bias))))), sum.DType)
-}
-
-// plus adds y to x, which may be nil.
-func plus(b *ir.Builder, x, y *ir.Value) *ir.Value {
-	if x == nil {
-		return y
-	}
-	return b.Add(x, y)
+// normAndTurn divides by the norm last. Each element's partner is then cheap to compute again, and need not be stored.
+func normAndTurn(b *ir.Builder, heads rotaryHeads, x, scale, cos, sin *ir.Value) *ir.Value {
+	return b.Mul(b.Decompose(heads.Value, b.Mul(x, scale), cos, sin), b.InverseRMS(x, lastAxis, heads.norm.Attr.(ir.NormAttr).Epsilon))
 }

@@ -52,10 +52,6 @@ func evalTotal(v *Value, args []*tensor.Tensor) *tensor.Tensor {
 		return evalConcat(v, args)
 	case Gather:
 		return evalGather(v, args[0], args[1])
-	case MatMul:
-		if attr, isNormed := v.Attr.(NormAttr); isNormed {
-			return evalMatMul[float64](v, narrowed(tensor.Float64, args[0].Shape, normedRows(args[0], attr)), args[1])
-		}
 	case Norm:
 		return evalNorm(args[0], args[1], v.Attr.(NormAttr))
 	case Rotary:

@@ -54,7 +54,7 @@ func inferRowWise(v *Value) (tensor.DType, tensor.Shape) {
 	return sameDType(v.Args...), x.Shape
 }
 
-func normedRows(x *tensor.Tensor, attr NormAttr) []float64 {
+func evalNorm(x, scale *tensor.Tensor, attr NormAttr) *tensor.Tensor {
 	values := slices.Clone(widened[float64](x))
 	for row := range slices.Chunk(values, lastSize(x)) {
 		if attr.Centered {
@@ -71,11 +71,6 @@ func normedRows(x *tensor.Tensor, attr NormAttr) []float64 {
 			row[i] /= root
 		}
 	}
-	return values
-}
-
-func evalNorm(x, scale *tensor.Tensor, attr NormAttr) *tensor.Tensor {
-	values := normedRows(x, attr)
 	for i, factor := range widened[float64](scale) {
 		values[i] *= factor
 	}

@@ -101,8 +101,6 @@ const (
 	SegmentReduce
 
 	// MatMul takes [batch..., m, k] and [batch..., k, n]. Half precision sums in float32.
-	// The compiler may give it a NormAttr, and its left operand then passes through that norm first.
-	// If that is Centered, each column of the right operand sums to zero, so the mean need not be taken off.
 	MatMul
 	// Conv is channels-last and of floats: x [n, space..., c] and weights
 	// [m, kernel..., c/groups] give [n, space..., m]. Half precision sums in float32. Attr: ConvAttr.

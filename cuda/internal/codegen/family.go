@@ -51,7 +51,6 @@ var families = []family{
 	flashSM80,
 	flashSIMT,
 	{name: "spelled_attention", ops: []ir.Op{ir.Attention}, prepare: decompose},
-	normedProduct,
 	depthwise,
 	narrowConv,
 	gemmSM90,

@@ -24,13 +24,11 @@ type packedGemm struct {
 	window
 	convolves, gated bool
 	kTiles           int
-	norm             rowNorm
 }
 
 func newPackedGemm(k *backend.Kernel) packedGemm {
 	p := packedGemm{gemm: newGemm(k), gated: k.IsGated(), kTiles: k.Operands[1].Shape[0]}
 	p.window, p.convolves = k.Anchor.Attr.(ir.NativeAttr).Params.(window)
-	p.norm, _ = k.Anchor.Attr.(ir.NativeAttr).Params.(rowNorm)
 	return p
 }
 
@@ -87,7 +85,6 @@ func (t *Target) writeGemmSM90(p packedGemm, c tileConfig) backend.Launch {
 	s.include("hopper.cuh")
 	writeWGMMA(s, c.columns, cTypes[p.a.DType])
 	p.writeEpilogue(s, 8, true)
-	writeRowNorm(s, p.norm, p.a.DType)
 	s.include("gemm_sm90_producer.cuh")
 	s.include("gemm_sm90.cu")
 	s.tensorMap("a", tensorMap, Ref{p.a.Buffer, 2 * p.a.Offset}) // last, so that the parameter ends at its alignment
@@ -95,8 +92,6 @@ func (t *Target) writeGemmSM90(p packedGemm, c tileConfig) backend.Launch {
 	kind := ""
 	if p.convolves {
 		kind = "conv_"
-	} else if p.norm.length > 0 {
-		kind = "norm_"
 	}
 	launch := s.launch(name("gemm_sm90_"+kind+c.tile.String(), p.Expr), plan.LaunchConfig{
 		Grid: [3]int{work.clusters, 1, c.cluster()}, Block: [3]int{c.threads()}, SharedBytes: c.sharedBytes(work.stages)})

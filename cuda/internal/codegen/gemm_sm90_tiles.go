@@ -113,9 +113,6 @@ var tileConfigs = func() (all []tileConfig) {
 
 func (c tileConfig) fits(p packedGemm) bool {
 	hasLines := p.convolves && p.Taps[2] == haloTaps && p.Strides[2] == 1 && p.reach(2) <= haloPixels
-	if p.norm.length > 0 && c.splitK > 1 {
-		return false
-	}
 	return c.splitK <= p.kTiles && (hasLines || !c.has(halo)) && (!p.gated || c.splitK == 1 && c.columns%64 == 0)
 }
 

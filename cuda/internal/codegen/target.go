@@ -53,7 +53,6 @@ func (t *Target) Traits() backend.Traits {
 		WritesHostFlag:   true,
 		StridedStores:    true,
 		GatedEpilogues:   true,
-		NormedProducts:   t.arch.has(wgmma),
 		Streams:          Streams,
 		MaxRow:           1 << 16,
 		MaxRecompute:     12,

@@ -19,20 +19,6 @@ func LayerCases(dtype tensor.DType) []Case {
 			return values(m.Add(m.Add(m.MatMul(m.normal(d, rows, depth), m.weight(d, depth, columns)), m.weight(d, columns)), m.normal(d, rows, columns)))
 		})
 	}
-	for _, size := range [][3]int{{1, 64, 96}, {70, 200, 264}, {300, 520, 576}} {
-		rows, depth, columns := size[0], size[1], size[2]
-		t.each(fmt.Sprint("normed linear", size), large, types(dtype), func(m *maker, d tensor.DType) []*ir.Value {
-			// The first row has one value throughout, and the others a mean that is not zero.
-			given := m.steps(d, tensor.Shape{rows + 1, 16})
-			clear(given.Data[:16*d.Size()])
-			stream := m.Slice(m.Add(m.MatMul(m.input(given), m.Const(m.steps(d, tensor.Shape{16, depth}))), m.Scalar(d, 3)), 0, 1/rows, rows, 1)
-			normed := func(centered bool) *ir.Value {
-				return m.Norm(m.Widen(stream), m.weight(d, depth), ir.NormAttr{Epsilon: 1e-5, Centered: centered})
-			}
-			layer := m.Cast(m.Add(normed(true), m.Widen(m.weight(d, depth))), d)
-			return values(m.Add(m.MatMul(layer, m.weight(d, depth, columns)), m.weight(d, columns)), m.MatMul(m.Cast(normed(false), d), m.weight(d, depth, columns)))
-		})
-	}
 	for _, c := range []convCase{
 		{"3x3", large, tensor.Shape{3, 72, 13, 11}, tensor.Shape{40, 72, 3, 3}, 1, 1, 1, 1},
 		{"strided", large, tensor.Shape{5, 24, 17, 20}, tensor.Shape{136, 24, 3, 2}, 2, 1, 2, 1},

@@ -6,14 +6,11 @@
 //  - PING_PONG: there are two consumers. One runs its epilogue while the other runs its main loop.
 //  - Split-K: the blocks of a cluster each take a part of K, and exchange their accumulators.
 //  - MULTICAST: the two blocks of a cluster have the same columns, and each fetches half of their weights for both.
-//  - NORMED: each row of the result is divided by the root of the variance, or the mean square, of that row of A.
 //  - A halo: a tile's pixels are fetched once for a line of TAPS taps, each of which starts a little further
 //    on in shared memory. Rows then count the pixels of the padded image, and those past a line's end are dropped.
 
 // The weights' order gives a thread runs of 8 neighbouring columns: RUNS in each of its ROWS.
 constexpr int ROWS = 2 * M_TILES, RUNS = OUT_N / 32;
-
-DEVICE int row_in_tile(int warp, int own_row) { return (warp / 4 * M_TILES + own_row / 2) * 64 + warp % 4 * 16 + own_row % 2 * 8 + threadIdx.x % 32 / 4; }
 
 DEVICE void release_stage(u32 empty) {
   int lane = threadIdx.x % 32;
@@ -34,7 +31,6 @@ struct Accumulators {
   // main_loop calls on_issued once the tensor cores have all of the tile's work.
   template <class F> METHOD void main_loop(const Params &p, const Shared &shared, Pipeline &pipeline, int warp, int steps, F on_issued) {
     u32 held = 0; // the barrier of the stage that wgmma still reads
-    RowNorm norms[ROWS];
     _Pragma("unroll 1") for (int step = 0; step < steps; step++, pipeline.next(p)) {
       u64 a = wgmma_descriptor(shared.a(pipeline.stage) + warp / 4 * M_TILES * 64 * 128), b = wgmma_descriptor(shared.b(pipeline.stage));
       mbarrier_wait(shared.full(pipeline.stage), pipeline.parity);
@@ -44,20 +40,12 @@ struct Accumulators {
       wgmma_commit();
       wgmma_wait<1>();
       if (step > 0) release_stage(held);
-      if constexpr (NORMED) {
-        EACH(ROWS) norms[j].add(shared.a(pipeline.stage) + row_in_tile(warp, j) * 128);
-        __syncwarp();
-      }
       held = shared.empty(pipeline.stage);
     }
     on_issued();
     wgmma_wait<0>();
     fence();
     release_stage(held);
-    if constexpr (NORMED) UNROLL for (int row = 0; row < ROWS; row++) {
-      f32 factor = norms[row].factor(p);
-      EACH(BN / 4) of[row / 2][j / 2 * 4 + row % 2 * 2 + j % 2] *= factor;
-    }
   }
 };
 
@@ -67,7 +55,7 @@ struct Place {
 
   METHOD Place(const Params &p, const Tile &tile, int warp, int own_row, int run) {
     int lane = threadIdx.x % 32;
-    row = tile.row + row_in_tile(warp, own_row);
+    row = tile.row + (warp / 4 * M_TILES + own_row / 2) * 64 + warp % 4 * 16 + own_row % 2 * 8 + lane / 4;
     column = tile.column + run * 32 + lane % 4 * 8;
 #if CONVOLVES
     if constexpr (HAS_HALO) {
@@ -87,7 +75,7 @@ struct Place {
 // What the epilogue reads is fetched early: for as many runs as fit beside the
 // accumulators before the main loop, and for the others as accumulators leave their registers.
 constexpr int RUN_REGISTERS = (sizeof(ByColumn) + ROWS * sizeof(ByPoint)) / 4 + 1;
-constexpr int SPARE_REGISTERS = REGISTERS - M_TILES * BN / 2 - 40 - NORMED * (2 * ROWS + 8), PREFETCHED_RUNS = SPARE_REGISTERS > 0 ? SPARE_REGISTERS / RUN_REGISTERS : 0;
+constexpr int SPARE_REGISTERS = REGISTERS - M_TILES * BN / 2 - 40, PREFETCHED_RUNS = SPARE_REGISTERS > 0 ? SPARE_REGISTERS / RUN_REGISTERS : 0;
 
 DEVICE void consume_tiles(const Params &p, const Shared &shared, int consumer, int warp) {
   Pipeline pipeline;
@@ -179,7 +167,7 @@ KERNEL(CONSUMER_THREADS + (IS_LARGE ? 128 : 32), IS_LARGE ? 1 : 2) {
   } else if constexpr (IS_LARGE) {
     setmaxnreg_inc<REGISTERS>();
     consume_tiles(p, shared, warp / WARPS, warp % WARPS);
-  } else if (!GATED && !HAS_HALO && !NORMED && p.split_k > 1) {
+  } else if (!GATED && !HAS_HALO && p.split_k > 1) {
     consume_split_k(p, shared, base, warp);
   } else {
     consume_tiles(p, shared, 0, warp);
