@@ -120,7 +120,7 @@ func (k *socket) Read(buffer []byte) (int, error) {
 	_ = k.conn.SetReadDeadline(k.pace.deadline(now)) // the read fails too
 	n, err := k.content.Read(buffer)
 	k.pace.record(now, n)
-	if err != nil && err != io.EOF { //nolint:errorlint // a reader's end is never wrapped
+	if err != nil && err != io.EOF {
 		k.broken = errSocketClosed
 		return n, k.broken
 	}

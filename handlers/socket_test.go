@@ -26,6 +26,7 @@ func (h *harness) dial(query string, header http.Header) (*workSocket, int) {
 	conn, response, err := websocket.DefaultDialer.Dial("ws"+strings.TrimPrefix(h.URL, "http")+"/v1/stream"+query, header)
 	if response == nil {
 		h.t.Fatal(err)
+		return nil, 0
 	}
 	defer response.Body.Close()
 	if conn != nil {
@@ -110,14 +111,14 @@ const (
 
 func TestSocketAnswersAsTheRoutesDo(t *testing.T) {
 	h := newHarness(t)
-	h.loadScale(2, "{}")
+	h.loadScale(3, "{}")
 	k := h.socket("")
 	overHTTP := h.do("POST /v1/run", `{"steps":[{"op":"neg","inputs":[[1,2]]}]}`).expect(200).body
 	k.send(negate, 7).expect(`{"id":7,` + strings.TrimSpace(overHTTP[1:]))
-	k.send(`%s,"model":"m","version":2,"type":"infer","id":"last"}`, strings.TrimSuffix(rowsOf(1, 3), "}")).
-		expect(`{"id":"last","model_name":"m"`, `"data":[6,6]`, `"backend":{"requested":"auto","executed":"cpu","reason_code":"no_driver"`)
+	k.send(`%s,"model":"m","version":3,"type":"infer","id":"last"}`, strings.TrimSuffix(rowsOf(1, 3), "}")).
+		expect(`{"id":"last","model_name":"m"`, `"data":[9,9]`, `"backend":{"requested":"auto","executed":"cpu","reason_code":"no_driver"`)
 	k.sendBinary(framed(rawRun, "\x01\x02")).expect(`"shape":[2],"binary_data_size":2}`, "}\x02\x04")
-	k.sendBinary(framed(rawRows, oneAndTwo)).expect(`"id":2`, "}\x00\x00\x00\x40\x00\x00\x80\x40")
+	k.sendBinary(framed(rawRows, oneAndTwo)).expect(`"id":2`, "}\x00\x00\x40\x40\x00\x00\xc0\x40")
 	h.do("GET /v1/stream", "").expect(400, "WebSocket")
 }
 

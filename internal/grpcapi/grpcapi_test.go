@@ -2,6 +2,7 @@ package grpcapi
 
 import (
 	"context"
+	"encoding/binary"
 	"log/slog"
 	"net"
 	"os"
@@ -109,7 +110,7 @@ func (h *harness) isIdle() {
 }
 
 func inference(rows int) []byte {
-	shape := append(oip.AppendLength(nil, 1, rows)[1:], 2)
+	shape := binary.AppendUvarint(binary.AppendUvarint(nil, uint64(rows)), 2)
 	input := oip.AppendText(oip.AppendText(oip.AppendText(nil, 1, "x"), 2, "FP32"), 3, shape)
 	return oip.AppendText(oip.AppendText(oip.AppendText(nil, 1, "m"), 5, input), 7, make([]byte, 8*rows))
 }

@@ -75,7 +75,7 @@ func New(svc *service.Service, secure *tls.Config) (*Server, error) {
 	grpc_health_v1.RegisterHealthServer(s.grpc, health{service: svc})
 	reflected := reflection.ServerOptions{Services: s.grpc, DescriptorResolver: files}
 	grpc_reflection_v1.RegisterServerReflectionServer(s.grpc, reflection.NewServerV1(reflected))
-	grpc_reflection_v1alpha.RegisterServerReflectionServer(s.grpc, reflection.NewServer(reflected)) //nolint:staticcheck // older clients know no other
+	grpc_reflection_v1alpha.RegisterServerReflectionServer(s.grpc, reflection.NewServer(reflected)) // older clients know no other
 	return s, nil
 }
 

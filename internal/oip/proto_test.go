@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-"github.com/tensord/tensord/tensor"
+	"github.com/tensord/tensord/tensor"
 )
 
 func protoRequest(datatype, contents string, raw ...string) []byte {

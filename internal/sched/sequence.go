@@ -76,7 +76,7 @@ func (t *sequences) enter(model string, asked *Sequence) (*sequence, error) {
 		return nil, fault.Errorf(fault.Busy, "model %q has its limit of %d open sequences (--max-streams); end some, or try again shortly", model, t.Limit)
 	default:
 		q = &sequence{turn: semaphore.NewWeighted(1)}
-		t.watch(key, q, asked.Owner)
+		t.watch(asked.Owner, key, q)
 		t.open[key] = q
 	}
 	q.users++
@@ -92,7 +92,7 @@ func noSequence(model string, asked *Sequence) error {
 }
 
 // watch has a new sequence end with its owner, or once it is idle. The caller holds the lock.
-func (t *sequences) watch(key sequenceKey, q *sequence, owner context.Context) {
+func (t *sequences) watch(owner context.Context, key sequenceKey, q *sequence) {
 	if owner != nil {
 		q.stop = context.AfterFunc(owner, func() {
 			t.mu.Lock()

@@ -27,11 +27,11 @@ const (
 // streamBatcher joins what the rowBatcher cannot: requests whose rows lie on any axis, beside
 // scalars that agree, and whose inputs and outputs may stay on the device, as state or as stored tensors.
 type streamBatcher struct {
-	config  *Config
-	limit   int
+	config       *Config
+	limit        int
 	givesStrings bool
-	scalars scalarVariants
-	proofs  streamProofs
+	scalars      scalarVariants
+	proofs       streamProofs
 }
 
 // streamJob is the streamBatcher's side of a job.
