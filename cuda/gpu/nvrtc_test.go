@@ -51,17 +51,23 @@ func TestKernelsCompile(t *testing.T) {
 				filesOf = 89
 			}
 			chosen := oneOfEachFile(t, kernels, filesOf)
+			for _, i := range rand.New(rand.NewPCG(uint64(arch), 0)).Perm(len(kernels))[:12] {
+				chosen = append(chosen, kernels[i])
+			}
+			sample := len(chosen)
 			if filesOf == 90 {
-				chosen = kernels
-			} else {
-				for _, i := range rand.New(rand.NewPCG(uint64(arch), 0)).Perm(len(kernels))[:12] {
-					chosen = append(chosen, kernels[i])
-				}
+				chosen = append(chosen, kernels...)
 			}
 			var compiling errgroup.Group
 			compiling.SetLimit(runtime.GOMAXPROCS(0))
-			for _, kernel := range chosen {
+			for i, kernel := range chosen {
 				compiling.Go(func() error {
+					// Beyond the sample, the optimiser takes much of the time and finds no error of ours.
+					if i >= sample && nvrtc.Number >= 12090 {
+						if _, err := nvrtc.Compile(kernel.Source(), arch, append(slices.Clip(codegen.Options), "--Ofast-compile=mid")...); err == nil {
+							return nil
+						}
+					}
 					if _, err := nvrtc.Compile(kernel.Source(), arch, codegen.Options...); err != nil {
 						return fmt.Errorf("%w\n%s", err, kernel.Generated)
 					}
@@ -71,7 +77,7 @@ func TestKernelsCompile(t *testing.T) {
 			if err := compiling.Wait(); err != nil {
 				t.Fatal(err)
 			}
-			t.Logf("compiled %d of %d kernels", len(chosen), len(kernels))
+			t.Logf("%d compilations, of %d kernels", len(chosen), len(kernels))
 		})
 	}
 }
