@@ -62,7 +62,7 @@ func newBenchModelCommand() *cobra.Command {
 		for _, p := range times.profiles {
 			fmt.Fprint(command.OutOrStdout(), plan.Profile{Plan: p.Plan, Timings: p.Steps})
 		}
-		if !times.Finite {
+		if !times.Finite && !model.packed { // the filling may hold anything
 			fmt.Fprintln(command.ErrOrStderr(), "tensord: an output holds NaN or an infinity; give real data with --input")
 		}
 		if asJSON {

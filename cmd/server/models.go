@@ -12,7 +12,6 @@ import (
 	"github.com/tensord/tensord/internal/hub"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/onnx"
-	"github.com/tensord/tensord/internal/sched"
 )
 
 // modelOptions are the flags that say which models are served.
@@ -31,7 +30,6 @@ type modelOptions struct {
 
 func (o *modelOptions) register(flags *pflag.FlagSet) {
 	o.mode, o.pollSeconds = "none", 15
-	o.maxBatchTokens = sched.DefaultBatchTokens
 	flags.StringArrayVar(&o.pretrained.Named, "model", nil, "`[NAME=]MODEL` to serve: a Hugging Face model's OWNER/NAME, or its folder; may be repeated")
 	o.registerFolders(flags)
 	flags.StringArrayVar(&o.folders[1], "model-repository", nil, "`DIR`, as --models")
@@ -46,7 +44,7 @@ func (o *modelOptions) register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.configName, "model-config-name", "", "`NAME` of configs/NAME.pbtxt, which a model that has it takes in place of config.pbtxt")
 	flags.BoolVar(&o.strictReadiness, "strict-readiness", false, "stay not ready while a model that failed at start is neither served nor unloaded")
 	flags.Var(countFlag(&o.pollSeconds), "repository-poll-secs", "seconds between scans in poll mode")
-	flags.Var(countFlag(&o.maxBatchTokens), "max-batch-tokens", "most tokens in a batch of texts")
+	flags.Var(countFlag(&o.maxBatchTokens), "max-batch-tokens", "most tokens in a batch of texts (default 8192 with a GPU, else 2048)")
 }
 
 func (o *modelOptions) registerLimits(flags *pflag.FlagSet) {

@@ -1,6 +1,7 @@
 package models
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -15,7 +16,7 @@ func (v *Version) newScheduler() *sched.Scheduler {
 	return sched.New(sched.Config{
 		Engine: v.engine(), Model: v.Model, Settings: &v.Config, HasRows: v.hasRows, Devices: len(v.devices()),
 		Unbatched: v.unbatched, State: v.stateful.describe(v.repository.MaxSequences),
-		MaxTokens:  v.repository.MaxBatchTokens,
+		MaxTokens:  v.repository.batchTokens(),
 		Generation: v.membersGeneration, Hub: v.repository.Hub, Log: v.repository.Log,
 		Ran: func(rows int, took sched.Phases) {
 			v.stats.ran(rows, took) // a reload hands the old counts over later
@@ -60,6 +61,16 @@ func (v *Version) Batching(ctx context.Context) sched.Batching {
 		}
 	}
 	return v.scheduler.Batching(ctx, samples)
+}
+
+// batchTokens returns the most tokens in a batch of texts. By default that is where a GPU is full even for
+// small encoders. The CPU gains nothing from so many, and each request would wait for all of them.
+func (r *Repository) batchTokens() int {
+	const onGPU, onCPU = 8192, 2048
+	if r.Engine.LeadsToGPU(engine.Placement{}) {
+		return cmp.Or(r.MaxBatchTokens, onGPU)
+	}
+	return cmp.Or(r.MaxBatchTokens, onCPU)
 }
 
 // membersGeneration changes when a model that this one's steps may name does.

@@ -18,7 +18,7 @@ import (
 // TaskLimits returns the limits on requests of texts and images.
 func (r *Repository) TaskLimits() tasks.Limits {
 	limits := r.Pretrained.Limits
-	limits.BatchTokens = r.MaxBatchTokens
+	limits.BatchTokens = r.batchTokens()
 	return limits.OrDefaults()
 }
 

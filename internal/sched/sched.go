@@ -29,7 +29,7 @@ type Config struct {
 	State *State
 	// Devices is the number that may each run a copy of the model.
 	Devices int
-	// MaxTokens bounds a batch of texts. Zero takes the default.
+	// MaxTokens bounds a batch of texts.
 	MaxTokens int
 	// Generation changes when a model that this one's steps name does.
 	Generation func() uint64
@@ -67,7 +67,7 @@ func New(config Config) *Scheduler {
 	s.stop = stop
 	if takesTexts(config.Model) {
 		s.texts = &textBatcher{
-			config: &s.config, tokens: cmp.Or(config.MaxTokens, DefaultBatchTokens), maxRows: cmp.Or(config.Settings.MaxBatch(), defaultBatchTexts),
+			config: &s.config, tokens: config.MaxTokens, maxRows: cmp.Or(config.Settings.MaxBatch(), defaultBatchTexts),
 			ahead: func(work func(context.Context)) { s.background.Go(func() { s.guard(ctx, work) }) },
 		}
 		s.batchers = append(s.batchers, s.texts)

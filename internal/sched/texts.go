@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	// DefaultBatchTokens is where a GPU is full even for small encoders.
-	DefaultBatchTokens = 8192
 	// defaultBatchTexts bounds the rows of a packed batch, unless max_batch_size does.
 	defaultBatchTexts = 1024
 	// leastTokens is the smallest size that texts are packed or padded to.
@@ -94,13 +92,15 @@ func (b *textBatcher) Admit(j *job) bool {
 	if j.paddedLength > 0 {
 		j.key = string(appendSizes([]byte(j.key), []int{j.paddedLength}))
 	}
-	if !v.packed {
-		j.cost = j.Rows * j.paddedLength
-		return true
+	j.cost = j.Rows * j.paddedLength
+	if v.packed {
+		j.cost, j.fit = 0, fitTokens
+		for row := range j.Rows {
+			j.cost += j.lengthAt(row)
+		}
 	}
-	j.fit = fitTokens
-	for row := range j.Rows {
-		j.cost += j.lengthAt(row)
+	if j.cost > j.limit { // shorter texts could never join it, and so need not wait for it
+		j.key += "+"
 	}
 	return true
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
-	"github.com/tensord/tensord/internal/sched"
 	"github.com/tensord/tensord/internal/text"
 	"github.com/tensord/tensord/internal/transformer"
 )
@@ -42,13 +41,13 @@ const (
 // Limits bound a request. A zero field takes its default.
 type Limits struct {
 	Inputs, ImagePixels int
-	// BatchTokens is the size of the chunks that a request's texts run in.
+	// BatchTokens is the size of the chunks that a request's texts run in. It has no default.
 	BatchTokens int
 }
 
 // OrDefaults fills the gaps. The default for Inputs is OpenAI's limit.
 func (l Limits) OrDefaults() Limits {
-	return Limits{cmp.Or(l.Inputs, 2048), cmp.Or(l.ImagePixels, 64_000_000), cmp.Or(l.BatchTokens, sched.DefaultBatchTokens)}
+	return Limits{cmp.Or(l.Inputs, 2048), cmp.Or(l.ImagePixels, 64_000_000), l.BatchTokens}
 }
 
 // Model is a network with all that its task needs. It never changes, and is safe for concurrent use.
