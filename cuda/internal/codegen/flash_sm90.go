@@ -60,7 +60,7 @@ func (c flashTile) fits(t *Target, f *flash) bool {
 	const others = 20
 	needed := f.width()/2 + c.keys*3/4 + others
 	if f.maskRows == 2 {
-		needed += c.keys / 2
+		needed += c.keys * 5 / 8
 	}
 	_, stages := c.rings(t, f)
 	return needed <= c.registers && stages >= 2
@@ -112,8 +112,8 @@ func (t *Target) writeFlashSM90(f *flash, c flashTile) backend.Launch {
 	s := f.writer(tile)
 	slots, stages := c.rings(t, f)
 	items, blocks, run := f.batch*f.heads*f.allSlots(tile), c.blocks*t.arch.Multiprocessors, 1
-	if f.Packed { // their tiles differ in length, which the GPU evens out as it starts the blocks
-		blocks = f.heads * f.slots(tile)
+	if all := f.heads * f.slots(tile); f.Packed && all <= 2*blocks {
+		blocks = all // too few tiles to even out their lengths, which the GPU does as it starts the blocks
 	}
 	if f.Causal && !f.Packed && items > blocks {
 		run = 2

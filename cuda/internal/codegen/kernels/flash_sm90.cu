@@ -175,6 +175,7 @@ struct Consumer : Softmax {
     auto soften = [&] {
       fence_registers(scores);
       f32 unit = apply_mask(p, shared, tile, query, key, scores, bias);
+      if (MASK_ROWS == 2 && key + KEYS < end) load_bias(bias, p, tile, query, key + KEYS);
       Ring<STAGES> own = k;
       k.release(shared.of_k);
       weigh(scores, unit, shrink);
@@ -191,15 +192,14 @@ struct Consumer : Softmax {
       v.release(shared.of_v);
     };
     reset();
-    start_scores(shared, warp / 4, scores);
     if constexpr (MASK_ROWS == 2) load_bias(bias, p, tile, query, key);
+    start_scores(shared, warp / 4, scores);
     wgmma_wait<0>();
     soften();
     round_weights();
     _Pragma("unroll 1") for (key += KEYS; key < end; key += KEYS) {
       start_scores(shared, warp / 4, scores);
       start_sums(shared, acc, weights);
-      if constexpr (MASK_ROWS == 2) load_bias(bias, p, tile, query, key);
       wgmma_wait<1>();
       soften();
       end_sums();
