@@ -281,6 +281,7 @@ paths:
       summary: Upload a model
       description: |
         The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+        `{"hub": "OWNER/NAME"}` names a model of the Hugging Face Hub.
         With --data it is on disk before the answer.
         The query gives the defaults of its requests.
       parameters:
@@ -440,7 +441,12 @@ paths:
       tags: [tasks]
       x-role: use
       summary: Classify texts or images
-      parameters: *taskParameters
+      parameters:
+        - $ref: "#/components/parameters/TaskModel"
+        - $ref: "#/components/parameters/Device"
+        - $ref: "#/components/parameters/Strict"
+        - $ref: "#/components/parameters/Precision"
+        - {name: top_k, in: query, description: "As in the body, for one that is an image.", schema: {type: integer}}
       requestBody:
         required: true
         content:

@@ -2147,6 +2147,9 @@ type PredictParams struct {
 	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
 	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
 	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+
+	// TopK As in the body, for one that is an image.
+	TopK *int `form:"top_k,omitempty" json:"top_k,omitempty"`
 }
 
 // RerankTextsParams defines parameters for RerankTexts.
@@ -4684,6 +4687,7 @@ type ClientInterface interface {
 	// PutModelWithBody Upload a model
 	//
 	// The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+	// `{"hub": "OWNER/NAME"}` names a model of the Hugging Face Hub.
 	// With --data it is on disk before the answer.
 	// The query gives the defaults of its requests.
 	//
@@ -4695,6 +4699,7 @@ type ClientInterface interface {
 	// PutModel Upload a model
 	//
 	// The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+	// `{"hub": "OWNER/NAME"}` names a model of the Hugging Face Hub.
 	// With --data it is on disk before the answer.
 	// The query gives the defaults of its requests.
 	//
@@ -5524,6 +5529,7 @@ func (c *Client) GetModel(ctx context.Context, name ModelName, params *GetModelP
 // PutModelWithBody Upload a model
 //
 // The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+// `{"hub": "OWNER/NAME"}` names a model of the Hugging Face Hub.
 // With --data it is on disk before the answer.
 // The query gives the defaults of its requests.
 //
@@ -5545,6 +5551,7 @@ func (c *Client) PutModelWithBody(ctx context.Context, name ModelName, params *P
 // PutModel Upload a model
 //
 // The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+// `{"hub": "OWNER/NAME"}` names a model of the Hugging Face Hub.
 // With --data it is on disk before the answer.
 // The query gives the defaults of its requests.
 //
@@ -6932,6 +6939,18 @@ func NewPredictRequestWithBody(server string, params *PredictParams, contentType
 		if params.Precision != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.TopK != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "top_k", *params.TopK, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
 				return nil, err
 			} else {
 				for _, qp := range strings.Split(queryFrag, "&") {
@@ -10631,6 +10650,7 @@ type ClientWithResponsesInterface interface {
 	// PutModelWithBodyWithResponse Upload a model
 	//
 	// The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+	// `{"hub": "OWNER/NAME"}` names a model of the Hugging Face Hub.
 	// With --data it is on disk before the answer.
 	// The query gives the defaults of its requests.
 	//
@@ -10642,6 +10662,7 @@ type ClientWithResponsesInterface interface {
 	// PutModelWithResponse Upload a model
 	//
 	// The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+	// `{"hub": "OWNER/NAME"}` names a model of the Hugging Face Hub.
 	// With --data it is on disk before the answer.
 	// The query gives the defaults of its requests.
 	//
@@ -14748,6 +14769,7 @@ func (c *ClientWithResponses) GetModelWithResponse(ctx context.Context, name Mod
 // PutModelWithBodyWithResponse Upload a model
 //
 // The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+// `{"hub": "OWNER/NAME"}` names a model of the Hugging Face Hub.
 // With --data it is on disk before the answer.
 // The query gives the defaults of its requests.
 //
@@ -14765,6 +14787,7 @@ func (c *ClientWithResponses) PutModelWithBodyWithResponse(ctx context.Context, 
 // PutModelWithResponse Upload a model
 //
 // The body is an ONNX file, a tar or zip of one with its external data, or a saved graph, recognised by content.
+// `{"hub": "OWNER/NAME"}` names a model of the Hugging Face Hub.
 // With --data it is on disk before the answer.
 // The query gives the defaults of its requests.
 //

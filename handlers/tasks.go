@@ -220,6 +220,9 @@ func similarity(c *call, b *taskBody, v *models.Version) error {
 }
 
 func predict(c *call, b *taskBody, v *models.Version) error {
+	if err := queryValue(c, "top_k", &b.top, parseCount); err != nil { // for a body that is an image
+		return err
+	}
 	if b.rawScores {
 		b.Output = tasks.Logits
 	} else if own := v.Task.ScoreFunction(); b.function != "" && b.function != own {

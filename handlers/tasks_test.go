@@ -191,6 +191,10 @@ func TestPredict(t *testing.T) {
 		t.Errorf("top_k gives %v", one)
 	}
 	h.do("POST /predict?model=vit", `{"inputs": "`+h.URL+`/cat.png"}`).expect(400, "never fetches")
+	h.do("POST /predict?top_k=2", string(file)).decode(&one)
+	if len(one) != 2 {
+		t.Errorf("?top_k= gives %v", one)
+	}
 	h.do("POST /predict?model=vit", `{"inputs": "a cat"}`).expect(400, "takes images")
 	h.do("POST /predict?model=distilbert", string(file)).expect(400, "takes texts")
 	h.do("POST /predict", string(file[:len(file)/2])).expect(400, "cut off")

@@ -84,7 +84,7 @@ func measureImages(s *launch.Server) error {
 	if err := c.decode(post("/predict?device=cpu", file, ""), &want); err != nil {
 		return err
 	}
-	served, err := rate(s, *clients, []question{{post("/predict", file, ""), 1, func(body []byte) error {
+	served, err := rate(s, *clients, []question{{post("/predict?top_k=5", file, ""), 1, func(body []byte) error {
 		var got best
 		err := json.Unmarshal(body, &got)
 		if got[0].Label != want[0].Label || math.Abs(got[0].Score/want[0].Score-1) > 0.03 {
@@ -92,7 +92,9 @@ func measureImages(s *launch.Server) error {
 		}
 		return nil
 	}}})
+	again, decodeErr := decodeRate(file) // a shared machine's speed drifts
+	decoded = (decoded + again) / 2
 	judge(served >= 0.8*decoded, "%.0f JPEGs of %d kB a second, %.0f%% of the %.0f that %d cores decode; at least 80%%",
 		served, len(file)/1000, 100*served/decoded, decoded, runtime.GOMAXPROCS(0))
-	return err
+	return cmp.Or(err, decodeErr)
 }

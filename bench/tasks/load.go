@@ -108,7 +108,7 @@ func rate(s *launch.Server, clients int, questions []question) (float64, error) 
 		})
 	}
 	for start := time.Now(); running.Err() == nil && time.Since(start) < 30*time.Second; time.Sleep(10 * time.Millisecond) {
-		if time.Since(start) > *span/2 && sincePlan.Load() > int64(8*clients) {
+		if time.Since(start) > *settle && sincePlan.Load() > int64(8*clients) {
 			break
 		}
 	}

@@ -27,6 +27,7 @@ var (
 	device  = flag.String("device", "cuda", "where the server computes, with --strict")
 	clients = flag.Int("clients", 256, "clients that each send one text or image after another")
 	span    = flag.Duration("time", 2*time.Second, "how long each rate is measured")
+	settle  = flag.Duration("settle", 5*time.Second, "the least time under load before a rate is measured, in which kernels compile")
 	parts   = flag.String("parts", "latency,search,start,texts,images", "what to measure")
 )
 

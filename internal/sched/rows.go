@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/recycle"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -61,6 +62,7 @@ func (b *rowBatcher) Join(ctx context.Context, batch []*job) (*joinedRun, error)
 		}
 	}
 	run.split = func(outputs []engine.Output) ([][]engine.Output, error) {
+		recycleInputs(run.Inputs, outputs)
 		if assumed.generation != b.config.Generation() {
 			return nil, errUnproved
 		}
@@ -109,13 +111,22 @@ func withRows(inputs []engine.Input, rows int) []engine.Input {
 
 // joinRows fills t with one input of each job. The padding repeats real rows, since zeros might be no valid input.
 func joinRows(t *tensor.Tensor, batch []*job, input int) {
-	*t = *tensor.New(t.DType, t.Shape)
+	t.Data = recycle.Get(t.Shape.Bytes(t.DType))
 	filled := 0
 	for _, j := range batch {
 		filled += copy(t.Data[filled:], j.Inputs[input].Tensor.Data)
 	}
 	for filled < len(t.Data) {
 		filled += copy(t.Data[filled:], t.Data[:filled])
+	}
+}
+
+// recycleInputs frees the joined inputs of a run that has ended, but for any that an output might be.
+func recycleInputs(inputs []engine.Input, outputs []engine.Output) {
+	for _, in := range inputs {
+		if t := in.Tensor; t != nil && !slices.ContainsFunc(outputs, func(out engine.Output) bool { return out.DType == t.DType }) {
+			recycle.Put(t.Data)
+		}
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/picture"
+	"github.com/tensord/tensord/internal/recycle"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -38,9 +39,8 @@ func canvasFor(height, width int) canvas {
 
 func (c canvas) bytes() int { return 3 * c[0] * c[1] }
 
-// decoders bounds the images that are decoded at once. A decoder holds its core for milliseconds, so a
-// large machine keeps some free for the short steps that feed the GPU, which would otherwise wait behind them.
-var decoders = semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0) - runtime.GOMAXPROCS(0)/16))
+// decoders has a place for each core. More would decode no faster, and hold more memory.
+var decoders = semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0)))
 
 func (m *Model) splitImages(files [][]byte, whole bool) ([]chunk, error) {
 	pictures := make([]*picture.Picture, len(files))
@@ -83,7 +83,8 @@ func imageChunk(pictures []*picture.Picture, places []int, onto canvas) chunk {
 		working = max(working, pictures[place].WorkingBytes())
 	}
 	feed := func(ctx context.Context) ([]engine.Input, error) {
-		pixels := tensor.New(tensor.Uint8, tensor.Shape{len(places), onto[0], onto[1], 3})
+		// What lies outside an image has the weight zero, so a canvas needs no clearing.
+		pixels := &tensor.Tensor{DType: tensor.Uint8, Shape: tensor.Shape{len(places), onto[0], onto[1], 3}, Data: recycle.Get(len(places) * onto.bytes())}
 		sizes := tensor.New(tensor.Int64, tensor.Shape{len(places), 2})
 		err := each(ctx, len(places), atOnce, func(ctx context.Context, i int) error {
 			if err := decoders.Acquire(ctx, 1); err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/recycle"
 	"github.com/tensord/tensord/internal/sched"
 	"github.com/tensord/tensord/internal/text"
 	"github.com/tensord/tensord/tensor"
@@ -204,6 +205,9 @@ func (c *chunk) run(ctx context.Context, caller Caller, output string, rows [][]
 	*report = result.Report
 	if err != nil {
 		return err
+	}
+	for _, in := range inputs {
+		recycle.Put(in.Tensor.Data)
 	}
 	out := result.Outputs[0]
 	values, size := tensor.As[float32](out.Data), out.Len()/len(c.places)
