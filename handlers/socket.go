@@ -2,7 +2,9 @@ package handlers
 
 import (
 	"io"
+	"math"
 	"net"
+	"net/http"
 	"runtime"
 	"slices"
 	"sync"
@@ -32,8 +34,19 @@ func (s *Server) serveSocket(c *call) error {
 		return err
 	}
 	defer conn.Close()
+	raw := conn.NetConn().(*batchConn).Conn
 	k := newSocket(conn, s.Limits)
 	defer k.keepAlive()()
+	stream.Quiet = func() bool { return k.out.unread.Buffered() == 0 }
+	stream.Idle = func() {}
+	if server, ok := c.Context().Value(http.ServerContextKey).(*http.Server); ok && server.ConnState != nil {
+		// A socket that awaits its next message is as idle as a connection between two requests.
+		stream.Idle = func() {
+			if stream.Quiet() {
+				server.ConnState(raw, http.StateIdle)
+			}
+		}
+	}
 
 	if service.IsShutdown(stream.Serve(k.next)) {
 		// Closing with unread bytes would reset the connection, and the client could lose its last answers.
@@ -80,22 +93,17 @@ func (k *socket) awaitSignOfLife() error {
 	return k.conn.SetReadDeadline(time.Now().Add(2 * k.limits.SlowClient))
 }
 
-// keepAlive pings the client until stop is called.
+// keepAlive pings the client until stop is called, or a ping fails.
 func (k *socket) keepAlive() (stop func()) {
-	stopped := make(chan struct{})
-	go func() {
-		ticker := time.NewTicker(k.limits.SlowClient / 2)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				_ = k.conn.WriteControl(websocket.PingMessage, nil, time.Time{}) // a read or an answer meets the same error
-			case <-stopped:
-				return
-			}
+	interval := k.limits.SlowClient / 2
+	var timer *time.Timer
+	timer = time.AfterFunc(math.MaxInt64, func() {
+		if k.conn.WriteControl(websocket.PingMessage, nil, time.Time{}) == nil {
+			timer.Reset(interval)
 		}
-	}()
-	return func() { close(stopped) }
+	})
+	timer.Reset(interval)
+	return func() { timer.Stop() }
 }
 
 // errSocketClosed is not io.EOF, since nobody hears the answers of what is in flight.

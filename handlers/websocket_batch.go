@@ -11,6 +11,8 @@ import (
 // system call for each, which is nearly all that a burst of events costs.
 type batchConn struct {
 	net.Conn
+	// unread is the buffer that the library reads through.
+	unread *bufio.Reader
 	mu     sync.Mutex    // the reader writes too, when it answers a ping
 	buffer *bufio.Writer // set during a batch
 }
@@ -54,5 +56,8 @@ type batchHijacker struct{ http.ResponseWriter }
 
 func (w batchHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffers, err := http.NewResponseController(w.ResponseWriter).Hijack()
-	return &batchConn{Conn: conn}, buffers, err
+	if err != nil {
+		return nil, nil, err
+	}
+	return &batchConn{Conn: conn, unread: buffers.Reader}, buffers, nil
 }

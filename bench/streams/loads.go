@@ -163,9 +163,6 @@ func countRuns(s *launch.Server, model string) runCounts {
 // measureBERT has 128 clients send rows of 128 tokens. Each answer must be within 1% of the one that its row got alone.
 func measureBERT(s *launch.Server) error {
 	const count, length, vocabulary = 128, 128, 30000
-	if err := upload(s, "/v1/models/bert?precision=fp16", *bertFile); err != nil {
-		return err
-	}
 	fmt.Printf("bert, %d clients\n", count)
 	r := inference{model: "bert", inputs: []oip.Input{input("input_ids", tensor.Int64, 1, length), input("attention_mask", tensor.Int64, 1, length)}}
 	mask := tensor.Of(tensor.Shape{length}, slices.Repeat([]int64{1}, length)...).Data

@@ -1,6 +1,7 @@
 // Command streams measures a built server over its socket and gRPC, on loopback.
 //
-//	go run ./bench/streams -parts run,vad,live,bert -vad silero_vad.onnx -chunks chunks.bin -peer 120us -bert bert.onnx
+//	go run ./bench/streams -parts run,vad,live -vad silero_vad.onnx -chunks chunks.bin -peer 120us
+//	go run ./bench/streams -parts bert -models zoo
 //
 // bench/streams_peer.py writes the chunks, and prints the peer's time. A wrong answer fails the command.
 package main
@@ -14,6 +15,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,11 +36,12 @@ var (
 	transports = flag.String("transports", "socket,grpc-stream,http", "those of vad and live")
 	busy       = flag.Int("streams", 64, "streams of vad, which each send a chunk once the last is answered")
 	live       = flag.Int("live", 2000, "streams of live, which each send a chunk every 32 ms")
-	bertFile   = flag.String("bert", "zoo/bert.onnx", "what bench/zoo.py exports")
+	folder     = flag.String("models", "zoo", "the folder with the bert.onnx of bench/zoo.py")
 )
 
 func main() {
 	flag.Parse()
+	debug.SetGCPercent(800) // the clients' collections would count as the server's delays
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -47,6 +50,9 @@ func main() {
 
 func run() error {
 	flags := append([]string{"--grpc-addr", "127.0.0.1:0", "--device", *device, "--strict"}, flag.Args()...)
+	if strings.Contains(*parts, "bert") {
+		flags = append(flags, "--models", *folder, "--model-control-mode", "explicit", "--load-model", "bert", "--precision", "fp16")
+	}
 	s, err := launch.Start(*program, flags, nil, os.Stderr)
 	if err != nil {
 		return err

@@ -80,6 +80,8 @@ type Run struct {
 	Call func(ctx context.Context, step int, reads, writes [][]byte) error
 	// Profile, if not nil, has an entry for each step, which Run fills.
 	Profile []plan.Timing
+	// Frugal says that the run is one of a steady many, so that processor time counts for more than its last microseconds.
+	Frugal bool
 	// Queued is set to the time that the run waited for the device.
 	Queued time.Duration
 }

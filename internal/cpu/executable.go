@@ -55,6 +55,18 @@ func (b *Backend) Load(_ context.Context, p *backend.Program) (backend.Executabl
 
 func (e *executable) Close() {}
 
+// frugalThreads gives a run a thread for about each millisecond that one core would take. Helpers spin between
+// its steps and after them, which for a shorter share costs more than the work does.
+func (e *executable) frugalThreads() int {
+	const overLeast, bytesPerMillisecond = 10, 10 << 20
+	bytes := 0
+	for _, weight := range e.program.Weights {
+		bytes += weight.Graph.Outputs[0].Bytes()
+	}
+	onOneCore := overLeast * e.program.MinDuration * time.Duration(e.backend.target.threads)
+	return 1 + max(int(onOneCore/time.Millisecond), 0) + bytes/bytesPerMillisecond
+}
+
 func (e *executable) Run(ctx context.Context, run *backend.Run) error {
 	b := e.backend
 	if e.queues {
@@ -77,6 +89,9 @@ func (e *executable) Run(ctx context.Context, run *backend.Run) error {
 	x.team = b.team.Begin(ctx.Done())
 	defer x.team.End()
 	x.team.Flag = &x.flag
+	if run.Frugal {
+		x.team.Threads = e.frugalThreads()
+	}
 	return x.steps(ctx)
 }
 

@@ -192,7 +192,7 @@ func (a *attempt) compute(ctx context.Context, st *trace.Stage) ([]backend.Arg, 
 	defer d.slots.Release(1)
 
 	args := make([]backend.Arg, len(st.Inputs)+len(st.Graph.Outputs))
-	run := backend.Run{Inputs: args[:len(st.Inputs)], Outputs: args[len(st.Inputs):]}
+	run := backend.Run{Inputs: args[:len(st.Inputs)], Outputs: args[len(st.Inputs):], Frugal: a.script.HeldOutputs > 0}
 	for i, from := range st.Inputs {
 		run.Inputs[i], err = a.arg(ctx, from)
 		if err != nil {

@@ -65,10 +65,12 @@ func New(config Config) *Scheduler {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
+	ahead := func(work func(context.Context)) { s.background.Go(func() { s.guard(ctx, work) }) }
+	s.streams.ahead = ahead
 	if takesTexts(config.Model) {
 		s.texts = &textBatcher{
 			config: &s.config, tokens: config.MaxTokens, maxRows: cmp.Or(config.Settings.MaxBatch(), defaultBatchTexts),
-			ahead: func(work func(context.Context)) { s.background.Go(func() { s.guard(ctx, work) }) },
+			ahead: ahead,
 		}
 		s.batchers = append(s.batchers, s.texts)
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
@@ -24,6 +25,8 @@ const (
 	firstAnswerBytes = streamBytes / 8
 	// idleWorkers is how many goroutines a stream keeps, whose stacks have grown to fit a run.
 	idleWorkers = 32
+	// inlineTime is how long a stream goes unread while its reader serves a lone message itself.
+	inlineTime = 5 * time.Millisecond
 )
 
 // Exchange is a codec's side of one message on a stream.
@@ -42,6 +45,10 @@ type StreamOptions struct {
 	Socket bool
 	// InOrder sends answers in the order of their messages.
 	InOrder bool
+	// Quiet, if set, reports whether no further message has arrived. The reader then serves a
+	// lone message itself, which spares the waking of a thread, and calls Idle after its answer.
+	Quiet func() bool
+	Idle  func()
 }
 
 // Stream is a connection that carries many messages, each in a scope of its own. They run
@@ -58,6 +65,9 @@ type Stream struct {
 	number  string
 	idle    chan *Message
 	reading chan struct{}
+	next    func() (Exchange, error)
+	// relief starts another reader while one serves a message.
+	relief *time.Timer
 
 	mu sync.Mutex
 	// changed is signalled when a message ends, or the stream closes.
@@ -144,7 +154,9 @@ func (st *Stream) Close() {
 // next waits for a message to begin. After io.EOF, which Serve returns as nil, the messages in flight
 // finish, and after another error they are cancelled. A call of next may outlast Serve; see Reading.
 func (st *Stream) Serve(next func() (Exchange, error)) (err error) {
-	go st.read(next)
+	st.next, st.relief = next, time.AfterFunc(math.MaxInt64, st.read)
+	st.relief.Stop()
+	go st.read()
 	keepAlive := time.NewTicker(max(st.service.Engine.Limits().SessionIdle/2, time.Millisecond))
 	defer keepAlive.Stop()
 	for open := true; open; {
@@ -189,23 +201,37 @@ func (st *Stream) wake() {
 	st.dispatch(nil)
 }
 
-func (st *Stream) read(next func() (Exchange, error)) {
-	defer close(st.reading)
+func (st *Stream) read() {
 	for st.awaitRoom() {
-		exchange, err := next()
+		exchange, err := st.next()
 		if err != nil {
 			if !errors.Is(err, io.EOF) {
 				st.abort(err)
 			}
-			return
+			break
 		}
 		m := st.begin(exchange)
 		if m == nil {
-			return
+			break
 		}
 		m.err = BadRequest(m.decode())
-		st.submit(m)
+		if st.submit(m, st.Quiet != nil && st.Quiet()) && !st.serveInline(m) {
+			return
+		}
 	}
+	close(st.reading)
+}
+
+// serveInline reports whether the caller is still the stream's reader.
+func (st *Stream) serveInline(m *Message) (reads bool) {
+	st.relief.Reset(inlineTime)
+	answerBytes := st.answer(m)
+	reads = st.relief.Stop()
+	st.end(m, answerBytes, nil)
+	if reads {
+		st.Idle()
+	}
+	return reads
 }
 
 func (st *Stream) awaitRoom() (open bool) {
@@ -238,7 +264,8 @@ func (m *Message) decode() (err error) {
 	return m.exchange.Decode(m)
 }
 
-func (st *Stream) submit(m *Message) {
+// submit starts a message, or has it wait. With mayKeep it may leave one that is alone to the caller, and then reports true.
+func (st *Stream) submit(m *Message, mayKeep bool) (kept bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if m.err == nil {
@@ -251,7 +278,13 @@ func (st *Stream) submit(m *Message) {
 	}
 	m.waiting, m.received = true, m.held
 	st.received += m.received
-	st.dispatch(nil)
+	var own *Message
+	if mayKeep && len(st.pending) == 1 {
+		st.dispatch(&own)
+	} else {
+		st.dispatch(nil)
+	}
+	return own != nil
 }
 
 // dispatch starts the messages that may start. If own is not nil, the first of them goes there and not to a worker.
@@ -282,7 +315,8 @@ func (st *Stream) dispatch(own **Message) {
 func (st *Stream) work(m *Message) {
 	for m != nil {
 		answerBytes := st.answer(m)
-		next, stays := st.end(m, answerBytes)
+		var next *Message
+		stays := st.end(m, answerBytes, &next)
 		m = next
 		if stays {
 			m = <-st.idle
@@ -327,8 +361,8 @@ func (st *Stream) answer(m *Message) (answerBytes int) {
 	return answerBytes
 }
 
-// end closes a message's scope. It returns the worker's next message, or whether it should wait for one.
-func (st *Stream) end(m *Message, answerBytes int) (next *Message, stays bool) {
+// end closes a message's scope. It gives a worker its next message, or reports whether it should wait for one. next is nil for the reader.
+func (st *Stream) end(m *Message, answerBytes int, next **Message) (stays bool) {
 	m.End()
 	m.cancel()
 	st.mu.Lock()
@@ -340,13 +374,13 @@ func (st *Stream) end(m *Message, answerBytes int) (next *Message, stays bool) {
 	for _, follower := range m.followers {
 		follower.blockers--
 	}
-	st.dispatch(&next)
+	st.dispatch(next)
 	st.changed.Broadcast()
-	stays = next == nil && st.idlers < idleWorkers
+	stays = next != nil && *next == nil && st.idlers < idleWorkers
 	if stays {
 		st.idlers++
 	}
-	return next, stays
+	return stays
 }
 
 // Cancel ends the earlier messages that have an id. Each is still answered: as cancelled, or if it was too late as usual.

@@ -27,6 +27,8 @@ type Run struct {
 	Scratch unsafe.Pointer
 	// Flag is set when an index is out of range.
 	Flag *atomic.Uint32
+	// Threads bounds those that work on a job. It starts as the team's.
+	Threads int
 
 	team  *Team
 	done  <-chan struct{}
@@ -56,7 +58,7 @@ func (t *Team) Begin(done <-chan struct{}) *Run {
 	if r == nil {
 		r = &Run{team: t, shares: make([]share, t.threads), left: make(chan struct{}, 1)}
 	}
-	r.done = done
+	r.done, r.Threads = done, t.threads
 	t.running.Add(1)
 	return r
 }
@@ -83,15 +85,15 @@ func (r *Run) Canceled() bool {
 // Each does the items of a job, and returns when no thread is at work on it.
 // A panic on a helper is raised again here.
 func (r *Run) Each(job Job, items int) {
-	parts := max(min(items, r.team.wanted()+1), 1)
+	parts := max(min(items, r.team.wanted()+1, r.Threads), 1)
 	r.job, r.shares = job, r.shares[:parts]
 	for i := range r.shares {
 		r.shares[i].next.Store(int64(i * items / parts))
 		r.shares[i].end = int64((i + 1) * items / parts)
 	}
-	if items > 1 {
+	if helped := min(items, r.Threads); helped > 1 {
 		r.open.Store(true)
-		defer r.withdraw(r.team.offer(r, items))
+		defer r.withdraw(r.team.offer(r, helped))
 	}
 	r.work(&r.owner, 0)
 }
