@@ -135,12 +135,8 @@ func (p *pass) norm(module string, x *ir.Value) *ir.Value {
 		return x
 	}
 	p.Origin = ir.Origin{Name: module}
-	if p.rms {
-		x = p.NormalizeRMS(x, []int{-1}, p.Epsilon)
-	} else {
-		x = p.Standardize(x, []int{-1}, p.Epsilon)
-	}
-	return p.weights.plusBias(p.Builder, module, p.Mul(x, p.weights.get(p.Builder, module+".weight")))
+	x = p.Norm(x, p.weights.get(p.Builder, module+".weight"), ir.NormAttr{Epsilon: p.Epsilon, Centered: !p.rms})
+	return p.weights.plusBias(p.Builder, module, x)
 }
 
 // activations go by transformers' names.
