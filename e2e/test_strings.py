@@ -42,8 +42,19 @@ def test_tritons_client_sends_and_gets_bytes(start_server):
     server = start_server()
     assert server.request("PUT", "/v1/models/pick", PICK).status == 201
     client = triton.InferenceServerClient(server.hostport)
+    assert client.get_model_metadata("pick")["outputs"] == [{"name": "picked", "datatype": "BYTES", "shape": [-1]}]
     for binary, last in (True, b"\xff\0"), (False, b"dog"):
         words = triton.InferInput("words", [2], "BYTES").set_data_from_numpy(np.array([b"cat", last], object), binary)
         assert client.infer("pick", [words]).as_numpy("picked").tolist() == [last]
     result = client.infer("pick", [words], outputs=[triton.InferRequestedOutput("picked", binary_data=False)])
     assert result.get_output("picked")["data"] == ["dog"]
+    raw = server.request("POST", "/v2/models/pick/infer", b"\xff\xd8", {"Inference-Header-Content-Length": "0"})
+    assert raw.body.endswith(b"\x02\0\0\0\xff\xd8")
+
+
+def test_a_default_must_fit_its_input(start_server):
+    server = start_server()
+    for default, words in ([[1]], "not of the input's dtype and shape"), (["a"], "do not convert to int64"):
+        graph = {**PICK, "inputs": {**PICK["inputs"], "at": {"dtype": "int64", "shape": [-1], "default": default}}}
+        refused = server.request("PUT", "/v1/models/pick", graph)
+        assert refused.status == 400 and words in refused.json()["error"]

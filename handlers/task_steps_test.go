@@ -140,6 +140,9 @@ func TestSearchServiceExample(t *testing.T) {
 	expectBest(`[]`, "a cat", "the fox", "a lazy dog", "brown bear", "eel")
 	expectBest(`["pet"]`, "a cat", "a lazy dog")
 	expectBest(`["none"]`)
+	h.do("GET /v2/models/search", "").expect(200, `{"name":"results","datatype":"BYTES","shape":[-1]}`, `{"name":"scores","datatype":"FP32","shape":[-1]}`)
+	h.do("POST /v2/models/search/infer", `{"outputs": [{"name": "results"}], "inputs": [{"name": "query", "datatype": "BYTES", "shape": [1], "data": ["who"]},
+		{"name": "tag", "datatype": "BYTES", "shape": [1], "data": ["pet"]}]}`).expect(200, `"shape":[2]`, `"a lazy dog"`)
 	change(`"delete": ["the fox", "a cat", "unknown"], "add": [["owl", "wild"]]`)
 	change(`"delete": ["unknown"]`)
 	expectBest(`["wild"]`, "brown bear", "eel", "owl")

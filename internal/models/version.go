@@ -152,17 +152,12 @@ func (v *Version) Outputs(ctx context.Context, session string) []engine.Port {
 	if !slices.ContainsFunc(outputs, func(p engine.Port) bool { return p.AnyRank && v.Model.Trace == nil || p.DType == 0 }) {
 		return outputs
 	}
-	var graphs []*ir.Graph
-	for i, size := range []int{61, 67} {
-		inputs, err := v.SampleInputs(nil, size)
-		if err != nil {
-			return outputs
-		}
-		traced, err := v.engine().Sketch(ctx, &engine.Inference{Options: engine.Options{Session: session}, Model: v.Model, Inputs: inputs}, int64(i))
-		if err != nil {
-			return outputs
-		}
-		graphs = append(graphs, traced.Graph)
+	graphs, err := v.sketch(ctx, session, 61, 67)
+	if err != nil && len(v.Model.Defaults) > 0 { // such an input may stand for none or one
+		graphs, err = v.sketch(ctx, session, 0, 1)
+	}
+	if err != nil {
+		return outputs
 	}
 	for i := range outputs {
 		port, first, second := &outputs[i], graphs[0].Outputs[i], graphs[1].Outputs[i]
@@ -177,6 +172,28 @@ func (v *Version) Outputs(ctx context.Context, session string) []engine.Port {
 		}
 	}
 	return outputs
+}
+
+// sketch returns a graph for each size of the inputs' variable axes.
+func (v *Version) sketch(ctx context.Context, session string, sizes ...int) (graphs []*ir.Graph, err error) {
+	for i, size := range sizes {
+		shapes := map[string]tensor.Shape{}
+		for _, port := range v.Model.Inputs {
+			if v.Model.Defaults[port.Name] != nil && !port.AnyRank {
+				shapes[port.Name] = sampleShape(port, nil, size)
+			}
+		}
+		inputs, err := v.SampleInputs(shapes, size)
+		if err != nil {
+			return nil, err
+		}
+		traced, err := v.engine().Sketch(ctx, &engine.Inference{Options: engine.Options{Session: session}, Model: v.Model, Inputs: inputs}, int64(i))
+		if err != nil {
+			return nil, err
+		}
+		graphs = append(graphs, traced.Graph)
+	}
+	return graphs, nil
 }
 
 // ParseShape reads NAME=1,128 or NAME:1,128 into shapes. A name may hold either sign itself.

@@ -2,6 +2,7 @@ package text_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -252,6 +253,14 @@ func FuzzParse(f *testing.F) {
 	const sample = "\x01 Hello  <s>wörld's <pad>  12, 猫e\u0301\u0323 \r\n"
 	for _, file := range smallFiles(f) {
 		f.Add(file, sample)
+		// With a model of a few tokens, most mutations fall on the stages.
+		var parts map[string]json.RawMessage
+		if err := json.Unmarshal(file, &parts); err != nil {
+			f.Fatal(err)
+		}
+		parts["model"] = []byte(`{"vocab": {"<s>": 0, "</s>": 1, "l": 2, "ll": 3, "▁": 4}, "merges": ["l l"], "unk_token": "l", "fuse_unk": true}`)
+		short, _ := json.Marshal(parts)
+		f.Add(short, sample)
 	}
 	f.Add([]byte(`{"model": {"vocab": [["a", -1]], "unk_id": 0}, "normalizer": {"type": "Precompiled", "precompiled_charsmap": "DAAAAAAAAAABDQAAAAAAgMOpYQA="}}`), sample)
 	f.Fuzz(func(t *testing.T, file []byte, s string) {

@@ -51,7 +51,7 @@ func HostAnswer(made []*tensor.Tensor) *tensor.Tensor {
 // onHost returns what a host step makes of some strings. The graph breaks only if it must compute which strings those are.
 func (t *tracer) onHost(step *HostStep, operands ...*ir.Value) (made []*ir.Value) {
 	if t.resolveHost == nil {
-		ir.Fail(ir.ErrNeedsData)
+		return ir.Map(operands, func(v *ir.Value) *ir.Value { return t.unknown(tensor.Int64, v.Shape) })
 	}
 	var computed []*ir.Value
 	for _, v := range operands {
@@ -81,6 +81,14 @@ func (t *tracer) onHost(step *HostStep, operands ...*ir.Value) (made []*ir.Value
 	return made
 }
 
+// unknown stands for what a host step would lead to, in a graph that is only looked at.
+func (t *tracer) unknown(dtype tensor.DType, shape tensor.Shape) *ir.Value {
+	if t.b.Resolver == nil {
+		ir.Fail(ir.ErrNeedsData)
+	}
+	return t.input(Feed{Register: bind.Absent}, dtype, shape)
+}
+
 func (t *tracer) hostStage(step *HostStep, cut ir.GraphBreak, named bool) *Stage {
 	st := &Stage{Break: true, Host: step, FirstCarried: cut.FirstInput}
 	if cut.Graph != nil {
@@ -101,6 +109,9 @@ func (t *tracer) task(ctx context.Context, in *bind.Instruction) *ir.Value {
 	shape := slices.Concat(last.Shape, in.Task.Row)
 	if last.Elements() == 0 {
 		return t.b.Full(tensor.Float32, shape, 0)
+	}
+	if t.resolveHost == nil {
+		return t.unknown(tensor.Float32, shape)
 	}
 	inputs := t.onHost(&HostStep{Kind: Preprocess, Instruction: t.current}, operands...)
 	return t.b.Reshape(t.traceModel(ctx, in.Model, inputs)[ir.PortIndex(in.Model.Outputs, in.Task.Output)], shape)
