@@ -279,3 +279,13 @@ def test_idle_server_holds_under_40_mb(start_server):
         pytest.skip("needs a machine without a GPU")
     assert server.request("GET", "/metrics").status == 200
     assert server.memory() < 40e6
+
+
+def test_nvml_is_sought_where_libcuda_is(binary, libraries):
+    def nvml(*flags, **env):
+        env = {**os.environ, "CUDA_VISIBLE_DEVICES": "", **env}
+        output = subprocess.run([binary, "doctor", "--json", *flags], env=env, capture_output=True, check=True, timeout=120).stdout
+        return next(check["detail"] for check in json.loads(output)["checks"] if check["name"] == "nvml")
+
+    assert "driver 999.1" in nvml(TENSORD_CUDA_PATH=str(libraries / "new"))
+    assert "driver 999.1" in nvml("--nvml-library", libraries / "new/libnvidia-ml.so.1")

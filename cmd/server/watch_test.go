@@ -136,3 +136,36 @@ func TestStickyFaultFailsTheProbesAndEndsTheProcessCleanly(t *testing.T) {
 		t.Error("NVML was not shut down")
 	}
 }
+
+func TestGPUsThatComeLateAreWatchedToo(t *testing.T) {
+	var options serveOptions
+	options.register(pflag.NewFlagSet("serve", pflag.PanicOnError))
+	options.watch.library = nvmlstub.New(t, "gpus 1").Library
+	proc := newProcess(&options)
+	proc.log = slog.New(slog.DiscardHandler)
+	setOTel(t)
+	if err := errors.Join(attachTelemetry(t.Context(), proc), attachEvents(t.Context(), proc)); err != nil {
+		t.Fatal(err)
+	}
+	defer proc.close()
+	tries := 0
+	open := proc.watched(&faultyBackend{device: backend.Device{ID: "cpu"}}, func() ([]backend.Backend, error) {
+		tries++
+		if tries < 3 {
+			return nil, backend.ErrNotYet
+		}
+		return []backend.Backend{&faultyBackend{device: backend.Device{ID: "cuda:0", UUID: nvmlstub.UUID(0), GPU: true}}}, nil
+	})
+	for _, want := range []string{"cpu", "cpu", "cpu cuda:0"} {
+		_, _ = open()
+		var read []string
+		for _, status := range proc.config.Devices.Monitor.Devices() {
+			if status.Telemetry.MemoryTotal != nil {
+				read = append(read, status.ID)
+			}
+		}
+		if got := strings.Join(read, " "); got != want {
+			t.Errorf("after try %d, %q have readings", tries, got)
+		}
+	}
+}

@@ -44,7 +44,7 @@ func counting(count int) *tensor.Tensor {
 func TestExternalDataAtAnOddOffset(t *testing.T) {
 	weights, folder := counting(100), t.TempDir()
 	data := append([]byte("abc"), weights.Data...)
-	file := addsWeight(external("w", 100, "location", "./sub/w.bin", "offset", "3", "length", "400"))
+	file := addsWeight(external(100, "location", "./sub/w.bin", "offset", "3", "length", "400"))
 	write(t, filepath.Join(folder, "sub/w.bin"), data)
 	opened, err := onnx.Open(write(t, filepath.Join(folder, "m.onnx"), file), onnx.Options{})
 	must(t, err)
@@ -82,7 +82,7 @@ func TestExternalDataIsChecked(t *testing.T) {
 		{"w", "offset", "-1", `offset "-1"`},
 		{"w", "length", "2", "holds 2 bytes"},
 	} {
-		path := write(t, filepath.Join(folder, "m.onnx"), addsWeight(external("w", 1, "location", c.location, c.key, c.value)))
+		path := write(t, filepath.Join(folder, "m.onnx"), addsWeight(external(1, "location", c.location, c.key, c.value)))
 		_, err := onnx.Open(path, onnx.Options{MaxBytes: 1000})
 		requireError(t, err, c.says)
 	}
@@ -90,7 +90,7 @@ func TestExternalDataIsChecked(t *testing.T) {
 
 func TestExternalDataMayLieBesideALinksTarget(t *testing.T) {
 	weights, root := counting(3), t.TempDir()
-	write(t, filepath.Join(root, "blobs/1"), addsWeight(external("w", 3, "location", "w.bin")))
+	write(t, filepath.Join(root, "blobs/1"), addsWeight(external(3, "location", "w.bin")))
 	write(t, filepath.Join(root, "blobs/2"), weights.Data)
 	write(t, filepath.Join(root, "outside"), weights.Data)
 	open := func(folder, data string) (*onnx.Model, error) {

@@ -46,7 +46,7 @@ var brokenFiles = []struct {
 	{"overflowing shape", addsWeight(message(5, tensorFields("w", float32Type, []int{1 << 32, 1 << 32}))), "too many elements"},
 	{"negative size", addsWeight(message(5, tensorFields("w", float32Type, []int{-1}))), "negative size"},
 	{"high rank", addsWeight(message(5, tensorFields("w", float32Type, make([]int, 13)))), "rank 13"},
-	{"external data", addsWeight(external("w", 1, "location", "load_test.go")), "not sent with the model"},
+	{"external data", addsWeight(external(1, "location", "load_test.go")), "not sent with the model"},
 	{"deep nesting", nestedIfs(100), "nested more than"},
 	{"recursion", append(unaryModel(node("F", "x", "y", local)), function("F", "a", "b", message(7, nodeFields("F", "a", "b", local)))...), "calls itself"},
 	{"future opset", model(99, input("x", float32Type), output("y", float32Type), node("Neg", "x", "y")), "Neg (opset 99)"},

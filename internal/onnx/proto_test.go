@@ -102,9 +102,9 @@ func initializer(name string, t *tensor.Tensor) []byte {
 	return message(5, tensorFields(name, element, t.Shape, message(9, t.Data)))
 }
 
-// external is an initializer of floats whose entries are keys and values in turn.
-func external(name string, count int, entries ...string) []byte {
-	fields := tensorFields(name, float32Type, []int{count}, numbers(14, 1))
+// external is the initializer w, of floats, whose entries are keys and values in turn.
+func external(count int, entries ...string) []byte {
+	fields := tensorFields("w", float32Type, []int{count}, numbers(14, 1))
 	for entry := range slices.Chunk(entries, 2) {
 		fields = append(fields, message(13, text(1, entry[0]), text(2, entry[1]))...)
 	}

@@ -26,7 +26,8 @@ import "unsafe"
 // dropped their SA_ONSTACK. Without that flag the next such signal would crash the process.
 func keepingSignals(f func()) {
 	var saved [unsafe.Sizeof(C.handlers{}) / 8]uint64 // handlers are no pointers for the collector to follow
-	C.save_handlers((*C.handlers)(unsafe.Pointer(&saved)))
+	handlers := (*C.handlers)(unsafe.Pointer(&saved))
+	C.save_handlers(handlers)
 	f()
-	C.restore_handlers((*C.handlers)(unsafe.Pointer(&saved)))
+	C.restore_handlers(handlers)
 }
