@@ -51,7 +51,7 @@ func Exercise(ctx context.Context, gpu backend.Backend) (refused, err error) {
 	}
 	g, err := ir.Build(func(b *ir.Builder) []*ir.Value {
 		in := b.Input(x.DType, x.Shape)
-		return []*ir.Value{b.MatMul(in, in), b.MatMul(in, b.Weight(ir.NewWeight(x)))}
+		return []*ir.Value{b.MatMul(in, in), b.MatMul(b.Slice(in, 0, 0, size/4, 1), b.Weight(ir.NewWeight(x)))}
 	})
 	for range mostPlans {
 		if err == nil || errors.Is(err, backend.ErrReplan) {
@@ -64,7 +64,7 @@ func Exercise(ctx context.Context, gpu backend.Backend) (refused, err error) {
 	return d.refused(), err
 }
 
-// multiplyTwice checks a graph whose outputs are each the square of a matrix.
+// multiplyTwice checks a graph whose two outputs are the square of a matrix, or its first rows.
 func (d *device) multiplyTwice(ctx context.Context, g *ir.Graph, x *tensor.Tensor) error {
 	program, err := compile.Compile(ctx, g, d.Target(), runner.OnHost(g))
 	if err != nil {
@@ -83,13 +83,13 @@ func (d *device) multiplyTwice(ctx context.Context, g *ir.Graph, x *tensor.Tenso
 		}
 	}
 	for range 2 { // the second run is a CUDA graph
-		got := []*tensor.Tensor{tensor.New(x.DType, x.Shape), tensor.New(x.DType, x.Shape)}
+		got := []*tensor.Tensor{tensor.New(x.DType, g.Outputs[0].Shape), tensor.New(x.DType, g.Outputs[1].Shape)}
 		run := backend.Run{Inputs: []backend.Arg{{Host: x.Data}}, Outputs: []backend.Arg{{Host: got[0].Data}, {Host: got[1].Data}}}
 		if err := prepared.Run(ctx, &run); err != nil {
 			return err
 		}
 		for _, y := range got {
-			if !slices.Equal(tensor.As[float32](y.Cast(tensor.Float32).Data), want) {
+			if !slices.Equal(tensor.As[float32](y.Cast(tensor.Float32).Data), want[:y.Len()]) {
 				return fault.Errorf(fault.DeviceFailed, "%s computed a wrong float16 product", d.info.ID)
 			}
 		}

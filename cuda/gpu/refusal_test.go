@@ -144,6 +144,9 @@ func TestARefusedFamilyGivesWayToTheNext(t *testing.T) {
 }
 
 func TestExerciseNamesWhatWasRefused(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
 	quiet(t)
 	fake := fakecuda.New(t)
 	fake.Ask("refuse cuStreamBeginCapture 801")

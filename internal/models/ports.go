@@ -88,13 +88,17 @@ func configuredTensors(c *config.Model) (tensors []*config.Tensor) {
 func leavesOutBatchAxis(graph *engine.Model, c *config.Model) bool {
 	ports := slices.Concat(graph.Inputs, graph.Outputs)
 	return hasBatchAxis(graph) && slices.ContainsFunc(configuredTensors(c), func(t *config.Tensor) bool {
-		rank := len(t.Dims)
+		row := t.Dims
 		if t.Reshape != nil {
-			rank = len(t.Reshape.Shape)
+			row = t.Reshape.Shape
 		}
-		return slices.ContainsFunc(ports, func(p engine.Port) bool { return p.Name == t.Name && len(p.Shape) == rank+1 })
+		return slices.ContainsFunc(ports, func(p engine.Port) bool {
+			return p.Name == t.Name && len(p.Shape) > 0 && slices.EqualFunc(row, p.Shape[1:], sizesAgree)
+		})
 	})
 }
+
+func sizesAgree(given, own int) bool { return given == own || given < 0 || own < 0 }
 
 // addBatchAxis sets no max_batch_size, so that the model takes any number of rows, as one without a configuration does.
 func addBatchAxis(c *config.Model) {
@@ -147,7 +151,7 @@ func bind(t *config.Tensor, ports []engine.Port, batched bool) (binding, error) 
 		inner = append(append([]int{}, batch...), t.Reshape.Shape...)
 		b.inner, b.Symbols = inner, nil
 	}
-	if !port.AnyRank && !slices.EqualFunc(inner, port.Shape, func(given, own int) bool { return given == own || given < 0 || own < 0 }) {
+	if !port.AnyRank && !slices.EqualFunc(inner, port.Shape, sizesAgree) {
 		return b, fmt.Errorf("the configuration gives the shape %v, and the model has %v", inner, port.Shape)
 	}
 	return b, nil
