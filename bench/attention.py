@@ -1,5 +1,6 @@
 """Prints the microseconds that PyTorch's attention takes in float16, on loads of BenchmarkFlashConfigs in cuda/gpu."""
 
+import statistics
 import time
 
 import torch
@@ -35,7 +36,7 @@ def microseconds(batch: int, heads: int, length: int, size: int, causal: bool) -
         graph.replay()
         torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-    return min(times) * 1e6 / REPEATS
+    return statistics.median(times) * 1e6 / REPEATS
 
 
 if __name__ == "__main__":

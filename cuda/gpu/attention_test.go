@@ -18,6 +18,7 @@ import (
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/runner"
 	"github.com/tensord/tensord/internal/testing/backendtest"
+	"github.com/tensord/tensord/internal/testing/onnxtest"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -109,10 +110,10 @@ func BenchmarkFlashConfigs(b *testing.B) {
 		}
 	}
 	var run backend.Run
-	in, err := device.Alloc(4 * len(noise()))
+	in, err := device.Alloc(2 * len(noise()))
 	must(err)
 	defer in.Release()
-	must(device.Upload(b.Context(), in, 0, in.Size(), bytes.NewReader(bytes.Repeat(noise(), 4))))
+	must(device.Upload(b.Context(), in, 0, in.Size(), bytes.NewReader(bytes.Repeat(noise(), 2))))
 	run.Inputs = []backend.Arg{{Buffer: in}}
 	for range repeats {
 		out, err := device.Alloc(len(noise()))
@@ -142,10 +143,9 @@ func BenchmarkFlashConfigs(b *testing.B) {
 		})
 	}
 	must(preparing.Wait())
+	var first *tensor.Tensor // the start of a load's first answer, which all other kernels must give too
 	for i, p := range prepared {
-		if i%len(configs) == 0 {
-			fmt.Print("\n", attentionLoads[i/len(configs)])
-		}
+		load, config := attentionLoads[i/len(configs)], configs[i%len(configs)]
 		if p == nil {
 			continue
 		}
@@ -156,7 +156,15 @@ func BenchmarkFlashConfigs(b *testing.B) {
 			times[i] = time.Since(start)
 		}
 		p.Release()
-		fmt.Printf(" %s=%.1f", strings.TrimPrefix(configs[i%len(configs)], "flash_sm90_"), slices.Min(times).Seconds()*1e6/repeats)
+		answer := tensor.New(tensor.Float16, tensor.Shape{min(load.batch*load.heads*load.length*load.size, 1<<19)})
+		must(device.Download(b.Context(), bytes.NewBuffer(answer.Data[:0]), run.Outputs[0].Buffer, 0, len(answer.Data)))
+		if config == "" {
+			first = answer
+			fmt.Print("\n", load)
+		}
+		must(onnxtest.Tolerance{Absolute: 1e-3}.Compare(answer, first))
+		slices.Sort(times)
+		fmt.Printf(" %s=%.1f", strings.TrimPrefix(config, "flash_sm90_"), times[len(times)/2].Seconds()*1e6/repeats)
 	}
 	fmt.Println()
 }

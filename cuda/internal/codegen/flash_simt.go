@@ -25,12 +25,16 @@ func (a simtAttention) sharedBytes() int {
 	return 4 * ((simtQueries+a.keys)*(a.depth+4) + a.keys*a.width)
 }
 
-// prepareFlashSIMT takes only what has keys to skip. For the rest, whole products are faster.
+// prepareFlashSIMT takes what has keys to skip, or too many scores to store. For the rest, whole products are faster.
 func prepareFlashSIMT(t *Target, b *ir.Builder, p problem) *ir.Value {
-	const maxWidth = 256 // the sums must fit in registers
+	const (
+		maxWidth        = 256 // the sums must fit in registers
+		maxStoredScores = 1 << 27
+	)
 	attr, a := p.Attr.(ir.AttentionAttr), newSIMTAttention(p.args[0].Shape[3], p.args[2].Shape[3])
 	skips := attr.Packed || attr.IsBanded() && p.args[0].Shape[2] >= 16
-	if !skips || !flashTakes(p) || p.DType == tensor.Float64 || a.width > maxWidth || a.sharedBytes() > t.arch.sharedBytes() {
+	scores := p.args[0].Shape[:3].Elements() * p.args[1].Shape[2]
+	if !skips && scores <= maxStoredScores || !flashTakes(p) || p.DType == tensor.Float64 || a.width > maxWidth || a.sharedBytes() > t.arch.sharedBytes() {
 		return nil
 	}
 	return p.native(b, "flash_simt", attr, p.args...)
