@@ -66,7 +66,7 @@ func TestFusedAttentionEmulated(t *testing.T) {
 }
 
 // familyCases holds, by kernel family, the pattern of the LayerCases that it runs.
-var familyCases = map[string]string{"gemm_sm90": "^(linear|conv)", "gemm_sm80": "^(linear|conv|grouped|batched)", "depthwise": "^depthwise"}
+var familyCases = map[string]string{"gemm_sm90": "^(linear|conv|grouped)", "gemm_sm80": "^(linear|conv|grouped|batched)", "depthwise": "^depthwise"}
 
 // pinned returns a device that uses one configuration. With so few multiprocessors each block takes several tiles.
 func pinned(device backend.Backend, arch int, config string) backend.Backend {

@@ -123,7 +123,7 @@ func BenchmarkConfigs(b *testing.B) {
 		arch   int
 		layers []layer
 	}{
-		{"gemm_sm90", 90, slices.Concat(products(32, 128, 197, 512, 1500, 4096, 6304, 16384), bottlenecks(1, 8, 32), narrowLayers(1, 8))},
+		{"gemm_sm90", 90, slices.Concat(products(32, 128, 197, 512, 1500, 4096, 6304, 16384), bottlenecks(1, 8, 32), narrowLayers(1, 8), groupedLayers(1, 32))},
 		{"gemm_sm80", 80, slices.Concat(products(128, 4096), bottlenecks(1, 32), groupedLayers(1, 32))},
 		{"depthwise", 90, depthwiseLayers(1, 32)},
 	} {

@@ -87,6 +87,8 @@ const (
 	Reduce
 	// Anchored is the anchor's result. It is float32 where the anchor has half precision.
 	Anchored
+	// RowStat is ir.RowStat of the Size pairs of moments in Buffer from At on. Args[0] is the epsilon.
+	RowStat
 )
 
 // Instr yields one value at each point. Args are earlier instructions.
@@ -103,6 +105,8 @@ type Instr struct {
 	Combine ir.Combine
 	// RightHalf is for Anchored: see Kernel.IsGated.
 	RightHalf bool
+	// Centered and IsMean are for RowStat.
+	Centered, IsMean bool
 
 	Buffer int
 	At     ir.Layout // over the space, in elements
@@ -123,6 +127,8 @@ type Store struct {
 	PerRow bool
 	// At is over the space. Without strides, the elements go in its row-major order.
 	At ir.Layout
+	// Moments has ir.Moments of the value written, and not the value.
+	Moments bool
 }
 
 // Rows returns the number of rows and their length, which is 1 without RowAxes.
@@ -136,7 +142,7 @@ func (e *Expr) Layouts() []*ir.Layout {
 	layouts := make([]*ir.Layout, 0, len(e.Instrs))
 	for i := range e.Instrs {
 		in := &e.Instrs[i]
-		if in.Kind == Position || in.Kind == Load || in.Kind == Gather {
+		if in.Kind == Position || in.Kind == Load || in.Kind == Gather || in.Kind == RowStat {
 			layouts = append(layouts, &in.At)
 		}
 		for j := range in.Bounds {

@@ -57,7 +57,9 @@ type Traits struct {
 	StridedStores bool
 	// GatedEpilogues says that Fuses may be asked about a Kernel that IsGated.
 	GatedEpilogues bool
-	Streams        int
+	// FoldsNorms says that the target runs Moments and RowStat, and has them cheaply in epilogues.
+	FoldsNorms bool
+	Streams    int
 	// MaxRow is the longest row of which one kernel may both reduce and then use the result on each element.
 	MaxRow int
 	// MaxRecompute is the number of primitives that are worth computing again to save a kernel.

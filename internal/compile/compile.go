@@ -59,6 +59,7 @@ var passes = []pass{
 	{"scales", rewrite(foldScales)}, // after layout: no view stands between a product and its scale
 	{"merge", rewrite(mergeProducts)},
 	{"gates", rewrite(mergeGates)},
+	{"foldnorms", rewrite(foldNorms)},      // after merge and gates, which want the weights as they are stored
 	{"norms", rewrite(spellNorms)},         // after merge, which puts the heads of Q and K side by side
 	{"precision", rewrite(lowerPrecision)}, // after scales and merge, which derive weights in float32
 	{"concat", rewrite(joinInPlace)},       // after precision, which narrows the parts; before target, which must see their strides

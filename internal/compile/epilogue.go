@@ -33,6 +33,7 @@ func (f *fuser) markEpilogueEnds(live []bool) {
 		for _, arg := range v.Args {
 			if from[arg.ID] == product {
 				open[product.ID]--
+				p.isRescaled = p.isRescaled || f.values[arg.ID].isRescaled || rescales(v)
 			}
 		}
 		from[v.ID] = product
@@ -53,7 +54,15 @@ func (p *placement) endsEpilogue(v *ir.Value) bool {
 		return false
 	}
 	isShared := p.stored || !p.isReadByOneGroup()
+	if p.isRescaled && (v.DType.IsHalf() || rescales(v)) && (isShared || !p.uses[0].group.canBeEpilogue()) {
+		return true
+	}
 	return isShared && v.DType.Size() <= p.epilogueOf.DType.Size() || !widensHalf(v) && slices.ContainsFunc(p.uses, (*use).repeats)
+}
+
+// rescales reports whether v divides a product's rows by their deviation.
+func rescales(v *ir.Value) bool {
+	return v.Op == ir.Mul && sourceOf(v.Args[1]).Op == ir.RowStat && widensHalf(v.Args[0]) && takesEpilogue(sourceOf(v.Args[0].Args[0]))
 }
 
 func latest(values []*ir.Value) (last *ir.Value) {

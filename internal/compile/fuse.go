@@ -32,13 +32,15 @@ type placement struct {
 	readers int
 	// epilogueOf is the product, if any, that can store it in place of its own result.
 	epilogueOf *ir.Value
+	// isRescaled says that it comes from the product of a folded norm, which only that scale makes fit half precision.
+	isRescaled bool
 }
 
 const tooCostly = 1 << 20
 
 func isAnchor(v *ir.Value) bool {
 	switch v.Op {
-	case ir.MatMul, ir.Conv, ir.Attention, ir.Native, ir.Scan, ir.SegmentReduce, ir.Forest, ir.ArgSort, ir.Scatter:
+	case ir.MatMul, ir.Conv, ir.Attention, ir.Native, ir.Moments, ir.Scan, ir.SegmentReduce, ir.Forest, ir.ArgSort, ir.Scatter:
 		return true
 	default:
 		return false
@@ -86,6 +88,7 @@ func fuse(u *unit) error {
 		}
 	}
 	f.attachEpilogues()
+	f.attachMoments()
 	slices.Reverse(u.groups)
 	return nil
 }

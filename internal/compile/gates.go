@@ -3,13 +3,12 @@ package compile
 import (
 	"slices"
 
-	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
 )
 
 // mergeGates makes one product of the two that a gated unit, such as SwiGLU, multiplies. The gating is then its epilogue.
 func mergeGates(u *unit) ir.Rule {
-	if u.Unfused || !u.traits.GatedEpilogues || u.Precision != backend.FP16 && u.Precision != backend.BF16 && !u.hasHalfProduct() {
+	if u.Unfused || !u.traits.GatedEpilogues || !halfTypes[u.Precision].IsHalf() && !u.hasHalfProduct() {
 		return nil
 	}
 	from := make([]*ir.Value, len(u.graph.Values)) // the one projection of which a value is an elementwise function

@@ -28,6 +28,10 @@ func (f *fuser) inline(u *use) bool {
 		if !f.inlineParts(u) {
 			return false
 		}
+	case ir.RowStat:
+		if !f.inlineRowStat(u) {
+			return false
+		}
 	case ir.Gather:
 		if !f.inlineGather(u) {
 			return false

@@ -317,6 +317,9 @@ func (g *group) nodes() []*ir.Value {
 	if g.anchor != nil {
 		nodes = append(nodes, g.anchor)
 	}
+	for _, s := range g.stores {
+		nodes = append(nodes, s.to)
+	}
 	for _, u := range g.uses {
 		if u.inline && u.value.Op != ir.View {
 			nodes = append(nodes, u.value)

@@ -101,7 +101,7 @@ func (k *kernelBuilder) buildExpr() {
 	}
 	for _, s := range g.stores {
 		stored := backend.Store{Instr: k.value(s.use), PerRow: s.value.Elements() < g.space.Elements() && g.reduces > 0}
-		stored.Buffer = k.buffer(s.to, true)
+		stored.Buffer, stored.Moments = k.buffer(s.to, true), s.to.Op == ir.Moments
 		walked := g.space
 		if stored.PerRow {
 			walked = walked[:len(walked)-e.RowAxes]
@@ -207,6 +207,8 @@ func (k *kernelBuilder) compute(u *use) int {
 		r, index := u.reads[0], k.value(u.args[0])
 		return k.emit(backend.Instr{Kind: backend.Gather, DType: v.DType, Args: []int{index},
 			Buffer: k.buffer(r.source, false), At: *r.at, Step: r.step}, r.at)
+	case ir.RowStat:
+		return k.rowStat(u)
 	case ir.Reduce:
 		return k.emit(backend.Instr{Kind: backend.Reduce, DType: v.DType, Args: []int{k.value(u.args[0])},
 			Combine: v.Attr.(ir.ReduceAttr).Combine})

@@ -20,7 +20,7 @@ func sinkViews(u *unit) ir.Rule {
 		switch {
 		case feeds[old.ID] == attentionMask && old.Op.IsElementwise(): // it is read along the keys
 			return nil
-		case feeds[old.ID] == attentionHeads && old.Op == ir.MatMul && u.traits.StridedStores:
+		case feeds[old.ID] == attentionHeads && old.Op == ir.MatMul && u.traits.StridedStores && hasWindowedRows(args[0]):
 			return nil // one shuffle of its input, by the kernel that makes it, serves Q, K and V
 		case old.Op == ir.MatMul && old.Rank() == 3:
 			return partBatch(b, old, args[0], args[1])
@@ -75,6 +75,9 @@ func (u *unit) attentionOperands() []attentionOperand {
 	return feeds
 }
 
+// hasWindowedRows reports whether a matrix's rows are shuffled along more axes than the two that attention has strides for.
+func hasWindowedRows(x *ir.Value) bool { return !isPlainView(x) && x.Args[0].Rank() > 3 }
+
 // partBatch multiplies with the batch as the two axes that a model has joined, so that no operand is copied.
 func partBatch(b *ir.Builder, old, x, y *ir.Value) *ir.Value {
 	for _, joined := range []*ir.Value{x, y} {
@@ -94,7 +97,7 @@ func partBatch(b *ir.Builder, old, x, y *ir.Value) *ir.Value {
 // inMemoryOrder returns old over args, computed in the order of the first that is a transpose. Without one it returns nil.
 func inMemoryOrder(b *ir.Builder, old *ir.Value, args []*ir.Value) *ir.Value {
 	for _, arg := range args {
-		if order, ok := memoryOrder(arg); ok && arg.Rank() == old.Rank() {
+		if order, ok := memoryOrder(arg); ok && (old.Op != ir.Gather || arg == args[0]) {
 			return b.Transpose(inOrder(b, old, args, order, arg.Args[0]), inverse(order)...)
 		}
 	}

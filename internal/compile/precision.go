@@ -13,11 +13,13 @@ import (
 // cores, and are often positions times frequencies, which half precision ruins.
 const minHalfK = 16
 
+var halfTypes = map[backend.Precision]tensor.DType{backend.FP16: tensor.Float16, backend.BF16: tensor.BFloat16}
+
 // lowerPrecision gives float32 matrix work operands and results of half
 // precision. Only memory between kernels narrows: masks, softmax, norms and
 // sums are still computed in float32.
 func lowerPrecision(u *unit) ir.Rule {
-	half, ok := map[backend.Precision]tensor.DType{backend.FP16: tensor.Float16, backend.BF16: tensor.BFloat16}[u.Precision]
+	half, ok := halfTypes[u.Precision]
 	if !ok {
 		return nil
 	}

@@ -103,13 +103,9 @@ func mergeProducts(u *unit) ir.Rule {
 	if u.Unfused || !u.has(ir.Attention) {
 		return nil
 	}
-	type sharedInput struct {
-		input  *ir.Value
-		biased bool
-	}
 	users, readers := u.graph.Users(), u.readers()
-	projections := map[sharedInput][]projection{}
-	inputOf := map[*ir.Value]sharedInput{}
+	projections := map[*ir.Value][]projection{}
+	inputOf := map[*ir.Value]*ir.Value{}
 	for _, v := range u.graph.Values {
 		if !isProjection(v) {
 			continue
@@ -121,14 +117,14 @@ func mergeProducts(u *unit) ir.Rule {
 			}
 		}
 		if !slices.ContainsFunc(users[p.result.ID], func(user *ir.Value) bool { return user.Op != ir.View }) {
-			f := sharedInput{v.Args[0], p.bias != nil}
-			projections[f], inputOf[p.result] = append(projections[f], p), f
+			input := v.Args[0]
+			projections[input], inputOf[p.result] = append(projections[input], p), input
 		}
 	}
 	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
-		f := inputOf[old]
-		if members := projections[f]; len(members) > 1 && len(members) <= 4 {
-			return sliceOfMerged(b, now(f.input), members, old)
+		input := inputOf[old]
+		if members := projections[input]; len(members) > 1 && len(members) <= 4 {
+			return sliceOfMerged(b, now(input), members, old)
 		}
 		return nil
 	}
@@ -160,10 +156,12 @@ func sliceOfMerged(b *ir.Builder, input *ir.Value, members []projection, wanted 
 		weights = append(weights, weightAgain(b, p.weights))
 		if p.bias != nil {
 			biases = append(biases, perChannel(b, weightAgain(b, p.bias)))
+		} else {
+			biases = append(biases, b.Const(tensor.New(wanted.DType, p.result.Shape[1:])))
 		}
 	}
 	merged := b.MatMul(input, b.Concat(1, weights...))
-	if biases != nil {
+	if slices.ContainsFunc(members, func(p projection) bool { return p.bias != nil }) {
 		merged = b.Add(merged, b.Concat(0, biases...))
 	}
 	return b.Slice(merged, 1, start, wanted.Shape[1], 1)

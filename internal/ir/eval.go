@@ -12,7 +12,7 @@ import (
 // result may share its memory with an argument or a constant.
 func EvalValue(v *Value, args []*tensor.Tensor) (*tensor.Tensor, error) {
 	switch v.Op {
-	case Input, Place, Native:
+	case Input, Place, Moments, RowStat, Native:
 		return nil, fmt.Errorf("%w: the reference evaluator cannot compute %v", errors.ErrUnsupported, v)
 	case Const:
 		return v.Attr.(*Constant).Tensor, nil

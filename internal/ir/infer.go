@@ -58,6 +58,10 @@ func infer(v *Value) (tensor.DType, tensor.Shape) {
 	case View:
 		checkView(v.Shape, v.Attr.(Layout), x)
 		return x.DType, v.Shape
+	case Moments:
+		return tensor.Float32, inferMoments(x)
+	case RowStat:
+		return x.DType, x.Shape[:1]
 	case Place:
 		checkView(x.Shape, v.Attr.(PlaceAttr).At, v)
 		return x.DType, v.Shape

@@ -125,6 +125,10 @@ const (
 	// Place is its argument at a layout within a larger tensor, whose other elements are undefined.
 	// Only the compiler makes it, to have a part written into its Concat. Attr: PlaceAttr.
 	Place
+	// Moments takes [rows, n] and gives float32 [rows, n/MomentsWidth, 2]: the sum of each run of elements, and
+	// that of their squares. RowStat takes those and gives [rows]. Attr: RowStatAttr. Only the compiler makes them.
+	Moments
+	RowStat
 	// HostCall runs a graph with one output on the host, with its arguments as the inputs. Attr: *Graph.
 	HostCall
 
@@ -245,7 +249,8 @@ var ops = [opCount]struct {
 	MatMul: {"matmul", 2, numbers}, Conv: {"conv", 2, floats}, Attention: {"attention", -1, floats},
 	Recurrent: {"recurrent", -1, floats}, Forest: {"forest", 5, floats}, Loop: {"loop", -1, anything}, Part: {"part", 1, anything},
 
-	Native: {"native", -1, anything}, Place: {"place", 1, anything}, HostCall: {"host_call", -1, anything},
+	Native: {"native", -1, anything}, Place: {"place", 1, anything},
+	Moments: {"moments", 1, floats}, RowStat: {"row_stat", 1, floats}, HostCall: {"host_call", -1, anything},
 }
 
 func (op Op) String() string {

@@ -19,7 +19,7 @@ func (c patch) String() string {
 	return fmt.Sprintf("depthwise_%dx%dx%d", c.rows, c.columns, c.channels)
 }
 
-var patches = []patch{{1, 1, 4}, {1, 2, 4}, {1, 1, 2}, {1, 4, 4}, {1, 4, 8}, {2, 2, 8}, {2, 4, 8}, {2, 4, 4}, {4, 4, 4}, {1, 7, 4}, {2, 7, 4}, {2, 7, 2}, {4, 7, 2}, {1, 7, 2}, {1, 14, 2}, {4, 2, 4}}
+var patches = []patch{{1, 1, 4}, {1, 2, 4}, {1, 4, 4}, {1, 7, 2}, {1, 7, 4}, {2, 4, 4}, {2, 7, 2}, {4, 7, 2}}
 
 // maxDepthwiseSpan bounds the pixels of a line that a thread holds in registers.
 const maxDepthwiseSpan = 128
@@ -45,7 +45,14 @@ func prepareDepthwise(_ *Target, b *ir.Builder, p problem) *ir.Value {
 func lowerDepthwise(t *Target, k *backend.Kernel) (lowered, error) {
 	p, w := newGemm(k), paramsOf[window](k)
 	best := cheapest(t, patches, func(c patch) float64 { return t.depthwiseCycles(p, w, c) })
-	return single(writeDepthwise(p, w, best))
+	return single(withVariants(writeDepthwise(p, w, best), func() (variants []backend.Launch) {
+		for _, c := range patches {
+			if !math.IsInf(t.depthwiseCycles(p, w, c), 1) {
+				variants = append(variants, writeDepthwise(p, w, c))
+			}
+		}
+		return variants
+	}))
 }
 
 // vector returns how many of a patch's channels are one aligned access.
@@ -73,12 +80,12 @@ func (c patch) threads(p gemm) int {
 func (t *Target) depthwiseCycles(p gemm, w window, c patch) float64 {
 	lines, span := (c.rows-1)*w.Strides[1]+w.reach(1)+1, (c.columns-1)*w.Strides[2]+w.reach(2)+1
 	channels, taps, pixels := c.vector(p.a), w.Taps[1]*w.Taps[2], c.rows*c.columns
-	if pixels > 1 && span*channels > maxDepthwiseSpan || c.rows > 1 && (taps > 49 || lines > 16) {
+	if pixels > 1 && span*channels > maxDepthwiseSpan || c.rows > 1 && (taps > 49 || lines > 16 || taps > 9 && channels > 2) {
 		return math.Inf(1)
 	}
-	instructions := float64(w.Taps[0]*(pixels*taps*channels+lines*span*(channels+4)+taps*3) + pixels*(10+6*channels) + 60)
+	instructions := float64(w.Taps[0]*(pixels*taps*channels+lines*span*(channels+2)) + pixels*(10+6*channels) + 200)
 	warpsPerScheduler := float64(c.threads(p)) / float64(128*t.arch.Multiprocessors)
-	return instructions * (warpsPerScheduler + 2)
+	return instructions * (warpsPerScheduler + 1)
 }
 
 func writeDepthwise(p gemm, w window, c patch) backend.Launch {
@@ -88,7 +95,6 @@ func writeDepthwise(p gemm, w window, c patch) backend.Launch {
 	s.buffer("in", p.a.Buffer, p.a.Offset)
 	s.buffer("weights", p.b.Buffer, p.b.Offset)
 	s.index("threads", c.threads(p))
-	s.index("channels", p.n)
 	s.divisor("vectors", p.n/channels)
 	s.divisor("tiles_x", ceilDiv(out[2], c.columns))
 	s.divisor("tiles_y", ceilDiv(out[1], c.rows))
@@ -98,9 +104,10 @@ func writeDepthwise(p gemm, w window, c patch) backend.Launch {
 	s.index("image_stride", p.a.Strides[0])
 	for axis, letter := range []string{"z", "y", "x"} {
 		s.index("in_"+[]string{"depth", "height", "width"}[axis], in[axis])
-		s.index(letter+"_stride", strides[axis])
 		s.index("before_"+letter, w.Before[axis])
 	}
+	s.index("z_stride", strides[0])
+	s.index("y_stride", strides[1])
 	s.index("taps_z", w.Taps[0])
 	s.index("stride_z", w.Strides[0])
 	s.index("dilation_z", w.Dilations[0])
@@ -113,8 +120,10 @@ func writeDepthwise(p gemm, w window, c patch) backend.Launch {
 	s.line("constexpr int THREADS = %d, BLOCKS = %d, ROWS = %d, COLUMNS = %d, CHANNELS = %d;", threads, blocks, c.rows, c.columns, channels)
 	s.line("constexpr int TAPS_Y = %d, TAPS_X = %d, STRIDE_Y = %d, STRIDE_X = %d, DILATION_Y = %d, DILATION_X = %d;",
 		w.Taps[1], w.Taps[2], w.Strides[1], w.Strides[2], w.Dilations[1], w.Dilations[2])
+	// A model fixes these two, and as constants they are the offsets of the loads.
+	s.line("constexpr idx ALL_CHANNELS = %d, X_STRIDE = %d;", p.n, strides[2])
 	s.line("constexpr bool HAS_DEPTH = %t, UNROLLS_LINES = %t;", len(p.a.Shape) == 5, c.rows > 1 || w.Taps[1]*w.Taps[2]*c.columns*channels <= 640)
-	p.writeEpilogue(s, channels, true)
+	p.writeEpilogue(s, channels, fetchedEpilogue)
 	s.include("depthwise.cu")
 	return s.launch(name(c.String(), p.Expr), grid(ceilDiv(c.threads(p), threads), threads))
 }

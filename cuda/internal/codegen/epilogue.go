@@ -36,10 +36,23 @@ func (p gemm) epilogue() (*backend.Expr, int, bool) {
 // fusesByColumns reports whether a kernel's epilogue can be seen as rows and columns.
 func fusesByColumns(_ *Target, k *backend.Kernel) bool {
 	_, _, ok := newGemm(k).epilogue()
-	return ok
+	return ok && !storesMoments(k.Expr)
 }
 
 func fusesUngated(t *Target, k *backend.Kernel) bool { return !k.IsGated() && fusesByColumns(t, k) }
+
+// epilogueStyle says how a kernel calls its epilogue.
+type epilogueStyle int
+
+const (
+	// plainEpilogue takes the accumulators alone.
+	plainEpilogue epilogueStyle = iota
+	// fetchedEpilogue also takes a ByColumn and a ByPoint: its loads, which the functions fetch have made before.
+	fetchedEpilogue
+	// quadEpilogue is for kernels whose quads of lanes have 32 columns of a row. It also takes a ByRow, which
+	// the quad fetches together, and adds to the moments that store_row_moments takes.
+	quadEpilogue
+)
 
 // epilogueWriter writes a product's epilogue for V neighbouring columns of a row.
 type epilogueWriter struct {
@@ -52,8 +65,7 @@ type epilogueWriter struct {
 
 // writeEpilogue writes V, which is width if the columns divide so and else 1, and the function
 // epilogue, which takes their accumulators; if GATED, those of the right half follow, width further on.
-// With prefetch it also takes a ByColumn and a ByPoint: its loads, which the functions fetch have made before.
-func (p gemm) writeEpilogue(s *writer, width int, prefetch bool) {
+func (p gemm) writeEpilogue(s *writer, width int, style epilogueStyle) {
 	e, columnAxes, _ := p.epilogue()
 	rightHalf := width
 	if columnAxes == 0 || e.Space[len(e.Space)-1]%width != 0 || p.n%width != 0 {
@@ -62,10 +74,14 @@ func (p gemm) writeEpilogue(s *writer, width int, prefetch bool) {
 	f := epilogueWriter{writer: s, expr: e, rowAxes: len(e.Space) - columnAxes, width: width, fetched: map[int]string{}}
 	s.line("constexpr int V = %d;\nconstexpr bool GATED = %t;", width, p.IsGated())
 	parameters := "const Acc *acc"
-	if prefetch {
+	if style >= fetchedEpilogue {
 		f.writeFetch("ByColumn", false)
 		f.writeFetch("ByPoint", true)
 		parameters += ", const ByColumn &of_ByColumn, const ByPoint &of_ByPoint"
+	}
+	if style == quadEpilogue {
+		f.writeQuadParts()
+		parameters += ", const ByRow &of_ByRow, f32 (&moments)[2]"
 	}
 	w := f.begin("epilogue", parameters)
 	for i, in := range e.Instrs {
@@ -117,6 +133,39 @@ func (f epilogueWriter) writeFetch(carrier string, byRow bool) {
 	for _, i := range loads {
 		w.need(i)
 		f.line("  memcpy(to.v%d, &v%[1]d, sizeof(v%[1]d));", i)
+	}
+	f.line("}")
+}
+
+// writeQuadParts writes ByRow with its function fetch, prefetch_point, and store_row_moments.
+func (f epilogueWriter) writeQuadParts() {
+	var stats []int
+	members := ""
+	for i, in := range f.expr.Instrs {
+		if in.Kind == backend.RowStat && !slices.ContainsFunc(in.At.Strides[f.rowAxes:], func(stride int) bool { return stride != 0 }) {
+			stats, f.fetched[i] = append(stats, i), "ByRow"
+			members += fmt.Sprintf(" f32 v%d[1];", i)
+		}
+	}
+	f.line("struct ByRow {%s };", members)
+	w := f.begin("fetch", "ByRow &to")
+	for _, i := range stats {
+		w.need(f.expr.Instrs[i].Args[0])
+		f.line("  to.v%d[0] = %s;", i, w.rowStat(&f.expr.Instrs[i], 4))
+	}
+	f.line("}")
+
+	w = f.begin("prefetch_point", "int j = 0")
+	for i, in := range f.expr.Instrs {
+		if f.fetched[i] == "ByPoint" {
+			f.line("  prefetch_line(%s + (%s));", f.buffer("", in.Buffer, in.At.Offset), w.at(in.At))
+		}
+	}
+	f.line("}\nDEVICE void store_row_moments(const Params &p, idx position, const f32 (&own)[2], bool exists) {")
+	for _, store := range f.expr.Stores {
+		if store.Moments {
+			f.line("  store_moments(%s + position / %d * 2, own, exists);", f.buffer("", store.Buffer, 0), ir.MomentsWidth)
+		}
 	}
 	f.line("}")
 }

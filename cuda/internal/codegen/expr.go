@@ -78,6 +78,8 @@ func name(prefix string, e *backend.Expr) string {
 			part = in.Op.String()
 		case in.Kind == backend.Reduce:
 			part = in.Combine.String()
+		case in.Kind == backend.RowStat:
+			part = "norm"
 		case in.Kind == backend.Gather:
 			part = "gather"
 		}
@@ -124,6 +126,8 @@ func (w *exprWriter) need(i int) {
 		w.define(i, false, w.scalar("", in.DType, in.Bits))
 	case backend.Position:
 		w.define(i, w.moves(in.At), w.index("", in.At.Offset)+" + "+w.at(in.At))
+	case backend.RowStat:
+		w.define(i, w.moves(in.At), w.rowStat(in, 1))
 	case backend.Load, backend.Gather:
 		w.read(i, in, varies)
 	default:
@@ -231,6 +235,10 @@ func (w *exprWriter) writeAll(position string) {
 		w.need(store.Instr)
 	}
 	for _, store := range w.expr.Stores {
-		w.write(store, "true", position, "1", w.width)
+		if store.Moments {
+			w.line("  EACH(%d) add_moments(moments, op_cast<f32>(%s));", w.width, w.ref(store.Instr))
+		} else {
+			w.write(store, "true", position, "1", w.width)
+		}
 	}
 }

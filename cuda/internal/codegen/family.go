@@ -61,6 +61,7 @@ var families = []family{
 	forest,
 	persistentRNN,
 	{name: "spelled_recurrent", ops: []ir.Op{ir.Recurrent}, prepare: decompose},
+	{name: "moments", ops: []ir.Op{ir.Moments}, accepts: always, lower: lowerMoments},
 	{name: "scan", ops: []ir.Op{ir.Scan}, accepts: always, lower: lowerScan},
 	{name: "segment_reduce", ops: []ir.Op{ir.SegmentReduce}, accepts: always, lower: lowerSegmentReduce},
 	{name: "sort", ops: []ir.Op{ir.ArgSort}, accepts: always, lower: lowerArgSort},

@@ -10,8 +10,19 @@ import (
 // tileK is the K of one stage of gemm_sm90.cu: a row of 128 bytes.
 const tileK = 64
 
+// packedConv is the Params of a convolution for gemm_sm90.cu. With groups, a slab is as many as fill a K tile.
+type packedConv struct {
+	window
+	SlabChannels, SlabColumns int
+}
+
+func (c packedConv) isGrouped() bool { return c.SlabColumns > 0 }
+
+// slabPitch returns the columns that a slab has among the packed weights.
+func (c packedConv) slabPitch() int { return roundUp(c.SlabColumns, 32) }
+
 // prepareGemmSM90 packs the weights of a product, or of a convolution over one or two axes.
-// The Params of a convolution are its window, unless it is a product of its pixels as they lie.
+// A convolution that is a product of its pixels as they lie has no Params.
 func prepareGemmSM90(_ *Target, b *ir.Builder, p problem) *ir.Value {
 	const mostElements = 1 << 31 // TMA's coordinates have 32 bits
 	x, weights := p.args[0], p.args[1]
@@ -29,18 +40,36 @@ func prepareGemmSM90(_ *Target, b *ir.Builder, p problem) *ir.Value {
 	}
 
 	w, ok := windowOf(p.Value)
-	if !ok || p.Rank() > 4 || p.Attr.(ir.ConvAttr).Groups > 1 || !w.fitsTMA() {
+	if !ok || p.Rank() > 4 || !w.fitsTMA() {
 		return nil
 	}
 	if p.Rank() == 3 {
 		x, weights = b.Unsqueeze(x, 1), b.Unsqueeze(weights, 1)
+	}
+	if groups := p.Attr.(ir.ConvAttr).Groups; groups > 1 {
+		return prepareSlabs(b, p, w, x, weights, groups)
 	}
 	if w == pointwise {
 		if rows := b.Reshape(x, tensor.Shape{-1, x.Shape[3]}); rows.Op != ir.View || rows.Args[0].Op != ir.View {
 			return p.native(b, "gemm_sm90", nil, alignedAndPadded(b, rows), packWeights(b, weights))
 		}
 	}
-	return p.native(b, "gemm_sm90", w, alignedAndPadded(b, x), packWeights(b, weights))
+	return p.native(b, "gemm_sm90", packedConv{window: w}, alignedAndPadded(b, x), packWeights(b, weights))
+}
+
+func prepareSlabs(b *ir.Builder, p problem, w window, x, weights *ir.Value, groups int) *ir.Value {
+	channels, filters := weights.Shape[3], weights.Shape[0]/groups
+	count := max(min(tileK/channels, tileK/filters, groups, mostMergedGroups), 1)
+	for count > 1 && (count*channels%8 != 0 || count*filters%8 != 0) {
+		count--
+	}
+	conv := packedConv{w, count * channels, count * filters}
+	if conv.SlabChannels%8 != 0 || conv.SlabColumns%8 != 0 || x.Shape[3]%8 != 0 {
+		return nil
+	}
+	merged := mergeGroups(b, padAxis(b, weights, 0, conv.SlabColumns), roundUp(groups, count), count)
+	slabs := padAxis(b, b.Reshape(merged, tensor.Shape{ceilDiv(groups, count), conv.SlabColumns, -1}), 1, conv.slabPitch())
+	return p.native(b, "gemm_sm90", conv, aligned(b, x), packWeights(b, b.Reshape(slabs, append(tensor.Shape{-1}, merged.Shape[1:]...))))
 }
 
 // isSmallAndRagged reports whether x has rows that are no whole vectors, and so few that a kernel to pad them costs more than it saves.

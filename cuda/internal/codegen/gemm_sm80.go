@@ -41,7 +41,8 @@ func prepareGemmSM80(t *Target, b *ir.Builder, p problem) *ir.Value {
 		x, weights = padAxis(b, x, last, 8), padAxis(b, weights, last, 8)
 	}
 	for _, merged := range []int{1, 2, 4, 8} {
-		if attr.Groups%merged == 0 && merged*weights.Shape[last]%8 == 0 {
+		isWideEnough := merged*weights.Shape[last] >= 16 || attr.Groups%(2*merged) != 0 || merged == 8
+		if attr.Groups%merged == 0 && merged*weights.Shape[last]%8 == 0 && isWideEnough {
 			x, weights = aligned(b, x), mergeGroups(b, weights, attr.Groups, merged)
 			attr.Groups /= merged
 			break
@@ -49,6 +50,9 @@ func prepareGemmSM80(t *Target, b *ir.Builder, p problem) *ir.Value {
 	}
 	return b.ConvChannelsLast(x, denseWeights(b, weights), attr)
 }
+
+// mostMergedGroups keeps the padded weights within what the compiler computes once.
+const mostMergedGroups = 16
 
 // mergeGroups makes one group of each count neighbours, with zeros between the channels and filters
 // of different ones. A value that is not finite then reaches those neighbours too.
@@ -58,11 +62,12 @@ func mergeGroups(b *ir.Builder, weights *ir.Value, groups, count int) *ir.Value 
 	}
 	channels := weights.Shape[weights.Rank()-1]
 	apart := b.Reshape(weights, tensor.Shape{groups / count, count, -1, channels})
-	blocks := make([]*ir.Value, count)
-	for i := range blocks {
-		blocks[i] = padTo(b, b.Slice(apart, 1, i, 1, 1), []int{0, 0, 0, i * channels}, tensor.Shape{apart.Shape[0], 1, apart.Shape[2], count * channels})
-	}
-	return b.Reshape(b.Concat(1, blocks...), append(slices.Clone(weights.Shape[:weights.Rank()-1]), count*channels))
+	spread := (count - 1) * channels
+	padded := padTo(b, apart, []int{0, 0, 0, spread}, tensor.Shape{apart.Shape[0], count, apart.Shape[2], channels + 2*spread})
+	diagonal := ir.Layout{Strides: padded.Shape.Strides(), Offset: spread}
+	diagonal.Strides[1] -= channels
+	blocks := b.View(padded, tensor.Shape{apart.Shape[0], count, apart.Shape[2], count * channels}, diagonal)
+	return b.Reshape(blocks, append(slices.Clone(weights.Shape[:weights.Rank()-1]), count*channels))
 }
 
 // acceptsGemmSM80 leaves to cuBLASLt what it does better: large products of two activations where
@@ -113,10 +118,15 @@ func writeGemmSM80(p gemm, c warpTiling) backend.Launch {
 	s.line("constexpr int BM = %d, BN = %d, BK = %d, WARPS_M = %d, WARPS_N = %d, STAGES = %d, BLOCKS = %d;",
 		c.rows, c.columns, c.k, c.warpRows, c.warpColumns, c.stages, min(sharedPerMultiprocessor/c.sharedBytes(), 4, 32768/(c.rows*c.columns)))
 	rowTiles, columnTiles := ceilDiv(p.m, c.rows), ceilDiv(p.n, c.columns)
+	groups := 1 // they share their pixels' cache lines, and so run together
+	if p.isConv() {
+		groups = p.batch
+	}
+	s.divisor("groups", groups)
 	s.divisor("row_tiles", rowTiles)
 	s.divisor("column_tiles", columnTiles)
 	p.writeOperands(s, 8, true)
-	p.writeEpilogue(s, 8, true)
+	p.writeEpilogue(s, 8, fetchedEpilogue)
 	s.include("warp.cuh")
 	s.include("gemm_sm80.cu")
 	config := grid(p.batch*rowTiles*columnTiles, 32*c.warpRows*c.warpColumns)

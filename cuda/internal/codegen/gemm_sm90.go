@@ -2,6 +2,7 @@ package codegen
 
 import (
 	"math/bits"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -21,22 +22,39 @@ var gemmSM90 = family{name: "gemm_sm90", ops: []ir.Op{ir.MatMul, ir.Conv}, needs
 // packedGemm is a kernel that prepareGemmSM90 has made.
 type packedGemm struct {
 	gemm
-	window
-	convolves, gated bool
-	kTiles           int
+	packedConv
+	convolves, gated, loadsPoints bool
+	kTiles                        int
 }
 
 func newPackedGemm(k *backend.Kernel) packedGemm {
 	p := packedGemm{gemm: newGemm(k), gated: k.IsGated(), kTiles: k.Operands[1].Shape[0]}
-	p.window, p.convolves = k.Anchor.Attr.(ir.NativeAttr).Params.(window)
+	p.packedConv, p.convolves = k.Anchor.Attr.(ir.NativeAttr).Params.(packedConv)
+	p.loadsPoints = p.hasPointLoads()
 	return p
+}
+
+// hasPointLoads reports whether the epilogue loads a tensor of the result's size, such as a residual.
+func (p packedGemm) hasPointLoads() bool {
+	return p.Expr != nil && slices.ContainsFunc(p.Expr.Instrs, func(in backend.Instr) bool {
+		return in.Kind == backend.Load && !p.Buffers[in.Buffer].Constant
+	})
 }
 
 // width returns the length of a convolution's lines of results.
 func (p packedGemm) width() int { return p.Anchor.Shape[p.Anchor.Rank()-2] }
 
-func fusesGemmSM90(t *Target, k *backend.Kernel) bool {
-	return fusesByColumns(t, k) && (!k.IsGated() || newGemm(k).n%64 == 0)
+func fusesGemmSM90(_ *Target, k *backend.Kernel) bool {
+	p := newPackedGemm(k)
+	e, _, ok := p.epilogue()
+	switch {
+	case !ok:
+		return false
+	case storesMoments(e):
+		return !p.gated && !p.isGrouped() && p.n%ir.MomentsWidth == 0 && e.Space[len(e.Space)-1]%8 == 0
+	default:
+		return !p.gated || !p.isGrouped() && p.n%64 == 0
+	}
 }
 
 func lowerGemmSM90(t *Target, k *backend.Kernel) (lowered, error) {
@@ -79,12 +97,12 @@ func (t *Target) writeGemmSM90(p packedGemm, c tileConfig) backend.Launch {
 		s.divisor("minor_tiles", work.columnTiles)
 	}
 
-	s.line("#define CONVOLVES %t\ntypedef f32 Acc;", p.convolves)
+	s.line("#define CONVOLVES %t\n#define GROUPED %t\ntypedef f32 Acc;", p.convolves, p.isGrouped())
 	s.line("constexpr int GROUPS = %d, M_TILES = %d, BN = %d, TAPS = %d, REGISTERS = %d;", c.groups, c.mTiles, c.columns, c.taps(), c.registers())
-	s.line("constexpr bool PING_PONG = %t, MULTICAST = %t, IS_LARGE = %t;", c.has(pingPong), c.has(multicast), c.isLarge())
+	s.line("constexpr bool PING_PONG = %t, IS_LARGE = %t;", c.has(pingPong), c.isLarge())
 	s.include("hopper.cuh")
 	writeWGMMA(s, c.columns, cTypes[p.a.DType])
-	p.writeEpilogue(s, 8, true)
+	p.writeEpilogue(s, 8, quadEpilogue)
 	s.include("gemm_sm90_producer.cuh")
 	s.include("gemm_sm90.cu")
 	s.tensorMap("a", tensorMap, Ref{p.a.Buffer, 2 * p.a.Offset}) // last, so that the parameter ends at its alignment
@@ -94,9 +112,9 @@ func (t *Target) writeGemmSM90(p packedGemm, c tileConfig) backend.Launch {
 		kind = "conv_"
 	}
 	launch := s.launch(name("gemm_sm90_"+kind+c.tile.String(), p.Expr), plan.LaunchConfig{
-		Grid: [3]int{work.clusters, 1, c.cluster()}, Block: [3]int{c.threads()}, SharedBytes: c.sharedBytes(work.stages)})
+		Grid: [3]int{work.blocks, 1, c.splitK}, Block: [3]int{c.threads()}, SharedBytes: work.sharedBytes})
 	code := launch.Impl.(*Code)
-	code.Cluster, code.MaxSharedBytes = c.cluster(), t.arch.sharedBytes()
+	code.Cluster, code.MaxSharedBytes = c.splitK, t.arch.sharedBytes()
 	// A layer of few rows leaves memory idle, and its time is mostly the wait for its weights.
 	if work.tiles() <= 2*t.arch.Multiprocessors {
 		code.NextWeightsAt = s.places["next_weights"]
@@ -134,6 +152,11 @@ func (p packedGemm) writeCursor(s *writer, c tileConfig) driver.TensorMap {
 		s.index("dilation"+suffix, p.Dilations[axis])
 	}
 	tensorMap.Upper[0] += p.droppedPixels(c)
+	if p.isGrouped() {
+		s.index("slab_channels", p.SlabChannels)
+		s.index("slab_columns", p.SlabColumns)
+		s.divisor("slab_pitch", p.slabPitch())
+	}
 	s.index("out_width", p.width())
 	s.divisor("width", p.width()+p.droppedPixels(c))
 	s.divisor("height", p.m/p.a.Shape[0]/p.width())

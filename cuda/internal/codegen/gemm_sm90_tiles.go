@@ -3,7 +3,6 @@ package codegen
 import (
 	"fmt"
 	"math"
-	"slices"
 )
 
 // tile is one variant of gemm_sm90.cu. A consumer has groups warpgroups, each with mTiles of 64 rows.
@@ -17,7 +16,6 @@ type tileOption uint8
 
 const (
 	pingPong tileOption = 1 << iota
-	multicast
 	halo
 )
 
@@ -26,10 +24,8 @@ var tiles = []tile{
 	{1, 1, 32, 0}, {1, 1, 64, 0}, {1, 1, 96, 0}, {1, 1, 128, 0},
 	{1, 2, 64, pingPong}, {1, 2, 96, pingPong}, {1, 2, 192, pingPong}, {1, 1, 128, pingPong},
 	{2, 1, 96, 0}, {3, 1, 128, 0}, {3, 1, 192, 0},
-	{1, 2, 128, pingPong}, {2, 1, 256, 0},
-	{1, 2, 192, pingPong | multicast}, {1, 2, 128, pingPong | multicast}, {2, 1, 256, multicast}, {3, 1, 192, multicast},
-	{1, 1, 32, halo}, {1, 1, 64, halo}, {1, 2, 32, pingPong | halo}, {1, 2, 64, pingPong | halo}, {1, 2, 128, pingPong | halo}, {2, 2, 128, halo},
-	{1, 2, 128, pingPong | halo | multicast},
+	{1, 2, 128, pingPong},
+	{1, 1, 32, halo}, {1, 1, 64, halo}, {1, 2, 32, pingPong | halo}, {1, 2, 64, pingPong | halo}, {1, 2, 128, pingPong | halo},
 }
 
 func (t tile) has(option tileOption) bool { return t.options&option != 0 }
@@ -72,9 +68,6 @@ func (t tile) String() string {
 	if t.has(halo) {
 		text += "_halo"
 	}
-	if t.has(multicast) {
-		text += "_multicast"
-	}
 	return text
 }
 
@@ -113,90 +106,91 @@ var tileConfigs = func() (all []tileConfig) {
 
 func (c tileConfig) fits(p packedGemm) bool {
 	hasLines := p.convolves && p.Taps[2] == haloTaps && p.Strides[2] == 1 && p.reach(2) <= haloPixels
-	return c.splitK <= p.kTiles && (hasLines || !c.has(halo)) && (!p.gated || c.splitK == 1 && c.columns%64 == 0)
+	staysInSlab := !p.isGrouped() || p.slabPitch()%c.columns == 0
+	return c.splitK <= p.kTiles && staysInSlab && (hasLines || !c.has(halo)) && (!p.gated || c.splitK == 1 && c.columns%64 == 0)
 }
 
-// cluster returns the blocks that run together.
-func (c tileConfig) cluster() int {
-	if c.has(multicast) {
-		return 2
-	}
-	return c.splitK
-}
+func (c tileConfig) aBytes() int { return 128 * c.fetchedRows() }
 
-func (c tileConfig) stageBytes() int { return 128 * (c.fetchedRows() + c.taps()*c.columns) }
+// weightBytes returns those of one step.
+func (c tileConfig) weightBytes() int { return 128 * c.taps() * c.columns }
 
-func (c tileConfig) sharedBytes(stages int) int {
-	const barrierBytes = 512
-	if c.splitK > 1 {
-		return stages*c.stageBytes() + 4*c.rows()*c.columns + barrierBytes
-	}
-	return stages*c.stageBytes() + barrierBytes
-}
-
-// workShare says how a product's tiles are dealt out. With multicast, a row of tiles is that of both blocks.
+// workShare says how a product's tiles are dealt out.
 type workShare struct {
 	rowTiles, columnTiles, steps int
-	clusters, stages, mostStages int
-	// keepsWeights says that each stage always has the same weights, which are then fetched once.
+	blocks, stages, mostStages   int
+	sharedBytes                  int
+	// keepsWeights says that a block keeps its columns, and has all their weights in shared memory.
 	keepsWeights bool
 }
 
 func (w workShare) tiles() int { return w.rowTiles * w.columnTiles }
 
 func (t *Target) share(p packedGemm, c tileConfig) workShare {
-	rows := p.m
+	const barrierBytes, mostStages = 512, 16
+	rows, columns := p.m, p.n
 	if c.has(halo) {
 		rows += p.m / p.width() * p.droppedPixels(c)
 	}
-	w := workShare{rowTiles: ceilDiv(rows, c.rows()), columnTiles: ceilDiv(p.n, c.columns), steps: p.kTiles / c.taps()}
-	room := t.arch.sharedBytes()
+	if p.isGrouped() {
+		columns = p.b.Shape[1]
+	}
+	w := workShare{rowTiles: ceilDiv(rows, c.rows()), columnTiles: ceilDiv(columns, c.columns), steps: p.kTiles / c.taps(), sharedBytes: barrierBytes}
+	room := t.arch.sharedBytes() / 2
 	switch {
-	case c.has(multicast):
-		w.rowTiles = ceilDiv(w.rowTiles, 2)
-		w.clusters = min(w.tiles(), max(t.arch.Multiprocessors/2, 1))
 	case c.isLarge():
-		w.clusters = min(w.tiles(), t.arch.Multiprocessors)
+		w.blocks, room = min(w.tiles(), t.arch.Multiprocessors), t.arch.sharedBytes()
 	case c.splitK > 1:
-		w.clusters, room = w.tiles(), room/2
+		w.blocks, w.sharedBytes = w.tiles(), barrierBytes+4*c.rows()*c.columns
 	default:
-		w.clusters, room = min(w.tiles(), 2*t.arch.Multiprocessors), room/2
+		w.blocks = min(w.tiles(), 2*t.arch.Multiprocessors)
 	}
-	w.mostStages = (room - c.sharedBytes(0)) / c.stageBytes()
-	w.stages = min(w.mostStages, ceilDiv(w.tiles(), w.clusters)*ceilDiv(w.steps, c.splitK))
-	keepsColumns := w.columnTiles == 1 || !p.rowsFirst() && w.clusters%w.columnTiles == 0
-	if whole := w.stages / w.steps * w.steps; keepsColumns && c.cluster() == 1 && whole >= 3 && w.tiles() > 2*w.clusters {
-		w.stages, w.keepsWeights = whole, true
+	stageBytes, allWeights := c.aBytes()+c.weightBytes(), w.steps*c.weightBytes()
+	keepsColumns := w.columnTiles == 1 || !p.rowsFirst() && w.blocks%w.columnTiles == 0
+	if keepsColumns && w.tiles() > 2*w.blocks && w.sharedBytes+allWeights+4*c.aBytes() <= room {
+		w.keepsWeights, w.sharedBytes, stageBytes = true, w.sharedBytes+allWeights, c.aBytes()
 	}
+	w.mostStages = min((room-w.sharedBytes)/stageBytes, mostStages)
+	w.stages = min(w.mostStages, ceilDiv(w.tiles(), w.blocks)*ceilDiv(w.steps, c.splitK))
+	w.sharedBytes += w.stages * stageBytes
 	return w
 }
 
-// gemmSM90Cycles estimates a product's time. Its figures are fitted to BenchmarkConfigs on an H200.
+// gemmSM90Cycles estimates a product's time. Its figures are fitted to BenchmarkConfigs on an H100.
 func (t *Target) gemmSM90Cycles(p packedGemm, c tileConfig) float64 {
 	if !c.fits(p) {
 		return math.Inf(1)
 	}
-	if slices.Index(tiles, c.tile) > 10 { // not yet measured
-		return math.MaxFloat32
-	}
 	w := t.share(p, c)
 	rows, columns := float64(c.rows()), float64(c.columns)
-	load := float64(w.tiles()*c.cluster()) / float64(t.arch.Multiprocessors)
+	load := float64(w.tiles()*c.splitK) / float64(t.arch.Multiprocessors)
 	rounds := math.Ceil(load)
 
+	fetched, perResult := float64(c.aBytes()), 1/6.15
+	if p.convolves {
+		fetched *= 1.123
+	}
+	if !w.keepsWeights {
+		fetched += float64(c.weightBytes())
+	}
+	if p.loadsPoints && c.columns > 128 { // no registers are left to fetch them early
+		perResult *= 1.77
+	} else if p.loadsPoints {
+		perResult *= 1.66
+	}
 	// A step waits for the tensor cores, for the cache that all blocks share, or for a stage to come free.
-	step := 30 + max(rows*max(columns, 64)/35.7, float64(c.stageBytes())*load/rounds/69, 1250/float64(w.mostStages))
-	mainLoop, epilogue := float64(ceilDiv(w.steps, c.splitK))*step, 950+rows*columns/7.8
+	step := 18.8 + max(float64(c.taps())*rows*max(columns, 64.3)/29.3, fetched*max(load/rounds, 0.284)/49.5, 1500/float64(w.mostStages))
+	mainLoop, epilogue := float64(ceilDiv(w.steps, c.splitK))*step, 505+rows*columns*perResult
 	if c.splitK > 1 {
-		epilogue += 480 + rows*columns/4.8 + 480*load
+		epilogue += 582 + rows*columns/11.8 + 102*load
 	}
 	switch {
 	case !c.isLarge():
-		return rounds*mainLoop + epilogue*(1+0.29*(rounds-1))
+		return rounds*mainLoop + epilogue*(1+0.585*(rounds-1))
 	case !c.has(pingPong):
-		return 90 + rounds*(mainLoop+epilogue)
+		return 19 + rounds*(mainLoop+epilogue)
 	default:
-		epilogue *= 1.47
-		return 90 + mainLoop + (rounds-1)*max(mainLoop, (mainLoop+epilogue)/2) + epilogue
+		epilogue *= 1.6
+		return 19 + mainLoop + (rounds-1)*max(mainLoop, (mainLoop+epilogue)/2) + epilogue
 	}
 }

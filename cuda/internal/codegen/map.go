@@ -1,6 +1,7 @@
 package codegen
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -21,11 +22,11 @@ func lowerMap(k *backend.Kernel) backend.Launch {
 	if points >= minVectorPoints || joins {
 		width = vectorWidth(e, last)
 	}
-	if width == 1 && points >= minVectorPoints && e.Space[last] == 3 { // the colours of a pixel
-		width = 3
-	}
-	if across, ok := transposedAxis(e); ok && width > 1 {
+	if across, ok := transposedAxis(e, width); ok {
 		return lowerTranspose(k, across, width)
+	}
+	if width == 1 && points >= minVectorPoints {
+		return lowerScalars(k)
 	}
 	w := newExprWriter(s, e, last, width)
 	s.line("KERNEL(%d, 1) {\n  pdl_wait();", threads)
@@ -37,10 +38,42 @@ func lowerMap(k *backend.Kernel) backend.Launch {
 	return s.launch(name("map", e), grid(ceilDiv(points/width, threads), threads))
 }
 
+// lowerScalars is lowerMap for large work that has no vectors. A thread takes several points, so that their loads overlap.
+func lowerScalars(k *backend.Kernel) backend.Launch {
+	const threads = 256
+	e, s := k.Expr, newWriter(k)
+	w := newExprWriter(s, e, len(e.Space)-1, 1)
+	s.index("points", e.Space.Elements())
+	s.line("KERNEL(%d, 1) {\n  pdl_wait();", threads)
+	var coordinates [maxHeldSteps][]string
+	for w.step = range maxHeldSteps {
+		s.line("  idx point%d = ((idx)blockIdx.x * %d + %[1]d) * %[3]d + threadIdx.x;", w.step, maxHeldSteps, threads)
+		w.coordinates = s.coordinates(fmt.Sprintf("c%d_", w.step), fmt.Sprintf("point%d < p.points ? point%[1]d : 0", w.step), e.Space)
+		coordinates[w.step] = w.coordinates
+		for _, store := range e.Stores {
+			w.need(store.Instr)
+		}
+	}
+	for w.step, w.coordinates = range coordinates {
+		for _, store := range e.Stores {
+			w.write(store, fmt.Sprintf("point%d < p.points", w.step), fmt.Sprint("point", w.step), "1", 1)
+		}
+	}
+	s.line("}")
+	return s.launch(name("map", e), grid(ceilDiv(e.Space.Elements(), maxHeldSteps*threads), threads))
+}
+
+// neighbours returns how many threads of a transpose lie side by side along the last axis.
+func neighbours(e *backend.Expr, width int) int {
+	vectors := e.Space[len(e.Space)-1] / width
+	return min(vectors&-vectors, 4)
+}
+
 // transposedAxis returns the axis along which the largest load is dense, if that is long and not the last.
-func transposedAxis(e *backend.Expr) (int, bool) {
-	largest := largestLoad(e)
-	if largest == nil || e.Space.Elements() < minVectorPoints {
+func transposedAxis(e *backend.Expr, width int) (int, bool) {
+	const sectorBytes = 32 // a store of less is slow
+	largest, stored := largestLoad(e), e.Instrs[e.Stores[0].Instr].DType
+	if largest == nil || e.Space.Elements() < minVectorPoints || neighbours(e, width)*width*stored.Size() < sectorBytes {
 		return 0, false
 	}
 	last, dense := len(e.Space)-1, slices.Index(largest.At.Strides, 1)
@@ -53,11 +86,7 @@ func lowerTranspose(k *backend.Kernel, across, width int) backend.Launch {
 	const threads = 256
 	e, s := k.Expr, newWriter(k)
 	last := len(e.Space) - 1
-	// Up to four neighbours stay along the last axis, to fill whole sectors.
-	neighbours := 4
-	for e.Space[last]/width%neighbours != 0 {
-		neighbours /= 2
-	}
+	neighbours := neighbours(e, width)
 	order := append(slices.Delete(ir.AllAxes(len(e.Space)), across, across+1), across, last+1)
 	vectors := append(slices.Clone(e.Space), neighbours)
 	vectors[last] /= width * neighbours

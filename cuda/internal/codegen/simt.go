@@ -56,7 +56,7 @@ func lowerSIMT(t *Target, k *backend.Kernel) (lowered, error) {
 	s.divisor("row_tiles", ceilDiv(p.m, bm))
 	s.divisor("column_tiles", ceilDiv(p.n, bn))
 	p.writeOperands(s, width, false)
-	p.writeEpilogue(s, width, false)
+	p.writeEpilogue(s, width, plainEpilogue)
 	s.include("simt.cu")
 	return single(s.launch(name("simt_"+p.Anchor.Op.String(), p.Expr), grid(p.batch*ceilDiv(p.m, bm)*ceilDiv(p.n, bn), 256)))
 }

@@ -4,6 +4,7 @@ package codegen
 
 import (
 	"math"
+	"slices"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/fault"
@@ -53,6 +54,7 @@ func (t *Target) Traits() backend.Traits {
 		WritesHostFlag:   true,
 		StridedStores:    true,
 		GatedEpilogues:   true,
+		FoldsNorms:       t.arch.has(wgmma) && !slices.Contains(t.refused.families, "gemm_sm90"),
 		Streams:          Streams,
 		MaxRow:           1 << 16,
 		MaxRecompute:     12,

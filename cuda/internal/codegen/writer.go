@@ -123,6 +123,9 @@ const narrowLimit = 1 << 29
 
 func newWriter(k *backend.Kernel) *writer {
 	s := &writer{kernel: k, places: make(map[string]int, 32), fields: make([]byte, 0, 1<<10), body: make([]byte, 0, 3<<10), params: make([]byte, 0, 512)}
+	if usesMoments(k) {
+		s.include("moments.cuh")
+	}
 	reach := func(shape tensor.Shape, l ir.Layout) {
 		low, high := l.Span(shape)
 		s.wide = s.wide || shape.Elements() > narrowLimit || high > narrowLimit || low < -narrowLimit

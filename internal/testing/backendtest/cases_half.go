@@ -54,6 +54,8 @@ func (t *table) addFusedLayers(dtype tensor.DType) {
 func (t *table) addGroupedLayers(dtype tensor.DType) {
 	for _, c := range []convCase{
 		{"grouped/small by 24", large, tensor.Shape{2, 72, 7, 6}, tensor.Shape{72, 24, 3, 3}, 1, 1, 1, 1},
+		{"grouped/wide", large, tensor.Shape{2, 208, 9, 11}, tensor.Shape{144, 104, 3, 3}, 1, 1, 1, 1},
+		{"grouped/many", large, tensor.Shape{3, 168, 20, 19}, tensor.Shape{168, 8, 3, 3}, 1, 1, 1, 1},
 		{"grouped/small by 4", large, tensor.Shape{1, 32, 9, 8}, tensor.Shape{32, 4, 3, 3}, 2, 1, 1, 1},
 		{"grouped/small by 3", large, tensor.Shape{1, 9, 9, 8}, tensor.Shape{15, 3, 2, 3}, 1, 2, 1, 0},
 		{"grouped/small 3d", large, tensor.Shape{2, 16, 4, 5, 6}, tensor.Shape{24, 8, 3, 2, 3}, 1, 1, 1, 1},

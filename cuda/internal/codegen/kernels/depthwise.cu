@@ -8,19 +8,25 @@ DEVICE constexpr int tap_of(int distance, int taps, int dilation) {
   return distance >= 0 && distance % dilation == 0 && distance / dilation < taps ? distance / dilation : -1;
 }
 
-// add_line adds one line of the image, from x on, to the rows whose windows have it. Lines count from the first row's.
-DEVICE void add_line(const Params &p, f32 (&acc)[ROWS][COLUMNS][CHANNELS], const T *pixels, bool exists, idx x, const f32 *weights, int line) {
-  T narrow[SPAN_X][CHANNELS] = {};
-  UNROLL for (int i = 0; i < SPAN_X; i++)
-    if (exists && within(x + i, p.in_width)) load(narrow[i], pixels + i * p.x_stride);
+// Line is the part of one line of the image that a thread's windows cover, from x on.
+struct Line {
+  T pixels[SPAN_X][CHANNELS] = {};
+
+  METHOD Line(const Params &p, const T *from, bool exists, idx x) {
+    EACH(SPAN_X) if (exists && within(x + j, p.in_width)) load(pixels[j], from + j * X_STRIDE);
+  }
+};
+
+// add_line adds a line to the rows whose windows have it. Lines count from the first row's.
+DEVICE void add_line(const Params &p, f32 (&acc)[ROWS][COLUMNS][CHANNELS], const Line &held, const f32 *weights, int line) {
   UNROLL for (int row = 0; row < ROWS; row++) {
     int tap_y = tap_of(line - row * STRIDE_Y, TAPS_Y, DILATION_Y);
     if (tap_y < 0) continue;
     UNROLL for (int tap_x = 0; tap_x < TAPS_X; tap_x++) {
       f32 weight[CHANNELS];
-      load(weight, weights + (tap_y * TAPS_X + tap_x) * p.channels);
+      load(weight, weights + (tap_y * TAPS_X + tap_x) * ALL_CHANNELS);
       UNROLL for (int column = 0; column < COLUMNS; column++)
-        EACH(CHANNELS) acc[row][column][j] = fmaf(op_cast<f32>(narrow[column * STRIDE_X + tap_x * DILATION_X][j]), weight[j], acc[row][column][j]);
+        EACH(CHANNELS) acc[row][column][j] = fmaf(op_cast<f32>(held.pixels[column * STRIDE_X + tap_x * DILATION_X][j]), weight[j], acc[row][column][j]);
     }
   }
 }
@@ -30,7 +36,7 @@ KERNEL(THREADS, BLOCKS) {
   bool has_work = image < p.threads;
   idx channel = peel(image, p.vectors) * CHANNELS, x = peel(image, p.tiles_x) * COLUMNS, y = peel(image, p.tiles_y) * ROWS, z = peel(image, p.depth);
   idx in_x = x * STRIDE_X - p.before_x, in_y = y * STRIDE_Y - p.before_y;
-  if (has_work && x == 0 && y == 0) EACH(TAPS_Y * TAPS_X) prefetch_line(p.weights + j * p.channels + channel);
+  if (has_work && x == 0 && y == 0) EACH(TAPS_Y * TAPS_X) prefetch_line(p.weights + j * ALL_CHANNELS + channel);
   pdl_wait();
   if (!has_work) return;
 
@@ -40,10 +46,16 @@ KERNEL(THREADS, BLOCKS) {
   _Pragma("unroll 1") for (idx tap_z = 0; tap_z < (HAS_DEPTH ? p.taps_z : 1); tap_z++) {
     idx in_z = z * p.stride_z - p.before_z + tap_z * p.dilation_z;
     bool has_plane = !HAS_DEPTH || within(in_z, p.in_depth);
-    const T *corner = p.in + ((i64)image * p.image_stride + (i64)in_z * p.z_stride + (i64)in_y * p.y_stride + (i64)in_x * p.x_stride + channel);
-    const f32 *weights = p.weights + tap_z * (TAPS_Y * TAPS_X) * p.channels + channel;
-    _Pragma("unroll (UNROLLS_LINES ? SPAN_Y : 1)") for (int line = 0; line < SPAN_Y; line += ROWS == 1 ? DILATION_Y : 1)
-      add_line(p, acc, corner + line * p.y_stride, has_plane && within(in_y + line, p.in_height), in_x, weights, line);
+    const T *corner = p.in + ((i64)image * p.image_stride + (i64)in_z * p.z_stride + (i64)in_y * p.y_stride + (i64)in_x * X_STRIDE + channel);
+    const f32 *weights = p.weights + tap_z * (TAPS_Y * TAPS_X) * ALL_CHANNELS + channel;
+    auto fetch_line = [&](int line) { return Line(p, corner + line * p.y_stride, line < SPAN_Y && has_plane && within(in_y + line, p.in_height), in_x); };
+    constexpr int STEP = ROWS == 1 ? DILATION_Y : 1;
+    Line held = fetch_line(0);
+    _Pragma("unroll (UNROLLS_LINES ? SPAN_Y : 1)") for (int line = 0; line < SPAN_Y; line += STEP) {
+      Line next = fetch_line(line + STEP); // in flight while this one is multiplied
+      add_line(p, acc, held, weights, line);
+      held = next;
+    }
   }
 
   idx first = ((image * p.depth.size + z) * p.height + y) * p.width + x;

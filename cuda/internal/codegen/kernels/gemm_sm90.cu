@@ -5,18 +5,12 @@
 //
 //  - PING_PONG: there are two consumers. One runs its epilogue while the other runs its main loop.
 //  - Split-K: the blocks of a cluster each take a part of K, and exchange their accumulators.
-//  - MULTICAST: the two blocks of a cluster have the same columns, and each fetches half of their weights for both.
+//  - GROUPED: neighbouring groups form a slab, with zero weights between them. A tile reads the channels of its slab.
 //  - A halo: a tile's pixels are fetched once for a line of TAPS taps, each of which starts a little further
 //    on in shared memory. Rows then count the pixels of the padded image, and those past a line's end are dropped.
 
 // The weights' order gives a thread runs of 8 neighbouring columns: RUNS in each of its ROWS.
 constexpr int ROWS = 2 * M_TILES, RUNS = OUT_N / 32;
-
-DEVICE void release_stage(u32 empty) {
-  int lane = threadIdx.x % 32;
-  if (MULTICAST && lane < 2) mbarrier_arrive_in_cluster(lane, empty);
-  if (!MULTICAST && lane == 0) mbarrier_arrive(empty);
-}
 
 struct Accumulators {
   f32 of[M_TILES][BN / 2];
@@ -32,20 +26,20 @@ struct Accumulators {
   template <class F> METHOD void main_loop(const Params &p, const Shared &shared, Pipeline &pipeline, int warp, int steps, F on_issued) {
     u32 held = 0; // the barrier of the stage that wgmma still reads
     _Pragma("unroll 1") for (int step = 0; step < steps; step++, pipeline.next(p)) {
-      u64 a = wgmma_descriptor(shared.a(pipeline.stage) + warp / 4 * M_TILES * 64 * 128), b = wgmma_descriptor(shared.b(pipeline.stage));
+      u64 a = wgmma_descriptor(shared.a(pipeline.stage) + warp / 4 * M_TILES * 64 * 128), b = wgmma_descriptor(shared.b(p, pipeline.stage, step));
       mbarrier_wait(shared.full(pipeline.stage), pipeline.parity);
       wgmma_fence();
       UNROLL for (int tap = 0; tap < TAPS; tap++, a += p.tap_bytes / 16, b += B_BYTES / 16)
         EACH(4) UNROLL for (int m_tile = 0; m_tile < M_TILES; m_tile++) wgmma(of[m_tile], a + (m_tile * 64 * 128 + j * 32) / 16, b + j * 32 / 16);
       wgmma_commit();
       wgmma_wait<1>();
-      if (step > 0) release_stage(held);
+      if (step > 0 && threadIdx.x % 32 == 0) mbarrier_arrive(held);
       held = shared.empty(pipeline.stage);
     }
     on_issued();
     wgmma_wait<0>();
     fence();
-    release_stage(held);
+    if (threadIdx.x % 32 == 0) mbarrier_arrive(held);
   }
 };
 
@@ -57,6 +51,7 @@ struct Place {
     int lane = threadIdx.x % 32;
     row = tile.row + (warp / 4 * M_TILES + own_row / 2) * 64 + warp % 4 * 16 + own_row % 2 * 8 + lane / 4;
     column = tile.column + run * 32 + lane % 4 * 8;
+    if (GROUPED && column >= tile.end_column) column = p.n;
 #if CONVOLVES
     if constexpr (HAS_HALO) {
       idx x = peel(row, p.width);
@@ -67,15 +62,20 @@ struct Place {
   // Beyond the edge a thread fetches what it will not use, which saves a branch.
   METHOD void fetch(const Params &p, ByColumn &to) const { ::fetch(p, 0, column < p.n ? column : 0, to); }
   METHOD void fetch(const Params &p, ByPoint &to) const { ::fetch(p, row < p.m ? row : 0, column < p.n ? column : 0, to); }
-  METHOD void epilogue(const Params &p, const f32 *acc, const ByColumn &by_column, const ByPoint &by_point) const {
-    EACH(8 / V) if (row < p.m && column + j * V < p.n) ::epilogue(p, row, column + j * V, acc + j * V, by_column, by_point);
+  METHOD void fetch(const Params &p, ByRow &to) const { ::fetch(p, row < p.m ? row : 0, 0, to); }
+  METHOD void prefetch(const Params &p) const { prefetch_point(p, row < p.m ? row : 0, column < p.n ? column : 0); }
+  METHOD void epilogue(const Params &p, const f32 *acc, const ByColumn &by_column, const ByPoint &by_point, const ByRow &by_row) const {
+    f32 moments[2] = {};
+    EACH(8 / V) if (row < p.m && column + j * V < p.n) ::epilogue(p, row, column + j * V, acc + j * V, by_column, by_point, by_row, moments);
+    store_row_moments(p, row * p.n + column, moments, row < p.m && column < p.n);
   }
 };
 
 // What the epilogue reads is fetched early: for as many runs as fit beside the
 // accumulators before the main loop, and for the others as accumulators leave their registers.
+// Those come as far as the L2 cache meanwhile.
 constexpr int RUN_REGISTERS = (sizeof(ByColumn) + ROWS * sizeof(ByPoint)) / 4 + 1;
-constexpr int SPARE_REGISTERS = REGISTERS - M_TILES * BN / 2 - 40, PREFETCHED_RUNS = SPARE_REGISTERS > 0 ? SPARE_REGISTERS / RUN_REGISTERS : 0;
+constexpr int SPARE_REGISTERS = REGISTERS - M_TILES * BN / 2 - 40 - ROWS * (int)(sizeof(ByRow) / 4), PREFETCHED_RUNS = SPARE_REGISTERS > 0 ? SPARE_REGISTERS / RUN_REGISTERS : 0;
 
 DEVICE void consume_tiles(const Params &p, const Shared &shared, int consumer, int warp) {
   Pipeline pipeline;
@@ -93,6 +93,9 @@ DEVICE void consume_tiles(const Params &p, const Shared &shared, int consumer, i
       }
     };
     fetch_runs(0, PREFETCHED_RUNS);
+    UNROLL for (int run = PREFETCHED_RUNS; run < RUNS; run++) EACH(ROWS) Place(p, tile, warp, j, run).prefetch(p);
+    ByRow by_row[ROWS];
+    EACH(ROWS) Place(p, tile, warp, j, 0).fetch(p, by_row[j]);
     Accumulators acc;
     if (PING_PONG && number != blockIdx.x) named_barrier_sync(1 + consumer, CONSUMER_THREADS);
     acc.main_loop(p, shared, pipeline, warp, tile.steps, [&] {
@@ -103,7 +106,7 @@ DEVICE void consume_tiles(const Params &p, const Shared &shared, int consumer, i
       UNROLL for (int row = 0; row < ROWS; row++) {
         f32 own[GATED ? 16 : 8];
         EACH(GATED ? 16 : 8) own[j] = acc.at(row, run + j / 8 * RUNS, j % 8);
-        Place(p, tile, warp, row, run).epilogue(p, own, by_column[run], by_point[run][row]);
+        Place(p, tile, warp, row, run).epilogue(p, own, by_column[run], by_point[run][row], by_row[row]);
       }
     }
     if (PING_PONG) pipeline.skip(p, p.steps);
@@ -123,6 +126,8 @@ DEVICE void consume_split_k(const Params &p, const Shared &shared, const char *b
   ByPoint by_point[MOST_OWNED];
   pdl_wait();
   EACH(MOST_OWNED) if (owned(j) < PIECES) place(owned(j)).fetch(p, by_column[j]), place(owned(j)).fetch(p, by_point[j]);
+  ByRow by_row[MOST_OWNED];
+  EACH(MOST_OWNED) if (owned(j) < PIECES) place(owned(j)).fetch(p, by_row[j]);
 
   Pipeline pipeline;
   Accumulators acc;
@@ -143,7 +148,7 @@ DEVICE void consume_split_k(const Params &p, const Shared &shared, const char *b
       EACH(2) load(halves[j], received + part * 256 + j * 128);
       EACH(8) total[j] += halves[j / 4][j % 4];
     }
-    place(owned(i)).epilogue(p, total, by_column[i], by_point[i]);
+    place(owned(i)).epilogue(p, total, by_column[i], by_point[i], by_row[i]);
   }
 }
 
@@ -154,12 +159,12 @@ KERNEL(CONSUMER_THREADS + (IS_LARGE ? 128 : 32), IS_LARGE ? 1 : 2) {
   int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
   if (warp == CONSUMER_THREADS / 32) {
     if (lane == 0) prefetch_tensor_map(p.a);
-    if (lane < p.stages) mbarrier_init(shared.full(lane), 1), mbarrier_init(shared.empty(lane), MULTICAST ? 2 * WARPS : WARPS);
+    if (lane < p.stages) mbarrier_init(shared.full(lane), 1), mbarrier_init(shared.empty(lane), WARPS);
     if (lane == 0 && p.split_k > 1) mbarrier_init(shared.all_received(), 1);
     fence_mbarrier_init();
   }
   __syncthreads();
-  if (MULTICAST || (!IS_LARGE && p.split_k > 1)) cluster_sync();
+  if (!IS_LARGE && p.split_k > 1) cluster_sync();
 
   if (warp >= CONSUMER_THREADS / 32) {
     if constexpr (IS_LARGE) setmaxnreg_dec<CONSUMER_THREADS == 256 ? 40 : 32>();

@@ -11,11 +11,6 @@ DEVICE void fence_mbarrier_init() { asm volatile("fence.mbarrier_init.release.cl
 
 DEVICE void mbarrier_arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
 
-DEVICE void mbarrier_arrive_in_cluster(int block, u32 barrier) {
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(barrier) : "r"(block));
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
-}
-
 DEVICE void mbarrier_expect_bytes(u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
@@ -48,12 +43,6 @@ DEVICE void prefetch_bytes(const void *from, int bytes) {
 DEVICE void tma_load_bytes(u32 to, const void *from, int bytes, u32 barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
-}
-
-// tma_multicast_bytes writes to the same place, and counts on the same barrier, in both blocks of a cluster.
-DEVICE void tma_multicast_bytes(u32 to, const void *from, int bytes, u32 barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], %4;"
-               ::"r"(to), "l"(from), "r"(bytes), "r"(barrier), "h"((u16)3) : "memory");
 }
 
 DEVICE void tma_load_2d(u32 to, const TensorMap &map, int column, int row, u32 barrier) {

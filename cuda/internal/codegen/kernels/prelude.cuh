@@ -52,8 +52,8 @@ DEVICE idx peel(idx &rest, const Divisor &by) {
 
 DEVICE bool within(idx at, idx size) { return (Bits<idx>)at < (Bits<idx>)size; }
 
-// load and store move N elements in the fewest accesses. They are aligned to the largest power of two, up to 16, that divides their size.
-template <int bytes> using AccessFor = typename Word<bytes % 16 == 0 ? 16 : bytes & -bytes>::type;
+// load and store move N elements, aligned to their size or to 16 bytes, in the fewest accesses.
+template <int bytes> using AccessFor = typename Word<(bytes < 16 ? bytes : 16)>::type;
 
 template <class T, int N> DEVICE void load(T (&to)[N], const T *from) {
   typedef AccessFor<sizeof(to)> Access;
