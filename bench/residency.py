@@ -13,9 +13,11 @@ import http.client
 import json
 import multiprocessing
 import random
+import re
 import statistics
 import tempfile
 import time
+import urllib.request
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +88,9 @@ def zipf(binary: str, folder: Path, flags: list[str], seconds: float) -> None:
             start = time.time() + 2
             samples = [s for part in pool.starmap(zipf_client, [(url, seed, start, start + length) for seed in range(CLIENTS)]) for s in part]
             hottest, every = [took for model, took in samples if model == 0], [took for _, took in samples]
+            with urllib.request.urlopen(f"{url}/metrics") as metrics:
+                evictions = dict(re.findall(r'model_evictions_total{[^}]*model="(\w+)"[^}]*} (\d+)', metrics.read().decode()))
+            print(f"{limit}: {sum(map(int, evictions.values()))} evictions, {evictions['m0']} of the hottest model")
             print(f"{limit}: {len(samples) / length:.0f} requests a second; the hottest model's median {np.median(hottest) * 1e3:.1f} ms, "
                   f"p99 {np.percentile(hottest, 99) * 1e3:.1f} ms; all models' p99 {np.percentile(every, 99) * 1e3:.0f} ms, "
                   f"longest {max(every) * 1e3:.0f} ms; peak {memory_bytes(pid, 'VmHWM') / 1e6:.0f} MB")

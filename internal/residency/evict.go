@@ -19,6 +19,8 @@ type shortage struct {
 	target int
 	// waiting says that the caller can wait for runs to end. contended says that several requests want the device's memory.
 	waiting, contended bool
+	// arriving is the memory of the victims that are still being loaded.
+	arriving int
 }
 
 // held returns what the cache has in the device's account.
@@ -36,7 +38,7 @@ func (d *Device) reclaim(lacking int, waiting bool) (freed bool) {
 		before, plansBefore := d.held(), c.charged
 		s := shortage{Device: d, trash: t, now: time.Now(), target: before - lacking, waiting: waiting}
 		victims, stuck := s.victims()
-		if s.target < stuck {
+		if s.target+s.arriving < stuck {
 			return // evicting would not be enough, so it would be for nothing
 		}
 		s.unloadIdlePlans()
@@ -70,11 +72,11 @@ func (s *shortage) victims() (victims []*instance, stuck int) {
 	for _, in := range s.instances {
 		users += in.users
 		switch {
-		case in.last == nil:
+		case in.last == nil && (in.arriving == 0 || !s.waiting):
 		case in.pinned(), in.users > 0 && !s.waiting:
-			stuck += in.last.bytes
+			stuck += in.lastBytes()
 		default:
-			victims = append(victims, in)
+			victims, s.arriving = append(victims, in), s.arriving+in.arriving
 		}
 	}
 	s.contended = users > 1 || users == 1 && s.waiting // one that does not wait is often the caller's own run
@@ -136,7 +138,7 @@ func (s *shortage) evict(victims []*instance) bool {
 			return true
 		case in.users > 0 && s.lacking() > coming:
 			if s.drain(in) {
-				coming += in.bytes
+				coming += in.bytes + in.arriving
 			}
 		case in.users == 0 && (s.lacking() > coming || s.now.Sub(in.lastUsed) >= recently):
 			in.evict(ForMemory, s.trash)
@@ -147,13 +149,13 @@ func (s *shortage) evict(victims []*instance) bool {
 
 // drain reports whether a busy instance's memory will soon be free. One whose turn is not over is asked again at the end of a run.
 func (s *shortage) drain(in *instance) bool {
-	if s.now.Before(in.turnEnds) {
+	if in.arriving > 0 || s.now.Before(in.turnEnds) {
 		return true
 	}
 	if in.drained == nil {
 		in.drained, in.drainSince = make(chan struct{}), s.now
 	}
-	return s.now.Sub(in.drainSince) < recently
+	return s.now.Sub(in.drainSince) < s.cache.config.MaxWait/3 // a long run must not make the waiter fail
 }
 
 // sweep drops what has been unused for Config.Idle.

@@ -35,7 +35,9 @@ type instance struct {
 
 	weights map[ir.Key]*weight
 	bytes   int
-	plans   map[*Plan]bool // those that are loaded
+	// arriving is the size of the weights that a load is filling.
+	arriving int
+	plans    map[*Plan]bool // those that are loaded
 	// last is what the latest run read, which stays when its plan leaves the cache.
 	last      *share
 	forgotten bool
@@ -87,6 +89,13 @@ func (d *Device) instance(m *bind.Model) *instance {
 }
 
 func (in *instance) pinned() bool { return in.model != nil && in.model.Pin }
+
+func (in *instance) lastBytes() int {
+	if in.last == nil {
+		return 0
+	}
+	return in.last.bytes
+}
 
 func (in *instance) addBytes(bytes int) {
 	in.bytes += bytes

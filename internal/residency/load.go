@@ -253,6 +253,8 @@ func (l *load) holdPresent() (complete bool) {
 			if w := part.instance.weights[l.program.Weights[i].Key]; w != nil {
 				s.add(w)
 				count++
+			} else {
+				part.instance.arriving += l.program.Weights[i].Graph.Outputs[0].Bytes()
 			}
 		}
 		l.found = append(l.found, s)
@@ -291,6 +293,7 @@ func (l *load) abandon() {
 		}
 		for _, s := range l.found {
 			s.unref(t)
+			s.instance.arriving = 0
 			s.instance.unuse(t)
 		}
 	})
@@ -350,6 +353,7 @@ func (l *load) install(executable backend.Executable, took time.Duration, t *tra
 	}
 	p.leases++
 	for _, s := range p.shares {
+		s.instance.arriving = 0
 		s.instance.setLast(s, t)
 	}
 	l.missing, l.found = nil, nil
