@@ -30,7 +30,9 @@ func flashTakes(p problem) bool {
 // prepareFlashInHalf lays out the operands for a family of tensor cores, whose heads have a largest size.
 func prepareFlashInHalf(b *ir.Builder, p problem, family string, maxSize int) *ir.Value {
 	fits := func(x *ir.Value) bool { return x.Shape[3]%8 == 0 && x.Shape[3] <= maxSize }
-	if !flashTakes(p) || !p.DType.IsHalf() || !fits(p.args[0]) || !fits(p.args[2]) {
+	// Tensor cores round the weights of the values to half precision, which heads that fill half of their depth do not repay.
+	worthRounding := p.args[0].Shape[3] >= 16 || p.precision != backend.Exact
+	if !flashTakes(p) || !p.DType.IsHalf() || !fits(p.args[0]) || !fits(p.args[2]) || !worthRounding {
 		return nil
 	}
 	args := slices.Clone(p.args)
