@@ -1,9 +1,9 @@
 """Sends each text model of a folder a crowd of requests, and compares each answer with ONNX Runtime's for that request alone.
 
-    mixed_lengths.py URL MODEL.onnx... [--requests 500] [--longest 40] [--tolerance 1e-4]
+    mixed_lengths.py --url URL... MODEL.onnx... [--requests 500] [--longest 40] [--tolerance 1e-4]
 
 The requests have random lengths and row counts; their rows are whole, or padded on either side, or have holes.
-A model takes input_ids and attention_mask, and the server must have it under its file's name, or its folder's for model.onnx.
+A model takes input_ids and attention_mask and gives float32, and each server must have it under its file's name, or its folder's for model.onnx.
 """
 
 import argparse
@@ -20,8 +20,8 @@ import onnxruntime
 Feed = dict[str, np.ndarray]
 
 
-def call(url: str, body: bytes | None = None) -> Any:
-    with urllib.request.urlopen(url, body) as answer:
+def call(url: str) -> Any:
+    with urllib.request.urlopen(url) as answer:
         return json.load(answer)
 
 
@@ -40,8 +40,10 @@ def draw(random: np.random.Generator, inputs: list[Any], longest: int) -> Feed:
 
 def infer(url: str, feed: Feed) -> list[np.ndarray]:
     inputs = [{"name": name, "datatype": "INT64", "shape": x.shape, "data": x.ravel().tolist()} for name, x in feed.items()]
-    outputs = call(f"{url}/infer", json.dumps({"inputs": inputs}).encode())["outputs"]
-    return [np.array(output["data"], np.float64).reshape(output["shape"]) for output in outputs]
+    request = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
+    with urllib.request.urlopen(f"{url}/infer", request) as answer:
+        outputs = json.loads(answer.read(int(answer.headers["Inference-Header-Content-Length"])))["outputs"]
+        return [np.frombuffer(answer.read(out["parameters"]["binary_data_size"]), np.float32).reshape(out["shape"]) for out in outputs]
 
 
 def distance(got: np.ndarray, want: np.ndarray) -> float:
@@ -58,21 +60,27 @@ def check(args: argparse.Namespace, path: Path) -> bool:
     # Its fused attention treats rows that are wholly masked in a way of its own.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.log_severity_level, options.intra_op_num_threads = 3, 1
-    peer, random, url = onnxruntime.InferenceSession(path, options), np.random.default_rng(0), f"{args.url}/v2/models/{name}"
+    peer, random = onnxruntime.InferenceSession(path, options), np.random.default_rng(0)
     feeds = [draw(random, peer.get_inputs(), args.longest) for _ in range(args.requests)]
-    with ThreadPoolExecutor(args.requests) as pool:
-        answers = list(pool.map(lambda feed: infer(url, feed), feeds))
     with ThreadPoolExecutor(8) as pool:
         expected = list(pool.map(lambda feed: peer.run(None, feed), feeds))
+    errors = [error_of(url, name, feeds, expected) for url in args.url]
+    return max(errors) <= float(args.tolerance)
+
+
+def error_of(url: str, name: str, feeds: list[Feed], expected: list[Any]) -> float:
+    model = f"{url}/v2/models/{name}"
+    with ThreadPoolExecutor(len(feeds)) as pool:
+        answers = list(pool.map(lambda feed: infer(model, feed), feeds))
     worst = max(distance(*pair) for outputs in zip(answers, expected, strict=True) for pair in zip(*outputs, strict=True))
-    runs, mode = call(f"{url}/stats")["model_stats"][0]["execution_count"], call(f"{args.url}/v1/models/{name}")["batching"]["mode"]
-    print(f"{name:24} {mode:7}{runs:4} runs, error {worst:.1e}{'' if worst <= args.tolerance else '  WRONG'}", flush=True)
-    return bool(worst <= args.tolerance)
+    runs, mode = call(f"{model}/stats")["model_stats"][0]["execution_count"], call(f"{url}/v1/models/{name}")["batching"]["mode"]
+    print(f"{url} {name:24} {mode:7}{runs:4} runs, error {worst:.1e}", flush=True)
+    return worst
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("url")
+    parser.add_argument("--url", action="append", required=True)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--requests", type=int, default=500)
     parser.add_argument("--longest", type=int, default=40)
