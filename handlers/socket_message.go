@@ -89,7 +89,14 @@ func (x *socketMessage) split(message []byte) (text, raw []byte, err error) {
 	if length > len(rest) {
 		return rest, nil, fmt.Errorf("%s; this one gives the length %d, and only %d bytes follow", layout, length, len(rest))
 	}
-	return rest[:length], rest[length:], nil
+	// Moving the tensors to an aligned place within the buffer spares each a copy of its own.
+	raw = rest[length:]
+	if shift := -(lengthBytes + length) & 7; shift > 0 && cap(raw)-len(raw) >= shift {
+		aligned := raw[shift : shift+len(raw)]
+		copy(aligned, raw)
+		raw = aligned
+	}
+	return rest[:length], raw, nil
 }
 
 var errFound = errors.New("found")
