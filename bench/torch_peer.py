@@ -28,6 +28,16 @@ def median_ms(call: Callable[[], object], runs: int = 400) -> float:
     return round(statistics.median(times[runs // 4:]) * 1e3, 4)
 
 
+def in_half(model: torch.nn.Module, inputs: list[torch.Tensor], channels_last: bool) -> tuple[torch.nn.Module, list[torch.Tensor]]:
+    """Returns the model and its inputs as they run fastest, and sets PyTorch up for that."""
+    inductor.freezing = True
+    torch.backends.cudnn.benchmark = True
+    model, inputs = model.half(), [x.half() if x.is_floating_point() else x for x in inputs]
+    if channels_last:
+        return model.to(memory_format=torch.channels_last), [inputs[0].contiguous(memory_format=torch.channels_last)]
+    return model, inputs
+
+
 def capture(model: Callable[..., torch.Tensor], inputs: list[torch.Tensor]) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
     with torch.cuda.stream(torch.cuda.Stream()):
         for _ in range(3):
@@ -42,17 +52,13 @@ def capture(model: Callable[..., torch.Tensor], inputs: list[torch.Tensor]) -> t
 @torch.no_grad()
 def measure(case: str, all_compiled: Barrier, turn: Lock) -> None:
     name, batch = case.split(":")
-    inductor.freezing = True
-    torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
     try:
         model, named = zoo.build(name, int(batch))
         model, inputs = model.cuda(), [x.cuda() for x in named.values()]
         exact = model(*inputs)
         full, full_inputs = copy.deepcopy(model), inputs
-        model, inputs = model.half(), [x.half() if x.is_floating_point() else x for x in inputs]
-        if name == "resnet50":
-            model, inputs = model.to(memory_format=torch.channels_last), [inputs[0].contiguous(memory_format=torch.channels_last)]
+        model, inputs = in_half(model, inputs, channels_last=name == "resnet50")
         start = time.perf_counter()
         compiled = torch.compile(model, dynamic=False)
         graph, output = capture(compiled, inputs)

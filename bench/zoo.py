@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 import torchvision
 import transformers
+import wide_zoo
 
 SEQUENCE = 128
 
@@ -57,6 +58,7 @@ WORKLOADS: dict[str, tuple[Callable[[], torch.nn.Module], Callable[[int], Inputs
     "vit": (torchvision.models.vit_b_16, images),
     "search": (Search, lambda batch: {"x": torch.randn(batch, 384)}),
     "chain": (Chain, lambda batch: {name: torch.randn(batch, 2**27) for name in "abc"}),
+    **{name: (model, inputs) for name, (model, inputs, _) in wide_zoo.WORKLOADS.items()},
 }
 
 
@@ -69,14 +71,17 @@ def build(name: str, batch: int) -> tuple[torch.nn.Module, Inputs]:
     for parameter in model.parameters():
         if not parameter.any():
             parameter.normal_(std=0.02)
+    if name in wide_zoo.WORKLOADS:
+        wide_zoo.calibrate(model, make_inputs(2))
     return model, make_inputs(batch)
 
 
 def export(name: str, folder: str) -> None:
     model, inputs = build(name, 2)
     axes = {0: "batch", 1: "sequence"} if "input_ids" in inputs else {0: "batch"}
+    dynamic = dict.fromkeys(axes, torch.export.Dim.AUTO) if name in wide_zoo.WORKLOADS else axes  # some constrain their sizes
     torch.onnx.export(model, tuple(inputs.values()), f"{folder}/{name}.onnx", input_names=list(inputs),
-                      output_names=["y"], dynamic_shapes=[axes] * len(inputs), verbose=False)
+                      output_names=["y"], dynamic_shapes=[dynamic] * len(inputs), verbose=False)
 
 
 if __name__ == "__main__":
