@@ -9,6 +9,7 @@ Other flags go to the server.
 """
 
 import argparse
+import collections
 import http.client
 import json
 import multiprocessing
@@ -65,15 +66,15 @@ def dense(path: Path, factor: int, width: int, layers: int) -> None:
     save(path, nodes, weights, ["rows", width])
 
 
-def zipf_client(url: str, seed: int, start: float, end: float) -> list[tuple[int, float]]:
-    """Returns the model and the seconds of each request after start."""
+def zipf_client(url: str, seed: int, start: float, end: float) -> list[tuple[int, float, str]]:
+    """Returns the model, the seconds and the Server-Timing of each request after start."""
     client, chooser, samples = Client(url), random.Random(seed), []
     x = np.random.default_rng(seed).integers(0, 9, (1, WIDTH)).astype(np.float32)
     while (sent := time.time()) < end:
         model = chooser.choices(range(MODELS), [1 / rank for rank in range(1, MODELS + 1)])[0]
         y = client.infer(f"m{model}", x=x)
         if sent > start:
-            samples.append((model, time.time() - sent))
+            samples.append((model, time.time() - sent, client.timing))
         np.testing.assert_array_equal(y, np.roll(x[0], LAYERS) * (model + 1))
     return samples
 
@@ -87,7 +88,12 @@ def zipf(binary: str, folder: Path, flags: list[str], seconds: float) -> None:
                 Client(url).infer(f"m{model}", x=np.zeros((1, WIDTH), np.float32))
             start = time.time() + 2
             samples = [s for part in pool.starmap(zipf_client, [(url, seed, start, start + length) for seed in range(CLIENTS)]) for s in part]
-            hottest, every = [took for model, took in samples if model == 0], [took for _, took in samples]
+            hottest, every = [took for model, took, _ in samples if model == 0], [took for _, took, _ in samples]
+            slowest = sorted(sample for sample in samples if sample[0] == 0)[-max(len(hottest) // 50, 1):]
+            phases: collections.Counter[str] = collections.Counter()
+            for _, _, timing in slowest:
+                phases.update({name: round(float(ms) * 1e3) for name, ms in re.findall(r"(\w+);dur=([\d.]+)", timing)})
+            print(f"{limit}: the hottest model's slowest 2% spend", ", ".join(f"{us / len(slowest) / 1e3:.1f} ms in {name}" for name, us in phases.items()))
             with urllib.request.urlopen(f"{url}/metrics") as metrics:
                 evictions = dict(re.findall(r'model_evictions_total{[^}]*model="(\w+)"[^}]*} (\d+)', metrics.read().decode()))
             print(f"{limit}: {sum(map(int, evictions.values()))} evictions, {evictions['m0']} of the hottest model")

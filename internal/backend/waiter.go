@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -23,6 +22,8 @@ type Waiter struct {
 	// These are under the account's lock.
 	promised int
 	mayPass  bool
+	// large is false for a wait so small that it goes before the others, whom it hardly delays.
+	large bool
 }
 
 // NewWaiter returns a place behind all earlier ones. A Wait gives up once the queue has not moved for maxWait.
@@ -95,7 +96,7 @@ func (w *Waiter) Promise(size int) {
 // Wait returns when it is the waiter's turn and size bytes are free, which are then promised to it.
 // It reserves nothing, and a request that does not queue may still take them. It fails as Reserve does.
 func (w *Waiter) Wait(ctx context.Context, size int) error {
-	w.enter()
+	w.enter(size)
 	defer w.leave()
 	since, pass := time.Now(), firstPass
 	timer := time.NewTimer(min(pass, w.maxWait))
@@ -122,12 +123,18 @@ func (w *Waiter) Wait(ctx context.Context, size int) error {
 	}
 }
 
-func (w *Waiter) enter() {
+func (w *Waiter) enter(size int) {
 	w.Promise(0)
 	a := w.account
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	at, _ := slices.BinarySearchFunc(a.waiters, w, func(x, y *Waiter) int { return cmp.Compare(x.arrival, y.arrival) })
+	w.large = size > a.limit/64
+	at := slices.IndexFunc(a.waiters, func(other *Waiter) bool {
+		return other.large && !w.large || other.large == w.large && other.arrival > w.arrival
+	})
+	if at < 0 {
+		at = len(a.waiters)
+	}
 	a.waiters = slices.Insert(a.waiters, at, w)
 	a.waiting.Add(1)
 }
@@ -137,7 +144,7 @@ func (w *Waiter) leave() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	at := slices.Index(a.waiters, w)
-	if at == 0 && w.promised > 0 {
+	if at == 0 && w.promised > 0 && (w.large || len(a.waiters) == 1 || !a.waiters[1].large) {
 		a.servedAt = time.Now()
 	}
 	a.waiters = slices.Delete(a.waiters, at, at+1)

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine/bind"
 	"github.com/tensord/tensord/internal/runner"
@@ -96,9 +98,9 @@ func (c *Cache) Host() *Device { return c.host }
 func (c *Cache) AddDevice(b backend.Backend) *Device {
 	d := &Device{cache: c, account: b.Memory(), info: b.Device(), instances: map[*bind.Model]*instance{}}
 	if c.host == nil {
-		d.Runner = runner.New(b, nil)
+		d.Runner, d.filling = runner.New(b, nil), semaphore.NewWeighted(hostFillers)
 	} else {
-		d.Runner = runner.New(b, c.host.Runner)
+		d.Runner, d.filling = runner.New(b, c.host.Runner), semaphore.NewWeighted(gpuFillers)
 	}
 	d.account.AddReclaimer(d.reclaim)
 	c.mu.Lock()

@@ -19,6 +19,8 @@ type Device struct {
 	cache   *Cache
 	account *backend.Account
 	info    backend.Device
+	// filling bounds the weights that are being written at once.
+	filling *semaphore.Weighted
 	// instances has under nil the constants of runs that name no model. It and bytes, their sum, are under the cache's lock.
 	instances map[*bind.Model]*instance
 	bytes     int

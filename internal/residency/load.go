@@ -18,8 +18,11 @@ import (
 )
 
 const (
-	// gpuFillers is the number of weights that go to a GPU at once. One core cannot copy as fast as the bus.
-	gpuFillers = 4
+	// gpuFillers is the number of weights that go to a GPU at once, for all loads together. One core
+	// cannot copy as fast as the bus, and more would take the lanes and the cores that runs need.
+	gpuFillers = 3
+	// hostFillers is that for the CPU, where each uses all free cores. The second lets a small load past a large weight.
+	hostFillers = 2
 	// longestTurn bounds the time for which a fresh load keeps others waiting.
 	longestTurn = time.Second
 )
@@ -313,6 +316,14 @@ func (l *load) fill(ctx context.Context, fillers int) error {
 	return group.Wait()
 }
 
+func (d *Device) fill(ctx context.Context, p *placing) error {
+	if err := d.filling.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer d.filling.Release(1)
+	return p.filler.Fill(ctx, p.buffer)
+}
+
 // fillOne waits if a run has taken the memory that was found for the work.
 func (l *load) fillOne(ctx context.Context, p *placing) (err error) {
 	defer func() { // no handler stands above this goroutine
@@ -321,7 +332,7 @@ func (l *load) fillOne(ctx context.Context, p *placing) (err error) {
 		}
 	}()
 	for {
-		err := cmp.Or(ctx.Err(), p.filler.Fill(ctx, p.buffer))
+		err := l.device.fill(ctx, p)
 		short, ok := errors.AsType[*backend.Shortage](err)
 		if !ok {
 			return err
