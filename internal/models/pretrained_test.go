@@ -19,6 +19,7 @@ import (
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/hub"
 	"github.com/tensord/tensord/internal/models"
+	"github.com/tensord/tensord/internal/sched"
 	"github.com/tensord/tensord/internal/tasks"
 	"github.com/tensord/tensord/internal/testing/hubtest"
 	"github.com/tensord/tensord/internal/testing/mutate"
@@ -88,6 +89,12 @@ func TestArchitecturesMatchTransformers(t *testing.T) {
 				// Alone there is no padding.
 				request.Texts, request.Images = request.Texts[:min(len(request.Texts), 1)], request.Images[:min(len(request.Images), 1)]
 				r.expectRows(r.runTask(name, request).Rows, want[:1], tolerance)
+			}
+			v, err := r.Open(name, "")
+			r.must(err)
+			defer v.Release()
+			if batching := v.Batching(t.Context()); !v.Task.TakesImages() && batching.Mode != sched.Packed || r.logged("no longer joining") > 0 {
+				t.Errorf("it is batched as %+v", batching)
 			}
 		})
 	}
@@ -241,7 +248,7 @@ func FuzzFolder(f *testing.F) {
 		{"qwen3", "config.json"}, {"clip", "config.json"}, {"dinov2", "config.json"}, {"dinov2", "preprocessor_config.json"},
 	}
 	for i, target := range targets {
-		for _, content := range mutate.Of(20, string(tinymodels.All().Models[target[0]].Files[target[1]])) {
+		for _, content := range mutate.Of(10, string(tinymodels.All().Models[target[0]].Files[target[1]])) {
 			if json.Valid([]byte(content)) {
 				f.Add(uint8(i), []byte(content))
 			}

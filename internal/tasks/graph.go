@@ -62,6 +62,9 @@ func (m *Model) declareInputs() {
 		if ir.PortIndex(m.network.Inputs, transformer.TokenTypeIDs) >= 0 {
 			perToken(transformer.TokenTypeIDs, true)
 		}
+		if at := ir.PortIndex(m.network.Inputs, transformer.PositionIDs); at >= 0 && m.network.Inputs[at].Optional {
+			perToken(transformer.PositionIDs, true)
+		}
 		if m.skipsPrompt {
 			perToken(poolingMask, true)
 		}
@@ -188,7 +191,7 @@ func (m *Model) feedNetwork(b *ir.Builder, given map[string]*ir.Value) []*ir.Val
 			v = inLayout(b, b.Full(in.DType, tensor.Shape{1, 3, m.preprocessor.height, m.preprocessor.width}, 0), in)
 		case ids == nil:
 			v = b.Full(in.DType, tensor.Shape{1, 2}, 1)
-		case in.Name == positionIDs:
+		case in.Name == transformer.PositionIDs:
 			v = b.Broadcast(b.Iota(ids.Shape[1]), ids.Shape)
 		default:
 			v = b.Full(in.DType, ids.Shape, 0)

@@ -110,13 +110,10 @@ func New(folder *Folder, network *engine.Model, limits Limits) (*Model, error) {
 	return m, nil
 }
 
-const (
-	positionIDs = "position_ids"
-	// sentenceEmbedding is the output of an export that has run sentence-transformers' modules already.
-	sentenceEmbedding = "sentence_embedding"
-)
+// sentenceEmbedding is the output of an export that has run sentence-transformers' modules already.
+const sentenceEmbedding = "sentence_embedding"
 
-var textInputs = []string{transformer.InputIDs, transformer.AttentionMask, transformer.TokenTypeIDs, positionIDs}
+var textInputs = []string{transformer.InputIDs, transformer.AttentionMask, transformer.TokenTypeIDs, transformer.PositionIDs}
 
 // matchPorts finds the task by the names that transformers and its exporters give.
 func (m *Model) matchPorts() error {

@@ -70,6 +70,11 @@ func (m *Model) splitTexts(ctx context.Context, r *Request, result *Result, whol
 	}
 	p := padding{encodings: encodings}
 	p.types = ir.PortIndex(m.Graph.Inputs, transformer.TokenTypeIDs) >= 0 && slices.ContainsFunc(texts, func(in text.Input) bool { return in.IsPair })
+	if ir.PortIndex(m.Graph.Inputs, transformer.PositionIDs) >= 0 && slices.ContainsFunc(encodings, func(e text.Encoding) bool { return m.Config.SkipsPositions(e.IDs) }) {
+		for _, e := range encodings {
+			p.positions = append(p.positions, m.Config.Positions(e.IDs))
+		}
+	}
 	p.promptTokens, err = m.skippedTokens(r.PromptName)
 	order := upTo(len(encodings))
 	if whole {
@@ -131,6 +136,8 @@ type padding struct {
 	encodings    []text.Encoding
 	types        bool
 	promptTokens int
+	// positions is nil where they count up in all texts.
+	positions [][]int32
 	// padded, if set, gives the length of the rows for that of the longest text.
 	padded func(tokens int) int
 }
@@ -144,26 +151,29 @@ func (p *padding) chunk(places []int) chunk {
 	if p.padded != nil {
 		longest = p.padded(longest)
 	}
-	c.bytes = 4 * 8 * len(places) * longest
+	c.bytes = 5 * 8 * len(places) * longest
 	c.feed = func(context.Context) ([]engine.Input, error) {
 		var inputs []engine.Input
-		add := func(name string, value func(e *text.Encoding, at int) int32) {
+		add := func(name string, value func(place, at int) int32) {
 			t := tensor.New(tensor.Int64, tensor.Shape{len(places), longest})
 			values := tensor.As[int64](t.Data)
 			for i, place := range places {
 				for at := range c.lengths[i] {
-					values[i*longest+at] = int64(value(&p.encodings[place], at))
+					values[i*longest+at] = int64(value(place, at))
 				}
 			}
 			inputs = append(inputs, input(name, t))
 		}
-		add(transformer.InputIDs, func(e *text.Encoding, at int) int32 { return e.IDs[at] })
-		add(transformer.AttentionMask, func(*text.Encoding, int) int32 { return 1 })
+		add(transformer.InputIDs, func(place, at int) int32 { return p.encodings[place].IDs[at] })
+		add(transformer.AttentionMask, func(int, int) int32 { return 1 })
 		if p.types {
-			add(transformer.TokenTypeIDs, func(e *text.Encoding, at int) int32 { return e.TypeIDs[at] })
+			add(transformer.TokenTypeIDs, func(place, at int) int32 { return p.encodings[place].TypeIDs[at] })
+		}
+		if p.positions != nil {
+			add(transformer.PositionIDs, func(place, at int) int32 { return p.positions[place][at] })
 		}
 		if p.promptTokens > 0 {
-			add(poolingMask, func(_ *text.Encoding, at int) int32 { return int32(min(at/p.promptTokens, 1)) })
+			add(poolingMask, func(_, at int) int32 { return int32(min(at/p.promptTokens, 1)) })
 		}
 		return inputs, nil
 	}

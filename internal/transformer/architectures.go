@@ -26,7 +26,7 @@ type architecture struct {
 	layer
 	finalNorm string
 
-	// projection maps the first patch or the last token into the space that two towers share.
+	// projection maps the class token or the end of the text into the space that two towers share.
 	projection string
 	// classify turns the last hidden state into logits.
 	classify func(p *pass, hidden *ir.Value) *ir.Value

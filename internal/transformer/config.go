@@ -171,6 +171,24 @@ func (c *Config) Causal() bool {
 // MaxTokens returns the longest text that the model has positions for, or 0 if it does not say.
 func (c *Config) MaxTokens() int { return max(c.MaxPositions-c.firstPosition(), 0) }
 
+// SkipsPositions reports whether a text's positions do not simply count up: RoBERTa and its kin skip a padding token that it spells out.
+func (c *Config) SkipsPositions(ids []int32) bool {
+	return c.firstPosition() > 0 && slices.Contains(ids, int32(c.PadTokenID))
+}
+
+// Positions returns each token's row in the table of positions of RoBERTa and its kin.
+func (c *Config) Positions(ids []int32) []int32 {
+	padding := int32(c.PadTokenID)
+	positions, last := slices.Repeat([]int32{padding}, len(ids)), padding
+	for i, id := range ids {
+		if id != padding {
+			last++
+			positions[i] = last
+		}
+	}
+	return positions
+}
+
 func (c *Config) firstPosition() int {
 	if a := architectures[c.ModelType]; a != nil && a.positionsFollowPadding {
 		return c.PadTokenID + 1

@@ -28,8 +28,11 @@ func (p *pass) embedTokens() *ir.Value {
 		if length > p.MaxTokens() {
 			ir.Failf("it takes texts of at most %d tokens, not %d", p.MaxTokens(), length)
 		}
-		// transformers skips a padding token within a RoBERTa text when it counts. Here each token counts.
-		x = p.Add(x, p.lookUp(p.positionTable, p.Add(p.Iota(length), p.Int(tensor.Int64, int64(p.firstPosition())))))
+		positions := p.feed[PositionIDs]
+		if positions == nil {
+			positions = p.Add(p.Iota(length), p.Int(tensor.Int64, int64(p.firstPosition())))
+		}
+		x = p.Add(x, p.lookUp(p.positionTable, positions))
 	}
 	p.mask = mask
 	hidden := p.Equal(p.Unsqueeze(mask, 1, 2), p.Int(mask.DType, 0))

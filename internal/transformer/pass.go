@@ -40,11 +40,18 @@ func (p *pass) run() *ir.Value {
 	case ImageEmbeds:
 		return p.linear(p.projection, Pool(p.Builder, PoolFirst, x, nil))
 	case TextEmbeds:
-		return p.linear(p.projection, Pool(p.Builder, PoolLast, x, p.mask))
+		return p.linear(p.projection, Pool(p.Builder, PoolFirst, x, p.endsOfText()))
 	case Logits:
 		return p.classify(p, x)
 	}
 	return x
+}
+
+// endsOfText marks the tokens that equal a text's last, which ends it. A text may spell out an earlier one.
+func (p *pass) endsOfText() *ir.Value {
+	ids := p.Cast(p.feed[InputIDs], tensor.Float32)
+	last := Pool(p.Builder, PoolLast, p.Unsqueeze(ids, 2), p.mask)
+	return p.Mul(p.mask, p.Cast(p.Equal(ids, last), p.mask.DType))
 }
 
 // block is a layer: attention and then an MLP, each as a residual branch.

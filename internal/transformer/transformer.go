@@ -21,7 +21,9 @@ const (
 	InputIDs      = "input_ids"
 	AttentionMask = "attention_mask"
 	TokenTypeIDs  = "token_type_ids"
-	PixelValues   = "pixel_values"
+	// PositionIDs are needed only where Config.SkipsPositions holds.
+	PositionIDs = "position_ids"
+	PixelValues = "pixel_values"
 )
 
 // The outputs.
@@ -111,9 +113,12 @@ func (t tower) inputs() []ir.Port {
 	if t.typeTable != "" && t.TypeVocabSize > 1 {
 		names = append(names, TokenTypeIDs)
 	}
+	if t.positionsFollowPadding {
+		names = append(names, PositionIDs)
+	}
 	var ports []ir.Port
-	for _, name := range names {
-		ports = append(ports, ir.Port{Name: name, DType: tensor.Int64, Shape: tensor.Shape{-1, -1}, Symbols: []string{"batch", "sequence"}, Optional: name == TokenTypeIDs})
+	for i, name := range names {
+		ports = append(ports, ir.Port{Name: name, DType: tensor.Int64, Shape: tensor.Shape{-1, -1}, Symbols: []string{"batch", "sequence"}, Optional: i >= 2})
 	}
 	return ports
 }

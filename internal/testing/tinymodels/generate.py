@@ -19,7 +19,7 @@ import torch
 import transformers
 from PIL import Image
 
-TEXTS = ["a cat", "", "The quick brown fox jumps over the lazy dog, twice: " * 3]
+TEXTS = ["a cat", "", "a [PAD] b [SEP] " + "The quick brown fox jumps over the lazy dog, twice: " * 3]
 PAIRS = [["who", "a cat"], ["who jumps", "the quick brown fox"]]
 IMAGES = [[50, 37], [13, 300], [24, 24]]
 
