@@ -1071,6 +1071,7 @@ components:
     Model: {description: The name of the model that answered., schema: {type: string}}
     ComputeTokens: {description: The tokens that ran., schema: {type: integer}}
     Truncated: {description: "How many texts were cut to the model's length, if any were.", schema: {type: integer}}
+    Strings: {description: "`host`, if strings were compared, cut or looked up. That is always the host's work.", schema: {type: string}}
     PlanCache: {description: "`hit` or `miss`.", schema: {type: string}}
     TransferBytes: {description: "Bytes moved to and from a GPU, as `h2d=N, d2h=N`.", schema: {type: string}}
     ServerTiming: {description: "Milliseconds of `decode`, `queue`, `compile` and `run`.", schema: {type: string}}
@@ -1104,6 +1105,7 @@ components:
         X-Backend-Reason: {$ref: "#/components/headers/BackendReason"}
         X-Precision: {$ref: "#/components/headers/Precision"}
         X-Plan-Cache: {$ref: "#/components/headers/PlanCache"}
+        X-Strings: {$ref: "#/components/headers/Strings"}
         X-Truncated: {$ref: "#/components/headers/Truncated"}
         X-Transfer-Bytes: {$ref: "#/components/headers/TransferBytes"}
         Server-Timing: {$ref: "#/components/headers/ServerTiming"}

@@ -30,6 +30,7 @@ type attempt struct {
 	args     map[trace.Feed]backend.Arg // inputs that were decoded, moved or carried over
 	profiles []Profile
 	strings  map[int]stringList // by register, once they have been read
+	words    map[int]*newWords  // by the register of a vocabulary
 }
 
 func (x *executor) execute(ctx context.Context, j *job, d *device, result *Result) error {

@@ -26,19 +26,29 @@ func (a *attempt) runHostStep(ctx context.Context, step *trace.HostStep, outputs
 	}
 	var made []*tensor.Tensor
 	var err error
-	switch in := &a.script.Instructions[step.Instruction]; step.Kind {
+	in := &a.script.Instructions[step.Instruction]
+	switch step.Kind {
 	case trace.Compare:
 		made, err = a.compareStrings(step.Operands, operands)
 	case trace.LookUp:
-		made, err = a.lookUp(step.Operands[0], operands[0], in.Model.Vocabulary)
+		made = operands
+	case trace.Call:
+		made, err = step.Func(operands, a.host.reserve)
 	case trace.Preprocess:
 		made, err = a.preprocess(ctx, in, operands)
 	}
 	if err != nil {
 		return nil, err
 	}
+	a.report.StringsOnHost = a.report.StringsOnHost || step.Kind != trace.Preprocess
 	next := step.FirstMade
 	for _, t := range made {
+		if t != nil && t.DType == tensor.String {
+			t, err = a.enter(in, t)
+		}
+		if err != nil {
+			return nil, err
+		}
 		if t != nil {
 			a.remember(trace.Feed{Register: bind.Absent, Index: next, OnHost: true}, backend.Arg{Host: t.Data})
 			next++
@@ -74,11 +84,6 @@ func encodeStrings[T int8 | int64](a *attempt, from trace.Result, strings *tenso
 	}
 	workers.Wait()
 	return tensor.Of(strings.Shape, codes...), nil
-}
-
-func (a *attempt) lookUp(from trace.Result, strings *tensor.Tensor, vocabulary *bind.Vocabulary) ([]*tensor.Tensor, error) {
-	positions, err := encodeStrings[int64](a, from, strings, vocabulary.Position)
-	return []*tensor.Tensor{positions}, err
 }
 
 // compareStrings numbers the strings of the smaller operand, and looks up both. The graph then compares and broadcasts the codes.

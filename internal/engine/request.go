@@ -56,6 +56,14 @@ type (
 	Task    = bind.Task
 )
 
+// VocabularyFor is NewVocabulary for a model that has strings among its inputs or outputs, and nil for another.
+func VocabularyFor(m *Model, strings []string) *bind.Vocabulary {
+	if !slices.ContainsFunc(slices.Concat(m.Inputs, m.Outputs), func(p Port) bool { return p.DType == tensor.String }) {
+		return nil
+	}
+	return NewVocabulary(strings)
+}
+
 // NewVocabulary returns the Model.Vocabulary of some strings.
 func NewVocabulary(strings []string) *bind.Vocabulary { return bind.NewVocabulary(strings) }
 
@@ -113,6 +121,8 @@ type Report struct {
 	HostToDevice, DeviceToHost int
 	// Truncated counts the texts that were cut to a model's length.
 	Truncated int
+	// StringsOnHost says that the host compared, cut or looked up strings, wherever the numbers were computed.
+	StringsOnHost bool
 
 	// Batch is set by a model's queue.
 	Batch Batch

@@ -126,10 +126,15 @@ func (a *attempt) eachString(handles []int64, visit func(element []byte)) (err e
 		if err != nil {
 			return err
 		}
-		if at >= list.count {
+		if at < list.count {
+			visit(list.data(at, at+1))
+			continue
+		}
+		added := a.words[register].element(at - list.count)
+		if added == nil {
 			return finalError{invalidf("a model's output is a string that the model does not know")}
 		}
-		visit(list.data(at, at+1))
+		visit(added)
 	}
 	return nil
 }

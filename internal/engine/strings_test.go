@@ -203,14 +203,14 @@ func TestModelWithAVocabulary(t *testing.T) {
 	next := &engine.Model{
 		Name: "next", Inputs: port, Outputs: port, Vocabulary: engine.NewVocabulary([]string{"one", "two", "three"}),
 		Trace: func(_ context.Context, b *ir.Builder, in []*ir.Value) []*ir.Value {
-			return []*ir.Value{b.Add(in[0], b.Int(tensor.Int64, 1))}
+			return []*ir.Value{b.Add(in[0], b.Cast(b.Less(in[0], b.Int(tensor.Int64, 3)), tensor.Int64))}
 		},
 	}
 	eachBackend(t, engine.Config{}, func(t *testing.T, r *rig) {
 		run := func(words string) *engine.Request {
 			return &engine.Request{Steps: []engine.Step{{Pinned: next, Feed: map[string]engine.Operand{"word": operand(words)}}}}
 		}
-		if got := show(r.must(run(`["two","zero","one"]`)).Outputs[0].Tensor); got != "[3] [three one two]" {
+		if got := show(r.must(run(`["two","zero","one"]`)).Outputs[0].Tensor); got != "[3] [three zero two]" {
 			t.Errorf("got %s", got)
 		}
 		r.refuses(run(`["three"]`), fault.Invalid, "does not know")

@@ -35,6 +35,8 @@ type Builder struct {
 	Origin Origin
 	// Resolver serves Need. Without one, only constants can be needed.
 	Resolver Resolver
+	// Host serves OnHost.
+	Host func(f StringFunc, positions []*Value) []HostResult
 	// SawWeight, if set, is told of each constant that is added.
 	SawWeight func(*Constant)
 	// Watch, if set, sees each primitive before it is simplified or folded. It must not keep it.

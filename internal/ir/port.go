@@ -17,6 +17,8 @@ type Port struct {
 	Shape tensor.Shape
 	// Symbols, if set, has each open size's name, such as "batch", and otherwise "".
 	Symbols []string
+	// Labels, if set, names the entries of the last axis: classes or features.
+	Labels []string
 	// AnyRank means that the model declares no shape.
 	AnyRank  bool
 	Optional bool

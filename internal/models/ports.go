@@ -19,7 +19,9 @@ func fromONNX(m *onnx.Model) *engine.Model {
 	for i := len(m.Inputs); i < len(inputs); i++ {
 		inputs[i].Optional = true
 	}
-	return byNames(inputs, m.Outputs, m.Trace)
+	model := byNames(inputs, m.Outputs, m.Trace)
+	model.Vocabulary = engine.VocabularyFor(model, m.Strings)
+	return model
 }
 
 // binding is a port as a configuration shows it to clients.

@@ -55,8 +55,9 @@ func served(m *onnx.Model) *engine.Model {
 		model.Inputs = append(model.Inputs, engine.Port{Name: port.Name, DType: port.DType, AnyRank: true})
 	}
 	for _, port := range m.Outputs {
-		model.Outputs = append(model.Outputs, engine.Port{Name: port.Name})
+		model.Outputs = append(model.Outputs, engine.Port{Name: port.Name, DType: port.DType})
 	}
+	model.Vocabulary = engine.VocabularyFor(model, m.Strings)
 	return model
 }
 

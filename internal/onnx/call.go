@@ -20,6 +20,8 @@ type call struct {
 	attributes attributes
 	args       []value
 	results    []value
+	// spent has the prefixes of the attributes that a preparer has made needless.
+	spent []string
 }
 
 func (n *call) lower() {
@@ -27,6 +29,7 @@ func (n *call) lower() {
 	if first := n.node.operator.lower(n.scope.b, n); first != nil {
 		n.set(0, first)
 	}
+	n.followStrings()
 	for i, id := range n.node.outputs {
 		result := n.results[i]
 		if result.tensor != nil && result.tensor.Rank() > maxRank {

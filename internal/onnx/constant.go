@@ -19,6 +19,8 @@ type constant struct {
 	// are the file's bytes, which the graph turns into elements.
 	data   *tensor.Tensor
 	weight *ir.Constant // for data that is not small
+	// texts holds strings until linking makes data of their positions.
+	texts []string
 	// A sparse constant has these in place of data.
 	values, positions *constant
 }
@@ -32,6 +34,8 @@ func (c *constant) value(b *ir.Builder) value {
 	switch {
 	case c.values != nil:
 		return value{tensor: c.densify(b)}
+	case c.element == stringElement && c.data != nil:
+		return value{tensor: b.Const(c.data), isText: true}
 	case c.weight != nil:
 		v = b.Weight(c.weight)
 	case c.data != nil:
@@ -84,6 +88,9 @@ func (d *decoder) tensor(message []byte) *constant {
 			c.element = elementType(f.integer())
 		case 4, 5, 7, 10, 11:
 			found.listed += len(f.data)
+		case 6:
+			d.countPart()
+			c.texts = append(c.texts, f.text())
 		case 8:
 			c.name = d.name(f)
 		case 9:
@@ -95,6 +102,9 @@ func (d *decoder) tensor(message []byte) *constant {
 		}
 	}
 	d.checkShape(c)
+	if c.element == stringElement && len(c.texts) != c.shape.Elements() {
+		ir.Failf("the tensor %s does not hold the %d strings of the shape %v", d.names.quote(c.name), c.shape.Elements(), c.shape)
+	}
 	if c.element.held() == 0 {
 		return c
 	}

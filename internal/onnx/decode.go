@@ -22,8 +22,8 @@ type decoder struct {
 	external map[string]*mapped.File
 	names    *names
 
-	nodes, maxNodes int
-	parts, nesting  int
+	nodes, maxNodes         int
+	parts, entries, nesting int
 }
 
 func newDecoder(main *mapped.File, open opener, maxNodes int) *decoder {
@@ -34,6 +34,15 @@ func (d *decoder) countPart() {
 	d.parts++
 	if d.parts/partsPerNode > max(d.maxNodes, DefaultMaxNodes) {
 		ir.Failf("the model holds more than %d names, attributes and sizes", d.parts-partsPerNode)
+	}
+}
+
+// countEntry counts one of an attribute's list, of which a forest has millions.
+func (d *decoder) countEntry() {
+	const entriesPerPart = 16
+	d.entries++
+	if d.entries%entriesPerPart == 0 {
+		d.countPart()
 	}
 }
 
@@ -72,6 +81,10 @@ func (d *decoder) model(message []byte) *modelFile {
 			m.graph = d.graph(f.bytes())
 		case 8:
 			d.opset(f.bytes(), m.opsets)
+		case 14:
+			if key, text := entryOf(f.bytes()); key == "feature_names" {
+				m.featureNames = text
+			}
 		case 25:
 			id, fn := d.function(f.bytes())
 			m.functions[id] = fn
@@ -84,6 +97,19 @@ func (d *decoder) model(message []byte) *modelFile {
 		ir.Failf("the model names no opset: it was cut off, or is older than opset %d", oldestOpset)
 	}
 	return m
+}
+
+// entryOf reads a StringStringEntryProto.
+func entryOf(message []byte) (key, text string) {
+	for f := range fields(message) {
+		switch f.number {
+		case 1:
+			key = f.text()
+		case 2:
+			text = f.text()
+		}
+	}
+	return key, text
 }
 
 func (d *decoder) opset(message []byte, into opsets) {
@@ -194,9 +220,12 @@ func (d *decoder) attribute(message []byte, into attributes) {
 				a.floats = append(a.floats, float32Of(bits))
 			}
 		case 3, 8:
-			a.ints = d.appendInts(a.ints, f)
+			for v := range f.varints() {
+				d.countEntry()
+				a.ints = append(a.ints, int(v))
+			}
 		case 4, 9:
-			d.countPart()
+			d.countEntry()
 			a.texts = append(a.texts, f.text())
 		case 5:
 			a.constant = d.tensor(f.bytes())
@@ -251,10 +280,25 @@ func (d *decoder) valueType(message []byte, info *valueInfo) {
 			info.kind = "a sequence"
 		case 5:
 			info.kind = "a map"
+			d.mapValues(f.bytes(), info)
 		case 8:
 			info.kind = "a sparse tensor"
 		case 9:
 			info.kind = "an optional"
+		}
+	}
+}
+
+// mapValues reads the element type of a map's values, if they are tensors.
+func (d *decoder) mapValues(message []byte, info *valueInfo) {
+	for f := range fields(message) {
+		if f.number != 2 {
+			continue
+		}
+		for kind := range fields(f.bytes()) {
+			if kind.number == 1 {
+				d.tensorType(kind.bytes(), info)
+			}
 		}
 	}
 }

@@ -102,7 +102,12 @@ func lowerBitShift(b *ir.Builder, n *call) *ir.Value {
 	return b.Apply(ir.Shr, n.in(0), n.in(1))
 }
 
-func lowerCast(b *ir.Builder, n *call) *ir.Value { return b.Cast(n.quantized(0), n.dtype("to", 0)) }
+func lowerCast(b *ir.Builder, n *call) *ir.Value {
+	if n.arg(0).isText || len(n.texts("to")) == 0 && elementType(n.int("to", 0)) == stringElement {
+		return lowerCastOfStrings(n)
+	}
+	return b.Cast(n.quantized(0), n.dtype("to", 0))
+}
 
 func lowerCastLike(b *ir.Builder, n *call) *ir.Value { return b.Cast(n.quantized(0), n.in(1).DType) }
 

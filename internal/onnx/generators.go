@@ -25,8 +25,11 @@ func lowerConstant(b *ir.Builder, n *call) *ir.Value {
 		return b.Scalar(tensor.Float32, n.float("value_float", 0))
 	case n.hasAttribute("value_floats"):
 		return floatVector(b, n.floats("value_floats"))
-	case n.hasAttribute("value_string"), n.hasAttribute("value_strings"):
-		unsupportedf("tensors of string are not supported")
+	case n.hasAttribute("value_string"):
+		n.results[0] = n.stringVector(n.texts("value_string"))
+		n.results[0].tensor = b.Reshape(n.results[0].tensor, nil)
+	case n.hasAttribute("value_strings"):
+		n.results[0] = n.stringVector(n.texts("value_strings"))
 	case n.hasAttribute("sparse_value"):
 		n.results[0] = n.constant("sparse_value")
 	default:

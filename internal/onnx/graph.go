@@ -37,6 +37,8 @@ type modelFile struct {
 	opsets    opsets
 	functions map[operatorID]*function
 	producer  string
+	// featureNames is the metadata of that name.
+	featureNames string
 }
 
 // opsets holds the version of each domain. The standard one is "".
@@ -64,6 +66,7 @@ type valueInfo struct {
 	ranked  bool
 	shape   tensor.Shape
 	symbols []string
+	labels  []string
 }
 
 type function struct {
@@ -84,6 +87,7 @@ type node struct {
 	function *function
 	opset    int
 	reads    []name // its inputs, and what its subgraphs take from outside
+	prepared any    // by the operator's preparer
 	frees    []name // the values that nothing reads after it
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/tensor"
 )
 
 // maxListed bounds the lacks that one refusal lists.
@@ -24,21 +25,28 @@ const (
 // linker checks a decoded model and makes it ready to trace. It goes on past
 // what is not supported, so that one refusal can list it all.
 type linker struct {
-	file    *modelFile
-	names   *names
-	lacks   map[string]bool
-	nesting int
+	file       *modelFile
+	names      *names
+	lacks      map[string]bool
+	nesting    int
+	words      *names // the vocabulary
+	tableBytes int
 }
 
 func link(file *modelFile, names *names) *Model {
-	l := &linker{file: file, names: names, lacks: map[string]bool{}}
+	l := &linker{file: file, names: names, lacks: map[string]bool{}, words: newNames()}
+	l.enter([]string{unusedString})
 	g := file.graph
 	if len(g.outputs) == 0 {
 		ir.Failf("the model has no outputs")
 	}
 	l.closedGraph(g, file.opsets)
 	m := &Model{Opset: file.opsets[""], Producer: file.producer, graph: g, names: names}
+	m.Strings, m.words, m.tableBytes = l.words.texts, l.words, l.tableBytes
 	for _, info := range g.inputs {
+		if info.kind != "" {
+			l.describeMap(g, &info)
+		}
 		if g.constants[info.name] == nil {
 			m.Inputs = append(m.Inputs, l.port("input", info))
 		} else if info.element.isPlain() && len(info.shape) <= maxRank {
@@ -46,8 +54,14 @@ func link(file *modelFile, names *names) *Model {
 		}
 	}
 	for _, info := range g.outputs {
+		if info.kind != "" {
+			l.describeMap(g, &info)
+		} else if file.opsets[mlDomain] > 0 {
+			l.describeScores(g, &info)
+		}
 		m.Outputs = append(m.Outputs, l.port("output", info))
 	}
+	m.nameFeatures(file.featureNames)
 	if len(l.lacks) > 0 {
 		lacks := slices.Sorted(maps.Keys(l.lacks))
 		if more := len(lacks) - maxListed; more > 0 {
@@ -61,6 +75,7 @@ func link(file *modelFile, names *names) *Model {
 func (l *linker) lack(format string, args ...any) { l.lacks[fmt.Sprintf(format, args...)] = true }
 
 func (l *linker) port(role string, info valueInfo) ir.Port {
+	dtype := info.element.held()
 	switch {
 	case info.name == omitted:
 		ir.Failf("an %s of the model has no name", role)
@@ -69,10 +84,12 @@ func (l *linker) port(role string, info valueInfo) ir.Port {
 	case info.kind != "":
 		l.lack("the %s %s, which is %s and not a tensor", role, l.names.quote(info.name), info.kind)
 	case role == "output" && info.element == 0: // it is whatever the graph computes
+	case info.element == stringElement:
+		dtype = tensor.String
 	case !info.element.isPlain():
 		l.lack("the %s %s, whose elements are %v", role, l.names.quote(info.name), info.element)
 	}
-	return ir.Port{Name: l.names.texts[info.name], DType: info.element.held(), Shape: info.shape, Symbols: info.symbols, AnyRank: !info.ranked}
+	return ir.Port{Name: l.names.texts[info.name], DType: dtype, Shape: info.shape, Symbols: info.symbols, Labels: info.labels, AnyRank: !info.ranked}
 }
 
 // closedGraph links a graph that can see no other's values.
@@ -110,7 +127,9 @@ func (l *linker) graph(g *graph, versions opsets) (outside []name) {
 }
 
 func (l *linker) constant(c *constant) {
-	if c.element.held() == 0 {
+	if c.element == stringElement && c.values == nil {
+		c.data, c.texts = tensor.Of(c.shape, l.enter(c.texts)...), nil
+	} else if c.element.held() == 0 {
 		l.lack("tensors of %v", c.element)
 	}
 }
@@ -136,6 +155,9 @@ func (l *linker) node(n *node, versions opsets) {
 		l.function(n)
 	} else {
 		l.operator(n)
+	}
+	if n.operator != nil {
+		l.prepare(n)
 	}
 }
 
@@ -179,7 +201,7 @@ func (l *linker) operator(n *node) {
 		case strings.HasPrefix(key, "_"): // ONNX leaves these to tools
 		case !n.operator.hasAttribute(key):
 			l.lack("%s with the attribute %s", n.versioned(), quote(key))
-		case len(a.ints) == 1 && isElementAttribute(n.id.op, key) && !elementType(a.ints[0]).isPlain():
+		case len(a.ints) == 1 && isElementAttribute(n.id.op, key) && !elementType(a.ints[0]).isPlain() && elementType(a.ints[0]) != stringElement:
 			l.lack("tensors of %v", elementType(a.ints[0]))
 		}
 	}

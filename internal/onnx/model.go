@@ -41,9 +41,14 @@ type Model struct {
 	Producer string
 	Nodes    int
 
-	graph *graph
-	names *names
-	files []*mapped.File
+	// Strings is the vocabulary. Trace takes and gives strings as int64 positions in it, or beyond its end.
+	Strings []string
+
+	words      *names
+	tableBytes int
+	graph      *graph
+	names      *names
+	files      []*mapped.File
 }
 
 // Parse loads a model from its bytes, which it keeps: they must not change
@@ -81,7 +86,8 @@ func (m *Model) Bytes() (total int64) {
 }
 
 // HeldBytes returns how much of Bytes stays in memory. The rest is mapped, and is in memory only while it is read.
-func (m *Model) HeldBytes() (total int64) {
+func (m *Model) HeldBytes() int64 {
+	total := int64(m.tableBytes)
 	for _, file := range m.files {
 		total += int64(file.HeldBytes())
 	}
@@ -93,6 +99,7 @@ func (m *Model) HeldBytes() (total int64) {
 // ending the enclosing ir.Try or ir.Build.
 func (m *Model) Trace(ctx context.Context, b *ir.Builder, feed map[string]*ir.Value) []*ir.Value {
 	t := newTracer(ctx, b)
+	t.words = m.words
 	defer t.close()
 	top := t.open(m.graph, nil)
 	defer top.close()
@@ -100,7 +107,7 @@ func (m *Model) Trace(ctx context.Context, b *ir.Builder, feed map[string]*ir.Va
 	for i, port := range ports {
 		if v := feed[port.Name]; v != nil {
 			checkPort(port, v)
-			top.values[m.names.ids[port.Name]] = value{tensor: v}
+			top.values[m.names.ids[port.Name]] = value{tensor: v, isText: port.DType == tensor.String}
 		} else if i < len(m.Inputs) {
 			ir.Failf("the model's input %s is missing", quote(port.Name))
 		}
@@ -115,15 +122,20 @@ func (m *Model) Trace(ctx context.Context, b *ir.Builder, feed map[string]*ir.Va
 	outputs := make([]*ir.Value, len(m.Outputs))
 	for i, result := range top.run() {
 		port := m.Outputs[i]
-		if outputs[i] = result.plain("the output " + quote(port.Name)); outputs[i].DType != port.DType && port.DType != 0 {
-			ir.Failf("the model declares its output %s as %v, but computes %v", quote(port.Name), port.DType, outputs[i].DType)
+		outputs[i] = result.plain("the output " + quote(port.Name))
+		computed := outputs[i].DType
+		if result.isText {
+			computed = tensor.String
+		}
+		if computed != port.DType && port.DType != 0 {
+			ir.Failf("the model declares its output %s as %v, but computes %v", quote(port.Name), port.DType, computed)
 		}
 	}
 	return outputs
 }
 
 func checkPort(p ir.Port, v *ir.Value) {
-	if v.DType != p.DType {
+	if v.DType != p.DType && p.DType != tensor.String {
 		ir.Failf("the model's input %s takes %v, not %v", quote(p.Name), p.DType, v.DType)
 	}
 	if !p.Accepts(v.Shape) {
@@ -135,6 +147,10 @@ func checkPort(p ir.Port, v *ir.Value) {
 func ParseTensor(data []byte) (t *tensor.Tensor, err error) {
 	err = ir.Try(func() {
 		c := newDecoder(&mapped.File{Data: data}, givenFiles(nil), 0).tensor(data)
+		if c.element == stringElement {
+			t = tensor.FromStrings(c.shape, c.texts...)
+			return
+		}
 		dtype := c.element.dtype()
 		t = tensor.New(c.data.DType, c.shape)
 		copy(t.Data, c.data.Data)

@@ -36,6 +36,8 @@ type family struct {
 	lowerings     map[string]lowering
 }
 
+const tabular = "Tables and strings"
+
 var families = []family{
 	{"Elementwise", "", elementwiseLowerings},
 	{"Activations", "", activationLowerings},
@@ -54,8 +56,9 @@ var families = []family{
 	{"Quantisation", "", quantizationLowerings},
 	{"Control flow", "", controlLowerings},
 	{"Sequences and optionals", "", sequenceLowerings},
-	{"Features", "", textLowerings},
-	{"Features", mlDomain, mlLowerings},
+	{tabular, "", textLowerings},
+	{tabular, mlDomain, mlLowerings},
+	{tabular, microsoftDomain, tokenizerLowerings},
 	{"ONNX Runtime's fusions", microsoftDomain, microsoftLowerings},
 	{"ONNX Runtime's quantisation", microsoftDomain, microsoftQuantizationLowerings},
 }
@@ -69,7 +72,7 @@ type Operator struct {
 	Since           int
 	Inputs, Outputs []Parameter
 	Attributes      []Attribute
-	// ModelsOnly marks operators on subgraphs, sequences and optionals, which Lower cannot be given.
+	// ModelsOnly marks operators on subgraphs, sequences, optionals, strings and trained tables, which Lower cannot be given.
 	ModelsOnly bool
 }
 
@@ -108,7 +111,9 @@ func (o *operator) inputName(i int) string {
 }
 
 // mayYieldNothing reports whether an output may be an optional without an element.
-func (o *operator) mayYieldNothing() bool { return o.ModelsOnly || o.Name == "Identity" }
+func (o *operator) mayYieldNothing() bool {
+	return o.ModelsOnly && o.Family != tabular || o.Name == "Identity"
+}
 
 //go:generate go test -run TestManualListsTheOperators . -update
 
@@ -131,6 +136,7 @@ var operators = sync.OnceValue(func() map[string]*operator {
 			name := qualify(f.domain, op)
 			o := &operator{Operator: described[name], lower: lower, origin: "onnx." + name}
 			o.Family, o.maxInputs, o.maxOutputs = f.title, capacity(o.Inputs), capacity(o.Outputs)
+			o.ModelsOnly = o.ModelsOnly || f.title == tabular && !slices.Contains(standAlone, op)
 			table[name] = o
 		}
 	}
@@ -217,7 +223,7 @@ func Lower(b *ir.Builder, given Node) []*ir.Value {
 	case o == nil:
 		unsupportedf("the ONNX operator %s is not supported", quote(given.Op))
 	case o.ModelsOnly:
-		unsupportedf("%s works on subgraphs, sequences or optionals, which exist only inside a model", o.Name)
+		unsupportedf("%s works on subgraphs, sequences, optionals, strings or trained tables, which exist only inside a model", o.Name)
 	case len(given.Inputs) > o.maxInputs:
 		ir.Failf("%s takes at most %d inputs, not %d", o.Name, o.maxInputs, len(given.Inputs))
 	case given.Outputs > min(o.maxOutputs, maxListLength):

@@ -131,7 +131,7 @@ func (n *call) loop(rounds int, state []value, series []*ir.Value, body round) [
 
 // carried returns the tensor that a state must be in each round.
 func carried(v value) *ir.Value {
-	if v.tensor == nil || v.packed != 0 {
+	if v.tensor == nil || v.packed != 0 || v.isText {
 		ir.Fail(ir.ErrVaries)
 	}
 	return v.tensor

@@ -23,7 +23,9 @@ type value struct {
 	// packed is the type of a constant whose integers were widened to bytes, or 0.
 	packed     elementType
 	isSequence bool
-	items      []*ir.Value // never changed, so sequences may share them
+	// isText says that the tensor holds the positions of strings.
+	isText bool
+	items  []*ir.Value // never changed, so sequences may share them
 	// follows is set in the body of an ir.Loop, where items are only what the round has appended to that state.
 	follows *value
 }
@@ -55,8 +57,11 @@ type tracer struct {
 	b      *ir.Builder
 	ctx    context.Context
 	origin ir.Origin // the builder's own, from before
-	steps  int
-	depth  int
+	words  *names    // the model's vocabulary
+	// tableBytes counts what a preparer has built.
+	tableBytes int
+	steps      int
+	depth      int
 }
 
 func newTracer(ctx context.Context, b *ir.Builder) *tracer {

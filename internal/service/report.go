@@ -21,6 +21,7 @@ var (
 	headerTransfer   = headerName("X-Transfer-Bytes")
 	headerTruncated  = headerName("X-Truncated")
 	headerWarning    = headerName("X-Warning")
+	headerStrings    = headerName("X-Strings")
 	headerTiming     = headerName("Server-Timing")
 )
 
@@ -49,6 +50,9 @@ func (sc *Scope) ReportHeaders(set func(name HeaderName, value string)) {
 	}
 	if r.Warning != "" {
 		set(headerWarning, HeaderText(r.Warning))
+	}
+	if r.StringsOnHost {
+		set(headerStrings, "host")
 	}
 	set(headerTransfer, TransferText(r.HostToDevice, r.DeviceToHost))
 

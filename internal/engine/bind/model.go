@@ -38,7 +38,7 @@ type Model struct {
 	// Defaults stand in for optional inputs of Steps that are left out.
 	Defaults map[string]*tensor.Literal
 	// Vocabulary is set if Trace has strings among its inputs or outputs. It takes and gives them as int64
-	// positions in the vocabulary, and gets -1 for a string that is not there.
+	// positions in the vocabulary, which a run extends by the strings that are not there.
 	Vocabulary *Vocabulary
 	// Task, if set, returns a way to feed the model with texts or images, or says why there is none of that name.
 	Task func(name string, attrs ops.Attrs) (*Task, error)

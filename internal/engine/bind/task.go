@@ -79,6 +79,9 @@ func NewVocabulary(strings []string) *Vocabulary {
 	return v
 }
 
+// Len returns the number of strings.
+func (v *Vocabulary) Len() int { return v.strings.Len() }
+
 // Position returns a string's place, or -1.
 func (v *Vocabulary) Position(s []byte) int64 {
 	if at, known := v.positions[string(s)]; known {

@@ -16,6 +16,7 @@ type HostStep struct {
 	// Instruction is the index of the one whose model or task is meant.
 	Instruction int
 	Operands    []Result
+	Func        ir.StringFunc // of a Call
 	// FirstMade is the Feed.Index of the first tensor that it makes. The others follow.
 	FirstMade int
 }
@@ -29,6 +30,8 @@ const (
 	Compare HostKind = iota
 	// LookUp gives positions in a model's vocabulary.
 	LookUp
+	// Call gives what a model's own function makes, with strings looked up.
+	Call
 	// Preprocess gives an entry for each input of a task's model, nil for one that is left out.
 	Preprocess
 )
@@ -50,6 +53,13 @@ func HostAnswer(made []*tensor.Tensor) *tensor.Tensor {
 
 // onHost returns what a host step makes of some strings. The graph breaks only if it must compute which strings those are.
 func (t *tracer) onHost(step *HostStep, operands ...*ir.Value) (made []*ir.Value) {
+	for _, result := range t.callHost(step, operands) {
+		made = append(made, result.Value)
+	}
+	return made
+}
+
+func (t *tracer) callHost(step *HostStep, operands []*ir.Value) (made []ir.HostResult) {
 	if t.resolveHost == nil {
 		return ir.Map(operands, func(v *ir.Value) *ir.Value { return t.unknown(tensor.Int64, v.Shape) })
 	}
@@ -69,14 +79,19 @@ func (t *tracer) onHost(step *HostStep, operands ...*ir.Value) (made []*ir.Value
 	}
 	for numbers := tensor.As[int64](answer.Data); len(numbers) > 0; numbers = numbers[2+numbers[1]:] {
 		var v *ir.Value
-		if dtype := tensor.DType(numbers[0]); dtype != 0 {
+		dtype := tensor.DType(numbers[0])
+		isText := dtype == tensor.String
+		if isText {
+			dtype = tensor.Int64
+		}
+		if dtype != 0 {
 			shape := tensor.Shape{}
 			for _, size := range numbers[2:][:numbers[1]] {
 				shape = append(shape, int(size))
 			}
 			v = t.input(Feed{Register: bind.Absent, Index: len(t.feeds), OnHost: true}, dtype, shape)
 		}
-		made = append(made, v)
+		made = append(made, ir.HostResult{Value: v, IsText: isText})
 	}
 	return made
 }

@@ -105,11 +105,28 @@ func (t *tracer) stringOperator(in *bind.Instruction) []*ir.Value {
 }
 
 // lookUpInputs replaces a model's strings by their positions in its vocabulary.
+// It also serves the model's own work on the host.
 func (t *tracer) lookUpInputs(in *bind.Instruction, inputs []*ir.Value) {
+	t.b.Host = nil
+	if in.Model.Vocabulary == nil {
+		return
+	}
+	t.b.Host = func(f ir.StringFunc, positions []*ir.Value) []ir.HostResult {
+		handles := ir.Map(positions, func(v *ir.Value) *ir.Value { return t.handlesAt(in.Vocabulary, v) })
+		return t.callHost(&HostStep{Kind: Call, Instruction: t.current, Func: f}, handles)
+	}
+	var places []int
+	var texts []*ir.Value
 	for i, port := range in.Model.Inputs {
 		if port.DType == tensor.String && inputs[i] != nil {
-			inputs[i] = t.onHost(&HostStep{Kind: LookUp, Instruction: t.current}, inputs[i])[0]
+			places, texts = append(places, i), append(texts, inputs[i])
 		}
+	}
+	if texts == nil {
+		return
+	}
+	for n, positions := range t.onHost(&HostStep{Kind: LookUp, Instruction: t.current}, texts...) {
+		inputs[places[n]] = positions
 	}
 }
 

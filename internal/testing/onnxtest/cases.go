@@ -3,6 +3,7 @@
 package onnxtest
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/onnx"
@@ -48,7 +50,21 @@ func Trace(m *onnx.Model) func(b *ir.Builder, inputs []*ir.Value) []*ir.Value {
 
 // Reference is the Run of the reference evaluator.
 func Reference(m *onnx.Model, inputs []*tensor.Tensor) ([]*tensor.Tensor, error) {
-	return ir.Interpret(inputs, Trace(m))
+	words := vocabulary(slices.Clone(m.Strings))
+	numbers := make([]*tensor.Tensor, len(inputs))
+	for i, in := range inputs {
+		numbers[i] = words.positions(in)
+	}
+	outputs, err := ir.Interpret(numbers, func(b *ir.Builder, values []*ir.Value) []*ir.Value {
+		b.Host = func(f ir.StringFunc, positions []*ir.Value) []ir.HostResult { return words.call(b, f, positions) }
+		return Trace(m)(b, values)
+	})
+	for i, out := range outputs {
+		if m.Outputs[i].DType == tensor.String {
+			outputs[i] = words.spell(out)
+		}
+	}
+	return outputs, err
 }
 
 // Cases lists the cases within a folder.
@@ -124,6 +140,12 @@ func checkSet(m *onnx.Model, set string, tolerance Tolerance, run Run) error {
 func (t Tolerance) Compare(got, want *tensor.Tensor) error {
 	if got.DType != want.DType || !got.Shape.Equal(want.Shape) {
 		return fmt.Errorf("%w: %v%v, expected %v%v", ErrWrong, got.DType, got.Shape, want.DType, want.Shape)
+	}
+	if want.DType == tensor.String {
+		if !bytes.Equal(got.Data, want.Data) {
+			return fmt.Errorf("%w: %.20q, expected %.20q", ErrWrong, got.Strings(), want.Strings())
+		}
+		return nil
 	}
 	if want.DType == tensor.BFloat16 && t == Conformance { // two roundings, as ONNX's own runner allows
 		t.Relative = 1.0 / 64
