@@ -440,7 +440,7 @@ paths:
       operationId: predict
       tags: [tasks]
       x-role: use
-      summary: Classify texts or images
+      summary: Classify texts or images, or predict for the rows of a table
       parameters:
         - $ref: "#/components/parameters/TaskModel"
         - $ref: "#/components/parameters/Device"
@@ -451,10 +451,11 @@ paths:
         required: true
         content:
           application/json: {schema: {$ref: "#/components/schemas/PredictRequest"}}
+          text/csv: {schema: {type: string, description: A table with a header.}}
           image/*: {schema: {type: string, format: binary}}
       responses:
         "200":
-          description: The labels, best first. For a batch, a list of such lists.
+          description: The labels, best first. For a batch, a list of such lists. For a table, a record for each row.
           headers: *taskHeaders
           content: {application/json: {schema: {$ref: "#/components/schemas/Predictions"}}}
         default: {$ref: "#/components/responses/Failure"}
@@ -1692,10 +1693,12 @@ components:
       properties:
         source_sentence: {type: string}
         sentences: {$ref: "#/components/schemas/Texts"}
+    Records: {type: array, description: "The rows of a table, by their columns' names.", items: {type: object, additionalProperties: true}}
     PredictRequest:
       type: object
-      required: [inputs]
+      description: Has `inputs` or `records`. The list of records may also be the whole body.
       properties:
+        records: {$ref: "#/components/schemas/Records"}
         inputs: {$ref: "#/components/schemas/TaskInputs"}
         model: *taskModel
         raw_scores: &rawScores {type: boolean, description: Answer with logits.}
@@ -1712,7 +1715,7 @@ components:
     Labels: {type: array, items: {$ref: "#/components/schemas/Prediction"}}
     LabelBatch: {type: array, items: {$ref: "#/components/schemas/Labels"}}
     Predictions:
-      anyOf: [{$ref: "#/components/schemas/Labels"}, {$ref: "#/components/schemas/LabelBatch"}]
+      anyOf: [{$ref: "#/components/schemas/Labels"}, {$ref: "#/components/schemas/LabelBatch"}, {$ref: "#/components/schemas/Records"}]
       example: [{label: POSITIVE, score: 0.99}, {label: NEGATIVE, score: 0.01}]
     RerankRequest:
       type: object
@@ -1861,6 +1864,7 @@ components:
         name: {type: string}
         datatype: {$ref: "#/components/schemas/Datatype"}
         shape: {$ref: "#/components/schemas/Shape"}
+        labels: {type: array, items: {type: string}, description: "The classes or features along the last axis, where the model names them."}
     ModelMetadata:
       type: object
       required: [name, versions, platform, inputs, outputs]

@@ -1603,16 +1603,21 @@ type PlanStepKind string
 // Precision `exact` keeps the declared dtypes. `fp16` and `bf16` compute float32 graphs in half precision, with float32 sums.
 type Precision string
 
-// PredictRequest Example: {"inputs":"I loved it"}
+// PredictRequest Has `inputs` or `records`. The list of records may also be the whole body.
+//
+// Example: {"inputs":"I loved it"}
 type PredictRequest struct {
 	// Inputs Texts, or images in base64 or as data URIs. An inner list is one text or a pair; so is a plain list on /predict.
-	Inputs TaskInputs `json:"inputs"`
+	Inputs *TaskInputs `json:"inputs,omitempty"`
 
 	// Model A name, or an id on the Hub.
 	Model *string `json:"model,omitempty"`
 
 	// RawScores Answer with logits.
 	RawScores *bool `json:"raw_scores,omitempty"`
+
+	// Records The rows of a table, by their columns' names.
+	Records *Records `json:"records,omitempty"`
 
 	// TopK Only so many of the best labels.
 	TopK *int `json:"top_k,omitempty"`
@@ -1669,6 +1674,9 @@ type Readiness struct {
 
 // ReasonCode defines model for ReasonCode.
 type ReasonCode string
+
+// Records The rows of a table, by their columns' names.
+type Records = []map[string]any
 
 // RepositoryIndex Example: [{"name":"double","state":"READY","version":"1"}]
 type RepositoryIndex = []IndexEntry
@@ -1948,8 +1956,11 @@ type TensorList struct {
 type TensorMetadata struct {
 	// Datatype BYTES is the dtype string. INVALID is the output of a saved graph that cannot be traced at present.
 	Datatype Datatype `json:"datatype"`
-	Name     string   `json:"name"`
-	Shape    Shape    `json:"shape"`
+
+	// Labels The classes or features along the last axis, where the model names them.
+	Labels *[]string `json:"labels,omitempty"`
+	Name   string    `json:"name"`
+	Shape  Shape     `json:"shape"`
 }
 
 // Text defines model for Text.
@@ -4050,6 +4061,32 @@ func (t *Predictions) MergeLabelBatch(v LabelBatch) error {
 	return err
 }
 
+// AsRecords returns the union data inside the Predictions as a Records
+func (t Predictions) AsRecords() (Records, error) {
+	var body Records
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromRecords overwrites any union data inside the Predictions as the provided Records
+func (t *Predictions) FromRecords(v Records) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeRecords performs a merge with any union data inside the Predictions, using the provided Records
+func (t *Predictions) MergeRecords(v Records) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
 func (t Predictions) MarshalJSON() ([]byte, error) {
 	b, err := t.union.MarshalJSON()
 	return b, err
@@ -4565,14 +4602,14 @@ type ClientInterface interface {
 	// Corresponds with GET /openapi.yaml (the `GetSpec` operationId).
 	GetSpec(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// PredictWithBody Classify texts or images
+	// PredictWithBody Classify texts or images, or predict for the rows of a table
 	//
 	// Takes any type of body and a specified content type.
 	//
 	// Corresponds with POST /predict (the `Predict` operationId).
 	PredictWithBody(ctx context.Context, params *PredictParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// Predict Classify texts or images
+	// Predict Classify texts or images, or predict for the rows of a table
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -5227,7 +5264,7 @@ func (c *Client) GetSpec(ctx context.Context, reqEditors ...RequestEditorFn) (*h
 	return c.Client.Do(req)
 }
 
-// PredictWithBody Classify texts or images
+// PredictWithBody Classify texts or images, or predict for the rows of a table
 //
 // Takes any type of body and a specified content type.
 //
@@ -5244,7 +5281,7 @@ func (c *Client) PredictWithBody(ctx context.Context, params *PredictParams, con
 	return c.Client.Do(req)
 }
 
-// Predict Classify texts or images
+// Predict Classify texts or images, or predict for the rows of a table
 //
 // Takes a body of the `application/json` content type.
 //
@@ -10512,14 +10549,14 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /openapi.yaml (the `GetSpec` operationId).
 	GetSpecWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetSpecReply, error)
 
-	// PredictWithBodyWithResponse Classify texts or images
+	// PredictWithBodyWithResponse Classify texts or images, or predict for the rows of a table
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with POST /predict (the `Predict` operationId).
 	PredictWithBodyWithResponse(ctx context.Context, params *PredictParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PredictReply, error)
 
-	// PredictWithResponse Classify texts or images
+	// PredictWithResponse Classify texts or images, or predict for the rows of a table
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -12489,6 +12526,7 @@ type RunOpReply200Headers struct {
 	XBackendRequested  *string
 	XPlanCache         *string
 	XPrecision         *Precision
+	XStrings           *string
 	XTransferBytes     *string
 	XTruncated         *int
 }
@@ -12690,6 +12728,7 @@ type RunReply200Headers struct {
 	XBackendRequested  *string
 	XPlanCache         *string
 	XPrecision         *Precision
+	XStrings           *string
 	XTransferBytes     *string
 	XTruncated         *int
 }
@@ -14523,7 +14562,7 @@ func (c *ClientWithResponses) GetSpecWithResponse(ctx context.Context, reqEditor
 	return ParseGetSpecReply(rsp)
 }
 
-// PredictWithBodyWithResponse Classify texts or images
+// PredictWithBodyWithResponse Classify texts or images, or predict for the rows of a table
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -14536,7 +14575,7 @@ func (c *ClientWithResponses) PredictWithBodyWithResponse(ctx context.Context, p
 	return ParsePredictReply(rsp)
 }
 
-// PredictWithResponse Classify texts or images
+// PredictWithResponse Classify texts or images, or predict for the rows of a table
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -17079,6 +17118,13 @@ func ParseRunOpReply(rsp *http.Response) (*RunOpReply, error) {
 			}
 			headers.XPrecision = &value
 		}
+		if values := rsp.Header.Values("X-Strings"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Strings", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XStrings = &value
+		}
 		if values := rsp.Header.Values("X-Transfer-Bytes"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Transfer-Bytes", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -17357,6 +17403,13 @@ func ParseRunReply(rsp *http.Response) (*RunReply, error) {
 				return nil, err
 			}
 			headers.XPrecision = &value
+		}
+		if values := rsp.Header.Values("X-Strings"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Strings", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XStrings = &value
 		}
 		if values := rsp.Header.Values("X-Transfer-Bytes"); len(values) > 0 {
 			var value string

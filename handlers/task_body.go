@@ -13,6 +13,7 @@ import (
 	"github.com/tensord/tensord/internal/picture"
 	"github.com/tensord/tensord/internal/tasks"
 	"github.com/tensord/tensord/internal/text"
+	"github.com/tensord/tensord/tensor"
 )
 
 // taskBody holds what any route for texts and images may be sent. Each route names the fields that it takes.
@@ -39,14 +40,18 @@ type taskBody struct {
 	// top is 0 for no limit.
 	top int
 	ids [][]int32
+
+	// table is set in place of the inputs. reserve counts its memory.
+	table   *tensor.Table
+	reserve func(bytes int) error
 }
 
 var errTokenIDs = errors.New("token ids are refused, since those of another tokenizer would give nonsense; send text. " +
 	"With LangChain's OpenAIEmbeddings, set check_embedding_ctx_length=False")
 
-// readTask reads a body of JSON with the given fields, or one that is an image.
+// readTask reads a body of JSON with the given fields, or one that is an image or a table.
 func (c *call) readTask(fields string) (*taskBody, error) {
-	b := &taskBody{limits: c.server.Models.TaskLimits(), model: c.query.Get("model")}
+	b := &taskBody{limits: c.server.Models.TaskLimits(), model: c.query.Get("model"), reserve: c.Reserve}
 	content, err := c.content()
 	if err != nil {
 		return nil, err
@@ -63,6 +68,12 @@ func (c *call) readTask(fields string) (*taskBody, error) {
 	}
 	if err := c.Reserve(2 * len(data)); err != nil { // the strings, and then the images or the texts behind their prompts
 		return nil, err
+	}
+	if fields == predictFields {
+		b.table, err = c.readTable(data)
+	}
+	if b.table != nil || err != nil {
+		return b, err
 	}
 	return b, c.scanJSON(data, func(s *jsonscan.Scanner) error {
 		if !utf8.Valid(s.Rest()) {
@@ -97,6 +108,8 @@ func (b *taskBody) decodeField(s *jsonscan.Scanner, field string) (err error) {
 		*b.query, err = s.Text()
 	case "parameters":
 		return b.decode(s, "top_k, function_to_apply, "+textFields)
+	case "records":
+		b.table, err = tensor.ReadRecords(s, b.reserve)
 	case "ids":
 		return b.decodeIDs(s)
 	case "prompt_name":

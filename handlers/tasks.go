@@ -19,7 +19,7 @@ import (
 const (
 	textFields    = "truncate, truncation_direction, prompt_name"
 	embedFields   = "inputs, model, normalize, dimensions, modality, parameters, " + textFields
-	predictFields = "inputs, model, raw_scores, top_k, parameters, " + textFields
+	predictFields = "inputs, records, model, raw_scores, top_k, parameters, " + textFields
 	openAIFields  = "input, model, encoding_format, dimensions, user, normalize, modality, " + textFields
 	rerankFields  = "query, documents, texts, model, top_n, return_documents, return_text, raw_scores, " +
 		"max_tokens_per_doc, max_chunks_per_doc, rank_fields, priority, truncate, truncation_direction"
@@ -34,6 +34,9 @@ func (s *Server) taskRoutes() []route {
 			b, err := c.readTask(fields)
 			if err != nil {
 				return err
+			}
+			if b.table != nil {
+				return predictTable(c, b)
 			}
 			v, err := c.openTask(b, task)
 			if err != nil {

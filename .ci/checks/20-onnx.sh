@@ -16,15 +16,21 @@ go test -count 1 -run 'TestConformance/cpu' ./internal/onnx
 # docs/operators.md says why these cases' expected values are at fault, and TestConformance has shown it.
 faulty='dft_inverse(_opset19)?|attention_4d_causal_fp16_expanded|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True'
 faulty+='|logsoftmax_small_log_probability_.*_expanded(_ver18)?'
-cases 1922 "$TENSORD_ONNX_CASES/node" --match "^(?!test_($faulty)\$)"
+cases 1950 "$TENSORD_ONNX_CASES/node" --match "^(?!test_($faulty)\$)"
 cases 82 pytorch-converted
 cases 35 pytorch-operator
-cases 15 simple
+cases 21 simple
 
 generated=$TOOLS/operator-cases
 rm -rf "$generated"
 "$PYTHON" e2e/cases/operators.py "$generated"
 cases "$(find "$generated" -name model.onnx | wc -l)" "$generated" --rtol 1e-3 --atol 1e-4
+
+trainers=$(pip_folder --no-deps scikit-learn==1.8.0 skl2onnx==1.20.0 onnxmltools==1.16.0 xgboost-cpu==3.4.1 lightgbm==4.7.0 \
+	pandas==3.1.2 scipy joblib cloudpickle threadpoolctl narwhals python-dateutil six)
+rm -rf "$generated"
+OMP_NUM_THREADS=1 PYTHONPATH=$trainers "$PYTHON" e2e/cases/pipelines.py "$generated"
+cases 45 "$generated" # each has its tolerance in a data.json
 
 if [ -n "${TENSORD_SHARED:-}" ]; then
 	cases 10 "$TENSORD_SHARED/models" --rtol 1e-3 --atol 1e-4

@@ -20,7 +20,7 @@ import (
 )
 
 // suites holds how many cases must pass: of ONNX 1.24's node cases, and of the other suites of 1.21, which later releases dropped.
-var suites = map[string]int{"node": 1922, "pytorch-converted": 82, "pytorch-operator": 35, "simple": 15}
+var suites = map[string]int{"node": 1950, "pytorch-converted": 82, "pytorch-operator": 35, "simple": 21}
 
 // faulty matches the cases whose expected values are at fault, each with the
 // comparison that shows it. docs/operators.md gives the reasons.

@@ -79,7 +79,15 @@ func FuzzModel(f *testing.F) {
 				for _, size := range port.Shape {
 					shape = append(shape, max(size, -2*size))
 				}
-				feed[port.Name] = b.Input(port.DType, shape)
+				dtype := port.DType
+				if dtype == tensor.String {
+					dtype = tensor.Int64
+				}
+				feed[port.Name] = b.Input(dtype, shape)
+			}
+			b.Host = func(ir.StringFunc, []*ir.Value) []ir.HostResult {
+				ir.Failf("there are no strings behind these inputs")
+				return nil
 			}
 			return m.Trace(ctx, b, feed)
 		})

@@ -72,7 +72,7 @@ func TestEveryPrefixIsCalledCutOff(t *testing.T) {
 }
 
 func TestOneRefusalListsAllThatIsMissing(t *testing.T) {
-	file := slices.Concat(model(17, input("x", float32Type), input("words", stringType), output("y", float32Type),
+	file := slices.Concat(model(17, input("x", float32Type), input("waves", complexType), output("y", float32Type),
 		node("Frobnicate", "x", "a"), node("Frobnicate", "a", "b"), node("Custom", "b", "c", text(7, "org.example")),
 		node("If", "c", "d", graphAttribute("then_branch", node("Hidden", "x", "e"), output("e", float32Type))),
 		node("F", "d", "f", local), node("Cast", "f", "g", intsAttribute("to", float8Type)),
@@ -80,7 +80,7 @@ func TestOneRefusalListsAllThatIsMissing(t *testing.T) {
 		function("F", "a", "b", message(7, nodeFields("Inner", "a", "b"))), message(8, text(1, "org.example"), numbers(2, 3)))
 	_, err := onnx.Parse(file, onnx.Options{})
 	requireError(t, err, "Frobnicate (opset 17)", "org.example.Custom (opset 3)", "Hidden (opset 17)", "Inner (opset 18)",
-		"float8e4m3fn", `Relu (opset 17) with the attribute "leak"`, `"words", whose elements are string`)
+		"float8e4m3fn", `Relu (opset 17) with the attribute "leak"`, `"waves", whose elements are complex64`)
 	if !errors.Is(err, onnx.ErrUnsupported) || strings.Count(err.Error(), "Frobnicate") != 1 {
 		t.Errorf("got %v, want an ErrUnsupported that names each lack once", err)
 	}

@@ -20,7 +20,7 @@ import (
 const (
 	float32Type = 1
 	int64Type   = 7
-	stringType  = 8
+	complexType = 14
 	boolType    = 9
 	float8Type  = 17
 	int4Type    = 22

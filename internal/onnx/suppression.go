@@ -59,7 +59,7 @@ func lowerNonMaxSuppression(b *ir.Builder, n *call) *ir.Value {
 func needPowerOfTwo(b *ir.Builder, count *ir.Value) int {
 	const smallest = 32
 	powers := b.Apply(ir.Shl, index(b, smallest), b.Iota(52))
-	return smallest << b.NeedInts(sum(b, b.Cast(b.Less(powers, count), tensor.Int64), 0))[0]
+	return smallest << max(b.NeedInts(sum(b, b.Cast(b.Less(powers, count), tensor.Int64), 0))[0], 0)
 }
 
 func needAny(b *ir.Builder, mask *ir.Value) bool {

@@ -19,12 +19,14 @@ type TensorMetadata struct {
 	Name     string `json:"name"`
 	Datatype string `json:"datatype"`
 	Shape    []int  `json:"shape"`
+	// Labels names the entries of the last axis.
+	Labels []string `json:"labels,omitempty"`
 }
 
 func describeForProtocol(ports []engine.Port) []TensorMetadata {
 	described := make([]TensorMetadata, len(ports))
 	for i, port := range ports {
-		described[i] = TensorMetadata{port.Name, "INVALID", append([]int{}, port.Shape...)}
+		described[i] = TensorMetadata{port.Name, "INVALID", append([]int{}, port.Shape...), port.Labels}
 		if port.DType.Valid() {
 			described[i].Datatype = port.DType.Protocol()
 		}

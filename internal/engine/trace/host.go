@@ -53,6 +53,9 @@ func HostAnswer(made []*tensor.Tensor) *tensor.Tensor {
 
 // onHost returns what a host step makes of some strings. The graph breaks only if it must compute which strings those are.
 func (t *tracer) onHost(step *HostStep, operands ...*ir.Value) (made []*ir.Value) {
+	if t.resolveHost == nil {
+		return ir.Map(operands, func(v *ir.Value) *ir.Value { return t.unknown(tensor.Int64, v.Shape) })
+	}
 	for _, result := range t.callHost(step, operands) {
 		made = append(made, result.Value)
 	}
@@ -61,7 +64,7 @@ func (t *tracer) onHost(step *HostStep, operands ...*ir.Value) (made []*ir.Value
 
 func (t *tracer) callHost(step *HostStep, operands []*ir.Value) (made []ir.HostResult) {
 	if t.resolveHost == nil {
-		return ir.Map(operands, func(v *ir.Value) *ir.Value { return t.unknown(tensor.Int64, v.Shape) })
+		ir.Fail(ir.ErrNeedsData)
 	}
 	var computed []*ir.Value
 	for _, v := range operands {
