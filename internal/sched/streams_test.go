@@ -132,6 +132,14 @@ func (r *streamRig) expect(got []float64, want ...float64) {
 func TestStepsShareRunsWhereTheirScalarsAgree(t *testing.T) {
 	for _, mixesRows := range []bool{false, true} {
 		r := startStreams(t, &State{Idle: time.Hour, Limit: 10}, mixesRows)
+		r.together(stepOf(99, true, 1, 1))
+		for gain := range int64(2 * maxScalarVariants) { // bad requests take no room from good ones
+			bad := stepOf(99, true, 100+gain, 1)
+			bad.Fetch = []string{"none"}
+			if _, err := r.Infer(t.Context(), bad); err == nil {
+				t.Error("an unknown output was answered")
+			}
+		}
 		for step, total := range []float64{1, 3, 6, 10} {
 			var requests []*Request
 			for id, gain := range []int64{1, 1, 10, 1, 1, 1, 10} {
