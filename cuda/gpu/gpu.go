@@ -30,15 +30,22 @@ type Options struct {
 	StuckAfter time.Duration
 	// WithoutLibrary leaves all products to our own kernels.
 	WithoutLibrary bool
-	// PlanAs, if not 0, has newer GPUs use only the kernels of this compute capability. The default is $TENSORD_CUDA_ARCH.
-	PlanAs int
 	// LibraryFolders, if any, are searched first, and anew, for NVIDIA's libraries.
 	LibraryFolders []string
+
+	// planAs, if not 0, has newer GPUs use only the kernels of this compute capability.
+	planAs int
 }
 
 // Open returns a backend for each GPU, by ordinal. Its error has a code that says
 // what is missing. One GPU that cannot start does not fail the others: its Fault says why.
 func Open(options Options) ([]backend.Backend, error) {
+	if text := os.Getenv("TENSORD_CUDA_ARCH"); text != "" {
+		options.planAs, _ = strconv.Atoi(text) // what is no number is no architecture
+		if _, err := TargetFor(options.planAs); err != nil {
+			return nil, fault.Errorf(fault.NoDevice, "TENSORD_CUDA_ARCH=%.20s: %w", text, err)
+		}
+	}
 	var system *driver.System
 	if options.LibraryFolders == nil {
 		system = driver.Installed()
@@ -47,12 +54,6 @@ func Open(options Options) ([]backend.Backend, error) {
 	}
 	if system.Problem != nil {
 		return nil, system.Problem
-	}
-	if text := os.Getenv("TENSORD_CUDA_ARCH"); text != "" && options.PlanAs == 0 {
-		options.PlanAs, _ = strconv.Atoi(text) // what is no number is no architecture
-		if _, err := TargetFor(options.PlanAs); err != nil {
-			return nil, fault.Errorf(fault.Invalid, "TENSORD_CUDA_ARCH=%.20s: %w", text, err)
-		}
 	}
 	options.StuckAfter = cmp.Or(options.StuckAfter, 5*time.Minute)
 	kernels := newCompiler(system.NVRTC, options)
@@ -97,8 +98,8 @@ func openDevice(system *driver.System, ordinal int, kernels *compiler, options O
 	p := system.Devices[ordinal]
 	d := &device{options: options, info: backend.Device{ID: fmt.Sprint("cuda:", ordinal), UUID: p.UUID, Name: p.Name, GPU: true}}
 	target := codegen.NewTarget(d.info.ID, p.Arch, p.Multiprocessors, func() bool { return d.openLibrary(system) })
-	if options.PlanAs > 0 {
-		target = target.WithArch(min(options.PlanAs, p.Arch))
+	if options.planAs > 0 {
+		target = target.WithArch(min(options.planAs, p.Arch))
 	}
 	d.target.Store(target.WithCompiler(system.NVRTC.Number))
 	d.lifetime, d.end = context.WithCancel(context.Background())

@@ -3,12 +3,14 @@ package gpu_test
 import (
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/tensord/tensord/cuda"
 	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/cuda/internal/codegen"
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/compile"
 	"github.com/tensord/tensord/internal/testing/backendtest"
 	"github.com/tensord/tensord/tensor"
 )
@@ -100,5 +102,25 @@ func TestFamiliesEmulated(t *testing.T) {
 				backendtest.Run(t, pinned(device, 80, configs[i%len(configs)]), host(), []backendtest.Case{c})
 			})
 		}
+	}
+}
+
+func TestAVariableHasAGPUPlanAsAnOlderOne(t *testing.T) {
+	g, err := layer{64, 1, 64, 64, 1, 1, 1, "bias"}.graph(1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// The emulated GPU is of sm_80, and plans as no newer one.
+	for arch, want := range map[string]string{"75": "simt", "90": "gemm_sm80"} {
+		t.Setenv("TENSORD_CUDA_ARCH", arch)
+		device, _ := emulatedGPU(t, gpu.Options{})
+		program, err := compile.Compile(t.Context(), g, device.Target(), compile.Options{})
+		if err != nil || !strings.HasPrefix(program.Tasks[0].Launch.Name, want) {
+			t.Errorf("as %s: %v\n%v", arch, err, program.Plan)
+		}
+	}
+	t.Setenv("TENSORD_CUDA_ARCH", "ampere")
+	if _, err := gpu.Open(gpu.Options{}); err == nil || !strings.Contains(err.Error(), "TENSORD_CUDA_ARCH") {
+		t.Errorf("a name for a number gives %v", err)
 	}
 }

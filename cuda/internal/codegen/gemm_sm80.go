@@ -78,7 +78,8 @@ func acceptsGemmSM80(t *Target, k *backend.Kernel) bool {
 		return false
 	}
 	isLarge := min(p.m, p.n, p.k) >= 256 && p.Anchor.MatrixOps() >= 1<<32
-	return !(t.arch.hasNewerTensorCores() || t.arch.has(wgmma) && isLarge) || !acceptsCublasLt(t, k)
+	libraryIsFaster := t.arch.hasNewerTensorCores() || t.arch.has(wgmma) && isLarge
+	return !libraryIsFaster || !acceptsCublasLt(t, k)
 }
 
 func fusesGemmSM80(t *Target, k *backend.Kernel) bool {
