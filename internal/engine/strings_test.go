@@ -79,6 +79,8 @@ func TestOperatorsOnStrings(t *testing.T) {
 		}
 		r.refuses(request(engine.Options{}, "gather pets [4]"), fault.IndexOutOfRange)
 		r.refuses(storing(engine.Options{}, "pets = copy [1]"), fault.DTypeChange)
+		r.must(storing(engine.Options{}, "read = copy pets", `n = arange @{"stop":4,"dtype":"int64"}`, `pets = cast n @{"dtype":"int64"}`))
+		r.holds("pets", 0, 1, 2, 3)
 	})
 }
 

@@ -139,7 +139,8 @@ func (t *tracer) finalStage(named bool) *Stage {
 		v := t.value(res.Register)
 		computed, base := v, t.script.StoredRegister(res.Name)
 		if base != bind.Absent {
-			if rest, extends := t.after(t.values[base], v); extends {
+			// Numbers may happen to equal the handles of the strings that they replace.
+			if rest, extends := t.after(t.values[base], v); extends && t.isText(base) == t.isText(res.Register) {
 				computed = rest
 			} else {
 				base = bind.Absent
