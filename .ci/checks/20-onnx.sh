@@ -15,7 +15,7 @@ go test -count 1 -run 'TestConformance/cpu' ./internal/onnx
 
 # docs/operators.md says why these cases' expected values are at fault, and TestConformance has shown it.
 faulty='dft_inverse(_opset19)?|attention_4d_causal_fp16_expanded|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True'
-faulty+='|logsoftmax_small_log_probability_.*_expanded(_ver18)?'
+faulty+='|logsoftmax_small_log_probability_.*_expanded(_ver18)?|resize_downsample_scales_(linear|cubic)_align_corners'
 cases 1950 "$TENSORD_ONNX_CASES/node" --match "^(?!test_($faulty)\$)"
 cases 82 pytorch-converted
 cases 35 pytorch-operator

@@ -127,6 +127,14 @@ def others() -> Iterator[Case]:
         yield case("DFT", floats(2, length, 2) / length, version=17, inverse=length % 3 == 0)
     yield case("DFT", floats(2, 5, 3, 1), i64(8), i64(1), onesided=1)
     yield case("STFT", floats(2, 50, 1), i64(4), floats(16), onesided=0)
+    for mode in ("linear", "cubic"):
+        yield case("Resize", floats(1, 1, 4, 7), None, f32([1, 1, 0.6, 1.6]), mode=mode, coordinate_transformation_mode="align_corners")
+    image = floats(2, 3, 5, 6)
+    yield case("ImageScaler", image, version=8, scale=0.5, bias=[1.0, 2.0, 3.0])
+    yield case("Crop", image, version=8, border=[1, 2, 0, 1])
+    yield case("Scale", image, version=8, scale=3.0)
+    for op in ("Affine", "ScaledTanh", "ParametricSoftplus"):
+        yield case(op, image, version=8, alpha=2.0, beta=0.5)
     yield case("Det", floats(3, 5, 5))
     yield case("Unique", integers(0, 2, 4, 9, 1), outputs=4, axis=1, sorted=0)
     yield case("Unique", floats(0), outputs=4)

@@ -40,7 +40,7 @@ func (a *attempt) runHostStep(ctx context.Context, step *trace.HostStep, outputs
 	if err != nil {
 		return nil, err
 	}
-	a.report.StringsOnHost = a.report.StringsOnHost || step.Kind != trace.Preprocess
+	a.report.StringsOnHost = a.report.StringsOnHost || step.Kind != trace.Preprocess && len(operands) > 0
 	next := step.FirstMade
 	for _, t := range made {
 		if t != nil && t.DType == tensor.String {

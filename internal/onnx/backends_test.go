@@ -61,12 +61,17 @@ func served(m *onnx.Model) *engine.Model {
 	return model
 }
 
+func inferenceOf(m *onnx.Model, inputs []*tensor.Tensor) *engine.Inference {
+	request := &engine.Inference{Model: served(m)}
+	for i, port := range m.Inputs {
+		request.Inputs = append(request.Inputs, engine.Input{Name: port.Name, Operand: engine.Operand{Tensor: inputs[i]}})
+	}
+	return request
+}
+
 func runOn(e *engine.Engine) onnxtest.Run {
 	return func(m *onnx.Model, inputs []*tensor.Tensor) (outputs []*tensor.Tensor, err error) {
-		request := &engine.Inference{Model: served(m)}
-		for i, port := range m.Inputs {
-			request.Inputs = append(request.Inputs, engine.Input{Name: port.Name, Operand: engine.Operand{Tensor: inputs[i]}})
-		}
+		request := inferenceOf(m, inputs)
 		defer e.Forget(request.Model)
 		result, err := e.Infer(context.Background(), request)
 		for _, output := range result.Outputs {

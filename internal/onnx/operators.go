@@ -56,6 +56,8 @@ var families = []family{
 	{"Quantisation", "", quantizationLowerings},
 	{"Control flow", "", controlLowerings},
 	{"Sequences and optionals", "", sequenceLowerings},
+	{randomFamily, "", randomLowerings},
+	{retiredFamily, "", retiredLowerings},
 	{tabular, "", textLowerings},
 	{tabular, mlDomain, mlLowerings},
 	{tabular, microsoftDomain, tokenizerLowerings},
@@ -72,7 +74,7 @@ type Operator struct {
 	Since           int
 	Inputs, Outputs []Parameter
 	Attributes      []Attribute
-	// ModelsOnly marks operators on subgraphs, sequences, optionals, strings and trained tables, which Lower cannot be given.
+	// ModelsOnly marks what Lower cannot be given: operators on subgraphs, sequences, optionals, strings or trained tables, and random or retired ones.
 	ModelsOnly bool
 }
 
@@ -112,7 +114,7 @@ func (o *operator) inputName(i int) string {
 
 // mayYieldNothing reports whether an output may be an optional without an element.
 func (o *operator) mayYieldNothing() bool {
-	return o.ModelsOnly && o.Family != tabular || o.Name == "Identity"
+	return o.ModelsOnly && !slices.Contains([]string{tabular, randomFamily, retiredFamily}, o.Family) || o.Name == "Identity"
 }
 
 //go:generate go test -run TestManualListsTheOperators . -update
@@ -136,7 +138,7 @@ var operators = sync.OnceValue(func() map[string]*operator {
 			name := qualify(f.domain, op)
 			o := &operator{Operator: described[name], lower: lower, origin: "onnx." + name}
 			o.Family, o.maxInputs, o.maxOutputs = f.title, capacity(o.Inputs), capacity(o.Outputs)
-			o.ModelsOnly = o.ModelsOnly || f.title == tabular && !slices.Contains(standAlone, op)
+			o.ModelsOnly = o.ModelsOnly || f.title == randomFamily || f.title == retiredFamily || f.title == tabular && !slices.Contains(standAlone, op)
 			table[name] = o
 		}
 	}
@@ -223,7 +225,7 @@ func Lower(b *ir.Builder, given Node) []*ir.Value {
 	case o == nil:
 		unsupportedf("the ONNX operator %s is not supported", quote(given.Op))
 	case o.ModelsOnly:
-		unsupportedf("%s works on subgraphs, sequences, optionals, strings or trained tables, which exist only inside a model", o.Name)
+		unsupportedf("%s exists only inside a model", o.Name)
 	case len(given.Inputs) > o.maxInputs:
 		ir.Failf("%s takes at most %d inputs, not %d", o.Name, o.maxInputs, len(given.Inputs))
 	case given.Outputs > min(o.maxOutputs, maxListLength):

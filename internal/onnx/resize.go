@@ -128,10 +128,6 @@ func (r resizing) sourcePlaces(b *ir.Builder, transform string, dtype tensor.DTy
 	case transform == "tf_half_pixel_for_nn":
 		return unscaled(0.5)
 	case transform == "align_corners":
-		if r.scaledFrom == 1 && math.Abs(r.scale()*float64(r.from)-float64(r.to)) > 1e-3 {
-			unsupportedf("align_corners with a scale of %g on a size of %d has no agreed meaning: ONNX's reference "+
-				"and ONNX Runtime differ. Give it sizes in place of scales", r.scale(), r.from)
-		}
 		return over(b, times(b, places, last), lastOut)
 	case transform == "tf_crop_and_resize":
 		start, end := b.Cast(r.cropStart, dtype), b.Cast(r.cropEnd, dtype)

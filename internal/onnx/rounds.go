@@ -71,7 +71,9 @@ func (n *call) repeat(rounds int, state []value, series []*ir.Value, body round)
 	}
 	b := n.scope.b
 	origin := b.Origin
+	n.scope.repeating++
 	err := ir.Try(func() { results = n.loop(rounds, state, series, body) })
+	n.scope.repeating--
 	b.Origin = origin
 	tolerated := errors.Is(err, ir.ErrVaries) || rounds == 0 && (errors.Is(err, ir.ErrInvalid) || errors.Is(err, ir.ErrIndex))
 	if err != nil && !tolerated {

@@ -60,8 +60,10 @@ type tracer struct {
 	words  *names    // the model's vocabulary
 	// tableBytes counts what a preparer has built.
 	tableBytes int
-	steps      int
-	depth      int
+	// draws counts random tensors, and repeating the bodies of ir.Loops that are being traced.
+	draws, repeating int
+	steps            int
+	depth            int
 }
 
 func newTracer(ctx context.Context, b *ir.Builder) *tracer {

@@ -107,11 +107,10 @@ func (t *tracer) stringOperator(in *bind.Instruction) []*ir.Value {
 // lookUpInputs replaces a model's strings by their positions in its vocabulary.
 // It also serves the model's own work on the host.
 func (t *tracer) lookUpInputs(in *bind.Instruction, inputs []*ir.Value) {
-	t.b.Host = nil
-	if in.Model.Vocabulary == nil {
-		return
-	}
 	t.b.Host = func(f ir.StringFunc, positions []*ir.Value) []ir.HostResult {
+		if len(positions) > 0 && in.Model.Vocabulary == nil {
+			ir.Failf("it works on strings, but the model has none among its inputs and outputs")
+		}
 		handles := ir.Map(positions, func(v *ir.Value) *ir.Value { return t.handlesAt(in.Vocabulary, v) })
 		return t.callHost(&HostStep{Kind: Call, Instruction: t.current, Func: f}, handles)
 	}
