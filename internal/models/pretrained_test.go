@@ -125,6 +125,21 @@ func TestArchitecturesOnAGPU(t *testing.T) {
 	}
 }
 
+// These feed optional inputs: token types, a mask for pooling, positions, and one tower's ids.
+func TestNewLengthsShareAPlan(t *testing.T) {
+	for _, name := range []string{"bert-reranker", "bert-prompted", "roberta", "clip"} {
+		r := start(t, nil, named(tinymodels.Folder(t, name)))
+		for long := 20; long < 24; long++ {
+			pair := func(words int) text.Input {
+				return text.Input{Text: strings.Repeat("a ", words), Pair: "[PAD] b", IsPair: true}
+			}
+			if result := r.runTask(name, &tasks.Request{Texts: []text.Input{pair(long), pair(30 - long)}}); long > 20 && !result.CacheHit {
+				t.Errorf("%s plans anew for %d words", name, long)
+			}
+		}
+	}
+}
+
 func TestChunksKeepTheOrder(t *testing.T) {
 	r := start(t, nil, named(tinymodels.Folder(t, "mpnet")), func(_ *engine.Config, c *models.Config) { c.MaxBatchTokens = 300 })
 	request := tinyRequest(t, "texts")

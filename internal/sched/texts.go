@@ -40,11 +40,14 @@ func hasTokens(port ir.Port) bool {
 	return len(port.Shape) > 1 && port.Shape[1] < 0 && !slices.Contains(port.Shape[2:], -1)
 }
 
+// isPerText reports whether a port has rows, and no other open size but a length.
+func isPerText(p ir.Port) bool {
+	return !p.AnyRank && len(p.Shape) > 0 && (hasTokens(p) || !slices.Contains(p.Shape[1:], -1))
+}
+
 // takesTexts reports whether the only open sizes of a model's inputs are their rows and one length.
 func takesTexts(m *engine.Model) bool {
-	isOther := func(p ir.Port) bool {
-		return !p.Optional && (p.AnyRank || len(p.Shape) == 0 || !hasTokens(p) && slices.Contains(p.Shape[1:], -1))
-	}
+	isOther := func(p ir.Port) bool { return !p.Optional && !isPerText(p) }
 	isString := func(p ir.Port) bool { return p.DType == tensor.String }
 	return m.Trace != nil && !slices.ContainsFunc(slices.Concat(m.Inputs, m.Outputs), isString) &&
 		slices.ContainsFunc(m.Inputs, hasTokens) && !slices.ContainsFunc(m.Inputs, isOther)
@@ -58,7 +61,7 @@ func lengthOf(j *job) (length int) {
 			return 0
 		}
 		port, shape := j.Model.Inputs[at], in.Tensor.Shape
-		if port.Optional || port.DType != in.Tensor.DType || !port.Accepts(shape) {
+		if port.Optional && (!isPerText(port) || port.Shape[0] >= 0) || port.DType != in.Tensor.DType || !port.Accepts(shape) {
 			return 0
 		}
 		if !hasTokens(port) {

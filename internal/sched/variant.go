@@ -60,7 +60,9 @@ func newVariant(config *Config, j *job) *variant {
 		at := ir.PortIndex(m.Inputs, in.Name)
 		v.inputs = append(v.inputs, variantInput{m.Inputs[at], at, hasTokens(m.Inputs[at])})
 	}
-	required := slices.DeleteFunc(slices.Clone(m.Inputs), func(p ir.Port) bool { return p.Optional })
+	lacks := slices.ContainsFunc(m.Inputs, func(p ir.Port) bool {
+		return !p.Optional && !slices.ContainsFunc(v.inputs, func(in variantInput) bool { return in.Name == p.Name })
+	})
 	distinct := slices.CompactFunc(slices.Clone(v.inputs), func(x, y variantInput) bool { return x.place == y.place })
 	v.outputs = ir.AllAxes(len(m.Outputs))
 	if j.Fetch != nil {
@@ -69,7 +71,7 @@ func newVariant(config *Config, j *job) *variant {
 	for _, name := range j.Fetch {
 		v.outputs = append(v.outputs, ir.PortIndex(m.Outputs, name))
 	}
-	if len(v.inputs) != len(required) || len(distinct) != len(required) || len(v.outputs) == 0 || slices.Contains(v.outputs, -1) {
+	if lacks || len(distinct) != len(v.inputs) || len(v.outputs) == 0 || slices.Contains(v.outputs, -1) {
 		return nil
 	}
 	return v
