@@ -93,7 +93,8 @@ def zipf(binary: str, folder: Path, flags: list[str], seconds: float) -> None:
             phases: collections.Counter[str] = collections.Counter()
             for _, _, timing in slowest:
                 phases.update({name: round(float(ms) * 1e3) for name, ms in re.findall(r"(\w+);dur=([\d.]+)", timing)})
-            print(f"{limit}: the hottest model's slowest 2% spend", ", ".join(f"{us / len(slowest) / 1e3:.1f} ms in {name}" for name, us in phases.items()))
+            print(f"{limit}: the hottest model's slowest 2% spend",
+                  ", ".join(f"{us / len(slowest) / 1e3:.1f} ms in {name}" for name, us in phases.items()))
             with urllib.request.urlopen(f"{url}/metrics") as metrics:
                 evictions = dict(re.findall(r'model_evictions_total{[^}]*model="(\w+)"[^}]*} (\d+)', metrics.read().decode()))
             print(f"{limit}: {sum(map(int, evictions.values()))} evictions, {evictions['m0']} of the hottest model")
@@ -137,7 +138,8 @@ def upload(binary: str, folder: Path, flags: list[str]) -> None:
         client.call("PUT", "/v1/models/m", body)
         uploaded = memory_bytes(pid, "VmHWM") - before
         np.testing.assert_array_equal(client.infer("m", x=np.ones((1, WIDTH), np.float32)), 2)
-        print(f"{size / 1e6:.0f} MB add {uploaded / size:.2f} of that to the peak, and {(memory_bytes(pid, 'VmHWM') - before) / size:.2f} with a request")
+        answered = memory_bytes(pid, "VmHWM") - before
+        print(f"{size / 1e6:.0f} MB add {uploaded / size:.2f} of that to the peak, and {answered / size:.2f} with a request")
 
 
 def shapes(binary: str, folder: Path, flags: list[str]) -> None:

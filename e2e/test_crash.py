@@ -135,8 +135,28 @@ class ModelWriter(Writer):
         return 0 if answer.status == 404 else ok(answer).json()["outputs"][0]["data"][0]
 
 
+class VersionWriter(Writer):
+    """State n uploads version n, after it has deleted version n - 3."""
+
+    def advance(self, server, state):
+        if state > 3:
+            assert server.request("DELETE", f"/v1/models/staged?version={state - 3}").status in (204, 404)
+        graph = {"inputs": {"x": {"dtype": "int64"}}, "steps": [{"op": "add", "inputs": ["x", state], "outputs": ["y"]}]}
+        ok(server.request("PUT", f"/v1/models/staged?version={state}", graph))
+
+    def state(self, server):
+        info = server.request("GET", "/v1/models/staged")
+        versions = [] if info.status == 404 else [int(version) for version in ok(info).json()["versions"]]
+        for version in versions:
+            run = {"inputs": {"x": [0]}, "steps": [{"model": "staged", "version": str(version)}]}
+            assert ok(server.request("POST", "/v1/run", run)).json()["outputs"][0]["data"] == [version]
+        highest = max(versions, default=0)
+        assert versions in ([*range(max(highest - 2, 1), highest + 1)], [*range(max(highest - 1, 1), highest + 1)])
+        return highest
+
+
 def test_acknowledged_writes_survive_kill(start_server, tmp_path):
-    writers = [Replacer(), Appender(), Pair(), Deleter(), ModelWriter()]
+    writers = [Replacer(), Appender(), Pair(), Deleter(), ModelWriter(), VersionWriter()]
     pause, highest = random.Random(1), 0
     for _ in range(ROUNDS):
         server = start_server("--data", tmp_path)

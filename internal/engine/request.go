@@ -45,15 +45,21 @@ type Options struct {
 	Planning func() (done func())
 }
 
-// The types that describe steps and models.
 type (
+	// Operand is a name, a tensor or a literal.
 	Operand = bind.Operand
-	Input   = bind.Input
-	Step    = bind.Step
-	Model   = bind.Model
-	Models  = bind.Models
-	Port    = ir.Port
-	Task    = bind.Task
+	// Input is a named operand.
+	Input = bind.Input
+	// Step is an operator or a model, applied.
+	Step = bind.Step
+	// Model is one loaded version of a model.
+	Model = bind.Model
+	// Models is what finds the models that steps name.
+	Models = bind.Models
+	// Port is an input or an output of a model.
+	Port = ir.Port
+	// Task is what a model makes of texts or images.
+	Task = bind.Task
 )
 
 // VocabularyFor is NewVocabulary for a model that has strings among its inputs or outputs, and nil for another.

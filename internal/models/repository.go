@@ -168,11 +168,12 @@ type Status struct {
 
 func (e *entry) status(name string) Status {
 	s := Status{Name: name, State: StateUnavailable, Reason: e.reason, Versions: []string{}}
-	if len(e.versions) > 0 {
+	switch {
+	case len(e.versions) > 0:
 		s.State = StateReady
-	} else if e.unread {
+	case e.unread:
 		s.State, s.Reason = StateReady, ReasonUnread
-	} else if e.loading {
+	case e.loading:
 		s.State, s.Reason = StateLoading, ""
 	}
 	for _, v := range e.versions {

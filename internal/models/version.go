@@ -271,7 +271,7 @@ func (v *Version) RawInput(size int) (name string, t *tensor.Tensor, err error) 
 		return "", nil, invalidf("a raw request needs a model with one input of a declared shape, and %q has %d inputs", v.Model.Name, len(v.Inputs()))
 	}
 	port := v.Inputs()[0]
-	shape := tensor.Shape(slices.Clone(port.Shape))
+	shape := slices.Clone(port.Shape)
 	if v.maxRows > 0 || v.hasRows && slices.Contains(shape[1:], -1) {
 		shape[0] = 1
 	}

@@ -368,7 +368,7 @@ func (l *load) install(executable backend.Executable, took time.Duration, t *tra
 		s.instance.setLast(s, t)
 	}
 	l.missing, l.found = nil, nil
-	l.cache().grow(&p.entry, l.compiled.bytes+p.derivations.Len()*derivationBytes, t)
+	l.cache().grow(&p.entry, l.programBytes+p.derivations.Len()*derivationBytes, t)
 }
 
 func (l *load) adopt(took time.Duration, t *trash) {

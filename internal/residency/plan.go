@@ -62,7 +62,8 @@ type Plan struct {
 type compiled struct {
 	program *backend.Program
 	err     error
-	bytes   int
+	// programBytes is the host memory that it counts as.
+	programBytes int
 	// parts divides the program's weights among their instances, in the order of those.
 	parts       []part
 	weightBytes int
@@ -161,9 +162,9 @@ func (p *Plan) Compile(ctx context.Context, g *ir.Graph, options compile.Options
 	if code := fault.CodeOf(err); err != nil && (ctx.Err() != nil || code == fault.Busy || code == fault.OutOfMemory) {
 		return err // which says nothing of the graph
 	}
-	c := &compiled{program: program, err: err, bytes: entryBytes}
+	c := &compiled{program: program, err: err, programBytes: entryBytes}
 	if err == nil {
-		c.bytes = programBytes(program, len(g.Values), d.info.GPU)
+		c.programBytes = programBytes(program, len(g.Values), d.info.GPU)
 		c.findCallbacks()
 	}
 	cache.change(func(t *trash) {
@@ -171,7 +172,7 @@ func (p *Plan) Compile(ctx context.Context, g *ir.Graph, options compile.Options
 			c.divideWeights(d, p.owners)
 		}
 		p.compiled.Store(c)
-		cache.grow(&p.entry, c.bytes, t)
+		cache.grow(&p.entry, c.programBytes, t)
 	})
 	return err
 }
