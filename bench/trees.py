@@ -55,10 +55,11 @@ def main(binary: str, device: str = "cpu", *counts: str) -> None:
             x = np.random.default_rng(1).standard_normal((rows, FEATURES), np.float32)
             np.save(given, x)
             theirs, want = peer(model, x)
-            subprocess.run([binary, "run", *arguments, "--out", folder], check=True, capture_output=True)
+            subprocess.check_output([binary, "run", *arguments, "--out", folder])
             np.testing.assert_allclose(np.load(Path(folder, "y.npy")), want, atol=1e-5)
-            timed = json.loads(subprocess.run([binary, "bench", "model", *arguments, "--time=0.5s", "--json"], check=True, capture_output=True).stdout)
-            print(f"{rows} rows on {timed['backend']}: {timed['median_ms']:.4g} ms, ONNX Runtime {theirs:.4g} ms: {theirs / timed['median_ms']:.2f} ×")
+            timed = json.loads(subprocess.check_output([binary, "bench", "model", *arguments, "--time=0.5s", "--json"]))
+            ours = timed["median_ms"]
+            print(f"{rows} rows on {timed['backend']}: {ours:.4g} ms, ONNX Runtime {theirs:.4g} ms: {theirs / ours:.2f} ×")
 
 
 if __name__ == "__main__":

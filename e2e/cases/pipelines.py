@@ -109,7 +109,8 @@ def boosted() -> Iterator[Case]:
     light: dict[str, Any] = {"n_estimators": 15, "min_child_samples": 5, "verbose": -1}
     for name, y in ("two", two), ("four", four), ("amounts", amount):
         estimator = (xgboost.XGBRegressor if y is amount else xgboost.XGBClassifier)(n_estimators=15, n_jobs=1)
-        yield f"xgboost-{name}", onnxmltools.convert_xgboost(estimator.fit(holed[:TRAINING], y[:TRAINING]), initial_types=types), {"X": holed[TRAINING:]}
+        estimator.fit(holed[:TRAINING], y[:TRAINING])
+        yield f"xgboost-{name}", onnxmltools.convert_xgboost(estimator, initial_types=types), {"X": holed[TRAINING:]}
         for kind, x, categories in ("", holed, "auto"), ("-categories", coded, [5]):
             estimator = (lightgbm.LGBMRegressor if y is amount else lightgbm.LGBMClassifier)(**light, n_jobs=1, min_data_per_group=5)
             estimator.fit(x[:TRAINING], y[:TRAINING], categorical_feature=categories)
@@ -124,7 +125,7 @@ def save(folder: Path, model: onnx.ModelProto, feed: dict[str, NDArray[Any]]) ->
     zipped = [attribute for node in model.graph.node if node.op_type == "ZipMap" for attribute in node.attribute]
     classes = [label for attribute in zipped for label in (*attribute.ints, *map(bytes.decode, attribute.strings))]
     outputs = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"]).run(None, feed)
-    outputs = [np.float32([[row[label] for label in classes] for row in out]) if isinstance(out, list) else out for out in outputs]
+    outputs = [np.array([[row[label] for label in classes] for row in out], np.float32) if isinstance(out, list) else out for out in outputs]
     for kind, arrays in ("input", [feed[port.name] for port in model.graph.input]), ("output", outputs):
         for i, array in enumerate(arrays):
             onnx.save_tensor(onnx.numpy_helper.from_array(array), data / f"{kind}_{i}.pb")
