@@ -1,6 +1,6 @@
 """MiniLM on the CPU in float32, from raw texts of mixed lengths: tensord over HTTP, against libraries called in their own process.
 
-Usage: cpu_peers.py BINARY [--threads N]   It needs sentence-transformers, fastembed and infinity-emb, and an idle machine.
+Usage: cpu_peers.py BINARY [--threads N]   It needs an idle machine, sentence-transformers, fastembed, infinity-emb and transformers 4.
 Each takes its turn in a process of its own. A peer gets the best of several batch sizes, and fastembed, which does not sort, gets sorted texts.
 """
 
@@ -125,7 +125,8 @@ def main() -> None:
                 times[batch], theirs = process.submit(run_peer, peer, batch, args).result()
             np.testing.assert_allclose(vectors, theirs, atol=1e-4)
         batch = min(times, key=times.__getitem__)
-        print(f"{peer.__name__}: {args.texts / times[batch]:.1f} at batches of {batch}; tensord is {times[batch] / ours:.2f} times as fast", flush=True)
+        best = times[batch]
+        print(f"{peer.__name__}: {args.texts / best:.1f} at batches of {batch}; tensord is {best / ours:.2f} times as fast", flush=True)
 
 
 if __name__ == "__main__":
