@@ -39,6 +39,22 @@ func TestEachFlashConfig(t *testing.T) {
 	})
 }
 
+func TestEachHeadSizeHasAFlashConfig(t *testing.T) {
+	target := codegen.NewTarget("cuda:0", 90, 132, func() bool { return false })
+	for size := 8; size <= 256; size += 8 {
+		for _, kind := range []string{"", "bias", "packed padded causal"} {
+			g, err := attentionLoad{1, 2, 600, size, kind}.graph(1)
+			if err != nil {
+				t.Fatal(err)
+			}
+			program, err := compile.Compile(t.Context(), g, target, compile.Options{})
+			if err != nil || !strings.Contains(program.Plan.String(), "flash_sm90") {
+				t.Errorf("heads of %d, %q, do not take flash_sm90: %v", size, kind, err)
+			}
+		}
+	}
+}
+
 // attentionLoad is self-attention over one projection. Its kind may name: causal, window, padded, bias and packed.
 type attentionLoad struct {
 	batch, heads, length, size int
@@ -47,7 +63,8 @@ type attentionLoad struct {
 
 var attentionLoads = []attentionLoad{
 	{32, 12, 512, 64, ""}, {16, 8, 1500, 64, ""}, {4, 16, 4096, 128, ""}, {4, 16, 4096, 128, "causal"}, {2, 8, 4096, 256, "causal"},
-	{32, 12, 512, 64, "padded"}, {32, 12, 512, 64, "padded window"}, {32, 12, 512, 64, "bias"}, {16, 16, 512, 128, "padded causal"},
+	{32, 12, 512, 64, "padded"}, {32, 12, 512, 64, "padded window"}, {32, 12, 512, 64, "bias"}, {4, 4, 512, 256, "bias"},
+	{16, 16, 512, 128, "padded causal"},
 	{32, 12, 128, 64, "padded"}, {32, 12, 197, 64, ""}, {64, 12, 128, 32, "padded"}, {512, 4, 49, 32, "bias"},
 	{1, 12, 128, 64, "padded"}, {1, 12, 512, 64, "padded"}, {1, 8, 1500, 64, ""}, {1, 16, 512, 128, "padded causal"},
 	{1, 12, 8192, 64, "packed padded"}, {1, 12, 2048, 64, "packed padded"}, {1, 16, 8192, 128, "packed padded causal"},

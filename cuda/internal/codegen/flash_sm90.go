@@ -61,7 +61,7 @@ func (c flashTile) fits(t *Target, f *flash) bool {
 	const others = 20
 	needed := f.width()/2 + c.keys*3/4 + others
 	if f.maskRows == 2 {
-		needed += c.keys * 5 / 8
+		needed += c.keys / 2
 	}
 	_, stages := c.rings(t, f)
 	return needed <= c.registers && stages >= 2
