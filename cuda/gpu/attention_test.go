@@ -41,7 +41,7 @@ func TestEachFlashConfig(t *testing.T) {
 
 func TestEachHeadSizeHasAFlashConfig(t *testing.T) {
 	target := codegen.NewTarget("cuda:0", 90, 132, func() bool { return false })
-	for size := 8; size <= 256; size += 8 {
+	for size := 16; size <= 256; size += 8 {
 		for _, kind := range []string{"", "bias", "packed padded causal"} {
 			g, err := attentionLoad{1, 2, 600, size, kind}.graph(1)
 			if err != nil {

@@ -3,7 +3,6 @@ package codegen
 import (
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/ir"
-	"github.com/tensord/tensord/tensor"
 )
 
 var flashSM80 = family{name: "flash_sm80", ops: []ir.Op{ir.Attention}, needs: mmaSync, prepare: prepareFlashSM80, lower: lowerFlashSM80}
@@ -15,20 +14,15 @@ func prepareFlashSM80(_ *Target, b *ir.Builder, p problem) *ir.Value {
 func lowerFlashSM80(t *Target, k *backend.Kernel) (lowered, error) {
 	const warps = 4
 	f, parts := newFlash(k), 1
-	if t.sharesKeys(f.q.Shape) {
+	if f.batch*f.heads*ceilDiv(f.queries, 64) <= t.arch.Multiprocessors/2 || f.queries <= 16 {
 		parts = warps
 	}
-	variants := func() []backend.Launch { return []backend.Launch{t.writeFlashSM80(f, 1), t.writeFlashSM80(f, warps)} }
-	return single(withVariants(t.writeFlashSM80(f, parts), variants))
-}
-
-// sharesKeys reports whether queries of a shape are too few to fill the GPU, unless several warps take the same ones.
-func (t *Target) sharesKeys(q tensor.Shape) bool {
-	return q[0]*q[1]*ceilDiv(q[2], 64) <= t.arch.Multiprocessors/2 || q[2] <= 16
+	variants := func() []backend.Launch { return []backend.Launch{writeFlashSM80(f, 1), writeFlashSM80(f, warps)} }
+	return single(withVariants(writeFlashSM80(f, parts), variants))
 }
 
 // writeFlashSM80 has so many warps share the keys of each 16 queries.
-func (t *Target) writeFlashSM80(f *flash, parts int) backend.Launch {
+func writeFlashSM80(f *flash, parts int) backend.Launch {
 	const threads = 128 // as in flash_sm80.cu
 	tile := 64 / parts
 	depth, width := f.depth(), f.width()
@@ -37,7 +31,6 @@ func (t *Target) writeFlashSM80(f *flash, parts int) backend.Launch {
 		stageKeys = 128
 	}
 	s := f.writer(tile)
-	s.flag("warms_up", t.arch.Number >= 90 && f.batch*f.heads*f.slots(tile) <= 2*t.arch.Multiprocessors)
 	s.line("constexpr int DEPTH = %d, WIDTH = %d, PARTS = %d, KEYS = %d;", depth, width, parts, stageKeys)
 	s.include("flash_sm80.cu")
 	config := f.grid(tile, threads)

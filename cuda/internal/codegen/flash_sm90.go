@@ -34,11 +34,10 @@ func (c flashTile) String() string {
 	return fmt.Sprintf("flash_sm90_%dx%dx%d", 64*c.groups, c.keys, c.blocks)
 }
 
-// prepareFlashSM90 leaves a few queries, or a short text alone, to flash_sm80. That starts sooner, and its warps share the keys.
-func prepareFlashSM90(t *Target, b *ir.Builder, p problem) *ir.Value {
+// prepareFlashSM90 leaves a few queries to flash_sm80, whose warps then share the keys.
+func prepareFlashSM90(_ *Target, b *ir.Builder, p problem) *ir.Value {
 	q, v := p.args[0].Shape, p.args[2].Shape
-	isSmall := q[2] < 16 || v[2] <= 256 && t.sharesKeys(q) && !strings.HasPrefix(t.pinned, "flash_sm90")
-	if isSmall && max(q[3], v[3]) <= 128 || max(q[2], v[2]) >= 1<<30 { // TMA's coordinates have 32 bits
+	if q[2] < 16 && max(q[3], v[3]) <= 128 || max(q[2], v[2]) >= 1<<30 { // TMA's coordinates have 32 bits
 		return nil
 	}
 	return prepareFlashInHalf(b, p, "flash_sm90", 256)

@@ -110,14 +110,16 @@ template <int QUERIES> DEVICE Tile tile_of(const Params &p, idx item) {
 }
 
 // each_tile calls work with the tiles of a block, which takes runs of so many items in turn with the
-// others. It finds the first while the kernel before this one still runs, if the starts allow, so work must wait for that.
+// others. It finds the first while the kernel before this one still runs, if the starts allow.
 template <int QUERIES, class F> DEVICE void each_tile(const Params &p, int run, F work) {
   if (PACKED && !p.starts_are_ready) pdl_wait();
   idx tokens = PACKED ? text_start(p, p.texts) : 1;
   _Pragma("unroll 1") for (idx item = blockIdx.x * run; item < p.items; item += run == 2 && item % 2 == 0 ? 1 : (gridDim.x - 1) * run + 1) {
     Tile tile = tile_of<QUERIES>(p, item);
     if (tile.start >= tokens) break;
-    if (!tile.is_empty()) work(tile);
+    if (tile.is_empty()) continue;
+    pdl_wait();
+    work(tile);
   }
 }
 
@@ -128,6 +130,7 @@ template <int QUERIES, int N, class F> DEVICE void attend_and_clear(const Params
     pdl_wait();
     clear_tail<N>(p, blockDim.x);
   } else {
+    pdl_wait();
     attend(tile_of<QUERIES>(p, blockIdx.x));
   }
 }

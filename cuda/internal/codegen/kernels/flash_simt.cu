@@ -78,5 +78,5 @@ DEVICE void attend(const Params &p, const Tile &tile) {
 }
 
 KERNEL(THREADS, WIDTH <= 64 ? 4 : 2) {
-  attend_and_clear<QUERIES, 1>(p, [&](const Tile &tile) { pdl_wait(), attend(p, tile); });
+  attend_and_clear<QUERIES, 1>(p, [&](const Tile &tile) { attend(p, tile); });
 }

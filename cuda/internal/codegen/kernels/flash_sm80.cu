@@ -85,22 +85,20 @@ struct Rows : Softmax {
   }
 };
 
-// attend touches no global memory unless is_live.
-DEVICE void attend(const Params &p, const Tile &tile, bool is_live) {
+DEVICE void attend(const Params &p, const Tile &tile) {
   Tiles &tiles = *(Tiles *)dynamic_shared();
   int lane = threadIdx.x % 32, query_tile = threadIdx.x / 32 / PARTS, part = threadIdx.x / 32 % PARTS;
-  idx own = tile.first + query_tile * 16, depth = is_live ? p.depth : 0, width = is_live ? p.width : 0;
+  idx own = tile.first + query_tile * 16;
   const T *k = tile.k(p), *v = tile.v(p);
-  start_tile<QUERIES, DEPTH, Q_PITCH>(tiles.q, tile.q(p), p.q_row, tile.queries - tile.first, depth);
-  bool skips = is_live && tile.may_skip(p, tile.first, QUERIES);
+  start_tile<QUERIES, DEPTH, Q_PITCH>(tiles.q, tile.q(p), p.q_row, tile.queries - tile.first, p.depth);
+  bool skips = tile.may_skip(p, tile.first, QUERIES);
   Keys all = tile.visited(p, tile.first, QUERIES, skips), needed = tile.visited(p, own, 16, skips);
-  if (!is_live) all.end = 1;
   auto stage_of = [&](idx from) -> auto & { return tiles.stages[(from - all.first) / KEYS % 2]; };
   auto start_keys = [&](idx from) {
     if (auto &stage = stage_of(from); from < all.end) {
-      start_tile<KEYS, DEPTH, K_PITCH>(stage.k, k + from * p.k_row, p.k_row, tile.keys - from, depth);
-      start_tile<KEYS, WIDTH, V_PITCH>(stage.v, v + from * p.v_row, p.v_row, tile.keys - from, width);
-      if (MASK_ROWS == 1 && threadIdx.x < KEYS) cp_async_4(stage.mask + threadIdx.x, tile.mask_row(p, 0) + tile.mask_column(p, from + threadIdx.x), is_live);
+      start_tile<KEYS, DEPTH, K_PITCH>(stage.k, k + from * p.k_row, p.k_row, tile.keys - from, p.depth);
+      start_tile<KEYS, WIDTH, V_PITCH>(stage.v, v + from * p.v_row, p.v_row, tile.keys - from, p.width);
+      if (MASK_ROWS == 1 && threadIdx.x < KEYS) cp_async_4(stage.mask + threadIdx.x, tile.mask_row(p, 0) + tile.mask_column(p, from + threadIdx.x), true);
     }
     cp_async_commit();
   };
@@ -112,8 +110,8 @@ DEVICE void attend(const Params &p, const Tile &tile, bool is_live) {
   for (idx from = all.first; from < all.end; from += KEYS) {
     idx key = from + part * SHARE, lane_key = key + lane % 4 * 2;
     bool has_work = own < tile.queries && key < needed.end && key + SHARE > needed.first;
-    f32 mask[2][SHARE / 4] = {};
-    if (MASK_ROWS == 2 && has_work && is_live) load_bias(mask, p, tile, own, key);
+    f32 mask[2][SHARE / 4];
+    if (MASK_ROWS == 2 && has_work) load_bias(mask, p, tile, own, key);
     cp_async_wait<1>();
     __syncthreads();
     if (from == all.first) EACH(DEPTH / 16) ldmatrix<false>(rows.queries[j], own_rows + lane % 16 * Q_PITCH + j * 16 + lane / 16 * 8);
@@ -139,18 +137,9 @@ DEVICE void attend(const Params &p, const Tile &tile, bool is_live) {
     rows.gather(states);
   }
   __syncwarp();
-  rows.finish(p, tile, own, rows.acc, width, [&](int row, int vector) { return own_rows + row * Q_PITCH + vector * 8; });
+  rows.finish(p, tile, own, rows.acc, [&](int row, int vector) { return own_rows + row * Q_PITCH + vector * 8; });
 }
 
 KERNEL(THREADS, MASK_ROWS == 2 || DEPTH + WIDTH > 128 ? 2 : DEPTH + WIDTH > 64 ? 4 : PACKED || BANDED ? 5 : 6) {
-  // Small work mostly waits for its instructions. So while the kernel before this one runs, a block goes through them once on zeros.
-  bool is_live = PARTS == 1 || !p.warms_up;
-  attend_and_clear<QUERIES, 8>(p, [&](const Tile &tile) {
-    _Pragma("unroll 1") for (;; is_live = true) {
-      if (is_live) pdl_wait();
-      attend(p, tile, is_live);
-      if (is_live) return;
-      __syncthreads();
-    }
-  });
+  attend_and_clear<QUERIES, 8>(p, [&](const Tile &tile) { attend(p, tile); });
 }

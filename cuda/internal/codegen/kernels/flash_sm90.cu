@@ -99,7 +99,6 @@ struct Producer {
 
   METHOD void run(const Params &p, Shared &shared) {
     each_tile<QUERIES>(p, p.run, [&](const Tile &tile) {
-      pdl_wait();
       Work work = {tile, tile.may_skip(p, tile.first, QUERIES)};
       Keys keys = tile.visited(p, tile.first, QUERIES, work.skips);
       send_keys(p, shared, tile, keys.first);
@@ -209,7 +208,7 @@ struct Consumer : Softmax {
     }
     start_sums(shared, acc, weights);
     end_sums();
-    finish(p, tile, query, acc, p.width, [&](int row, int vector) {
+    finish(p, tile, query, acc, [&](int row, int vector) {
       return shared.q[q.slot][warp / 4][vector / 8] + (warp % 4 * 16 + row) * 64 + (vector ^ row) % 8 * 8;
     });
     fence_async_proxy();

@@ -62,9 +62,9 @@ struct Softmax {
     return p.zero_masked && all == 0 ? 0 : 1 / all;
   }
 
-  // finish divides the sums of a warp's 16 queries by their totals, and writes so many
-  // columns in whole vectors. They pass through its own 16 rows of shared memory.
-  template <int N, class F> METHOD void finish(const Params &p, const Tile &tile, idx query, const f32 (&acc)[N][4], idx width, F shared_at) {
+  // finish divides the sums of a warp's 16 queries by their totals, and writes them
+  // in whole vectors. They pass through its own 16 rows of shared memory.
+  template <int N, class F> METHOD void finish(const Params &p, const Tile &tile, idx query, const f32 (&acc)[N][4], F shared_at) {
     int lane = threadIdx.x % 32;
     UNROLL for (int row = 0; row < 2; row++) {
       f32 factor = share(p, row);
@@ -79,7 +79,7 @@ struct Softmax {
       int row = chunk / N, column = chunk % N;
       T vector[8];
       load(vector, shared_at(row, column));
-      if (query + row < tile.queries && column * 8 < width) store(tile.result(p, query + row) + column * 8, vector);
+      if (query + row < tile.queries && column * 8 < p.width) store(tile.result(p, query + row) + column * 8, vector);
     }
   }
 };
