@@ -40,7 +40,7 @@ func withKeys(t *testing.T) func(*setup) {
 func requiredRole(method, pattern string) service.Role {
 	reads := method == http.MethodGet || method == http.MethodHead
 	switch {
-	case reads && (slices.Contains([]string{"/v2/health/live", "/v2/health/ready", "/openapi.yaml", "/"}, pattern) || strings.HasPrefix(pattern, "/static/")):
+	case reads && (slices.Contains([]string{"/v2/health/live", "/v2/health/ready", "/health", "/openapi.yaml", "/"}, pattern) || strings.HasPrefix(pattern, "/static/")):
 		return service.RoleNone
 	case reads && pattern == "/v1/sessions":
 		return service.RoleAdmin
@@ -48,7 +48,8 @@ func requiredRole(method, pattern string) service.Role {
 		return service.RoleUse
 	case reads, pattern == "/v2/repository/index":
 		return service.RoleRead
-	case regexp.MustCompile(`^/v1/(tensors|sessions|ops|run|plan)|/infer$`).MatchString(pattern):
+	case regexp.MustCompile(`^/v1/(tensors|sessions|ops|run|plan)|/infer$`).MatchString(pattern),
+		regexp.MustCompile(`^/(|decode|embed|embed_all|predict|similarity|tokenize|v1/embeddings|(v[12]/)?rerank)$`).MatchString(pattern):
 		return service.RoleUse
 	}
 	return service.RoleAdmin
