@@ -1,6 +1,6 @@
 """Measures a server whose models do not all fit in its memory. Every answer is checked.
 
-Usage: residency.py TENSORD zipf [--seconds 300] [FLAG...]   30 models of 91 MB, under 1 GiB and then with room for all
+Usage: residency.py TENSORD zipf [--seconds 300] [FLAG...]   30 models of 90 MB, under 1 GiB and then with room for all
        residency.py TENSORD reload MODEL.onnx [FLAG...]      one of the zoo's encoders, evicted before each request
        residency.py TENSORD lazy                             the start of 1,000 small models in lazy mode
        residency.py TENSORD upload                           the peak memory of an upload
