@@ -19,7 +19,7 @@ func (c patch) String() string {
 	return fmt.Sprintf("depthwise_%dx%dx%d", c.rows, c.columns, c.channels)
 }
 
-var patches = []patch{{1, 1, 4}, {1, 2, 4}, {1, 4, 4}, {1, 7, 2}, {1, 7, 4}, {2, 4, 4}, {2, 7, 2}, {4, 7, 2}}
+var patches = []patch{{1, 1, 4}, {1, 2, 4}, {1, 7, 2}, {2, 4, 4}, {2, 7, 2}}
 
 // maxDepthwiseSpan bounds the pixels of a line that a thread holds in registers.
 const maxDepthwiseSpan = 128
@@ -77,6 +77,7 @@ func (c patch) threads(p gemm) int {
 }
 
 // depthwiseCycles estimates a kernel's time by the instructions of its threads, and by one thread's own latency.
+// Its figures are fitted to BenchmarkConfigs on an H100.
 func (t *Target) depthwiseCycles(p gemm, w window, c patch) float64 {
 	lines, span := (c.rows-1)*w.Strides[1]+w.reach(1)+1, (c.columns-1)*w.Strides[2]+w.reach(2)+1
 	channels, taps, pixels := c.vector(p.a), w.Taps[1]*w.Taps[2], c.rows*c.columns
@@ -112,12 +113,8 @@ func writeDepthwise(p gemm, w window, c patch) backend.Launch {
 	s.index("stride_z", w.Strides[0])
 	s.index("dilation_z", w.Dilations[0])
 
-	blocks := 4
-	if c.rows*c.columns*channels > 48 {
-		blocks = 3
-	}
 	s.line("typedef %s T;\ntypedef f32 Acc;", cTypes[p.a.DType])
-	s.line("constexpr int THREADS = %d, BLOCKS = %d, ROWS = %d, COLUMNS = %d, CHANNELS = %d;", threads, blocks, c.rows, c.columns, channels)
+	s.line("constexpr int THREADS = %d, ROWS = %d, COLUMNS = %d, CHANNELS = %d;", threads, c.rows, c.columns, channels)
 	s.line("constexpr int TAPS_Y = %d, TAPS_X = %d, STRIDE_Y = %d, STRIDE_X = %d, DILATION_Y = %d, DILATION_X = %d;",
 		w.Taps[1], w.Taps[2], w.Strides[1], w.Strides[2], w.Dilations[1], w.Dilations[2])
 	// A model fixes these two, and as constants they are the offsets of the loads.

@@ -22,7 +22,7 @@ func (c warpTiling) String() string { return fmt.Sprintf("gemm_sm80_%dx%dx%d", c
 
 // Each fits the shared memory of every GPU from sm_80 on.
 var warpTilings = []warpTiling{
-	{128, 128, 64, 2, 2, 3}, {128, 128, 32, 2, 2, 4}, {128, 64, 64, 2, 2, 3}, {128, 64, 32, 2, 2, 4}, {64, 64, 64, 2, 2, 3}, {128, 32, 32, 4, 1, 4},
+	{128, 128, 64, 2, 2, 3}, {128, 64, 64, 2, 2, 3}, {64, 64, 64, 2, 2, 3}, {128, 32, 32, 4, 1, 4},
 	{128, 16, 32, 4, 1, 4}, {32, 64, 64, 2, 2, 6}, {32, 32, 128, 2, 2, 4},
 }
 
@@ -99,7 +99,7 @@ func lowerGemmSM80(t *Target, k *backend.Kernel) (lowered, error) {
 	}))
 }
 
-// gemmSM80Cycles estimates a product's time.
+// gemmSM80Cycles estimates a product's time. Its figures are fitted to BenchmarkConfigs on an H100.
 func (t *Target) gemmSM80Cycles(p gemm, c warpTiling) float64 {
 	if p.IsGated() && c.columns < 32 {
 		return math.Inf(1)
@@ -107,9 +107,9 @@ func (t *Target) gemmSM80Cycles(p gemm, c warpTiling) float64 {
 	rows, columns, depth := float64(c.rows), float64(c.columns), float64(c.k)
 	blocks := float64(p.batch*ceilDiv(p.m, c.rows)*ceilDiv(p.n, c.columns)) / float64(t.arch.Multiprocessors)
 	// A K tile waits for the tensor cores or for the L2 cache.
-	perKTile := 40 + max(rows*columns*depth/1200, 2*(rows+columns)*depth/40)
+	perKTile := 40 + max(rows*columns*depth/700, 2*(rows+columns)*depth/60)
 	kTiles := float64(ceilDiv(p.k, c.k))
-	return math.Ceil(blocks)*(kTiles*perKTile+rows*columns/16+200) + kTiles*100
+	return math.Ceil(blocks)*(kTiles*perKTile+rows*columns/4+200) + kTiles*300
 }
 
 func writeGemmSM80(p gemm, c warpTiling) backend.Launch {

@@ -166,31 +166,31 @@ func (t *Target) gemmSM90Cycles(p packedGemm, c tileConfig) float64 {
 	load := float64(w.tiles()*c.splitK) / float64(t.arch.Multiprocessors)
 	rounds := math.Ceil(load)
 
-	fetched, perResult := float64(c.aBytes()), 1/6.15
+	fetched, perResult := float64(c.aBytes()), 1/7.02
 	if p.convolves {
-		fetched *= 1.123
+		fetched *= 1.243
 	}
 	if !w.keepsWeights {
 		fetched += float64(c.weightBytes())
 	}
 	if p.loadsPoints && c.columns > 128 { // no registers are left to fetch them early
-		perResult *= 1.77
+		perResult *= 2.08
 	} else if p.loadsPoints {
-		perResult *= 1.66
+		perResult *= 1.43
 	}
 	// A step waits for the tensor cores, for the cache that all blocks share, or for a stage to come free.
-	step := 18.8 + max(float64(c.taps())*rows*max(columns, 64.3)/29.3, fetched*max(load/rounds, 0.284)/49.5, 1500/float64(w.mostStages))
-	mainLoop, epilogue := float64(ceilDiv(w.steps, c.splitK))*step, 505+rows*columns*perResult
+	step := 16.4 + max(float64(c.taps())*rows*max(columns, 66)/30.5, fetched*max(load/rounds, 0.155)/51.8, 1440/float64(w.mostStages))
+	mainLoop, epilogue := float64(ceilDiv(w.steps, c.splitK))*step, 1070+rows*columns*perResult
 	if c.splitK > 1 {
-		epilogue += 582 + rows*columns/11.8 + 102*load
+		epilogue += 184 + rows*columns/9.68 + 1130*load
 	}
 	switch {
 	case !c.isLarge():
-		return rounds*mainLoop + epilogue*(1+0.585*(rounds-1))
+		return rounds*mainLoop + epilogue*(1+0.445*(rounds-1))
 	case !c.has(pingPong):
 		return 19 + rounds*(mainLoop+epilogue)
 	default:
-		epilogue *= 1.6
+		epilogue *= 1.5
 		return 19 + mainLoop + (rounds-1)*max(mainLoop, (mainLoop+epilogue)/2) + epilogue
 	}
 }

@@ -31,7 +31,7 @@ DEVICE void add_line(const Params &p, f32 (&acc)[ROWS][COLUMNS][CHANNELS], const
   }
 }
 
-KERNEL(THREADS, BLOCKS) {
+KERNEL(THREADS, 4) {
   idx image = (idx)blockIdx.x * THREADS + threadIdx.x;
   bool has_work = image < p.threads;
   idx channel = peel(image, p.vectors) * CHANNELS, x = peel(image, p.tiles_x) * COLUMNS, y = peel(image, p.tiles_y) * ROWS, z = peel(image, p.depth);

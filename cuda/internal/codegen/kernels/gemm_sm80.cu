@@ -28,9 +28,8 @@ template <class Operand, int EXTENT> struct Tile {
     EACH(LINES) lines[j] = Operand::line(p, batch, line_at(ALONG_K ? own_row(j) : own_chunk() * 8 + j));
   }
 
-  METHOD void start_copy(const Params &p, Factor *tile, idx first_k, int part, int parts) const {
+  METHOD void start_copy(const Params &p, Factor *tile, idx first_k) const {
     UNROLL for (int i = 0; i < COUNT; i++) {
-      if (i * parts / COUNT != part) continue;
       if (CHUNKS % THREADS != 0 && i * THREADS + threadIdx.x >= CHUNKS) break;
       Factor *to = tile + place(own_row(i), own_chunk());
       idx k = first_k + (ALONG_K ? own_chunk() * 8 : own_row(i));
@@ -70,43 +69,33 @@ KERNEL(THREADS, BLOCKS) {
   batch += group;
   TileA a(p, batch, [&](int i) { return m0 + i < p.m ? m0 + i : 0; });
   TileB b(p, batch, [&](int i) { return (n0 + i % OUT_N < p.n ? n0 + i % OUT_N : 0) + (GATED && i >= OUT_N ? p.n : 0); });
-  // A stage's copies are spread over the K_STEPS - 1 steps before the next barrier. Those beyond K write zeros.
-  constexpr int K_STEPS = BK / 16;
-  auto start_copies = [&](int stage, idx first_k, int part, int parts) {
-    a.start_copy(p, stages + stage * STAGE_ELEMENTS, first_k, part, parts);
-    b.start_copy(p, stages + stage * STAGE_ELEMENTS + BM * BK, first_k, part, parts);
-  };
-  // The fragments of each step are loaded during the one before.
-  u32 x[2][WM / 16][4], y[2][WN / 16][4];
-  auto load_fragments = [&](int stage, int step) {
-    const Factor *a_tile = stages + stage * STAGE_ELEMENTS;
-    EACH(WM / 16) TileA::load_fragment<true>(x[step % 2][j], a_tile, warp_m + j * 16, step * 16);
-    EACH(WN / 16) TileB::load_fragment<false>(y[step % 2][j], a_tile + BM * BK, warp_n + j * 16, step * 16);
+  auto start_stage = [&](int stage, idx first_k) {
+    if (first_k < p.k) {
+      a.start_copy(p, stages + stage * STAGE_ELEMENTS, first_k);
+      b.start_copy(p, stages + stage * STAGE_ELEMENTS + BM * BK, first_k);
+    }
+    cp_async_commit();
   };
   pdl_wait();
-  _Pragma("unroll 1") for (int stage = 0; stage < STAGES - 1; stage++) start_copies(stage, stage * BK, 0, 1), cp_async_commit();
-  cp_async_wait<STAGES - 2>();
-  __syncthreads();
-  load_fragments(0, 0);
+  _Pragma("unroll 1") for (int stage = 0; stage < STAGES - 1; stage++) start_stage(stage, stage * BK);
 
   f32 acc[WM / 16][WN / 8][4] = {};
-  int stage = 0, free_stage = STAGES - 1;
+  int stage = 0;
   _Pragma("unroll 1") for (idx first_k = 0; first_k < p.k; first_k += BK) {
-    UNROLL for (int step = 0; step < K_STEPS; step++) {
-      if (step == K_STEPS - 1) {
-        cp_async_commit();
-        cp_async_wait<STAGES - 2>();
-        __syncthreads();
-        free_stage = stage, stage = stage == STAGES - 1 ? 0 : stage + 1;
-      }
-      load_fragments(stage, (step + 1) % K_STEPS);
-      if (step < K_STEPS - 1) start_copies(free_stage, first_k + (STAGES - 1) * BK, step, K_STEPS - 1);
-      UNROLL for (int i = 0; i < WM / 16; i++)
-        EACH(WN / 8) mma_sync<IS_BF16>(acc[i][j], x[step % 2][i], y[step % 2][j / 2][j % 2 * 2], y[step % 2][j / 2][j % 2 * 2 + 1]);
+    cp_async_wait<STAGES - 2>();
+    __syncthreads();
+    const Factor *a_tile = stages + stage * STAGE_ELEMENTS, *b_tile = a_tile + BM * BK;
+    UNROLL for (int k = 0; k < BK; k += 16) {
+      u32 x[WM / 16][4], y[WN / 16][4];
+      EACH(WM / 16) TileA::load_fragment<true>(x[j], a_tile, warp_m + j * 16, k);
+      EACH(WN / 16) TileB::load_fragment<false>(y[j], b_tile, warp_n + j * 16, k);
+      UNROLL for (int i = 0; i < WM / 16; i++) EACH(WN / 8) mma_sync<IS_BF16>(acc[i][j], x[i], y[j / 2][j % 2 * 2], y[j / 2][j % 2 * 2 + 1]);
+      // The stage before this one is free, and the tensor cores have work while its addresses are computed.
+      if (k == 0) start_stage(stage == 0 ? STAGES - 1 : stage - 1, first_k + (STAGES - 1) * BK);
     }
+    stage = stage == STAGES - 1 ? 0 : stage + 1;
   }
 
-  cp_async_wait<0>();
   f32 *results = (f32 *)dynamic_shared();
   __syncthreads();
   UNROLL for (int i = 0; i < WM / 8; i++) EACH(WN / 8) {
