@@ -76,8 +76,10 @@ func newCone(roots []*Value, stop func(*Value) bool) *cone {
 	for _, root := range roots {
 		reach(root)
 	}
-	for i := 0; i < len(c.values); i++ {
-		if v := c.values[i]; stop == nil || !stop(v) {
+	for visited := 0; visited < len(c.values); { // the list grows meanwhile
+		v := c.values[visited]
+		visited++
+		if stop == nil || !stop(v) {
 			c.args += len(v.Args)
 			for _, arg := range v.Args {
 				reach(arg)
