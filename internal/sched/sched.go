@@ -285,6 +285,9 @@ func comesFromOne(code fault.Code) bool {
 }
 
 func (s *Scheduler) runAlone(j *job) {
+	if !s.config.HasRows { // no proof has confirmed the guess at its rows, which may be an image's height
+		j.Rows = 1
+	}
 	j.err = j.ctx.Err()
 	if j.err != nil {
 		return
