@@ -2,9 +2,9 @@ package handlers
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/tensord/tensord/internal/engine"
-	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/tensor"
@@ -45,7 +45,8 @@ func predictTable(c *call, b *taskBody) error {
 	c.w.Header()["X-Model"] = []string{v.Model.Name}
 	fields := make([]func(text []byte, row int) []byte, len(outputs))
 	for i, out := range outputs {
-		fields[i] = fieldOf(out, v.Model.Outputs[ir.PortIndex(v.Model.Outputs, out.Name)].Labels)
+		at := slices.IndexFunc(v.Model.Outputs, func(p engine.Port) bool { return p.Name == out.Name })
+		fields[i] = fieldOf(out, v.Model.Outputs[at].Labels)
 	}
 	a := c.textAnswer(typeJSON)
 	return a.end(a.list(b.table.Rows, func(row int) error {

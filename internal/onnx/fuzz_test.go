@@ -35,11 +35,12 @@ func requireSoundTrace(t *testing.T, random *rand.Rand, trace func(*ir.Builder) 
 		}
 		return trace(b)
 	})
-	if err == nil {
+	switch {
+	case err == nil:
 		err = ir.Check(g)
-	} else if errors.As(err, new(runtime.Error)) {
+	case errors.As(err, new(runtime.Error)):
 		t.Fatalf("a check is missing, so a client would get a 500: %v", err)
-	} else if errors.Is(err, ir.ErrInvalid) || errors.Is(err, ir.ErrIndex) || errors.Is(err, context.DeadlineExceeded) {
+	case errors.Is(err, ir.ErrInvalid), errors.Is(err, ir.ErrIndex), errors.Is(err, context.DeadlineExceeded):
 		return
 	}
 	if err != nil {
