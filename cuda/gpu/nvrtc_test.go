@@ -17,6 +17,7 @@ import (
 	"github.com/tensord/tensord/internal/compile"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/testing/backendtest"
+	"github.com/tensord/tensord/tensor"
 )
 
 // oldestArch and newestArch bound the architectures of the kernel files that not all GPUs run.
@@ -38,7 +39,7 @@ func TestKernelsCompile(t *testing.T) {
 	} else if err != nil {
 		t.Fatal(err)
 	}
-	var graphs []*ir.Graph
+	graphs := []*ir.Graph{foldedNorm(t)}
 	for _, c := range slices.Concat(backendtest.Cases(), backendtest.HalfCases()) {
 		g, _ := c.Build()
 		graphs = append(graphs, g)
@@ -134,4 +135,18 @@ func TestCompileErrorsComeBeforeWarnings(t *testing.T) {
 	if first, _, _ := strings.Cut(fmt.Sprint(err), "\n"); !strings.Contains(first, "ptxas") || !strings.Contains(first, "error") {
 		t.Errorf("got %.300v", err)
 	}
+}
+
+// foldedNorm returns a product with the epilogue that foldnorms gives it, which no case reaches at its own precision.
+func foldedNorm(t *testing.T) *ir.Graph {
+	g, err := ir.Build(func(b *ir.Builder) []*ir.Value {
+		x, weights := b.Input(tensor.Float16, tensor.Shape{9, 64}), b.Weight(ir.NewWeight(tensor.New(tensor.Float16, tensor.Shape{64, 64})))
+		scale := b.RowStat(b.Moments(x), ir.RowStatAttr{NormAttr: ir.NormAttr{Epsilon: 1e-5, Centered: true}})
+		y := b.Cast(b.Mul(b.Widen(b.MatMul(x, weights)), b.Unsqueeze(scale, 1)), tensor.Float16)
+		return []*ir.Value{y, b.Moments(y)}
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return g
 }
