@@ -26,6 +26,7 @@ bench-serve: build
 	$(or $(PYTHON),python3) bench/serve_peer.py bert:32 8102 & large=$$!; \
 	trap 'kill $$small $$large' EXIT; \
 	bin/bench-serve -models '$(or $(ZOO),zoo)' -peers 127.0.0.1:8101,127.0.0.1:8102 -peer-wait 1m $(ARGS)
+	$(or $(PYTHON),python3) bench/packed_peer.py 4096 8192 16384
 
 # Exports the models into ZOO if they are not there. PYTHON needs PyTorch with CUDA.
 .PHONY: bench-gpu
