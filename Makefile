@@ -3,12 +3,14 @@ PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 GO ?= go
 # go-nvml wraps functions that NVIDIA has deprecated, and would print a warning for each.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+# gRPC's trace page needs text/template, whose reflection keeps every method in the binary: 5 MB of an idle server.
+TAGS = -tags grpcnotrace
 DIST = tensord-$(VERSION)-$(shell $(GO) env GOOS)-$(shell $(GO) env GOARCH)
 
 .PHONY: build run test generate install dist clean
 
 build:
-	$(GO) build -ldflags '-X main.release=$(VERSION)' -o bin/tensord ./cmd/server
+	$(GO) build $(TAGS) -ldflags '-X main.release=$(VERSION)' -o bin/tensord ./cmd/server
 
 # make run ARGS='--addr 127.0.0.1:9000'
 run: build
@@ -48,7 +50,7 @@ install: build
 
 dist:
 	rm -rf 'dist/$(DIST)'
-	$(GO) build -trimpath -ldflags '-s -w -X main.release=$(VERSION)' -o 'dist/$(DIST)/tensord' ./cmd/server
+	$(GO) build $(TAGS) -trimpath -ldflags '-s -w -X main.release=$(VERSION)' -o 'dist/$(DIST)/tensord' ./cmd/server
 	cp -R README.md LICENSE openapi.yaml docs examples 'dist/$(DIST)/'
 	$(GO) list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/server | sort -u | \
 	while read -r module folder; do \

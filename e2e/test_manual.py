@@ -42,5 +42,6 @@ def test_readme_names_every_page():
 
 
 def test_interface_page(server, tmp_path):
-    _, best, total = answers(server, "docs/api.md", tmp_path)
+    _, best, total, _, picked = answers(server, "docs/api.md", tmp_path)
     assert [best["outputs"][0]["data"], total["outputs"][0]["data"]] == [[3, 2], [8]]
+    assert picked["outputs"][0]["data"] == ["eel", "cat"]

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"syscall"
@@ -176,6 +177,7 @@ func (p *process) load(ctx context.Context, svc *service.Service) {
 	}
 	svc.Started()
 	p.log.Info("ready")
+	debug.FreeOSMemory() // what starting left behind, which an idle server would keep for minutes
 }
 
 // awaitEnd serves SIGHUP until it is time to stop, and returns the fault if that is the reason.

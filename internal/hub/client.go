@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/tensord/tensord/internal/fault"
@@ -54,7 +55,10 @@ func FromEnv() *Client {
 func (c *Client) timeout() time.Duration { return cmp.Or(c.Timeout, defaultTimeout) }
 
 var (
-	idPattern     = regexp.MustCompile(`^(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(@\w[\w./-]{0,199})?$`)
+	// Its counted repeats compile to 300 kB, which a server without such models does without.
+	idPattern = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(@\w[\w./-]{0,199})?$`)
+	})
 	commitPattern = regexp.MustCompile(`^[0-9a-f]{40}$`)
 )
 
@@ -62,7 +66,7 @@ var (
 func IsID(s string) bool {
 	// "--" separates owner and name in the cache.
 	name, _, _ := strings.Cut(s, "@")
-	return idPattern.MatchString(s) && !strings.Contains(s, "..") && !strings.Contains(name, "--")
+	return idPattern().MatchString(s) && !strings.Contains(s, "..") && !strings.Contains(name, "--")
 }
 
 func parseID(s string) (id, revision string, err error) {
