@@ -103,7 +103,7 @@ func kernelsOf(t *testing.T, graphs []*ir.Graph, arch, compiler int) (kernels []
 	for _, source := range slices.Sorted(maps.Keys(bySource)) {
 		kernels = append(kernels, bySource[source])
 	}
-	return kernels
+	return append(kernels, codegen.CopyBlocks().Impl.(*codegen.Code)) // the backend's own, which is in no plan
 }
 
 func oneOfEachFile(t *testing.T, kernels []*codegen.Code, arch int) (chosen []*codegen.Code) {

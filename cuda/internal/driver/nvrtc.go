@@ -90,7 +90,11 @@ func (n *NVRTC) call(f *function, args ...uintptr) error {
 func (n *NVRTC) Compile(source string, arch int, options ...string) ([]byte, error) {
 	// The first compilation of a process takes over SIGINT, SIGTERM and SIGXFSZ, and gives them back
 	// without their flags. So the first is of next to nothing, and the handlers are restored at once.
-	n.first.Do(func() { keepingSignals(func() { _, _ = n.build("#error", arch) }) })
+	var err error
+	n.first.Do(func() { keepingSignals(func() { _, err = n.build("#error", arch) }) })
+	if err != nil && !IsCompileError(err) {
+		return nil, err
+	}
 	return n.build(source, arch, options...)
 }
 
