@@ -159,7 +159,7 @@ func TestGPUsThatComeLateAreWatchedToo(t *testing.T) {
 	for _, want := range []string{"cpu", "cpu", "cpu cuda:0"} {
 		_, _ = open()
 		var read []string
-		for _, status := range proc.config.Devices.Monitor.Devices() {
+		for _, status := range proc.config.Monitor.Devices() {
 			if status.Telemetry.MemoryTotal != nil {
 				read = append(read, status.ID)
 			}
