@@ -136,8 +136,8 @@ def test_files_that_are_no_model_are_named(server):
 
 
 def test_all_missing_operators_are_listed(server):
-    nodes = [helper.make_node("Frobnicate", ["x"], ["t"]), helper.make_node("RandomNormalLike", ["t"], ["y"])]
-    refused(put(server, "m", tiny_models.model(nodes, {"x": [1]}, {"y": [1]})), 400, "Frobnicate (opset 18)", "RandomNormalLike (opset 18)")
+    nodes = [helper.make_node("Frobnicate", ["x"], ["t"]), helper.make_node("ImageDecoder", ["t"], ["y"])]
+    refused(put(server, "m", tiny_models.model(nodes, {"x": [1]}, {"y": [1]})), 400, "Frobnicate (opset 18)", "ImageDecoder (opset 18)")
 
 
 def test_a_loop_that_never_ends(server):
