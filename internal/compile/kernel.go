@@ -53,7 +53,7 @@ func (u *unit) buildKernel(g *group) {
 
 // share returns the kernel that equals the draft with an anchor, which may be nil.
 func (t *kernelTable) share(anchor *ir.Value) *distinctKernel {
-	t.key = ir.AppendContent(t.key[:0], &t.draft)
+	t.key = t.draft.AppendKey(t.key[:0])
 	if anchor != nil {
 		t.key = anchor.AppendKey(t.key)
 		for _, arg := range anchor.Args {

@@ -49,7 +49,7 @@ func (v *Value) AppendKey(key []byte) []byte {
 		inner := attr.Key()
 		return append(key, inner[:]...)
 	default:
-		return AppendContent(key, attr)
+		return appendContent(key, reflect.ValueOf(attr))
 	}
 }
 
@@ -61,10 +61,8 @@ func appendInts(key []byte, values []int) []byte {
 	return key
 }
 
-// AppendContent appends bytes that are equal only for equal data of one type. It
+// appendContent appends bytes that are equal only for equal data of one type. It
 // follows pointers, and takes no map or function. A field that is added to a struct cannot be overlooked.
-func AppendContent(key []byte, data any) []byte { return appendContent(key, reflect.ValueOf(data)) }
-
 func appendContent(key []byte, v reflect.Value) []byte {
 	switch v.Kind() {
 	case reflect.Int, reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64:

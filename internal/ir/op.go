@@ -192,7 +192,7 @@ type PlaceAttr struct {
 // NativeAttr describes a Native value.
 type NativeAttr struct {
 	Name string
-	// Params is the backend's own. It is part of a key: see AppendContent.
+	// Params is the backend's own. It is part of a key: see appendContent.
 	Params any
 	// MatrixOps counts its multiplications and additions.
 	MatrixOps float64
