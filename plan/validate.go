@@ -140,6 +140,8 @@ func (v *validator) touch(i int, region Region, write bool) error {
 		return nil
 	case write && (space == Input || space == HostInput || space == Weight):
 		return errors.New("which is read-only")
+	case space == Input || space == HostInput || space == Weight:
+		return nil // no step writes it, so no read can race
 	}
 	id := bufferID{region.Space, region.Index}
 	if v.buffers[id] == nil {

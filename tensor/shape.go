@@ -2,6 +2,7 @@ package tensor
 
 import (
 	"fmt"
+	"math/bits"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,10 +21,10 @@ func (s Shape) Check() error {
 	product := 1
 	for _, size := range s {
 		if size < 0 {
-			return fmt.Errorf("shape %v has a negative size", s)
+			return fmt.Errorf("shape %v has a negative size", slices.Clone(s)) // a copy lets s stay on the stack
 		}
-		if size > MaxElements/product {
-			return fmt.Errorf("shape %v has too many elements", s)
+		if high, low := bits.Mul64(uint64(product), uint64(size)); high > 0 || low > MaxElements {
+			return fmt.Errorf("shape %v has too many elements", slices.Clone(s))
 		}
 		product *= max(size, 1)
 	}

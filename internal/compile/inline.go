@@ -37,6 +37,7 @@ func (f *fuser) inline(u *use) bool {
 			return false
 		}
 	default:
+		u.args = slices.Grow(u.args, len(v.Args))
 		for _, arg := range v.Args {
 			u.args = append(u.args, f.request(g, arg, u.at))
 		}

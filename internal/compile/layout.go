@@ -143,10 +143,12 @@ func memoryOrder(v *ir.Value) ([]int, bool) {
 // byFallingStride orders axes as memory has them. Those without a stride keep their places.
 func byFallingStride(strides []int) []int {
 	order := ir.AllAxes(len(strides))
-	moving := slices.DeleteFunc(slices.Clone(order), func(axis int) bool { return strides[axis] == 0 })
-	sorted := slices.SortedStableFunc(slices.Values(moving), func(x, y int) int { return strides[y] - strides[x] })
-	for i, place := range moving {
-		order[place] = sorted[i]
+	sorted := slices.DeleteFunc(ir.AllAxes(len(strides)), func(axis int) bool { return strides[axis] == 0 })
+	slices.SortStableFunc(sorted, func(x, y int) int { return strides[y] - strides[x] })
+	for place, stride := range strides {
+		if stride != 0 {
+			order[place], sorted = sorted[0], sorted[1:]
+		}
 	}
 	return order
 }

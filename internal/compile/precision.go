@@ -26,28 +26,28 @@ func lowerPrecision(u *unit) ir.Rule {
 	narrowed, afterHalf := narrowedValues(u.graph)
 	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
 		args := ir.Map(old.Args, now)
-		if afterHalf[old] && old.Op == ir.Div && old.DType == tensor.Float32 && hasReciprocal(old.Args[1]) {
+		if afterHalf[old.ID] && old.Op == ir.Div && old.DType == tensor.Float32 && hasReciprocal(old.Args[1]) {
 			// A division takes ten instructions, for a last digit that half precision has lost already.
 			product := b.Mul(args[0], b.Scalar(old.DType, 1/old.Args[1].Splat().Float(0)))
-			if narrowed[old] {
+			if narrowed[old.ID] {
 				return roundTo(b, product, half)
 			}
 			return product
 		}
 		switch {
-		case runsInHalf(old), old.Op == ir.Pad && narrowed[sourceOf(old.Args[0])]:
+		case runsInHalf(old), old.Op == ir.Pad && narrowed[sourceOf(old.Args[0]).ID]:
 			for i := range min(len(args), 3) { // attention's fourth is its mask
 				args[i] = castSource(b, args[i], half)
 			}
 			like := ir.Value{Op: old.Op, DType: half, Shape: old.Shape, Attr: old.Attr}
 			return b.Cast(b.Like(&like, args...), tensor.Float32)
-		case old.Op == ir.Concat && narrowed[old]:
+		case old.Op == ir.Concat && narrowed[old.ID]:
 			parts := ir.Map(args, func(arg *ir.Value) *ir.Value { return castSource(b, arg, half) })
 			return b.Cast(b.Concat(old.Attr.(int), parts...), tensor.Float32)
 		case old.Op == ir.Gather && widensHalf(sourceOf(args[0])) && sourceOf(args[0]).Args[0].DType == half:
 			like := ir.Value{Op: old.Op, DType: half, Shape: old.Shape, Attr: old.Attr}
 			return b.Cast(b.Like(&like, castSource(b, args[0], half), args[1]), tensor.Float32)
-		case narrowed[old]: // its other readers share the narrow copy, so no wide one is written
+		case narrowed[old.ID]: // its other readers share the narrow copy, so no wide one is written
 			return roundTo(b, b.Like(old, args...), half)
 		default:
 			return nil
@@ -74,35 +74,35 @@ func runsInHalf(v *ir.Value) bool {
 // narrowedValues finds the activations that are kept in half precision: those
 // that matrix work reads, its results on their way into a pool's padding, stored feature
 // maps, and a residual stream, which is a sum that one result of it after another is added to.
-// It also returns the elementwise functions of results in half precision.
-func narrowedValues(g *ir.Graph) (narrowed, afterHalf map[*ir.Value]bool) {
-	narrowed, afterHalf = map[*ir.Value]bool{}, map[*ir.Value]bool{}
-	isRead := map[*ir.Value]bool{}
+// It also returns the elementwise functions of results in half precision. Both are by ID.
+func narrowedValues(g *ir.Graph) (narrowed, afterHalf []bool) {
+	narrowed, afterHalf = make([]bool, len(g.Values)), make([]bool, len(g.Values))
+	isRead := make([]bool, len(g.Values))
 	for _, v := range g.Values {
 		for i, arg := range v.Args {
 			source := sourceOf(arg)
-			afterHalf[v] = afterHalf[v] || v.Op.IsElementwise() && afterHalf[source]
-			isResidual := v.Op == ir.Add && source.Op == ir.Add && afterHalf[source] && isRead[source] && afterHalf[sourceOf(v.Args[1-i])]
-			isRead[source] = isRead[source] || v.Op != ir.View
-			if runsInHalf(v) && i < 3 || v.Op == ir.Pad && i == 0 && afterHalf[source] || isResidual {
-				narrowed[source] = canNarrow(source) && source.Op != ir.Reduce
+			afterHalf[v.ID] = afterHalf[v.ID] || v.Op.IsElementwise() && afterHalf[source.ID]
+			isResidual := v.Op == ir.Add && source.Op == ir.Add && afterHalf[source.ID] && isRead[source.ID] && afterHalf[sourceOf(v.Args[1-i]).ID]
+			isRead[source.ID] = isRead[source.ID] || v.Op != ir.View
+			if runsInHalf(v) && i < 3 || v.Op == ir.Pad && i == 0 && afterHalf[source.ID] || isResidual {
+				narrowed[source.ID] = canNarrow(source) && source.Op != ir.Reduce
 			}
 		}
-		afterHalf[v] = afterHalf[v] || runsInHalf(v)
+		afterHalf[v.ID] = afterHalf[v.ID] || runsInHalf(v)
 	}
 	for _, v := range storedFeatureMaps(g) {
-		narrowed[v] = canNarrow(v)
+		narrowed[v.ID] = canNarrow(v)
 	}
-	isOutput := map[*ir.Value]bool{}
+	isOutput := make([]bool, len(g.Values))
 	for _, out := range g.Outputs {
-		isOutput[sourceOf(out)] = true
+		isOutput[sourceOf(out).ID] = true
 	}
 	for _, v := range slices.Backward(g.Values) {
-		if isOutput[v] {
-			delete(narrowed, v)
-		} else if v.Op == ir.Concat && narrowed[v] {
+		if isOutput[v.ID] {
+			narrowed[v.ID] = false
+		} else if v.Op == ir.Concat && narrowed[v.ID] {
 			for _, part := range ir.Map(v.Args, sourceOf) {
-				narrowed[part] = canNarrow(part)
+				narrowed[part.ID] = canNarrow(part)
 			}
 		}
 	}

@@ -48,6 +48,8 @@ type Builder struct {
 	spareArgs   []*Value
 	// unused is a value that was not added, since a simpler or an equal one took its place.
 	unused *Value
+	// scalars holds what Scalar has made, since the same few are asked for at each layer.
+	scalars map[scalar]*Constant
 
 	inputs int
 	holds  []*func() []*Value

@@ -53,11 +53,25 @@ func (b *Builder) Const(t *tensor.Tensor) *Value { return b.Weight(hashed(t)) }
 
 func hashed(t *tensor.Tensor) *Constant { return &Constant{Tensor: t, key: sha256.Sum256(t.Data)} }
 
+type scalar struct {
+	dtype tensor.DType
+	bits  uint64 // of a float64
+}
+
 // Scalar returns a rank-0 constant, converted by tensor.Convert's rules.
 func (b *Builder) Scalar(dtype tensor.DType, v float64) *Value {
-	t := tensor.New(dtype, nil)
-	t.SetFloat(0, v)
-	return b.Const(t)
+	key := scalar{dtype, math.Float64bits(v)}
+	c := b.scalars[key]
+	if c == nil {
+		t := tensor.New(dtype, nil)
+		t.SetFloat(0, v)
+		c = hashed(t)
+		if b.scalars == nil {
+			b.scalars = map[scalar]*Constant{}
+		}
+		b.scalars[key] = c
+	}
+	return b.Weight(c)
 }
 
 // Int returns a rank-0 constant without passing through a float.

@@ -77,7 +77,12 @@ func Coalesce(shape tensor.Shape, layouts ...Layout) (tensor.Shape, []Layout) {
 // innerShape, and inner maps those on. It fails where the chain is not affine,
 // as when a transposed matrix is flattened.
 func Compose(shape tensor.Shape, outer Layout, innerShape tensor.Shape, inner Layout) (Layout, bool) {
-	composed := Layout{Strides: make([]int, len(shape)), Offset: inner.Offset}
+	return compose(make([]int, len(shape)), shape, outer, innerShape, inner)
+}
+
+// compose is Compose, with the result's strides in zeros.
+func compose(zeros []int, shape tensor.Shape, outer Layout, innerShape tensor.Shape, inner Layout) (Layout, bool) {
+	composed := Layout{Strides: zeros, Offset: inner.Offset}
 	// Each turn takes the innermost of the axes that Coalesce would leave of the inner map.
 	for end, unit := len(innerShape), 1; end > 0; {
 		extent, stride := 1, 0
@@ -92,7 +97,7 @@ func Compose(shape tensor.Shape, outer Layout, innerShape tensor.Shape, inner La
 		composed.Offset += first * stride
 		low, high := first, first
 		for axis, size := range shape {
-			if size == 1 {
+			if size == 1 || outer.Strides[axis] == 0 {
 				continue
 			}
 			step := index(outer.Offset+outer.Strides[axis]) - first

@@ -13,18 +13,21 @@ func (b *Builder) View(x *Value, shape tensor.Shape, l Layout) *Value {
 
 // walk is View for a layout that is known to stay within x, and whose strides it may change.
 // Most views are made so, and most compose with the one before, which here costs no value in between.
+// It keeps neither shape nor l, so a view that cancels out allocates nothing.
 func (b *Builder) walk(x *Value, shape tensor.Shape, l Layout) *Value {
 	l.Strides = withoutUnitAxes(shape, l.Strides)
 	mustCount(shape)
 	if x.Op == View && shape.Elements() > 0 {
-		if composed, ok := Compose(shape, l, x.Shape, x.Attr.(Layout)); ok {
+		if composed, ok := compose(make([]int, len(shape)), shape, l, x.Shape, x.Attr.(Layout)); ok {
 			x, l = x.Args[0], composed
 		}
 	}
 	if shape.Equal(x.Shape) && l.IsDense(shape) {
 		return x
 	}
-	return b.addChecked(b.fresh(View, x.DType, shape, l, x))
+	kept := append(append(make([]int, 0, 2*len(shape)), shape...), l.Strides...)
+	keptShape := take(&kept, len(shape))
+	return b.addChecked(b.fresh(View, x.DType, keptShape, Layout{kept, l.Offset}, x))
 }
 
 // Reshape returns x's elements in another shape, of which one size may be -1.
@@ -34,12 +37,12 @@ func (b *Builder) Reshape(x *Value, shape tensor.Shape) *Value {
 		full = slices.Clone(shape)
 		full[open] = 1
 		if full.Check() != nil || full.Elements() == 0 {
-			Failf("cannot reshape %v to %v", x.Shape, shape)
+			Failf("cannot reshape %v to %v", x.Shape, slices.Clone(shape))
 		}
 		full[open] = x.Elements() / full.Elements()
 	}
 	if full.Check() != nil || full.Elements() != x.Elements() {
-		Failf("cannot reshape %v to %v", x.Shape, shape)
+		Failf("cannot reshape %v to %v", x.Shape, slices.Clone(shape))
 	}
 	if full.Equal(x.Shape) {
 		return x
@@ -90,7 +93,7 @@ func (b *Builder) Broadcast(x *Value, shape tensor.Shape) *Value {
 	strides := make([]int, len(shape))
 	for axis := range x.Shape {
 		if added < 0 || x.Shape[axis] != 1 && x.Shape[axis] != shape[added+axis] {
-			Failf("cannot broadcast shape %v to %v", x.Shape, shape)
+			Failf("cannot broadcast shape %v to %v", x.Shape, slices.Clone(shape))
 		}
 		if x.Shape[axis] != 1 {
 			strides[added+axis] = x.Shape[axis+1:].Elements()

@@ -75,6 +75,7 @@ func lowerGemmSM90(t *Target, k *backend.Kernel) (lowered, error) {
 
 func (t *Target) writeGemmSM90(p packedGemm, c tileConfig) backend.Launch {
 	s, work := newWriter(p.Kernel), t.share(p, c)
+	defer s.release()
 	tensorMap := p.writeCursor(s, c)
 	s.buffer("weights", p.b.Buffer, p.b.Offset)
 	s.flag("weights_are_ready", p.Buffers[p.b.Buffer].Constant)

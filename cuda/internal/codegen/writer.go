@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unique"
 
 	"github.com/tensord/tensord/cuda/internal/driver"
@@ -121,8 +122,20 @@ type writer struct {
 // narrowLimit leaves int room for a step past the end.
 const narrowLimit = 1 << 29
 
+var writers = sync.Pool{New: func() any {
+	return &writer{places: make(map[string]int, 32), fields: make([]byte, 0, 1<<10), body: make([]byte, 0, 3<<10), params: make([]byte, 0, 512)}
+}}
+
+// release lets the next writer have this one's memory. Its launches stay whole.
+func (s *writer) release() {
+	clear(s.places)
+	*s = writer{places: s.places, fields: s.fields[:0], body: s.body[:0], params: s.params[:0], pointers: s.pointers[:0]}
+	writers.Put(s)
+}
+
 func newWriter(k *backend.Kernel) *writer {
-	s := &writer{kernel: k, places: make(map[string]int, 32), fields: make([]byte, 0, 1<<10), body: make([]byte, 0, 3<<10), params: make([]byte, 0, 512)}
+	s := writers.Get().(*writer)
+	s.kernel = k
 	if usesMoments(k) {
 		s.include("moments.cuh")
 	}

@@ -2,6 +2,7 @@ package matrix
 
 import (
 	"math"
+	"sync"
 	"unsafe"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -45,8 +46,8 @@ func winogradPays(conv *ir.Value, p convParams) bool {
 		min(conv.Shape[1], conv.Shape[2]) >= minSide
 }
 
-// winogradWeights evaluates each filter at the points, and gives [points, panels, channels, width].
-func winogradWeights(b *ir.Builder, weights *ir.Value, set *vec.Set) *ir.Value {
+// filterTransform is the matrix, [points, taps], that evaluates a filter at the points.
+var filterTransform = sync.OnceValue(func() *tensor.Tensor {
 	var along [inputSide][windowSide]float64
 	along[inputSide-1][windowSide-1] = 1 // at infinity a polynomial is its highest coefficient
 	for i, point := range vec.WinogradPoints {
@@ -67,8 +68,13 @@ func winogradWeights(b *ir.Builder, weights *ir.Value, set *vec.Set) *ir.Value {
 			both.SetFloat(point*taps+tap, along[point/inputSide][tap/windowSide]*along[point%inputSide][tap%windowSide])
 		}
 	}
+	return both
+})
+
+// winogradWeights evaluates each filter at the points, and gives [points, panels, channels, width].
+func winogradWeights(b *ir.Builder, weights *ir.Value, set *vec.Set) *ir.Value {
 	packed := inPanels(b, b.Transpose(b.Widen(weights), 1, 2, 3, 0), set)
-	return b.Reshape(b.MatMul(b.Const(both), b.Reshape(packed, tensor.Shape{taps, -1})), append(tensor.Shape{points}, packed.Shape[2:]...))
+	return b.Reshape(b.MatMul(b.Const(filterTransform()), b.Reshape(packed, tensor.Shape{windowSide * windowSide, -1})), append(tensor.Shape{points}, packed.Shape[2:]...))
 }
 
 func newWinograd(k *backend.Kernel, set *vec.Set, threads int) (*winograd, error) {
