@@ -106,7 +106,7 @@ func (p gemm) writeEpilogue(s *writer, width int, style epilogueStyle) {
 func (f epilogueWriter) begin(function, parameters string) *exprWriter {
 	space := f.expr.Space
 	w := newExprWriter(f.writer, f.expr, len(space)-1, f.width)
-	f.line("DEVICE void %s(const Params &p, idx row, idx column, %s) {", function, parameters)
+	f.words("DEVICE void ", function, "(const Params &p, idx row, idx column, ", parameters, ") {")
 	w.coordinates = slices.Concat(f.coordinates("r", "row", space[:f.rowAxes]), f.coordinates("c", "column", space[f.rowAxes:]))
 	return w
 }
@@ -128,7 +128,7 @@ func (f epilogueWriter) writeFetch(carrier string, byRow bool) {
 		loads, f.fetched[i] = append(loads, i), carrier
 		members += fmt.Sprintf(" u32 v%d[%d];", i, ceilDiv(bytes, 4))
 	}
-	f.line("struct %s {%s };", carrier, members)
+	f.words("struct ", carrier, " {", members, " };")
 	w := f.begin("fetch", carrier+" &to")
 	for _, i := range loads {
 		w.need(i)

@@ -90,6 +90,9 @@ func padTo(b *ir.Builder, x *ir.Value, before []int, shape tensor.Shape) *ir.Val
 	if source, l := x.Source(); source.Op == ir.Cast && source.Args[0].Op == ir.Input {
 		return b.Cast(padTo(b, b.View(source.Args[0], x.Shape, l), before, shape), x.DType)
 	}
+	if shape.Equal(x.Shape) && !slices.ContainsFunc(before, func(n int) bool { return n != 0 }) {
+		return x
+	}
 	after := make([]int, x.Rank())
 	for axis := range after {
 		after[axis] = shape[axis] - x.Shape[axis] - before[axis]

@@ -188,7 +188,7 @@ func writeWGMMA(s *writer, columns int, dtype string) {
 	places, _, _ := strings.Cut(wgmmaPlaces, ", %"+strconv.Itoa(columns/2))
 	accumulators, _, _ := strings.Cut(wgmmaAccumulators, `, "+f"(acc[`+strconv.Itoa(columns/2))
 	s.line("DEVICE void wgmma(f32 (&acc)[BN / 2], u64 a, u64 b) {")
-	s.line(`  asm volatile("wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%[2]s {%s}, %%%d, %%%d, 1, 1, 1, 0, 0;" : %s : "l"(a), "l"(b));`,
-		columns, dtype, places, columns/2, columns/2+1, accumulators)
+	s.words(`  asm volatile("wgmma.mma_async.sync.aligned.m64n`, strconv.Itoa(columns), "k16.f32.", dtype, ".", dtype, " {", places,
+		"}, %", strconv.Itoa(columns/2), ", %", strconv.Itoa(columns/2+1), `, 1, 1, 1, 0, 0;" : `, accumulators, ` : "l"(a), "l"(b));`)
 	s.line("}")
 }

@@ -116,7 +116,8 @@ type writer struct {
 	params       []byte
 	pointers     []Pointer
 	maps         []TensorMap
-	places       map[string]int // of the fields, in params
+	places       map[string]int // of the named fields, in params
+	fieldCount   int
 }
 
 // narrowLimit leaves int room for a step past the end.
@@ -176,23 +177,28 @@ func (s *writer) include(file string) { s.words("#include ", file) }
 
 // field adds a field to the parameter, and returns how code refers to it. An empty name is made up.
 func (s *writer) field(ctype, name string, align int, value []byte) string {
-	if name == "" {
-		name = "a" + strconv.Itoa(len(s.places))
-	}
 	for len(s.params)%align != 0 {
 		s.params = append(s.params, 0)
 	}
-	s.places[name] = len(s.params)
+	var reference string
+	if name == "" {
+		reference = "p.a" + strconv.Itoa(s.fieldCount)
+		name = reference[len("p."):]
+	} else {
+		reference, s.places[name] = "p."+name, len(s.params)
+	}
+	s.fieldCount++
 	s.params = append(s.params, value...)
 	s.fields = appendLine(s.fields, "  ", ctype, " ", name, ";")
-	return "p." + name
+	return reference
 }
 
 func (s *writer) indexBytes(n int) []byte {
+	value := binary.LittleEndian.AppendUint64(make([]byte, 0, 16), uint64(n)) // with room for a Divisor
 	if s.wide {
-		return binary.LittleEndian.AppendUint64(nil, uint64(n))
+		return value
 	}
-	return binary.LittleEndian.AppendUint32(nil, uint32(n))
+	return value[:4]
 }
 
 func (s *writer) index(name string, n int) string {
@@ -257,7 +263,7 @@ func (s *writer) coordinates(prefix, position string, shape tensor.Shape) []stri
 	s.words("  idx ", names[0], " = ", position, ";")
 	for axis := len(shape) - 1; axis > 0; axis-- {
 		names[axis] = prefix + strconv.Itoa(axis)
-		s.line("  idx %s = peel(%s, %s);", names[axis], names[0], s.divisor("", shape[axis]))
+		s.words("  idx ", names[axis], " = peel(", names[0], ", ", s.divisor("", shape[axis]), ");")
 	}
 	return names
 }

@@ -76,7 +76,11 @@ func inPanels(b *ir.Builder, x *ir.Value, set *vec.Set) *ir.Value {
 
 // padColumns adds zeros along the last axis, up to a multiple of unit.
 func padColumns(b *ir.Builder, x *ir.Value, unit int) *ir.Value {
-	last, after := x.Rank()-1, make([]int, x.Rank())
+	last := x.Rank() - 1
+	if x.Shape[last]%unit == 0 {
+		return x
+	}
+	after := make([]int, x.Rank())
 	after[last] = team.RoundUp(x.Shape[last], unit) - x.Shape[last]
 	return b.Pad(x, make([]int, x.Rank()), after, b.Scalar(x.DType, 0))
 }
