@@ -49,6 +49,8 @@ type Cache struct {
 	garbage   int
 	instances uint64
 	sweeper   *time.Timer
+	// thrown is the trash of the change under way. As a local it would escape to the heap, several times for each request.
+	thrown trash
 }
 
 type pool struct {
@@ -111,9 +113,10 @@ func (c *Cache) AddDevice(b backend.Backend) *Device {
 
 // change calls f under the lock, and afterwards frees what it threw away.
 func (c *Cache) change(f func(*trash)) {
-	var t trash
 	c.mu.Lock()
-	f(&t)
+	f(&c.thrown)
+	t := c.thrown
+	c.thrown = trash{}
 	c.mu.Unlock()
 	t.empty(c.config.Changed)
 }
