@@ -3,7 +3,9 @@
 import base64
 
 import numpy as np
-import tritonclient.http as triton
+import pytest
+
+triton = pytest.importorskip("tritonclient.http")
 
 PICK = {
     "inputs": {"words": {"dtype": "string", "shape": [-1]}, "at": {"dtype": "int64", "shape": [-1], "default": [-1]}},
