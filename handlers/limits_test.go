@@ -226,16 +226,16 @@ func TestWaitingLimitSparesTheProbes(t *testing.T) {
 
 func TestSlowClientsAreDropped(t *testing.T) {
 	h := newHarness(t, func(s *setup) { s.Limits.SlowClient = 300 * time.Millisecond })
-	conn := h.open("PUT /v1/tensors/a", "[", "Content-Length: 100000")
+	upload := h.open("PUT /v1/tensors/a", "[", "Content-Length: 100000")
 	go func() { // never idle for long, but far below the least speed
 		for err := error(nil); err == nil; time.Sleep(10 * time.Millisecond) {
-			_, err = io.WriteString(conn, "1,")
+			_, err = io.WriteString(upload, "1,")
 		}
 	}()
-	h.answerOn(conn).expect(408, "--slow-client-timeout")
+	h.answerOn(upload).expect(408, "--slow-client-timeout")
 
 	h.do("POST /v1/ops/full", `{"attrs":{"shape":[16777216],"value":1},"store":["large"]}`).expect(200)
-	conn = h.open("GET /v1/tensors/large/data?format=raw", "")
+	conn := h.open("GET /v1/tensors/large/data?format=raw", "")
 	if _, err := conn.Read(make([]byte, 1)); err != nil {
 		t.Fatal(err)
 	}
