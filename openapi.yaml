@@ -8,7 +8,8 @@ info:
     and an account in every answer of where it ran and why.
 
     A request needs no Content-Type, and may be compressed with `gzip` or `deflate`. On `/v1`, an unknown
-    field or query parameter is a 400. `x-role` names the least role of a key for each operation.
+    field or query parameter is a 400. `x-role` names the least role of a key for each operation,
+    and `x-setup` a request that its example needs first.
 servers:
   - url: http://127.0.0.1:8000
 security:
@@ -50,7 +51,7 @@ paths:
       operationId: putTensor
       tags: [tensors]
       x-role: use
-      summary: Store a tensor
+      summary: Upload a tensor
       description: |
         The body is JSON, npy, safetensors, CSV or TSV, recognised by content, or raw bytes.
         It replaces a tensor of that name in one step.
@@ -86,6 +87,7 @@ paths:
     get:
       operationId: getTensor
       tags: [tensors]
+      x-setup: &withTensor {put: /v1/tensors/a, body: [[1, 2], [3, 4]]}
       x-role: read
       summary: Describe a tensor
       description: Moves no data.
@@ -98,6 +100,7 @@ paths:
     delete:
       operationId: deleteTensor
       tags: [tensors]
+      x-setup: *withTensor
       x-role: use
       summary: Delete a tensor
       parameters:
@@ -110,6 +113,7 @@ paths:
     get:
       operationId: getTensorData
       tags: [tensors]
+      x-setup: *withTensor
       x-role: use
       summary: Download a tensor
       description: npy has no bfloat16, and holds such a tensor as float32. CSV holds up to two axes.
@@ -153,6 +157,7 @@ paths:
     delete:
       operationId: deleteSession
       tags: [tensors]
+      x-setup: {put: /v1/tensors/a, body: [1], header: "X-Session: job-7"}
       x-role: use
       summary: End a session and delete its tensors
       parameters:
@@ -177,6 +182,7 @@ paths:
     post:
       operationId: runOp
       tags: [computing]
+      x-setup: *withTensor
       x-role: use
       summary: Run one operator
       description: Its outputs are `result`, or `values` and `indices`.
@@ -201,6 +207,7 @@ paths:
     post:
       operationId: run
       tags: [computing]
+      x-setup: *withTensor
       x-role: use
       summary: Run a chain of operators and models as one graph
       description: It reads its stored tensors at one instant. Its stores all happen or none do.
@@ -213,6 +220,7 @@ paths:
         - $ref: "#/components/parameters/Persist"
         - $ref: "#/components/parameters/AnswerFormat"
         - $ref: "#/components/parameters/Encoding"
+        - {name: profile, in: query, description: As in the body., schema: {type: boolean}}
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/RunRequest"}}}
@@ -241,6 +249,7 @@ paths:
     post:
       operationId: planRun
       tags: [computing]
+      x-setup: *withTensor
       x-role: use
       summary: Show the plan of a run, and run nothing
       parameters:
@@ -308,6 +317,7 @@ paths:
     get:
       operationId: getModel
       tags: [models]
+      x-setup: &withModel {put: /v1/models/double, body: {inputs: {x: {dtype: float32, shape: [-1]}}, steps: [{op: mul, inputs: [x, 2], outputs: [out]}]}}
       x-role: read
       summary: Describe a model
       parameters:
@@ -320,6 +330,7 @@ paths:
     delete:
       operationId: deleteModel
       tags: [models]
+      x-setup: *withModel
       x-role: admin
       summary: Unload a model, and forget an uploaded one
       parameters:
@@ -335,6 +346,7 @@ paths:
     get:
       operationId: planModel
       tags: [models]
+      x-setup: *withModel
       x-role: read
       summary: Show a model's plan
       parameters:
@@ -354,6 +366,7 @@ paths:
     post:
       operationId: createEmbeddings
       tags: [tasks]
+      x-setup: &withEmbedder {put: /v1/models/embedder, body: {hub: sentence-transformers/all-MiniLM-L6-v2}, query: model=embedder}
       x-role: use
       summary: Embed texts or images, as OpenAI does
       parameters: &taskParameters
@@ -384,6 +397,7 @@ paths:
     post:
       operationId: embed
       tags: [tasks]
+      x-setup: *withEmbedder
       x-role: use
       summary: Embed texts or images
       parameters: *taskParameters
@@ -403,6 +417,7 @@ paths:
     post:
       operationId: embedTokens
       tags: [tasks]
+      x-setup: *withEmbedder
       x-role: use
       summary: Embed each token
       parameters: *taskParameters
@@ -421,6 +436,7 @@ paths:
     post:
       operationId: compareTexts
       tags: [tasks]
+      x-setup: *withEmbedder
       x-role: use
       summary: Compare texts with one
       parameters: *taskParameters
@@ -439,6 +455,7 @@ paths:
     post:
       operationId: predict
       tags: [tasks]
+      x-setup: {put: /v1/models/classifier, body: {hub: distilbert/distilbert-base-uncased-finetuned-sst-2-english}, query: model=classifier}
       x-role: use
       summary: Classify texts or images, or predict for the rows of a table
       parameters:
@@ -464,6 +481,7 @@ paths:
     post:
       operationId: rerankTexts
       tags: [tasks]
+      x-setup: &withReranker {put: /v1/models/reranker, body: {hub: cross-encoder/ms-marco-MiniLM-L6-v2}, query: model=reranker}
       x-role: use
       summary: Rank texts by their relevance to a query
       parameters: *taskParameters
@@ -482,6 +500,7 @@ paths:
     post:
       operationId: rerankV1
       tags: [tasks]
+      x-setup: *withReranker
       x-role: use
       summary: Rank documents, as Cohere does
       parameters: *taskParameters
@@ -500,6 +519,7 @@ paths:
     post:
       operationId: rerankV2
       tags: [tasks]
+      x-setup: *withReranker
       x-role: use
       summary: Rank documents, as Cohere does
       parameters: *taskParameters
@@ -518,6 +538,7 @@ paths:
     post:
       operationId: tokenize
       tags: [tasks]
+      x-setup: *withEmbedder
       x-role: use
       summary: Split texts into tokens
       parameters:
@@ -536,6 +557,7 @@ paths:
     post:
       operationId: decodeTokens
       tags: [tasks]
+      x-setup: *withEmbedder
       x-role: use
       summary: Join tokens into texts
       parameters:
@@ -554,6 +576,7 @@ paths:
     get:
       operationId: getTaskInfo
       tags: [tasks]
+      x-setup: *withEmbedder
       x-role: read
       summary: Describe a model, as Text Embeddings Inference does
       parameters:
@@ -619,6 +642,7 @@ paths:
     get:
       operationId: getModelMetadata
       tags: [protocol]
+      x-setup: *withModel
       x-role: read
       summary: Inputs and outputs
       parameters:
@@ -635,6 +659,7 @@ paths:
     get:
       operationId: getModelReadiness
       tags: [protocol]
+      x-setup: *withModel
       x-role: read
       summary: Readiness
       responses:
@@ -649,6 +674,7 @@ paths:
     get:
       operationId: getModelConfig
       tags: [protocol]
+      x-setup: *withModel
       x-role: read
       summary: Configuration
       responses:
@@ -663,6 +689,7 @@ paths:
     get:
       operationId: getModelStatistics
       tags: [protocol]
+      x-setup: *withModel
       x-role: read
       summary: Statistics
       responses:
@@ -677,6 +704,7 @@ paths:
     post:
       operationId: inferModel
       tags: [protocol]
+      x-setup: *withModel
       x-role: use
       summary: Inference
       parameters:
@@ -703,6 +731,7 @@ paths:
     get:
       operationId: getVersionMetadata
       tags: [protocol]
+      x-setup: *withModel
       x-role: read
       summary: Inputs and outputs for one version
       parameters:
@@ -720,6 +749,7 @@ paths:
     get:
       operationId: getVersionReadiness
       tags: [protocol]
+      x-setup: *withModel
       x-role: read
       summary: Readiness for one version
       responses:
@@ -735,6 +765,7 @@ paths:
     get:
       operationId: getVersionConfig
       tags: [protocol]
+      x-setup: *withModel
       x-role: read
       summary: Configuration for one version
       responses:
@@ -750,6 +781,7 @@ paths:
     get:
       operationId: getVersionStatistics
       tags: [protocol]
+      x-setup: *withModel
       x-role: read
       summary: Statistics for one version
       responses:
@@ -765,6 +797,7 @@ paths:
     post:
       operationId: inferVersion
       tags: [protocol]
+      x-setup: *withModel
       x-role: use
       summary: Inference for one version
       parameters:
@@ -804,6 +837,7 @@ paths:
     post:
       operationId: loadModel
       tags: [protocol]
+      x-setup: *withModel
       x-role: admin
       summary: Load or reload a model
       description: |
@@ -821,6 +855,7 @@ paths:
     post:
       operationId: unloadModel
       tags: [protocol]
+      x-setup: *withModel
       x-role: admin
       summary: Unload a model
       requestBody:
@@ -850,7 +885,7 @@ paths:
       summary: Bring a repaired device back
       description: The server asks NVML and runs a small kernel. If it does not agree, the answer is 409 `still_faulty` with the reason.
       parameters:
-        - {name: id, in: path, required: true, description: The device's id or UUID., schema: {type: string}, example: "cuda:0"}
+        - {name: id, in: path, required: true, description: The device's id or UUID., schema: {type: string}, example: cpu}
       responses:
         "200":
           description: The device takes work again.
@@ -971,6 +1006,7 @@ paths:
     post:
       operationId: runOwnTask
       tags: [tasks]
+      x-setup: *withEmbedder
       x-role: use
       summary: Do a model's own task, as an endpoint of Hugging Face does
       description: The body is that of /embed, /similarity, /predict or /rerank.
@@ -1545,6 +1581,7 @@ components:
         object: {type: string}
         created: {type: integer, format: int64}
         owned_by: {type: string}
+        table_columns: {type: array, description: "Of a model that takes tables on /predict: the columns that it needs. Empty if it takes them in their order.", items: {type: string}}
         pin: {type: boolean}
         state_outputs: {type: object, description: "Of a stateful model: the output that feeds each state input.", additionalProperties: {type: string}}
         sequences: {type: integer, description: "Of a stateful model: how many are open."}
@@ -2266,12 +2303,14 @@ components:
         cpu: {$ref: "#/components/schemas/CPUInfo"}
         cuda: {$ref: "#/components/schemas/CUDAInfo"}
         nvml: {$ref: "#/components/schemas/NVMLInfo"}
+        role: {type: string, description: "The role of the caller's key: `read`, `use` or `admin`. A server without keys says `admin`."}
       example:
         version: v1.0.0
         go_version: go1.26.0
         cpu: {name: AMD EPYC, arch: amd64, features: [avx, avx2, fma], isa: avx2, threads: 8, memory_limit_bytes: 17179869184}
         cuda: {available: false, device_count: 0, unavailable_reason: the NVIDIA driver is not usable, nvrtc: {}, cublaslt: {}, devices: []}
         nvml: {available: false, unavailable_reason: libnvidia-ml.so.1 was not found}
+        role: admin
     CPUInfo:
       type: object
       required: [name, arch, features, isa, threads, memory_limit_bytes]

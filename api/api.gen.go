@@ -1298,8 +1298,11 @@ type ModelInfo struct {
 	// StateOutputs Of a stateful model: the output that feeds each state input.
 	StateOutputs *map[string]string `json:"state_outputs,omitempty"`
 	Strict       *bool              `json:"strict,omitempty"`
-	Task         *ModelTask         `json:"task,omitempty"`
-	Versions     []string           `json:"versions"`
+
+	// TableColumns Of a model that takes tables on /predict: the columns that it needs. Empty if it takes them in their order.
+	TableColumns *[]string  `json:"table_columns,omitempty"`
+	Task         *ModelTask `json:"task,omitempty"`
+	Versions     []string   `json:"versions"`
 }
 
 // ModelList Example: {"models":[{"batching":{"max_rows":32,"mode":"rows"},"inputs":[{"dtype":"float32","name":"x","shape":[-1]}],"name":"double","outputs":[{"dtype":"float32","name":"out","shape":[-1]}],"persisted":false,"platform":"tensord_graph","state":"READY","versions":["1"]}]}
@@ -1769,13 +1772,16 @@ type RunResult struct {
 	Warning *string `json:"warning,omitempty"`
 }
 
-// Runtime Example: {"cpu":{"arch":"amd64","features":["avx","avx2","fma"],"isa":"avx2","memory_limit_bytes":17179869184,"name":"AMD EPYC","threads":8},"cuda":{"available":false,"cublaslt":{},"device_count":0,"devices":[],"nvrtc":{},"unavailable_reason":"the NVIDIA driver is not usable"},"go_version":"go1.26.0","nvml":{"available":false,"unavailable_reason":"libnvidia-ml.so.1 was not found"},"version":"v1.0.0"}
+// Runtime Example: {"cpu":{"arch":"amd64","features":["avx","avx2","fma"],"isa":"avx2","memory_limit_bytes":17179869184,"name":"AMD EPYC","threads":8},"cuda":{"available":false,"cublaslt":{},"device_count":0,"devices":[],"nvrtc":{},"unavailable_reason":"the NVIDIA driver is not usable"},"go_version":"go1.26.0","nvml":{"available":false,"unavailable_reason":"libnvidia-ml.so.1 was not found"},"role":"admin","version":"v1.0.0"}
 type Runtime struct {
 	CPU       CPUInfo  `json:"cpu"`
 	Cuda      CUDAInfo `json:"cuda"`
 	GoVersion string   `json:"go_version"`
 	Nvml      NVMLInfo `json:"nvml"`
-	Version   string   `json:"version"`
+
+	// Role The role of the caller's key: `read`, `use` or `admin`. A server without keys says `admin`.
+	Role    *string `json:"role,omitempty"`
+	Version string  `json:"version"`
 }
 
 // SavedGraph A run's steps as a model. Names that are no input or step output are stored tensors, read at each run.
@@ -2355,6 +2361,9 @@ type RunParams struct {
 
 	// Encoding Answer JSON with `base64` in place of `data`.
 	Encoding *Encoding `form:"encoding,omitempty" json:"encoding,omitempty"`
+
+	// Profile As in the body.
+	Profile *bool `form:"profile,omitempty" json:"profile,omitempty"`
 
 	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
 	XSession *Session `json:"X-Session,omitempty"`
@@ -4864,7 +4873,7 @@ type ClientInterface interface {
 	// Corresponds with GET /v1/tensors/{name} (the `GetTensor` operationId).
 	GetTensor(ctx context.Context, name TensorName, params *GetTensorParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// PutTensorWithBody Store a tensor
+	// PutTensorWithBody Upload a tensor
 	//
 	// The body is JSON, npy, safetensors, CSV or TSV, recognised by content, or raw bytes.
 	// It replaces a tensor of that name in one step.
@@ -4874,7 +4883,7 @@ type ClientInterface interface {
 	// Corresponds with PUT /v1/tensors/{name} (the `PutTensor` operationId).
 	PutTensorWithBody(ctx context.Context, name TensorName, params *PutTensorParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// PutTensor Store a tensor
+	// PutTensor Upload a tensor
 	//
 	// The body is JSON, npy, safetensors, CSV or TSV, recognised by content, or raw bytes.
 	// It replaces a tensor of that name in one step.
@@ -5896,7 +5905,7 @@ func (c *Client) GetTensor(ctx context.Context, name TensorName, params *GetTens
 	return c.Client.Do(req)
 }
 
-// PutTensorWithBody Store a tensor
+// PutTensorWithBody Upload a tensor
 //
 // The body is JSON, npy, safetensors, CSV or TSV, recognised by content, or raw bytes.
 // It replaces a tensor of that name in one step.
@@ -5916,7 +5925,7 @@ func (c *Client) PutTensorWithBody(ctx context.Context, name TensorName, params 
 	return c.Client.Do(req)
 }
 
-// PutTensor Store a tensor
+// PutTensor Upload a tensor
 //
 // The body is JSON, npy, safetensors, CSV or TSV, recognised by content, or raw bytes.
 // It replaces a tensor of that name in one step.
@@ -8649,6 +8658,18 @@ func NewRunRequestWithBody(server string, params *RunParams, contentType string,
 
 		}
 
+		if params.Profile != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "profile", *params.Profile, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
 		if encoded := queryValues.Encode(); encoded != "" {
 			rawQueryFragments = append(rawQueryFragments, encoded)
 		}
@@ -10845,7 +10866,7 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /v1/tensors/{name} (the `GetTensor` operationId).
 	GetTensorWithResponse(ctx context.Context, name TensorName, params *GetTensorParams, reqEditors ...RequestEditorFn) (*GetTensorReply, error)
 
-	// PutTensorWithBodyWithResponse Store a tensor
+	// PutTensorWithBodyWithResponse Upload a tensor
 	//
 	// The body is JSON, npy, safetensors, CSV or TSV, recognised by content, or raw bytes.
 	// It replaces a tensor of that name in one step.
@@ -10855,7 +10876,7 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with PUT /v1/tensors/{name} (the `PutTensor` operationId).
 	PutTensorWithBodyWithResponse(ctx context.Context, name TensorName, params *PutTensorParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutTensorReply, error)
 
-	// PutTensorWithResponse Store a tensor
+	// PutTensorWithResponse Upload a tensor
 	//
 	// The body is JSON, npy, safetensors, CSV or TSV, recognised by content, or raw bytes.
 	// It replaces a tensor of that name in one step.
@@ -15080,7 +15101,7 @@ func (c *ClientWithResponses) GetTensorWithResponse(ctx context.Context, name Te
 	return ParseGetTensorReply(rsp)
 }
 
-// PutTensorWithBodyWithResponse Store a tensor
+// PutTensorWithBodyWithResponse Upload a tensor
 //
 // The body is JSON, npy, safetensors, CSV or TSV, recognised by content, or raw bytes.
 // It replaces a tensor of that name in one step.
@@ -15096,7 +15117,7 @@ func (c *ClientWithResponses) PutTensorWithBodyWithResponse(ctx context.Context,
 	return ParsePutTensorReply(rsp)
 }
 
-// PutTensorWithResponse Store a tensor
+// PutTensorWithResponse Upload a tensor
 //
 // The body is JSON, npy, safetensors, CSV or TSV, recognised by content, or raw bytes.
 // It replaces a tensor of that name in one step.

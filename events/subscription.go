@@ -149,8 +149,9 @@ func (s *Subscription) gap(missed uint64, following []*Event) *Event {
 		seq = min(seq, following[0].Seq-1)
 	}
 	if s.foreign {
-		return notice(TypeGap, Warning, seq, "events may have been missed: this process did not issue the seq to resume from",
-			map[string]any{"reason": "unknown_seq", "after": *s.filter.After})
+		started := time.UnixMicro(int64(s.hub.origin)).UTC().Format(time.RFC3339)
+		return notice(TypeGap, Warning, seq, "the server restarted, or is another one: it has no events from before "+started,
+			map[string]any{"reason": "unknown_seq", "after": *s.filter.After, "started": started})
 	}
 	message := fmt.Sprintf("events were missed: the history keeps the last %d, and %d each of residency, tensor and telemetry",
 		s.hub.config.History, s.hub.config.Queue)

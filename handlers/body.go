@@ -139,10 +139,11 @@ func (c *call) scanJSON(text []byte, decode func(*jsonscan.Scanner) error) error
 		return service.BadRequest(err)
 	}
 	s := jsonscan.New(text, c.server.Limits.JSONDepth)
-	if err := decode(s); err != nil {
-		return service.BadRequest(err)
+	err = decode(s)
+	if err == nil {
+		err = s.End()
 	}
-	return service.BadRequest(s.End())
+	return service.BadRequest(jsonscan.Locate(text, err))
 }
 
 // packedBody reads a compressed body, and keeps its bytes for as long as a second pass may come.

@@ -22,7 +22,7 @@ func (s *Server) computeRoutes() []route {
 	return []route{
 		{"GET", "/v1/ops", service.RoleRead, "", s.listOperators},
 		{"POST", "/v1/ops/{op}", service.RoleUse, running, s.runOperator},
-		{"POST", "/v1/run", service.RoleUse, running, s.runSteps},
+		{"POST", "/v1/run", service.RoleUse, running + " profile", s.runSteps},
 		{"GET", "/v1/stream", service.RoleUse, "session", s.serveSocket},
 		{"POST", "/v1/plan", service.RoleUse, "device strict precision arch format", s.planSteps},
 	}
@@ -39,6 +39,7 @@ func (c *call) givenOptions() (given runjson.Given, err error) {
 		queryValue(c, "precision", &given.Precision, optional(backend.ParsePrecision)),
 		queryValue(c, "ttl", &given.TTL, optional(runjson.ParseTTL)),
 		queryValue(c, "persist", &given.Persist, optional(parseBool)),
+		queryValue(c, "profile", &given.Profile, parseBool),
 	)
 	return given, err
 }

@@ -48,7 +48,7 @@ func exampleRequest(t *testing.T, pattern, method string) (line, body string) {
 // TestSpecIsValidAndServed checks the examples against their schemas.
 func TestEveryOperationHasAnExampleThatWorks(t *testing.T) {
 	otherStatus := map[string]int{
-		"clearDevice": http.StatusNotFound,   // there is no GPU here
+		"clearDevice": http.StatusNotFound,   // the harness watches no devices
 		"openStream":  http.StatusBadRequest, // it needs an upgrade
 	}
 	h := newHarness(t, withTelemetry(t, nil))

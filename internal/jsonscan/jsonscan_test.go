@@ -106,7 +106,7 @@ func TestErrorsNameThePlace(t *testing.T) {
 		fmt.Fprintf(&many, `"k%d":0,`, i)
 	}
 	for text, want := range map[string]string{
-		`{"a":[0,{"b":oops}]}`:           `"a[1].b": expected a JSON value, found "oops}]}"`,
+		`{"a":[0,{"b":oops}]}`:           "\"a[1].b\": expected a JSON value, found `oops}]}`",
 		`{"a":[1`:                        `"a": expected ',' or ']', but the JSON ends there`,
 		`{"a":1,}`:                       `JSON allows no comma before '}'`,
 		`{"a":1,"a":2}`:                  `field "a" stands twice`,
@@ -131,5 +131,21 @@ func TestUTF8(t *testing.T) {
 		if got, err := UTF8([]byte(text), nil); err != nil || string(got) != want {
 			t.Errorf("%q: got %q, %v", text, got, err)
 		}
+	}
+}
+
+func TestLocateNamesTheLineAndTheColumn(t *testing.T) {
+	for text, want := range map[string]string{
+		"{\"a\": 1\r\n  \"é\": 2,\r\n}": "line 2, column 3: expected ',' or '}', found `\"é\": 2,`",
+		`{"é": [1,]}`:                   `line 1, column 10: "é": JSON allows no comma before ']'`,
+		`[1`:                            "expected ',' or ']', but the JSON ends there",
+	} {
+		whole := []byte(text)
+		if got := Locate(whole, New(whole, DefaultMaxDepth).Skip()); got.Error() != want {
+			t.Errorf("%q: got %v, want %s", text, got, want)
+		}
+	}
+	if err := Expected("more", []byte("a copy")); Locate([]byte("a copy"), err).Error() != err.Error() {
+		t.Error("an error about other bytes got a place")
 	}
 }

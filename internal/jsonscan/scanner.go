@@ -8,7 +8,6 @@ package jsonscan
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -201,7 +200,7 @@ func (s *Scanner) list(opening, closing, what string, item func() error) error {
 			return Expected("',' or '"+closing+"'", s.rest)
 		}
 		if !first && s.Peek() == closing[0] {
-			return errors.New("JSON allows no comma before '" + closing + "'")
+			return &syntaxError{"JSON allows no comma before '" + closing + "'", s.rest}
 		}
 		if err := item(); err != nil {
 			return err
@@ -268,39 +267,4 @@ func (n *nameSet) add(name string) (isNew bool) {
 	}
 	n.many[name] = true
 	return true
-}
-
-// Expected returns the error for text that does not start with what should come.
-func Expected(what string, text []byte) error {
-	if len(text) == 0 {
-		return fmt.Errorf("expected %s, but the JSON ends there", what)
-	}
-	return fmt.Errorf("expected %s, found %q", what, text[:min(len(text), 24)])
-}
-
-// UnknownField returns the error for a field that is none of the known ones.
-func UnknownField(known string) error {
-	return errors.New("unknown field; the fields here are " + known)
-}
-
-// fieldError is an error with the path to the value that caused it.
-type fieldError struct {
-	path string
-	err  error
-}
-
-func (e *fieldError) Error() string { return fmt.Sprintf("%.80q: %v", e.path, e.err) }
-func (e *fieldError) Unwrap() error { return e.err }
-
-// Within puts a field's name, or an index in brackets, before the path that err names.
-func Within(step string, err error) error {
-	step = step[:min(len(step), 60)]
-	inner, ok := err.(*fieldError) //nolint:errorlint // a wrapped one has its path in the text already
-	if !ok {
-		return &fieldError{step, err}
-	}
-	if !strings.HasPrefix(inner.path, "[") {
-		step += "."
-	}
-	return &fieldError{step + inner.path, inner.err}
 }

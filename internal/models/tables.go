@@ -33,6 +33,18 @@ func columnsOf(p engine.Port) []string {
 	return p.Labels
 }
 
+// TableColumns returns the columns that a table needs: nil if the model takes no table, and none if it takes any in their order.
+func (v *Version) TableColumns() []string {
+	if !v.TakesTables() {
+		return nil
+	}
+	names := []string{}
+	for _, port := range v.requiredInputs() {
+		names = append(names, columnsOf(port)...)
+	}
+	return names
+}
+
 // TableModel returns the name of the only loaded model that takes tables.
 func (r *Repository) TableModel() (string, error) {
 	r.mu.RLock()

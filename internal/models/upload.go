@@ -110,7 +110,11 @@ func (r *Repository) Put(ctx context.Context, name string, given Upload) (done U
 			return loadError(name, err)
 		}
 		u.Reads = v.Model.Reads
-		if err := r.keep(name, u, given.Version == 0, body, files); err != nil {
+		err = ctx.Err() // a caller that has left would not learn that it was stored
+		if err == nil {
+			err = r.keep(name, u, given.Version == 0, body, files)
+		}
+		if err != nil {
 			v.Release()
 			return err
 		}

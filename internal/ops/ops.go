@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/agnivade/levenshtein"
+
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
@@ -50,9 +52,21 @@ func Find(name string) (*Operator, error) {
 	all := catalogue()
 	at, found := slices.BinarySearchFunc(all, name, func(op *Operator, name string) int { return strings.Compare(op.Name, name) })
 	if !found {
-		return nil, fmt.Errorf("%w %.60q; GET /v1/ops lists the operators", ErrUnknown, name)
+		return nil, fmt.Errorf("%w %.60q; %sGET /v1/ops lists the operators", ErrUnknown, name, nearMatch(name))
 	}
 	return all[at], nil
+}
+
+// nearMatch suggests the operator that a misspelt name most likely means, if one is close.
+func nearMatch(name string) string {
+	const longestName = 60
+	name = strings.ToLower(name[:min(len(name), longestName)])
+	distance := func(op *Operator) int { return levenshtein.ComputeDistance(name, op.Name) }
+	nearest := slices.MinFunc(catalogue(), func(x, y *Operator) int { return distance(x) - distance(y) })
+	if distance(nearest) > len(name)/3 {
+		return ""
+	}
+	return fmt.Sprintf("did you mean %q? ", nearest.Name)
 }
 
 // Operand is a value, or a literal that has not entered the graph. With

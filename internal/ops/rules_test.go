@@ -143,6 +143,14 @@ func TestRefusalsSayWhatIsWrong(t *testing.T) {
 	}
 }
 
+func TestAMisspeltOperatorGetsANearMatch(t *testing.T) {
+	for name, want := range map[string]string{"matmull": `did you mean "matmul"?`, "SoftMax": `did you mean "softmax"?`, "frobnicate": `"frobnicate"; GET`} {
+		if _, err := Find(name); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
 func TestRandnIsStandardNormal(t *testing.T) {
 	const count = 40000
 	draw := func(seed int) []float64 {

@@ -101,15 +101,11 @@ func (k *Keys) roleOf(key string) Role {
 
 // Authorize checks the offered keys against the route's role. Serve calls it too.
 func (sc *Scope) Authorize() error {
-	keys, need := sc.service.Keys, sc.Role
-	if keys == nil || need == RoleNone {
+	need := sc.Role
+	if sc.service.Keys == nil || need == RoleNone {
 		return nil
 	}
-	have := RoleNone
-	for _, key := range sc.Keys {
-		have = max(have, keys.roleOf(key))
-	}
-	switch {
+	switch have := sc.granted(); {
 	case len(sc.Keys) == 0:
 		return fault.Errorf(fault.Unauthorized, `this route needs an API key; send it as "Authorization: Bearer KEY"`)
 	case have == RoleNone:
@@ -118,6 +114,18 @@ func (sc *Scope) Authorize() error {
 		return fault.Errorf(fault.Forbidden, "this route needs a key with the role %v, and this key has the role %v", need, have)
 	}
 	return nil
+}
+
+// granted returns the highest role of the offered keys. A server without keys grants all.
+func (sc *Scope) granted() Role {
+	if sc.service.Keys == nil {
+		return RoleAdmin
+	}
+	have := RoleNone
+	for _, key := range sc.Keys {
+		have = max(have, sc.service.Keys.roleOf(key))
+	}
+	return have
 }
 
 // BearerKey returns the key in the value of an Authorization header.

@@ -94,6 +94,9 @@ func (sc *Scope) describeModel(status models.Status, session string) map[string]
 		}
 		info["state_outputs"], info["sequences"] = state, v.Sequences()
 	}
+	if columns := v.TableColumns(); columns != nil {
+		info["table_columns"] = columns
+	}
 	info["inputs"], info["outputs"] = describePorts(v.Inputs()), describePorts(v.Outputs(sc.ctx, session))
 	return info
 }

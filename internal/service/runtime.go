@@ -58,6 +58,8 @@ type RuntimeInfo struct {
 	CPU       CPUInfo  `json:"cpu"`
 	CUDA      CUDAInfo `json:"cuda"`
 	NVML      NVMLInfo `json:"nvml"`
+	// Role is the caller's.
+	Role string `json:"role"`
 }
 
 // DescribeNVML says whether the devices' monitor hears from NVML. Call it once they are watched.
@@ -76,5 +78,5 @@ func (sc *Scope) Runtime() (RuntimeInfo, error) {
 		return RuntimeInfo{}, err
 	}
 	s := sc.service
-	return RuntimeInfo{s.Version, runtime.Version(), s.CPU, s.CUDA(), s.DescribeNVML()}, nil
+	return RuntimeInfo{s.Version, runtime.Version(), s.CPU, s.CUDA(), s.DescribeNVML(), sc.granted().String()}, nil
 }

@@ -34,8 +34,8 @@ type Fake struct {
 	t      testing.TB
 }
 
-// built compiles the libraries once for their sources, into a folder that also caches compiled kernels.
-var built = sync.OnceValues(func() (string, error) {
+// Build compiles the libraries once for their sources, into a folder that also caches compiled kernels.
+var Build = sync.OnceValues(func() (string, error) {
 	files, _ := fs.Sub(sources, "testdata")
 	digest := sha256.New()
 	for _, name := range []string{"driver.cpp", "nvrtc.cpp", "cublaslt.cpp", "beside.h", "emulator.h"} {
@@ -72,7 +72,7 @@ func New(t testing.TB) *Fake {
 	if _, err := exec.LookPath("g++"); err != nil || !driver.Built || runtime.GOOS != "linux" {
 		t.Skip("the fake CUDA driver needs Linux, cgo and g++")
 	}
-	folder, err := built()
+	folder, err := Build()
 	if err != nil {
 		t.Fatal(err)
 	}
