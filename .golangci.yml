@@ -33,11 +33,12 @@ linters:
           deny:
             - {pkg: github.com/tensord/tensord/, desc: this package stands below the others}
         lowerings:
-          files: ["**/internal/onnx/*.go", "**/internal/ops/*.go", "**/internal/transformer/*.go", "!$test"]
+          files: ["**/internal/onnx/*.go", "**/internal/ops/*.go", "**/internal/transformer/*.go", "**/internal/decoder/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/tensord/tensord/tensor
             - github.com/tensord/tensord/internal/ir
+            - github.com/tensord/tensord/internal/decoder
             - github.com/tensord/tensord/internal/onnx
             - github.com/tensord/tensord/internal/mapped
           deny:

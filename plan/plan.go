@@ -23,6 +23,8 @@ type Plan struct {
 	Steps     []Step
 	// Repeats are in the order of their first steps, an outer one before those that it holds.
 	Repeats []Repeat
+	// InPlace has the numbers of the inputs that steps may write, such as a decoder's cache. Like regions, it is not in the JSON.
+	InPlace []int
 }
 
 // Equal reports whether two plans have the same fields, nodes, steps and repeats.
@@ -31,13 +33,15 @@ func (p *Plan) Equal(other *Plan) bool {
 		return p == other
 	}
 	return p.Backend == other.Backend && p.Streams == other.Streams && p.PeakBytes == other.PeakBytes &&
-		slices.Equal(p.Nodes, other.Nodes) && slices.EqualFunc(p.Steps, other.Steps, Step.Equal) && slices.Equal(p.Repeats, other.Repeats)
+		slices.Equal(p.Nodes, other.Nodes) && slices.EqualFunc(p.Steps, other.Steps, Step.Equal) && slices.Equal(p.Repeats, other.Repeats) &&
+		slices.Equal(p.InPlace, other.InPlace)
 }
 
 // Clone returns a copy that shares no memory with p.
 func (p *Plan) Clone() *Plan {
 	clone := *p
 	clone.Nodes, clone.Steps, clone.Repeats = slices.Clone(p.Nodes), slices.Clone(p.Steps), slices.Clone(p.Repeats)
+	clone.InPlace = slices.Clone(p.InPlace)
 	for i, step := range clone.Steps {
 		clone.Steps[i] = step.Clone()
 	}

@@ -15,7 +15,7 @@ const maxStreams = 1024
 //   - each event is recorded once, and before it is waited for;
 //   - any two steps that touch overlapping regions, one of them writing, are
 //     ordered by a stream, an event, a host callback or a barrier;
-//   - no step reads working memory that nothing wrote, or writes an input or a weight;
+//   - no step reads working memory that nothing wrote, or writes a weight or an input that is not InPlace;
 //   - repeats nest, and each stays on one stream.
 //
 // Its time is close to linear in the number of steps.
@@ -138,6 +138,7 @@ func (v *validator) touch(i int, region Region, write bool) error {
 		return errors.New("which is no range of memory")
 	case from == to || space == 0:
 		return nil
+	case space == Input && slices.Contains(v.plan.InPlace, region.Index): // its uses need an order
 	case write && (space == Input || space == HostInput || space == Weight):
 		return errors.New("which is read-only")
 	case space == Input || space == HostInput || space == Weight:

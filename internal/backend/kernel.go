@@ -12,7 +12,8 @@ import (
 // numbered buffers, and no element that it writes is one that it reads.
 // Equal steps of a program share one.
 type Kernel struct {
-	// Anchor is nil, or a MatMul, Conv, Attention, Native, Scan, ArgSort or Scatter.
+	// Anchor is nil, or a MatMul, Conv, Attention, Native, Scan, ArgSort, Scatter or another that stays whole.
+	// A CacheWrite's first operand is in its Result.
 	// Its Args are mere inputs, of the right dtypes and shapes.
 	Anchor *ir.Value
 	// Operands are the anchor's arguments. One of a MatMul may have another dtype

@@ -33,7 +33,7 @@ func ParsePrecision(name string) (Precision, error) {
 // Target is what the compiler knows of a device. It needs no hardware.
 type Target interface {
 	Traits() Traits
-	// Rewrite returns what replaces a MatMul, Conv, Attention or Recurrent over args, or nil to
+	// Rewrite returns what replaces a MatMul, Conv, Attention, PagedAttention, Sample or Recurrent over args, or nil to
 	// keep it. It may decompose the value, fix its operands' layouts with Copy, or
 	// make a Native value. What it derives from weights is computed once per device.
 	Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, precision Precision) *ir.Value

@@ -39,6 +39,7 @@ type unit struct {
 	wholes  map[int]*ir.Value // by PlaceAttr.Whole: the Concat whose memory those Places share
 	kernels kernelTable
 	jobs    []*job
+	inPlace []int // the inputs that are written
 	program backend.Program
 	// nodeCount is above the ID of each of the plan's nodes, those of loops' bodies too.
 	nodeCount int
@@ -151,14 +152,14 @@ func (u *unit) readers() []int {
 
 // fitTarget lets the target replace what it has its own way for, and spells out Softmax, which fuses as a row.
 func fitTarget(u *unit) ir.Rule {
-	if !u.has(ir.Softmax, ir.MatMul, ir.Conv, ir.Attention) {
+	if !u.has(ir.Softmax, ir.PagedAttention, ir.Sample, ir.MatMul, ir.Conv, ir.Attention) {
 		return nil
 	}
 	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
 		switch old.Op {
 		case ir.Softmax:
 			return b.Decompose(old, now(old.Args[0]))
-		case ir.MatMul, ir.Conv, ir.Attention:
+		case ir.PagedAttention, ir.Sample, ir.MatMul, ir.Conv, ir.Attention:
 			return u.target.Rewrite(b, old, ir.Map(old.Args, now), u.Precision)
 		default:
 			return nil

@@ -42,6 +42,8 @@ func isAnchor(v *ir.Value) bool {
 	switch v.Op {
 	case ir.MatMul, ir.Conv, ir.Attention, ir.Native, ir.Moments, ir.Scan, ir.SegmentReduce, ir.Forest, ir.ArgSort, ir.Scatter:
 		return true
+	case ir.CacheWrite, ir.PagedAttention, ir.Sample:
+		return true
 	default:
 		return false
 	}

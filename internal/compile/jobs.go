@@ -3,6 +3,7 @@ package compile
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -97,6 +98,9 @@ type jobBuilder struct {
 }
 
 func listJobs(u *unit) error {
+	if err := u.findInPlace(); err != nil {
+		return err
+	}
 	l := &jobBuilder{unit: u, onDevice: make([]*memory, len(u.graph.Values))}
 	l.onHost = l.onDevice
 	if !u.traits.SharesHostMemory {
@@ -120,6 +124,18 @@ func listJobs(u *unit) error {
 	u.jobs = smallUploadsFirst(u.jobs)
 	u.program.MinDuration = time.Duration(min(l.seconds, 1e9) * float64(time.Second))
 	return nil
+}
+
+// findInPlace notes the inputs that the graph writes. Each has one writer after another and then
+// its readers, so the order of the values is that of the memory's uses.
+func (u *unit) findInPlace() (err error) {
+	u.inPlace, err = u.graph.InPlace()
+	for _, input := range u.inPlace {
+		if u.isBody || isSet(u.HostInputs, input) {
+			return fmt.Errorf("%w: input %d is written in place, so it must be on the device and outside any loop", ir.ErrInvalid, input)
+		}
+	}
+	return err
 }
 
 // smallUploadsFirst gathers the copies that take no time beside their launch. A backend
@@ -153,7 +169,7 @@ func (l *jobBuilder) claimOutputs() []*memory {
 		}
 		outputs[i] = newMemory(space, i, out.Bytes())
 		madeThere := l.traits.SharesHostMemory || (v.Op == ir.HostCall) == (space == plan.HostOutput)
-		if madeThere && homes[v.ID] == nil && v.Op != ir.Input && !l.weights[v.ID] {
+		if madeThere && homes[v.ID] == nil && v.State().Op != ir.Input && !l.weights[v.ID] {
 			homes[v.ID] = outputs[i]
 		}
 	}
@@ -173,6 +189,8 @@ func (l *jobBuilder) device(v *ir.Value) *memory {
 	switch {
 	case v.Op == ir.Place && l.wholes[v.Attr.(ir.PlaceAttr).Whole] != nil:
 		m = l.device(l.wholes[v.Attr.(ir.PlaceAttr).Whole]).addPart(v.Args[0].Bytes())
+	case v.Op == ir.CacheWrite:
+		m = l.device(v.State())
 	case l.weights[v.ID]:
 		m.Space, m.Index = plan.Weight, len(l.program.Weights)
 		l.program.Weights = append(l.program.Weights, weightOf(v))

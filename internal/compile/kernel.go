@@ -40,6 +40,10 @@ func (u *unit) buildKernel(g *group) {
 	if g.anchor != nil {
 		for i, arg := range g.anchor.Args {
 			source, l := operand(g.anchor, i)
+			if g.anchor.Op == ir.CacheWrite && i == 0 {
+				source = g.anchor
+				k.buffer(source, true)
+			}
 			draft.Operands = append(draft.Operands, backend.Operand{Buffer: k.buffer(source, false), DType: source.DType, Shape: arg.Shape, Layout: l})
 		}
 	}

@@ -17,7 +17,7 @@ func offload(u *unit) ir.Rule {
 		if v.Op == ir.Part { // a loop goes there as a whole, with its results
 			v = v.Args[0]
 		}
-		return v.Contains(isNamed)
+		return v.Op != ir.CacheWrite && v.Contains(isNamed) // a cache is written where it lies
 	}
 	if !slices.ContainsFunc(u.graph.Values, onHost) {
 		return nil

@@ -100,7 +100,7 @@ type projection struct {
 // and V, into a single wider product. It leaves those that are worked on
 // further, which keep their own epilogues.
 func mergeProducts(u *unit) ir.Rule {
-	if u.Unfused || !u.has(ir.Attention) {
+	if u.Unfused || !u.has(ir.Attention, ir.PagedAttention) {
 		return nil
 	}
 	users, readers := u.graph.Users(), u.readers()

@@ -9,7 +9,7 @@ import (
 )
 
 func newPlan(u *unit, streams int) *plan.Plan {
-	p := &plan.Plan{Backend: u.traits.Device, Streams: streams, Nodes: make([]plan.Node, 0, len(u.graph.Values))}
+	p := &plan.Plan{Backend: u.traits.Device, Streams: streams, InPlace: u.inPlace, Nodes: make([]plan.Node, 0, len(u.graph.Values))}
 	for _, v := range u.graph.Values {
 		name := v.Origin.Name
 		if name == "" {

@@ -30,6 +30,9 @@ func (t *target) Traits() backend.Traits {
 }
 
 func (t *target) Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, _ backend.Precision) *ir.Value {
+	if old.Op == ir.Sample {
+		return rewriteSample(b, args[0], args[1])
+	}
 	return matrix.Rewrite(b, old, args, t.set)
 }
 
@@ -57,6 +60,10 @@ func (t *target) kernel(k *backend.Kernel) (team.Kernel, error) {
 		return newForest(k, t.set, t.threads), nil
 	case ir.ArgSort:
 		return newArgSort(k, t.set, t.threads), nil
+	case ir.CacheWrite:
+		return newCacheWrite(k, t.set), nil
+	case ir.Sample:
+		return newSample(k, t.set), nil
 	case ir.Scatter:
 		return newScatter(k, t.set, t.threads), nil
 	default:

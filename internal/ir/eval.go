@@ -66,6 +66,12 @@ func evalTotal(v *Value, args []*tensor.Tensor) *tensor.Tensor {
 		return evalRecurrent(v, args)
 	case Conv:
 		return evalConv(v, args[0], args[1])
+	case CacheWrite:
+		return evalCacheWrite(args)
+	case PagedAttention:
+		return evalPagedAttention(v, args)
+	case Sample:
+		return evalSample(v, args[0], args[1])
 	case Attention:
 		return evalAttention(v, args)
 	}

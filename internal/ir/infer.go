@@ -23,7 +23,8 @@ func Check(g *Graph) error {
 			return fmt.Errorf("%w: output %v is not in the graph", ErrInvalid, out)
 		}
 	}
-	return nil
+	_, err := g.InPlace()
+	return err
 }
 
 func verify(v *Value) {
@@ -93,6 +94,12 @@ func infer(v *Value) (tensor.DType, tensor.Shape) {
 			Failf("cannot take %d of the %d values along the axis", keep, x.Shape[last])
 		}
 		return tensor.Int64, append(slices.Clone(x.Shape[:last]), keep)
+	case CacheWrite:
+		return inferCacheWrite(x, v.Args[1], v.Args[2], v.Args[3])
+	case PagedAttention:
+		return inferPagedAttention(v.Args, v.Attr.(PagedAttr))
+	case Sample:
+		return tensor.Int64, inferSample(x, v.Args[1])
 	case Recurrent:
 		return inferRecurrent(v.Args, v.Attr.(RecurrentAttr))
 	case Forest:

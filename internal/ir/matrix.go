@@ -46,6 +46,8 @@ func (v *Value) MatrixOps() float64 {
 		return outputs * float64(v.Args[1].Shape[1:].Elements())
 	case Attention:
 		return (outputs + 2*float64(v.Args[0].Elements())) * float64(keysVisited(v))
+	case PagedAttention: // lengths are data, so only a query's own key is sure
+		return 2 * outputs
 	case Recurrent:
 		x := v.Args[RecurrentX]
 		return 2 * float64(x.Shape[:2].Elements()) * float64(v.Args[RecurrentW].Elements()+v.Args[RecurrentR].Elements())
@@ -60,7 +62,7 @@ func (v *Value) MatrixOps() float64 {
 	}
 }
 
-// Decompose spells old, a Softmax, Norm, Rotary, Conv, Attention or Recurrent, with simpler
+// Decompose spells old, a Softmax, Norm, Rotary, Conv, Attention, PagedAttention, Sample or Recurrent, with simpler
 // primitives over args. It is how a backend is complete before it is fast.
 func (b *Builder) Decompose(old *Value, args ...*Value) *Value {
 	switch old.Op {
@@ -73,6 +75,10 @@ func (b *Builder) Decompose(old *Value, args ...*Value) *Value {
 		return b.decomposeRotary(args[0], args[1], args[2], old.Attr.(RotaryAttr))
 	case Recurrent:
 		return b.decomposeRecurrent(args, old.Attr.(RecurrentAttr))
+	case PagedAttention:
+		return b.decomposePaged(args, old.Attr.(PagedAttr))
+	case Sample:
+		return b.decomposeSample(args[0], args[1])
 	case Conv:
 		return b.decomposeConv(args[0], args[1], old.Attr.(ConvAttr), old.Shape)
 	default:

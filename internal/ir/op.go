@@ -109,6 +109,16 @@ const (
 	// float32 mask [b, h, s, t] that is added to the scaled scores, and gives
 	// [b, s, h, e]. Each of the g heads serves h/g neighbours. Attr: AttentionAttr, which has the variants.
 	Attention
+	// CacheWrite takes a paged cache [pages, 2, g, size, d], keys and values [t, g, d] and int32 slots [t], and
+	// gives the cache with token i at row slots[i]%size of page slots[i]/size. A slot out of range is skipped, and
+	// one that is named twice is undefined. It works in place: the cache is an input on the device, or another
+	// CacheWrite, that nothing else reads, and the input has changed after the run.
+	CacheWrite
+	// PagedAttention is causal attention over a paged cache. Its arguments are listed with PagedQueries, and it
+	// gives [t, h, d]. A NaN or an infinity in a stream's keys or values may reach any of its rows. Attr: PagedAttr.
+	PagedAttention
+	// Sample takes float32 logits [s, n] and settings [s, SampleSettings], and draws int64 [s].
+	Sample
 	// Recurrent is an RNN, GRU or LSTM layer of float32 or float64, whose arguments are listed
 	// with RecurrentX. It gives [slots, n, d, h], as Attr: RecurrentAttr says.
 	Recurrent
@@ -247,6 +257,7 @@ var ops = [opCount]struct {
 	SegmentReduce: {"segment_reduce", 2, anything},
 
 	MatMul: {"matmul", 2, numbers}, Conv: {"conv", 2, floats}, Attention: {"attention", -1, floats},
+	CacheWrite: {"cache_write", 4, floats}, PagedAttention: {"paged_attention", 5, floats}, Sample: {"sample", 2, floats},
 	Recurrent: {"recurrent", -1, floats}, Forest: {"forest", 5, floats}, Loop: {"loop", -1, anything}, Part: {"part", 1, anything},
 
 	Native: {"native", -1, anything}, Place: {"place", 1, anything},

@@ -61,6 +61,8 @@ var families = []family{
 	forest,
 	persistentRNN,
 	{name: "spelled_recurrent", ops: []ir.Op{ir.Recurrent}, prepare: decompose},
+	{name: "spelled_decoding", ops: []ir.Op{ir.PagedAttention, ir.Sample}, prepare: decompose},
+	{name: "cache_write", ops: []ir.Op{ir.CacheWrite}, accepts: always, lower: lowerCacheWrite},
 	{name: "moments", ops: []ir.Op{ir.Moments}, accepts: always, lower: lowerMoments},
 	{name: "scan", ops: []ir.Op{ir.Scan}, accepts: always, lower: lowerScan},
 	{name: "segment_reduce", ops: []ir.Op{ir.SegmentReduce}, accepts: always, lower: lowerSegmentReduce},

@@ -42,24 +42,27 @@ func attentionTakes(args []*ir.Value) bool {
 	return args[0].DType != tensor.Float64 && max(args[0].Shape[3], args[2].Shape[3]) <= maxHeadSize
 }
 
-func newAttention(k *backend.Kernel, set *vec.Set, threads int) *attention {
+// attentionRoutines returns what dense and paged attention have in common.
+func attentionRoutines(k *backend.Kernel, attr ir.AttentionAttr, set *vec.Set) *attention {
 	const single = tensor.Float32
-	q, v := k.Operands[0], k.Operands[2]
-	a := &attention{
-		blocking:      blocking{batch: q.Shape[0] * q.Shape[1], m: q.Shape[2], n: 1},
-		AttentionAttr: k.Anchor.Attr.(ir.AttentionAttr),
-		q:             Operand{q}, k: Operand{k.Operands[1]}, v: Operand{v}, starts: Operand{k.Operands[len(k.Operands)-1]},
-		heads: q.Shape[1], depth: q.Shape[3], keys: v.Shape[2], valueSize: v.Shape[3], result: k.Result,
-		kernel: set.Kernel(single), reader: newReader(set, q.DType, single),
+	return &attention{
+		AttentionAttr: attr, result: k.Result, kernel: set.Kernel(single), reader: newReader(set, k.Anchor.DType, single),
+		scale: float32(attr.Scale / cmp.Or(attr.Softcap, 1)), softcap: float32(attr.Softcap), fill: float32(attr.Hidden()),
 		add: set.Binary(ir.Add, single), sub: set.Binary(ir.Sub, single), mul: set.Binary(ir.Mul, single),
 		exp: set.Unary(ir.Exp, single), tanh: set.Unary(ir.Tanh, single), softmax: set.Softmax,
-		put: set.Copy(floatBytes), narrow: set.Cast(single, q.DType),
+		put: set.Copy(floatBytes), narrow: set.Cast(single, k.Anchor.DType),
 	}
+}
+
+func newAttention(k *backend.Kernel, set *vec.Set, threads int) *attention {
+	a, q, v := attentionRoutines(k, k.Anchor.Attr.(ir.AttentionAttr), set), k.Operands[0], k.Operands[2]
+	a.blocking = blocking{batch: q.Shape[0] * q.Shape[1], m: q.Shape[2], n: 1}
+	a.q, a.k, a.v, a.starts = Operand{q}, Operand{k.Operands[1]}, Operand{v}, Operand{k.Operands[len(k.Operands)-1]}
+	a.heads, a.depth, a.keys, a.valueSize = q.Shape[1], q.Shape[3], v.Shape[2], v.Shape[3]
 	a.masked = a.HasMask(len(k.Operands))
 	if a.masked {
 		a.mask = Operand{k.Operands[3]}
 	}
-	a.scale, a.softcap, a.fill = float32(a.Scale/cmp.Or(a.Softcap, 1)), float32(a.Softcap), float32(a.Hidden())
 	maxQueries := 216
 	if a.IsBanded() { // each query is scored against the keys that any of its block sees
 		maxQueries = min(max(min(a.keys, cmp.Or(a.Window, a.keys))/8, 48), maxQueries)

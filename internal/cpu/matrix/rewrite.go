@@ -38,7 +38,7 @@ func Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, set *vec.Set) *ir.V
 		return rewriteConv(b, old, args[0], args[1], set)
 	case old.Op == ir.Recurrent:
 		return rewriteRecurrent(b, old, args, set)
-	case attentionTakes(args):
+	case old.Op == ir.PagedAttention, attentionTakes(args):
 		return nil
 	default:
 		return b.Decompose(old, args...)
@@ -55,6 +55,8 @@ func New(k *backend.Kernel, set *vec.Set, threads int) (team.Kernel, error) {
 		return newProduct(k, set, threads)
 	case k.Anchor.Op == ir.Attention:
 		return newAttention(k, set, threads), nil
+	case k.Anchor.Op == ir.PagedAttention:
+		return newPaged(k, set, threads), nil
 	case native.Name == recurrentLayer:
 		return newRecurrent(k, set, threads), nil
 	case native.Name == winogradConv:

@@ -31,7 +31,7 @@ type Case struct {
 
 // Cases returns the table.
 func Cases() []Case {
-	return slices.Concat(elementwiseCases(), movementCases(), rowCases(), matrixCases(), loopCases(), forestCases(), programCases())
+	return slices.Concat(elementwiseCases(), movementCases(), rowCases(), matrixCases(), loopCases(), forestCases(), programCases(), decodingCases())
 }
 
 // SmallCases returns the table without its Large cases.
@@ -126,6 +126,9 @@ func compare(t testing.TB, device, host backend.Backend, g *ir.Graph, inputs []*
 		hostRunner = runner.New(host, nil)
 	}
 	trial := trial{ctx: t.Context(), runner: runner.New(device, hostRunner), graph: g, inputs: inputs, want: want, badIndex: err != nil}
+	if err := trial.evalWrites(); err != nil {
+		t.Fatalf("the reference evaluator: %v", err)
+	}
 	for _, w := range ways {
 		if err := trial.try(w); err != nil {
 			t.Fatalf("%s: %v\n%.6000s", w.name, err, g)

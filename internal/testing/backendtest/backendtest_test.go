@@ -43,7 +43,9 @@ func TestRandomGraphsDrawOnEverything(t *testing.T) {
 	}
 	wanted := []string{"empty", "rank 0", "offset", "NaN"}
 	for op := ir.Input; op < ir.Native; op++ {
-		wanted = append(wanted, op.String())
+		if op != ir.CacheWrite && op != ir.PagedAttention && op != ir.Sample { // a decoder's steps are drawn in decodingCases
+			wanted = append(wanted, op.String())
+		}
 	}
 	for _, d := range allTypes {
 		wanted = append(wanted, d.String())

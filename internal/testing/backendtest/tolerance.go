@@ -91,7 +91,7 @@ func rounds(v *ir.Value) bool {
 	}
 	switch v.Op {
 	case ir.Input, ir.Const, ir.Neg, ir.Abs, ir.Sign, ir.Floor, ir.Ceil, ir.Round, ir.Max, ir.Min, ir.Rem,
-		ir.Where, ir.Cast, ir.Bitcast, ir.Copy, ir.View, ir.Pad, ir.Concat, ir.Gather, ir.Part,
+		ir.Where, ir.Cast, ir.Bitcast, ir.Copy, ir.View, ir.Pad, ir.Concat, ir.Gather, ir.Part, ir.CacheWrite,
 		ir.Forest: // whose leaves in these tests add up exactly
 		return false
 	case ir.Scatter, ir.Reduce, ir.SegmentReduce:

@@ -2,6 +2,7 @@ package backendtest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,12 +31,29 @@ type trial struct {
 	inputs   []*tensor.Tensor
 	want     []*tensor.Tensor
 	badIndex bool
+	// written holds, by number, the inputs that the graph changes, as it leaves them.
+	written map[int]*tensor.Tensor
+}
+
+func (t *trial) evalWrites() error {
+	t.written = map[int]*tensor.Tensor{}
+	for _, v := range t.graph.Values {
+		if v.Op != ir.CacheWrite {
+			continue
+		}
+		after, err := ir.Eval(ir.Extract(v), t.inputs)
+		if err != nil {
+			return err
+		}
+		t.written[v.State().Attr.(int)] = after[0]
+	}
+	return nil
 }
 
 func (t *trial) try(w way) error {
 	options := w.options
 	for i := range t.inputs {
-		options.HostInputs = append(options.HostInputs, w.inHost(i))
+		options.HostInputs = append(options.HostInputs, w.inHost(i) && t.written[i] == nil)
 	}
 	for i := range t.graph.Outputs {
 		options.HostOutputs = append(options.HostOutputs, w.inHost(i))
@@ -63,7 +81,7 @@ func (t *trial) try(w way) error {
 func (t *trial) runOnce(prepared *runner.Prepared, memory *guardedMemory, w way) error {
 	var run backend.Run
 	for i, in := range t.inputs {
-		run.Inputs = append(run.Inputs, memory.place(in.Data, len(in.Data), inputSentinel, w.inHost(i)))
+		run.Inputs = append(run.Inputs, memory.place(in.Data, len(in.Data), inputSentinel, w.inHost(i) && t.written[i] == nil))
 	}
 	for i, out := range t.graph.Outputs {
 		run.Outputs = append(run.Outputs, memory.place(nil, out.Bytes(), outputSentinel, w.inHost(i)))
@@ -82,8 +100,8 @@ func (t *trial) runOnce(prepared *runner.Prepared, memory *guardedMemory, w way)
 		if err != nil {
 			return fmt.Errorf("input %d: %w", i, err)
 		}
-		if !bytes.Equal(data, in.Data) {
-			return fmt.Errorf("input %d was changed", i)
+		if !bytes.Equal(data, cmp.Or(t.written[i], in).Data) {
+			return fmt.Errorf("input %d was changed, and not as the graph says", i)
 		}
 	}
 	exact := exactValues(t.graph)
