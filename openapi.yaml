@@ -196,9 +196,12 @@ paths:
         - $ref: "#/components/parameters/Persist"
         - $ref: "#/components/parameters/AnswerFormat"
         - $ref: "#/components/parameters/Encoding"
+        - $ref: "#/components/parameters/RunHeaderLength"
       requestBody:
         required: true
-        content: {application/json: {schema: {$ref: "#/components/schemas/OpRequest"}}}
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/OpRequest"}}
+          application/octet-stream: {schema: {type: string, format: binary}}
       responses:
         "200": {$ref: "#/components/responses/Ran"}
         default: {$ref: "#/components/responses/Failure"}
@@ -221,9 +224,12 @@ paths:
         - $ref: "#/components/parameters/AnswerFormat"
         - $ref: "#/components/parameters/Encoding"
         - {name: profile, in: query, description: As in the body., schema: {type: boolean}}
+        - $ref: "#/components/parameters/RunHeaderLength"
       requestBody:
         required: true
-        content: {application/json: {schema: {$ref: "#/components/schemas/RunRequest"}}}
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/RunRequest"}}
+          application/octet-stream: {schema: {type: string, format: binary}}
       responses:
         "200": {$ref: "#/components/responses/Ran"}
         default: {$ref: "#/components/responses/Failure"}
@@ -259,9 +265,12 @@ paths:
         - $ref: "#/components/parameters/Precision"
         - $ref: "#/components/parameters/Arch"
         - $ref: "#/components/parameters/PlanFormat"
+        - $ref: "#/components/parameters/RunHeaderLength"
       requestBody:
         required: true
-        content: {application/json: {schema: {$ref: "#/components/schemas/RunRequest"}}}
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/RunRequest"}}
+          application/octet-stream: {schema: {type: string, format: binary}}
       responses:
         "200": {$ref: "#/components/responses/Planned"}
         default: {$ref: "#/components/responses/Failure"}
@@ -1075,6 +1084,13 @@ components:
       in: header
       description: The bytes of JSON that come before the binary tensors. With 0 the body is the bytes of the model's one input.
       schema: {type: integer, format: int64, minimum: 0}
+    RunHeaderLength:
+      name: Inference-Header-Content-Length
+      in: header
+      description: |
+        The bytes of JSON that come before raw tensors. An operand `{"dtype", "shape", "binary_data_size"}` takes the next of those bytes.
+        Without a `format` or an `encoding`, a run's outputs are answered in the same way.
+      schema: {type: integer, format: int64, minimum: 0}
     TensorName: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}, example: a}
     Session:
       name: X-Session
@@ -1136,6 +1152,7 @@ components:
     Ran:
       description: The fetched tensors, the stored ones, and where the work ran.
       headers:
+        Inference-Header-Content-Length: {description: "The bytes of JSON, if raw outputs follow it.", schema: {type: integer, format: int64}}
         X-Backend-Requested: {$ref: "#/components/headers/BackendRequested"}
         X-Backend-Executed: {$ref: "#/components/headers/BackendExecuted"}
         X-Backend-Reason-Code: {$ref: "#/components/headers/BackendReasonCode"}

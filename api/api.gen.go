@@ -2080,6 +2080,9 @@ type ModelVersion = string
 // Persist defines model for Persist.
 type Persist = bool
 
+// RunHeaderLength defines model for RunHeaderLength.
+type RunHeaderLength = int64
+
 // Session defines model for Session.
 type Session = Name
 
@@ -2315,6 +2318,10 @@ type RunOpParams struct {
 
 	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
 	XSession *Session `json:"X-Session,omitempty"`
+
+	// InferenceHeaderContentLength The bytes of JSON that come before raw tensors. An operand `{"dtype", "shape", "binary_data_size"}` takes the next of those bytes.
+	// Without a `format` or an `encoding`, a run's outputs are answered in the same way.
+	InferenceHeaderContentLength *RunHeaderLength `json:"Inference-Header-Content-Length,omitempty"`
 }
 
 // PlanRunParams defines parameters for PlanRun.
@@ -2331,6 +2338,10 @@ type PlanRunParams struct {
 
 	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
 	XSession *Session `json:"X-Session,omitempty"`
+
+	// InferenceHeaderContentLength The bytes of JSON that come before raw tensors. An operand `{"dtype", "shape", "binary_data_size"}` takes the next of those bytes.
+	// Without a `format` or an `encoding`, a run's outputs are answered in the same way.
+	InferenceHeaderContentLength *RunHeaderLength `json:"Inference-Header-Content-Length,omitempty"`
 }
 
 // RerankV1Params defines parameters for RerankV1.
@@ -2367,6 +2378,10 @@ type RunParams struct {
 
 	// XSession Gives the client names of its own. Writes go to the session; reads look there first, then among the shared tensors.
 	XSession *Session `json:"X-Session,omitempty"`
+
+	// InferenceHeaderContentLength The bytes of JSON that come before raw tensors. An operand `{"dtype", "shape", "binary_data_size"}` takes the next of those bytes.
+	// Without a `format` or an `encoding`, a run's outputs are answered in the same way.
+	InferenceHeaderContentLength *RunHeaderLength `json:"Inference-Header-Content-Length,omitempty"`
 }
 
 // OpenStreamParams defines parameters for OpenStream.
@@ -8297,6 +8312,17 @@ func NewRunOpRequestWithBody(server string, op string, params *RunOpParams, cont
 			req.Header.Set("X-Session", headerParam0)
 		}
 
+		if params.InferenceHeaderContentLength != nil {
+			var headerParam1 string
+
+			headerParam1, err = runtime.StyleParamWithOptions("simple", false, "Inference-Header-Content-Length", *params.InferenceHeaderContentLength, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "integer", Format: "int64"})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("Inference-Header-Content-Length", headerParam1)
+		}
+
 	}
 
 	return req, nil
@@ -8425,6 +8451,17 @@ func NewPlanRunRequestWithBody(server string, params *PlanRunParams, contentType
 			}
 
 			req.Header.Set("X-Session", headerParam0)
+		}
+
+		if params.InferenceHeaderContentLength != nil {
+			var headerParam1 string
+
+			headerParam1, err = runtime.StyleParamWithOptions("simple", false, "Inference-Header-Content-Length", *params.InferenceHeaderContentLength, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "integer", Format: "int64"})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("Inference-Header-Content-Length", headerParam1)
 		}
 
 	}
@@ -8694,6 +8731,17 @@ func NewRunRequestWithBody(server string, params *RunParams, contentType string,
 			}
 
 			req.Header.Set("X-Session", headerParam0)
+		}
+
+		if params.InferenceHeaderContentLength != nil {
+			var headerParam1 string
+
+			headerParam1, err = runtime.StyleParamWithOptions("simple", false, "Inference-Header-Content-Length", *params.InferenceHeaderContentLength, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "integer", Format: "int64"})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("Inference-Header-Content-Length", headerParam1)
 		}
 
 	}
@@ -12540,16 +12588,17 @@ func (r ListOpsReply) ContentType() string {
 
 // RunOpReply200Headers the declared response headers of an HTTP 200 response for RunOp
 type RunOpReply200Headers struct {
-	ServerTiming       *string
-	XBackendExecuted   *string
-	XBackendReason     *string
-	XBackendReasonCode *ReasonCode
-	XBackendRequested  *string
-	XPlanCache         *string
-	XPrecision         *Precision
-	XStrings           *string
-	XTransferBytes     *string
-	XTruncated         *int
+	InferenceHeaderContentLength *int64
+	ServerTiming                 *string
+	XBackendExecuted             *string
+	XBackendReason               *string
+	XBackendReasonCode           *ReasonCode
+	XBackendRequested            *string
+	XPlanCache                   *string
+	XPrecision                   *Precision
+	XStrings                     *string
+	XTransferBytes               *string
+	XTruncated                   *int
 }
 
 // RunOpReplyDefaultHeaders the declared response headers of an HTTP default response for RunOp
@@ -12742,16 +12791,17 @@ func (r RerankV1Reply) ContentType() string {
 
 // RunReply200Headers the declared response headers of an HTTP 200 response for Run
 type RunReply200Headers struct {
-	ServerTiming       *string
-	XBackendExecuted   *string
-	XBackendReason     *string
-	XBackendReasonCode *ReasonCode
-	XBackendRequested  *string
-	XPlanCache         *string
-	XPrecision         *Precision
-	XStrings           *string
-	XTransferBytes     *string
-	XTruncated         *int
+	InferenceHeaderContentLength *int64
+	ServerTiming                 *string
+	XBackendExecuted             *string
+	XBackendReason               *string
+	XBackendReasonCode           *ReasonCode
+	XBackendRequested            *string
+	XPlanCache                   *string
+	XPrecision                   *Precision
+	XStrings                     *string
+	XTransferBytes               *string
+	XTruncated                   *int
 }
 
 // RunReplyDefaultHeaders the declared response headers of an HTTP default response for Run
@@ -17090,6 +17140,13 @@ func ParseRunOpReply(rsp *http.Response) (*RunOpReply, error) {
 	switch {
 	case rsp.StatusCode == 200:
 		var headers RunOpReply200Headers
+		if values := rsp.Header.Values("Inference-Header-Content-Length"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Inference-Header-Content-Length", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.InferenceHeaderContentLength = &value
+		}
 		if values := rsp.Header.Values("Server-Timing"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "Server-Timing", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -17376,6 +17433,13 @@ func ParseRunReply(rsp *http.Response) (*RunReply, error) {
 	switch {
 	case rsp.StatusCode == 200:
 		var headers RunReply200Headers
+		if values := rsp.Header.Values("Inference-Header-Content-Length"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Inference-Header-Content-Length", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.InferenceHeaderContentLength = &value
+		}
 		if values := rsp.Header.Values("Server-Timing"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "Server-Timing", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {

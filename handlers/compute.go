@@ -51,10 +51,25 @@ func (c *call) decodeRun(decode func(*runjson.Decoder, *runjson.Given) error) (e
 	if err := firstError(sessionErr, err); err != nil {
 		return engine.Options{}, err
 	}
-	if err := c.decodeJSON(func(s *jsonscan.Scanner) error { return decode(c.RunDecoder(s), &given) }); err != nil {
+	if err := c.decodeRunBody(func(d *runjson.Decoder) error { return decode(d, &given) }); err != nil {
 		return engine.Options{}, err
 	}
 	return c.Options(&given)
+}
+
+func (c *call) decodeRunBody(decode func(*runjson.Decoder) error) error {
+	if !c.hasRawTensors() {
+		return c.decodeJSON(func(s *jsonscan.Scanner) error { return decode(c.RunDecoder(s)) })
+	}
+	text, raw, err := c.readRawTensors()
+	if err != nil {
+		return err
+	}
+	return c.scanJSON(text, func(s *jsonscan.Scanner) error {
+		decoder := c.RunDecoder(s)
+		decoder.Binary = raw
+		return firstError(decode(decoder), decoder.EndRaw())
+	})
 }
 
 func (c *call) decodeSteps() (*engine.Request, error) {
@@ -107,6 +122,9 @@ func (c *call) outputCheck(form tensorForm) func([]engine.Output) error {
 	if form.base64 {
 		return c.CheckBase64Outputs
 	}
+	if c.answersRaw(form) {
+		return nil
+	}
 	if form.format == tensor.JSON {
 		return c.CheckJSONOutputs
 	}
@@ -124,7 +142,28 @@ func namedStreams(outputs []engine.Output) []tensor.Named {
 	return named
 }
 
+// answersRaw reports whether the answer takes the layout of a request with raw tensors, for want of another wish.
+func (c *call) answersRaw(form tensorForm) bool {
+	return form == tensorForm{format: tensor.JSON} && c.hasRawTensors()
+}
+
+func (c *call) sendRawResult(result *engine.Result) error {
+	var raw [][]byte
+	answer := textAnswer{text: []byte("{")}
+	err := answer.appendResult(result, func(output engine.Output) error {
+		answer.text, raw = appendRawOutput(answer.text, output), append(raw, output.Data)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.sendRawTensors(c.closeObject(answer.text), raw)
+}
+
 func (c *call) sendResult(result *engine.Result, form tensorForm) error {
+	if c.answersRaw(form) {
+		return c.sendRawResult(result)
+	}
 	if form.format != tensor.JSON {
 		return c.sendFile(form.format, namedStreams(result.Outputs)...)
 	}

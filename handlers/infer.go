@@ -1,11 +1,6 @@
 package handlers
 
 import (
-	"cmp"
-	"net/http"
-	"strconv"
-
-	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/oip"
@@ -34,27 +29,18 @@ func infer(c *call) error {
 
 func (c *call) decodeInference(v *models.Version) (request *oip.Request, err error) {
 	decoder := oip.Decoder{Reserve: c.Reserve}
-	header := c.r.Header.Get(oip.HeaderLength)
-	if header == "" {
+	if !c.hasRawTensors() {
 		err = c.decodeJSON(func(s *jsonscan.Scanner) (err error) {
 			request, err = decoder.Decode(s, nil)
 			return err
 		})
 		return request, err
 	}
-	length, err := parseCount(header)
+	text, body, err := c.readRawTensors()
 	if err != nil {
-		return nil, fault.Errorf(fault.Invalid, "the header %s: %w", oip.HeaderLength, err)
-	} else if length > c.server.Limits.JSONBytes {
-		return nil, c.TextTooLarge()
-	}
-	body, err := c.readBinary()
-	switch {
-	case err != nil:
 		return nil, err
-	case length > len(body):
-		return nil, fault.Errorf(fault.Invalid, "the header %s is %d, and the whole body has only %d bytes", oip.HeaderLength, length, len(body))
-	case length == 0:
+	}
+	if len(text) == 0 {
 		name, t, err := v.RawInput(len(body))
 		if err == nil && t.DType == tensor.String {
 			body, err = tensor.AppendString(nil, body), c.Reserve(len(body))
@@ -64,8 +50,8 @@ func (c *call) decodeInference(v *models.Version) (request *oip.Request, err err
 		}
 		return &oip.Request{Inputs: []oip.Input{{Name: name, Tensor: t}}, BinaryOutput: true}, err
 	}
-	err = c.scanJSON(body[:length], func(s *jsonscan.Scanner) (err error) {
-		request, err = decoder.Decode(s, body[length:])
+	err = c.scanJSON(text, func(s *jsonscan.Scanner) (err error) {
+		request, err = decoder.Decode(s, body)
 		return err
 	})
 	return request, err
@@ -76,23 +62,5 @@ func (c *call) sendInference(response *oip.Response) error {
 		return err
 	}
 	text, tensors := response.Encode()
-	contentType, size := typeJSON, len(text)
-	if len(tensors) > 0 {
-		contentType = contentTypes[tensor.Raw]
-		c.w.Header().Set(oip.HeaderLength, strconv.Itoa(len(text)))
-	}
-	parts := append([][]byte{text}, tensors...)
-	if encoding := acceptedEncoding(c.r.Header.Get("Accept-Encoding")); encoding != "" {
-		return c.sendCompressed(contentType, encoding, parts)
-	}
-	for _, data := range tensors {
-		size += len(data)
-	}
-	w := c.respond(http.StatusOK, contentType, int64(size))
-	var err error
-	for _, part := range parts {
-		_, writeErr := w.Write(part)
-		err = cmp.Or(err, writeErr)
-	}
-	return err
+	return c.sendRawTensors(text, tensors)
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"unicode/utf8"
 
 	"github.com/gorilla/websocket"
@@ -139,8 +138,8 @@ func (x *socketMessage) decodeRun(m *service.Message, s *jsonscan.Scanner, raw [
 	if err := decoder.Run(&x.run, &given); err != nil {
 		return err
 	}
-	if left := len(decoder.Binary); left > 0 {
-		return fmt.Errorf("%d bytes follow the JSON that no operand's binary_data_size accounts for", left)
+	if err := decoder.EndRaw(); err != nil {
+		return err
 	}
 	x.run.Options, err = m.Options(&given)
 	if !x.binary {
@@ -213,9 +212,7 @@ func (x *socketMessage) runSteps(m *service.Message) error {
 	}
 	return answer.appendResult(result, func(output engine.Output) error {
 		if x.binary {
-			answer.text = append(appendTensorFields(answer.text, "", output.DType.String(), output.Shape), `"binary_data_size":`...)
-			answer.text = append(strconv.AppendInt(answer.text, int64(len(output.Data)), 10), '}')
-			x.raw = append(x.raw, output.Data)
+			answer.text, x.raw = appendRawOutput(answer.text, output), append(x.raw, output.Data)
 			return nil
 		}
 		if err := m.Reserve(oip.JSONBytes(output.Tensor)); err != nil {

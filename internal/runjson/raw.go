@@ -65,3 +65,11 @@ func (d *Decoder) rawTensor() (*tensor.Tensor, error) {
 	d.Binary = d.Binary[size:]
 	return oip.FromBytes(dtype, shape, data, d.Reserve)
 }
+
+// EndRaw fails if operands have left some of the raw bytes.
+func (d *Decoder) EndRaw() error {
+	if left := len(d.Binary); left > 0 {
+		return fmt.Errorf("%d bytes follow the JSON that no operand's %s accounts for", left, sizeField)
+	}
+	return nil
+}
