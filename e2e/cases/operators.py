@@ -216,6 +216,10 @@ def fusions() -> Iterator[Case]:
     yield case("DynamicQuantizeLinear", f32([0, 0]), outputs=3)
     for zeros in (None, u8(5 * 2), uniform(5, 9, 5, 3)):
         yield ms("MatMulNBits", floats(2, 40), u8(5, 3, 8), scales[:15], zeros, K=40, N=5, bits=4, block_size=16)
+    yield ms("MatMulNBits", floats(3, 64), u8(24, 2, 32), uniform(0.01, 0.02, 48), u8(48), K=64, N=24, bits=8, block_size=32)
+    for bits, zeros in ((4, None), (4, u8(6, 1)), (8, None), (8, u8(6, 2))):
+        yield ms("GatherBlockQuantized", u8(6, 4 * bits), i64([[5, 0, -2]]), uniform(0.1, 0.2, 6, 2), zeros, bits=bits, block_size=16)
+    yield ms("QLinearConv", *image, i8(6, 4, 2, 2), scales[:6], i8(6) * 0, *out, i32(i8(6)), pads=[1, 1, 0, 0], channels_last=1)
 
 
 def write(folder: Path, described: Case) -> None:

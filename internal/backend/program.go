@@ -36,6 +36,7 @@ type Target interface {
 	// Rewrite returns what replaces a MatMul, Conv, Attention, PagedAttention, Sample or Recurrent over args, or nil to
 	// keep it. It may decompose the value, fix its operands' layouts with Copy, or
 	// make a Native value. What it derives from weights is computed once per device.
+	// A product's weights may be an ir.QuantizedMatrix, which are expanded to floats unless it takes their codes.
 	Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, precision Precision) *ir.Value
 	// Fuses reports whether the target can run k, a MatMul, Conv or Native kernel with an epilogue.
 	Fuses(k *Kernel) bool
@@ -59,7 +60,9 @@ type Traits struct {
 	GatedEpilogues bool
 	// FoldsNorms says that the target runs Moments and RowStat, and has them cheaply in epilogues.
 	FoldsNorms bool
-	Streams    int
+	// IntegerProducts says that Rewrite replaces each IntMatMul and IntConv, and that the QDQ form should become those.
+	IntegerProducts bool
+	Streams         int
 	// MaxRow is the longest row of which one kernel may both reduce and then use the result on each element.
 	MaxRow int
 	// MaxRecompute is the number of primitives that are worth computing again to save a kernel.

@@ -56,8 +56,9 @@ var passes = []pass{
 	{"offload", rewrite(offload)},        // first: later passes blur which operator a value came from
 	{"recurrent", rewrite(fitRecurrent)}, // early: the products that it makes go through the other passes
 	{"recognise", rewrite(recognise)},
-	{"layout", rewrite(sinkViews)},  // after recognise, whose patterns are spelled in logical order
-	{"scales", rewrite(foldScales)}, // after layout: no view stands between a product and its scale
+	{"quantized", rewrite(joinQuantized)}, // before layout, which moves views between the steps of a dequantisation
+	{"layout", rewrite(sinkViews)},        // after recognise, whose patterns are spelled in logical order
+	{"scales", rewrite(foldScales)},       // after layout: no view stands between a product and its scale
 	{"merge", rewrite(mergeProducts)},
 	{"gates", rewrite(mergeGates)},
 	{"foldnorms", rewrite(foldNorms)},      // after merge and gates, which want the weights as they are stored
@@ -65,6 +66,7 @@ var passes = []pass{
 	{"precision", rewrite(lowerPrecision)}, // after scales and merge, which derive weights in float32
 	{"concat", rewrite(joinInPlace)},       // after precision, which narrows the parts; before target, which must see their strides
 	{"target", rewrite(fitTarget)},
+	{"dequantize", rewrite(spellDequantize)},
 	{"weights", findWeights},
 	{"fuse", fuse},
 	{"jobs", listJobs},
@@ -152,14 +154,14 @@ func (u *unit) readers() []int {
 
 // fitTarget lets the target replace what it has its own way for, and spells out Softmax, which fuses as a row.
 func fitTarget(u *unit) ir.Rule {
-	if !u.has(ir.Softmax, ir.PagedAttention, ir.Sample, ir.MatMul, ir.Conv, ir.Attention) {
+	if !u.has(ir.Softmax, ir.PagedAttention, ir.Sample, ir.MatMul, ir.Conv, ir.IntMatMul, ir.IntConv, ir.Attention) {
 		return nil
 	}
 	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
 		switch old.Op {
 		case ir.Softmax:
 			return b.Decompose(old, now(old.Args[0]))
-		case ir.PagedAttention, ir.Sample, ir.MatMul, ir.Conv, ir.Attention:
+		case ir.PagedAttention, ir.Sample, ir.MatMul, ir.Conv, ir.IntMatMul, ir.IntConv, ir.Attention:
 			return u.target.Rewrite(b, old, ir.Map(old.Args, now), u.Precision)
 		default:
 			return nil

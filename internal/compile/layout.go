@@ -11,7 +11,7 @@ import (
 // order. That work then runs in the order that its operand has in memory, and
 // opposite transposes meet and cancel: a chain of convolutions stays channels-last.
 func sinkViews(u *unit) ir.Rule {
-	if u.Unfused || !u.has(ir.MatMul, ir.Conv, ir.Attention) {
+	if u.Unfused || !u.has(ir.MatMul, ir.Conv, ir.IntMatMul, ir.IntConv, ir.Attention) {
 		return nil
 	}
 	feeds := u.attentionOperands()

@@ -36,6 +36,8 @@ func AxesOfArgs(v *Value, axis int) []int {
 		return []int{WholeArg, axis}
 	case v.Op == MatMul && axis == last-1, v.Op == Conv && axis == 0:
 		return []int{axis, WholeArg}
+	case v.Op == IntMatMul && axis == 0, v.Op == IntConv && axis == 0:
+		return []int{0, WholeArg, WholeArg, WholeArg}
 	case v.Op == MatMul:
 		return []int{axis, axis}
 	case v.Op == Forest && axis == 0:

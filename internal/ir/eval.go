@@ -64,6 +64,10 @@ func evalTotal(v *Value, args []*tensor.Tensor) *tensor.Tensor {
 		return evalForest(v, args)
 	case Recurrent:
 		return evalRecurrent(v, args)
+	case IntMatMul, IntConv:
+		return evalIntProduct(v, args)
+	case Dequantize:
+		return evalDequantize(v, args)
 	case Conv:
 		return evalConv(v, args[0], args[1])
 	case CacheWrite:

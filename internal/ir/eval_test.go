@@ -62,6 +62,11 @@ func TestEvalMatchesWorkedValues(t *testing.T) {
 		{"add wraps", applying(Add), list(vec[int8](127, -128), vec[int8](1, -1)), vec[int8](-128, 127)},
 		{"add rounds to half", applying(Add), list(vec(2048.0, 2048).Cast(tensor.Float16), vec(1.0, 3).Cast(tensor.Float16)),
 			vec(2048.0, 2052).Cast(tensor.Float16)},
+		{"dequantize", func(b *Builder, _ []*Value) *Value {
+			return b.Dequantize(b.Const(vec[int8](0x2f, -0x79, 0x01)), b.Const(vec(0.5, 2)), b.Const(vec[int8](1, -2)), tensor.Shape{5}, DequantizeAttr{4, []int{3}})
+		}, nil, vec(-1, 0.5, 3, -12, 6)},
+		{"int matmul", func(b *Builder, in []*Value) *Value { return b.IntMatMul(in[0], in[1], b.Int(tensor.Uint8, 5), in[2]) },
+			list(vec[uint8](255, 0), shaped(vec[int8](127, -128, 1, 2), 2, 2), vec[int8](-128, 0)), vec[int32](63105, -32010)},
 		{"neg unsigned", applying(Neg), list(vec[uint8](0, 1)), vec[uint8](0, 255)},
 		{"abs wraps", applying(Abs), list(vec[int8](-128, -3, 3)), vec[int8](-128, 3, 3)},
 		{"sign", applying(Sign), list(vec(-2, 0, inf, nan)), vec(-1, 0, 1, nan)},

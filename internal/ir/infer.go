@@ -110,6 +110,10 @@ func infer(v *Value) (tensor.DType, tensor.Shape) {
 	case Part:
 		checkPart(v, v.Attr.(int))
 		return v.DType, v.Shape
+	case IntMatMul, IntConv:
+		return tensor.Int32, inferIntProduct(v)
+	case Dequantize:
+		return inferDequantize(v, v.Attr.(DequantizeAttr))
 	case MatMul:
 		return sameDType(v.Args...), inferMatMul(x.Shape, v.Args[1].Shape)
 	case Conv:

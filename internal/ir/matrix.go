@@ -40,9 +40,9 @@ func (b *Builder) ConvChannelsLast(x, weights *Value, attr ConvAttr) *Value {
 func (v *Value) MatrixOps() float64 {
 	outputs := 2 * float64(v.Elements())
 	switch v.Op {
-	case MatMul:
+	case MatMul, IntMatMul:
 		return outputs * float64(v.Args[0].Shape[v.Rank()-1])
-	case Conv:
+	case Conv, IntConv:
 		return outputs * float64(v.Args[1].Shape[1:].Elements())
 	case Attention:
 		return (outputs + 2*float64(v.Args[0].Elements())) * float64(keysVisited(v))
@@ -62,7 +62,7 @@ func (v *Value) MatrixOps() float64 {
 	}
 }
 
-// Decompose spells old, a Softmax, Norm, Rotary, Conv, Attention, PagedAttention, Sample or Recurrent, with simpler
+// Decompose spells old, a primitive that stays whole, with simpler
 // primitives over args. It is how a backend is complete before it is fast.
 func (b *Builder) Decompose(old *Value, args ...*Value) *Value {
 	switch old.Op {
@@ -79,6 +79,11 @@ func (b *Builder) Decompose(old *Value, args ...*Value) *Value {
 		return b.decomposePaged(args, old.Attr.(PagedAttr))
 	case Sample:
 		return b.decomposeSample(args[0], args[1])
+	case IntMatMul, IntConv:
+		return b.decomposeIntProduct(old, args)
+	case Dequantize:
+		attr := old.Attr.(DequantizeAttr)
+		return b.scaled(b.unpacked(args[0], old.Shape, attr.Bits), args[1], args[2], attr.Block)
 	case Conv:
 		return b.decomposeConv(args[0], args[1], old.Attr.(ConvAttr), old.Shape)
 	default:

@@ -105,6 +105,13 @@ const (
 	// Conv is channels-last and of floats: x [n, space..., c] and weights
 	// [m, kernel..., c/groups] give [n, space..., m]. Half precision sums in float32. Attr: ConvAttr.
 	Conv
+	// IntMatMul takes int8 or uint8 x [m, k] and y [k, n], x's zero point [] and y's [n], and gives the exact
+	// int32 product of what is left of each. IntConv is to Conv likewise; its padding is x's zero point. Attr: ConvAttr.
+	IntMatMul
+	IntConv
+	// Dequantize takes constants: a vector of int8 or uint8 bytes that hold the codes, and a float scale and a zero point
+	// of any dtype for each block. It gives (code - zero) * scale in the scale's dtype. Attr: DequantizeAttr.
+	Dequantize
 	// Attention takes q [b, h, s, d], k [b, g, t, d], v [b, g, t, e] and perhaps a
 	// float32 mask [b, h, s, t] that is added to the scaled scores, and gives
 	// [b, s, h, e]. Each of the g heads serves h/g neighbours. Attr: AttentionAttr, which has the variants.
@@ -258,6 +265,7 @@ var ops = [opCount]struct {
 
 	MatMul: {"matmul", 2, numbers}, Conv: {"conv", 2, floats}, Attention: {"attention", -1, floats},
 	CacheWrite: {"cache_write", 4, floats}, PagedAttention: {"paged_attention", 5, floats}, Sample: {"sample", 2, floats},
+	IntMatMul: {"int_matmul", 4, integers}, IntConv: {"int_conv", 4, integers}, Dequantize: {"dequantize", 3, integers},
 	Recurrent: {"recurrent", -1, floats}, Forest: {"forest", 5, floats}, Loop: {"loop", -1, anything}, Part: {"part", 1, anything},
 
 	Native: {"native", -1, anything}, Place: {"place", 1, anything},

@@ -55,7 +55,7 @@ func (b *Builder) simplifyOp(v *Value) *Value {
 		}
 	case Reduce:
 		return b.simplifyReduce(v)
-	case MatMul, Conv, Attention:
+	case MatMul, Conv, IntMatMul, IntConv, Attention:
 		if slices.ContainsFunc(v.Args, func(arg *Value) bool { return arg.Elements() == 0 }) {
 			return b.Full(v.DType, v.Shape, 0)
 		}

@@ -44,8 +44,9 @@ func (c *constant) value(b *ir.Builder) value {
 		unsupportedf("tensors of %v are not supported", c.element)
 	}
 	if bits := c.element.packedBits(); bits > 0 {
-		all := unpackBits(b, v, bits, c.element.held())
-		return value{tensor: b.Reshape(b.Slice(all, 0, 0, c.shape.Elements(), 1), c.shape), packed: c.element}
+		codes := b.Bitcast(v, c.element.held())
+		all := b.UnpackBits(codes, bits)
+		return value{tensor: b.Reshape(b.Slice(all, 0, 0, c.shape.Elements(), 1), c.shape), packed: c.element, codes: codes}
 	}
 	return value{tensor: b.Cast(v, c.element.held())}
 }
@@ -57,15 +58,6 @@ func (c *constant) densify(b *ir.Builder) *ir.Value {
 	}
 	zeros := b.Full(values.DType, tensor.Shape{c.shape.Elements()}, 0)
 	return b.Reshape(b.Scatter(zeros, positions, values, 0, ir.Replace), c.shape)
-}
-
-// unpackBits splits the bytes along the last axis into integers, lowest bits first.
-func unpackBits(b *ir.Builder, packed *ir.Value, bits int, dtype tensor.DType) *ir.Value {
-	perByte, last := 8/bits, packed.Rank()-1
-	// Shifting up and then down drops the neighbours, and extends the sign where there is one.
-	up := b.Cast(b.Mul(b.Flip(b.Iota(perByte), 0), b.Int(tensor.Int64, int64(bits))), dtype)
-	highest := b.Apply(ir.Shl, b.Unsqueeze(b.Cast(packed, dtype), -1), up)
-	return b.Reshape(b.Apply(ir.Shr, highest, b.Int(dtype, int64(8-bits))), resized(packed.Shape, last, packed.Shape[last]*perByte))
 }
 
 // tensorFields is a TensorProto whose elements are not read yet.

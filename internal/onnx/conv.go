@@ -23,9 +23,13 @@ func (n *call) kernelOf(weights *ir.Value) []int {
 	return weights.Shape[2:]
 }
 
-func convolve(b *ir.Builder, n *call, x, weights *ir.Value) *ir.Value {
+func (n *call) convAttr(x, weights *ir.Value) ir.ConvAttr {
 	w := n.window(n.kernelOf(weights), x.Shape[2:])
-	return b.Conv(x, weights, ir.ConvAttr{Strides: w.strides, Dilations: w.dilations, Before: w.before, After: w.after, Groups: n.countOrOne("group")})
+	return ir.ConvAttr{Strides: w.strides, Dilations: w.dilations, Before: w.before, After: w.after, Groups: n.countOrOne("group")}
+}
+
+func convolve(b *ir.Builder, n *call, x, weights *ir.Value) *ir.Value {
+	return b.Conv(x, weights, n.convAttr(x, weights))
 }
 
 // withBias adds input i, if there is one, to each channel of y.

@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"math"
+	"slices"
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
@@ -12,6 +13,7 @@ var microsoftQuantizationLowerings = map[string]lowering{
 	"DequantizeLinear":         lowerDequantizeLinear,
 	"DynamicQuantizeLSTM":      lowerDynamicQuantizeLSTM,
 	"DynamicQuantizeMatMul":    lowerDynamicQuantizeMatMul,
+	"GatherBlockQuantized":     lowerGatherBlockQuantized,
 	"MatMulIntegerToFloat":     lowerMatMulIntegerToFloat,
 	"MatMulNBits":              lowerMatMulNBits,
 	"QAttention":               lowerQAttention,
@@ -19,6 +21,7 @@ var microsoftQuantizationLowerings = map[string]lowering{
 	"QLinearAdd":               quantizedBinary(ir.Add),
 	"QLinearAveragePool":       quantizedUnary(averagePool),
 	"QLinearConcat":            lowerQLinearConcat,
+	"QLinearConv":              lowerQLinearConv,
 	"QLinearGlobalAveragePool": quantizedUnary(quantizedGlobalAveragePool),
 	"QLinearLeakyRelu":         quantizedUnary(quantizedLeakyRelu),
 	"QLinearMul":               quantizedBinary(ir.Mul),
@@ -130,26 +133,53 @@ func lowerDynamicQuantizeLSTM(b *ir.Builder, n *call) *ir.Value {
 	})
 }
 
-// lowerMatMulNBits expands the weights with an expression of constants, which a device computes once.
-func lowerMatMulNBits(b *ir.Builder, n *call) *ir.Value {
-	n.refuseInputs(4)
-	x, bits := n.in(0), n.int("bits", 4)
+// codeBits returns the width of the codes that an operator packs into uint8.
+func (n *call) codeBits() int {
+	bits := n.int("bits", 4)
 	if bits != 2 && bits != 4 && bits != 8 {
 		unsupportedf("weights of %d bits are not supported", bits)
 	}
+	return bits
+}
+
+// blockZeroPoints returns input 3 in the shape of the scales, or the middle code if there is none.
+// As uint8 it is packed like the codes, and each row starts a byte.
+func blockZeroPoints(b *ir.Builder, n *call, blocks tensor.Shape, bits int) *ir.Value {
+	if !n.has(3) {
+		return b.Scalar(tensor.Uint8, math.Ldexp(1, bits-1))
+	}
+	zero, last := n.in(3), len(blocks)-1
+	if zero.DType != tensor.Uint8 {
+		return b.Reshape(zero, blocks)
+	}
+	return b.Slice(b.UnpackBits(b.Reshape(zero, resized(blocks, last, -1)), bits), last, 0, blocks[last], 1)
+}
+
+func lowerMatMulNBits(b *ir.Builder, n *call) *ir.Value {
+	n.refuseInputs(4)
+	x, bits := n.in(0), n.codeBits()
 	columns, depth, block := n.count("N"), n.count("K"), n.count("block_size")
-	blocks := ceilDiv(depth, block)
-	unpack := func(i int) *ir.Value {
-		return unpackBits(b, b.Reshape(n.in(i), tensor.Shape{columns, -1}), bits, tensor.Uint8)
-	}
-	forBlocks := func(v *ir.Value) *ir.Value { return b.Reshape(v, tensor.Shape{columns, blocks, 1}) }
-	zero := b.Scalar(tensor.Float32, math.Ldexp(1, bits-1))
-	if n.has(3) && n.in(3).DType == tensor.Uint8 {
-		zero = forBlocks(b.Slice(unpack(3), 1, 0, blocks, 1))
+	blocks := tensor.Shape{columns, ceilDiv(depth, block)}
+	weights := b.Dequantize(n.in(1), b.Reshape(n.in(2), blocks), blockZeroPoints(b, n, blocks, bits),
+		tensor.Shape{columns, blocks[1] * block}, ir.DequantizeAttr{Bits: bits, Block: []int{1, block}})
+	return addIf(b, b.MatMul(x, swapLast(b, b.Slice(weights, 1, 0, depth, 1))), n.optional(5))
+}
+
+func lowerGatherBlockQuantized(b *ir.Builder, n *call) *ir.Value {
+	shape, scale := slices.Clone(n.quantized(0).Shape), n.in(2)
+	block := resized(ones(len(shape)), ir.Axis(n.int("quantize_axis", 1), len(shape)), n.int("block_size", 128))
+	codes, bits := n.codes(0)
+	var zero *ir.Value
+	if n.arg(0).packed == 0 {
+		bits = n.codeBits()
+		shape[len(shape)-1] *= 8 / bits
+		if scale.Rank() != len(shape) {
+			ir.Failf("scales of shape %v do not fit data of shape %v", scale.Shape, shape)
+		}
+		zero = blockZeroPoints(b, n, scale.Shape, bits)
 	} else if n.has(3) {
-		zero = forBlocks(n.in(3))
+		zero = n.quantized(3)
 	}
-	levels := centred(b, b.Reshape(unpack(1), tensor.Shape{columns, blocks, block}), zero, tensor.Float32)
-	weights := b.Cast(b.Mul(levels, forBlocks(b.Widen(n.in(2)))), x.DType)
-	return addIf(b, b.MatMul(x, swapLast(b, b.Slice(joinFrom(b, weights, 1), 1, 0, depth, 1))), n.optional(5))
+	table := b.Dequantize(codes, scale, zero, shape, ir.DequantizeAttr{Bits: bits, Block: block})
+	return b.Gather(table, n.in(1), n.int("gather_axis", 0))
 }

@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"math"
+	"slices"
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
@@ -16,10 +17,6 @@ var quantizationLowerings = map[string]lowering{
 	"QLinearMatMul":         lowerQLinearMatMul,
 	"QuantizeLinear":        lowerQuantizeLinear,
 }
-
-// accumulator is the dtype in which quantised products are summed. It holds any int32
-// exactly, has the libraries' matrix kernels, and is never lowered by a precision setting.
-const accumulator = tensor.Float64
 
 // saturate converts whole floats to the nearest value of an integer dtype, or of its low bits if bits is not 0.
 func saturate(b *ir.Builder, x *ir.Value, dtype tensor.DType, bits int) *ir.Value {
@@ -101,8 +98,42 @@ func lowerQuantizeLinear(b *ir.Builder, n *call) *ir.Value {
 
 func lowerDequantizeLinear(b *ir.Builder, n *call) *ir.Value {
 	x, dtype := n.quantized(0), n.dtype("output_dtype", n.in(1).DType)
+	if ir.IsByte(x.DType) && x.IsConstant() && x.Elements() > smallConstant {
+		return b.Cast(dequantizeWeights(b, n, x, dtype), dtype)
+	}
 	scale := b.Widen(spreadOver(b, n, 1, x))
 	return b.Cast(b.Mul(centred(b, x, spreadOver(b, n, 2, x), scale.DType), scale), dtype)
+}
+
+// codes returns input i, which holds quantised integers, as its bytes, and the bits of each integer.
+func (n *call) codes(i int) (*ir.Value, int) {
+	if v := n.arg(i); v.codes != nil {
+		return v.codes, v.packed.packedBits()
+	}
+	return n.quantized(i), 8
+}
+
+// dequantizeWeights is DequantizeLinear of a constant x, which stays whole.
+func dequantizeWeights(b *ir.Builder, n *call, x *ir.Value, dtype tensor.DType) *ir.Value {
+	scale, block, blocks := n.quantized(1), slices.Clone(x.Shape), tensor.Shape(ones(x.Rank()))
+	if size := n.int("block_size", 0); scale.Elements() > 1 && size > 0 {
+		block, blocks = resized(ones(x.Rank()), n.axis(1, x.Rank()), size), scale.Shape
+	} else if scale.Elements() > 1 {
+		axis := n.axis(1, x.Rank())
+		block[axis], blocks[axis] = 1, x.Shape[axis]
+	}
+	if scale.DType != dtype {
+		scale = b.Widen(scale)
+	}
+	var zero *ir.Value
+	if n.has(2) {
+		zero = perColumn(b, n.quantized(2))
+	}
+	if zero != nil && zero.Rank() > 0 {
+		zero = b.Reshape(zero, blocks)
+	}
+	codes, bits := n.codes(0)
+	return b.Dequantize(codes, b.Reshape(scale, blocks), zero, x.Shape, ir.DequantizeAttr{Bits: bits, Block: block})
 }
 
 // quantizeDynamically maps the range of x, widened to take in 0, onto uint8.
@@ -137,9 +168,9 @@ func perColumn(b *ir.Builder, parameter *ir.Value) *ir.Value {
 	return parameter
 }
 
-// integerProduct multiplies quantised matrices, in the accumulator's dtype. Zero points may be nil.
+// integerProduct multiplies quantised matrices into int32. Zero points may be nil.
 func integerProduct(b *ir.Builder, x, xZero, y, yZero *ir.Value) *ir.Value {
-	return b.MatMul(centred(b, x, perRow(b, xZero), accumulator), centred(b, y, perColumn(b, yZero), accumulator))
+	return b.IntMatMul(x, y, perRow(b, xZero), perColumn(b, yZero))
 }
 
 // productScale returns what one unit of an integerProduct stands for.
@@ -154,27 +185,30 @@ func requantize(b *ir.Builder, n *call, sums, unit *ir.Value, i int) *ir.Value {
 }
 
 func lowerMatMulInteger(b *ir.Builder, n *call) *ir.Value {
-	return b.Cast(integerProduct(b, n.in(0), n.optional(2), n.in(1), n.optional(3)), tensor.Int32)
+	return integerProduct(b, n.in(0), n.optional(2), n.in(1), n.optional(3))
 }
 
 func lowerQLinearMatMul(b *ir.Builder, n *call) *ir.Value {
 	return requantize(b, n, integerProduct(b, n.in(0), n.in(2), n.in(3), n.in(5)), productScale(b, n.in(1), n.in(4)), 6)
 }
 
-// integerConv takes the numbers of the inputs that hold x, the weights and their zero points.
-func integerConv(b *ir.Builder, n *call, x, xZero, weights, weightsZero int) *ir.Value {
-	var zero *ir.Value
-	if n.has(weightsZero) {
-		zero = along(b, n.in(weightsZero), 0, n.image(weights).Rank())
-	}
-	return convolve(b, n, centred(b, n.image(x), perColumn(b, n.optional(xZero)), accumulator), centred(b, n.image(weights), zero, accumulator))
+func integerConv(b *ir.Builder, n *call, x, xZero, weights, weightsZero *ir.Value) *ir.Value {
+	return channelsFirst(b, b.IntConv(channelsLast(b, x), channelsLast(b, weights), xZero, weightsZero, n.convAttr(x, weights)))
 }
 
 func lowerConvInteger(b *ir.Builder, n *call) *ir.Value {
-	return b.Cast(integerConv(b, n, 0, 2, 1, 3), tensor.Int32)
+	return integerConv(b, n, n.image(0), n.optional(2), n.image(1), n.optional(3))
 }
 
 func lowerQLinearConv(b *ir.Builder, n *call) *ir.Value {
-	sums := withBias(b, n, 8, integerConv(b, n, 0, 2, 3, 5))
-	return requantize(b, n, sums, b.Mul(n.scalar(1), along(b, n.in(4), 1, sums.Rank())), 6)
+	x, isLast := n.image(0), n.flag("channels_last")
+	if isLast {
+		x = channelsFirst(b, x)
+	}
+	sums := channelsLast(b, withBias(b, n, 8, integerConv(b, n, x, n.in(2), n.image(3), n.in(5))))
+	y := requantize(b, n, sums, b.Mul(n.scalar(1), perColumn(b, flat(b, n.in(4)))), 6)
+	if isLast {
+		return y
+	}
+	return channelsFirst(b, y)
 }

@@ -21,7 +21,9 @@ const (
 type value struct {
 	tensor *ir.Value
 	// packed is the type of a constant whose integers were widened to bytes, or 0.
-	packed     elementType
+	packed elementType
+	// codes holds the bytes that those integers were packed in.
+	codes      *ir.Value
 	isSequence bool
 	// isText says that the tensor holds the positions of strings.
 	isText bool

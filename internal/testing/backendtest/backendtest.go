@@ -31,7 +31,7 @@ type Case struct {
 
 // Cases returns the table.
 func Cases() []Case {
-	return slices.Concat(elementwiseCases(), movementCases(), rowCases(), matrixCases(), loopCases(), forestCases(), programCases(), decodingCases())
+	return slices.Concat(elementwiseCases(), movementCases(), rowCases(), matrixCases(), quantizedCases(), loopCases(), forestCases(), programCases(), decodingCases())
 }
 
 // SmallCases returns the table without its Large cases.

@@ -101,7 +101,7 @@ func (s site) slack() []float64 {
 	case v.Op == ir.ArgSort, v.Op == ir.Reduce && combineOf(v).IsPosition():
 		s.requireClearOrder()
 		return nil
-	case v.Op == ir.Softmax, v.Op == ir.Norm, v.Op == ir.Rotary, v.Op == ir.Recurrent, v.Op == ir.Attention:
+	case v.Op == ir.Dequantize, v.Op == ir.Softmax, v.Op == ir.Norm, v.Op == ir.Rotary, v.Op == ir.Recurrent, v.Op == ir.Attention:
 		return s.decomposed()
 	case v.Op.IsUnary(), v.Op.IsBinary(), v.Op == ir.Cast:
 		return s.elementwise()

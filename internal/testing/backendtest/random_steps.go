@@ -15,7 +15,7 @@ type step func(g *generator) *ir.Value
 var steps = slices.Concat(
 	slices.Repeat([]step{stepUnary, stepBinary, stepArithmetic}, 6),
 	slices.Repeat([]step{stepReduce, stepCast, stepMatMul}, 3),
-	slices.Repeat([]step{stepWhere, stepTranspose, stepReshape, stepSlice, stepNormalize}, 2),
+	slices.Repeat([]step{stepWhere, stepTranspose, stepReshape, stepSlice, stepNormalize, stepWeightOnly, stepIntProduct}, 2),
 	[]step{stepBitcast, stepCopy, stepIota, stepBroadcast, stepWindows, stepPad, stepConcat, stepGather, stepScatter,
 		stepScan, stepSegments, stepSort, stepSoftmax, stepNorm, stepRotary, stepConv, stepForest, stepLoop, stepRecurrent, stepAttention},
 )
