@@ -1638,15 +1638,24 @@ components:
         models: {type: array, items: {$ref: "#/components/schemas/ModelInfo"}}
         object: {type: string}
         data: {type: array, description: "The models that have a task, for OpenAI's clients.", items: {$ref: "#/components/schemas/ModelInfo"}}
+        downloads: {type: array, description: What has been arriving from the Hub for a second or more., items: {$ref: "#/components/schemas/Download"}}
       example: {models: [*modelInfo]}
+    Download:
+      type: object
+      required: [hub, bytes, total_bytes]
+      properties:
+        hub: {type: string, description: "`OWNER/NAME`."}
+        bytes: {type: integer, format: int64}
+        total_bytes: {type: integer, format: int64, description: "Of the files that are being fetched: first the small ones, then the weights."}
     ModelTask:
       type: object
       required: [name, text, images, width]
       properties:
-        name: {type: string, description: "`embed`, `classify` or `rerank`."}
+        name: {type: string, description: "`embed`, `classify`, `rerank` or `generate`."}
+        chat: {type: boolean, description: "Of a model that generates: whether it takes messages."}
         text: {type: boolean}
         images: {type: boolean}
-        width: {type: integer, description: "The length of a vector, or the number of labels."}
+        width: {type: integer, description: "The length of a vector, or the number of labels or of tokens."}
         max_tokens: {type: integer}
     Texts: {type: array, items: {type: string}, example: [a cat]}
     TextPairs: {type: array, items: {$ref: "#/components/schemas/Texts"}}

@@ -893,6 +893,17 @@ type Document struct {
 	Text string `json:"text"`
 }
 
+// Download defines model for Download.
+type Download struct {
+	Bytes int64 `json:"bytes"`
+
+	// Hub `OWNER/NAME`.
+	Hub string `json:"hub"`
+
+	// TotalBytes Of the files that are being fetched: first the small ones, then the weights.
+	TotalBytes int64 `json:"total_bytes"`
+}
+
 // EmbedRequest Example: {"inputs":["a cat","a dog"]}
 type EmbedRequest struct {
 	// Dimensions Keeps the start of each vector, before any normalising.
@@ -1308,9 +1319,12 @@ type ModelInfo struct {
 // ModelList Example: {"models":[{"batching":{"max_rows":32,"mode":"rows"},"inputs":[{"dtype":"float32","name":"x","shape":[-1]}],"name":"double","outputs":[{"dtype":"float32","name":"out","shape":[-1]}],"persisted":false,"platform":"tensord_graph","state":"READY","versions":["1"]}]}
 type ModelList struct {
 	// Data The models that have a task, for OpenAI's clients.
-	Data   *[]ModelInfo `json:"data,omitempty"`
-	Models []ModelInfo  `json:"models"`
-	Object *string      `json:"object,omitempty"`
+	Data *[]ModelInfo `json:"data,omitempty"`
+
+	// Downloads What has been arriving from the Hub for a second or more.
+	Downloads *[]Download `json:"downloads,omitempty"`
+	Models    []ModelInfo `json:"models"`
+	Object    *string     `json:"object,omitempty"`
 }
 
 // ModelMetadata Example: {"inputs":[{"datatype":"FP32","name":"x","shape":[-1]}],"name":"double","outputs":[{"datatype":"FP32","name":"out","shape":[-1]}],"platform":"tensord_graph","versions":["1"]}
@@ -1381,14 +1395,16 @@ type ModelStep struct {
 
 // ModelTask defines model for ModelTask.
 type ModelTask struct {
-	Images    bool `json:"images"`
-	MaxTokens *int `json:"max_tokens,omitempty"`
+	// Chat Of a model that generates: whether it takes messages.
+	Chat      *bool `json:"chat,omitempty"`
+	Images    bool  `json:"images"`
+	MaxTokens *int  `json:"max_tokens,omitempty"`
 
-	// Name `embed`, `classify` or `rerank`.
+	// Name `embed`, `classify`, `rerank` or `generate`.
 	Name string `json:"name"`
 	Text bool   `json:"text"`
 
-	// Width The length of a vector, or the number of labels.
+	// Width The length of a vector, or the number of labels or of tokens.
 	Width int `json:"width"`
 }
 

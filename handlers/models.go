@@ -28,7 +28,7 @@ func listModels(c *call) error {
 	}
 	// OpenAI's clients read only data.
 	withTasks := slices.DeleteFunc(slices.Clone(infos), func(info map[string]any) bool { return info["task"] == nil })
-	return c.json(http.StatusOK, map[string]any{"models": infos, "object": "list", "data": withTasks})
+	return c.json(http.StatusOK, map[string]any{"models": infos, "object": "list", "data": withTasks, "downloads": c.ListDownloads()})
 }
 
 func getModel(c *call) error {

@@ -5,9 +5,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/tensord/tensord/internal/hub"
 	"github.com/tensord/tensord/internal/testing/hubtest"
@@ -252,7 +255,27 @@ func TestPutModelFromTheHub(t *testing.T) {
 	server.Put("acme/gated", files)
 	server.Gate("acme/gated", "secret")
 	h := newHarness(t, func(s *setup) { s.models.Pretrained.Client = &hub.Client{Endpoint: server.URL, Cache: t.TempDir()} })
+	weights := len(files["model.safetensors"]) + len(files["2_Dense/model.safetensors"])
+	progress := fmt.Sprintf(`"downloads":[{"bytes":200,"hub":"acme/tiny","total_bytes":%d}]`, weights)
+	var shown atomic.Bool
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, content string) bool {
+		if r.Method != http.MethodGet || shown.Load() {
+			return false
+		}
+		w.Header().Set("Content-Length", fmt.Sprint(len(content)))
+		fmt.Fprint(w, content[:100])
+		w.(http.Flusher).Flush()
+		for start := time.Now(); !shown.Load() && time.Since(start) < 8*time.Second; time.Sleep(50 * time.Millisecond) {
+			shown.Store(strings.Contains(h.do("GET /v1/models", "").body, progress))
+		}
+		fmt.Fprint(w, content[100:])
+		return true
+	})
 	h.do("PUT /v1/models/mine", `{"hub": "acme/tiny"}`).expect(201, `"hub":"acme/tiny@`, `"platform":"tensord_transformer"`, `"precision":"fp16"`, `"owned_by":"acme"`)
+	if !shown.Load() {
+		t.Errorf("GET /v1/models never had %s", progress)
+	}
+	h.do("GET /v1/models", "").expect(200, `"downloads":[]`)
 	expectClose(t, 2e-5, h.do("POST /embed", `{"inputs": "a cat", "model": "acme/tiny"}`).vectors()[0], expected("bert", "texts")[0])
 	h.do("PUT /v1/models/mine", `{"hub": "acme/none"}`).expect(404, "acme/none")
 	h.do("PUT /v1/models/mine", `{"hub": "acme/gated"}`).expect(403, "HF_TOKEN")

@@ -74,11 +74,28 @@ func (r *Repository) pull(ctx context.Context, id string) (*hub.Repo, error) {
 	if r.Pretrained.Client == nil {
 		return nil, invalidf("this server downloads no models")
 	}
-	repo, err := r.Pretrained.Client.Pull(ctx, id)
+	client := *r.Pretrained.Client
+	client.Progress = func(p hub.Progress) {
+		r.downloads.Store(&client, p)
+		if tell := r.Pretrained.Client.Progress; tell != nil {
+			tell(p)
+		}
+	}
+	defer r.downloads.Delete(&client)
+	repo, err := client.Pull(ctx, id)
 	if err == nil && repo.Stale != nil {
 		r.Log.Warn("serving the cached model", "model", id, "reason", repo.Stale)
 	}
 	return repo, err
+}
+
+// Downloads returns those that have been under way for a second or more.
+func (r *Repository) Downloads() (all []hub.Progress) {
+	for _, progress := range r.downloads.Range {
+		all = append(all, progress.(hub.Progress))
+	}
+	slices.SortFunc(all, func(x, y hub.Progress) int { return strings.Compare(x.Repo, y.Repo) })
+	return all
 }
 
 // findNamed finds the models of --model, by the names that they are served under.

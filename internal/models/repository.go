@@ -63,6 +63,8 @@ type Repository struct {
 	// generation rises with each change of what is served.
 	generation atomic.Uint64
 	collecting atomic.Bool
+	// downloads holds the hub.Progress of each, by its client.
+	downloads sync.Map
 
 	// mu guards entries and their fields. Whoever holds changing may read them without it.
 	mu      sync.RWMutex

@@ -21,6 +21,15 @@ func (sc *Scope) ListModels() ([]map[string]any, error) {
 	return infos, nil
 }
 
+// ListDownloads describes the models that are arriving from the Hub.
+func (sc *Scope) ListDownloads() []map[string]any {
+	downloads := []map[string]any{}
+	for _, p := range sc.service.Models.Downloads() {
+		downloads = append(downloads, map[string]any{"hub": p.Repo, "bytes": p.Done, "total_bytes": p.Total})
+	}
+	return downloads
+}
+
 // DescribeModel describes one model.
 func (sc *Scope) DescribeModel(name string) (map[string]any, error) {
 	session, sessionErr := sc.Session()
