@@ -13,17 +13,19 @@ PYTHONPATH=$newest "$PYTHON" e2e/cases/conformance.py "$TENSORD_ONNX_CASES/node"
 ln -s "$("$PYTHON" -c 'import onnx; print(onnx.__path__[0])')"/backend/test/data/{pytorch-converted,pytorch-operator,simple} "$TENSORD_ONNX_CASES"
 go test -count 1 -run 'TestConformance/cpu' ./internal/onnx
 
-# docs/operators.md says why these cases' expected values are at fault, and TestConformance has shown it.
-faulty='dft_inverse(_opset19)?|attention_4d_causal_fp16_expanded|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True'
-faulty+='|logsoftmax_small_log_probability_.*_expanded(_ver18)?|resize_downsample_scales_(linear|cubic)_align_corners'
-cases 1950 "$TENSORD_ONNX_CASES/node" --match "^(?!test_($faulty)\$)"
+# Every case in scope passes, but for ImageDecoder's and these. TestConformance has shown why those with an answer differ.
+disputed='dft_inverse(_opset19)?|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True'
+disputed+='|logsoftmax_small_log_probability_.*_expanded(_ver18)?|(flexattention|pack|unpack|dequantizepacked)(?!.*_expanded).*'
+runtime=$(pip_folder --no-deps onnxruntime==1.32.0)
+PYTHONPATH=$newest:$runtime "$PYTHON" e2e/cases/disputed.py "$TENSORD_ONNX_CASES/node" "test_($disputed)"
+cases 1955 "$TENSORD_ONNX_CASES/node" --match "^(?!test_($disputed|attention_4d_causal_fp16_expanded)\$)"
 cases 82 pytorch-converted
 cases 35 pytorch-operator
 cases 21 simple
 
 generated=$TOOLS/operator-cases
 rm -rf "$generated"
-"$PYTHON" e2e/cases/operators.py "$generated"
+PYTHONPATH=$runtime "$PYTHON" e2e/cases/operators.py "$generated"
 cases "$(find "$generated" -name model.onnx | wc -l)" "$generated" --rtol 1e-3 --atol 1e-4
 
 trainers=$(pip_folder --no-deps scikit-learn==1.8.0 skl2onnx==1.20.0 onnxmltools==1.16.0 xgboost-cpu==3.4.1 lightgbm==4.7.0 \

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -56,6 +57,10 @@ def i64(values: ArrayLike) -> Array:
 def case(op: str, *inputs: Any, outputs: Any = 1, version: Any = 21, **attributes: Any) -> Case:
     """Input 0 is fed, and the others are initializers. outputs is a count, or says which are wanted."""
     return op, inputs, [True] * outputs if isinstance(outputs, int) else outputs, version, attributes
+
+
+def ms(op: str, *inputs: Any, **attributes: Any) -> Case:
+    return case(f"com.microsoft.{op}", *inputs, **attributes)
 
 
 def convolutions() -> Iterator[Case]:
@@ -160,10 +165,57 @@ def others() -> Iterator[Case]:
         yield case("ai.onnx.ml.Normalizer", floats(3, 4), norm=norm)
 
 
-def fusions() -> Iterator[Case]:
-    def ms(op: str, *inputs: Any, **attributes: Any) -> Case:
-        return case(f"com.microsoft.{op}", *inputs, **attributes)
+def extras() -> Iterator[Case]:
+    image, boxes = floats(2, 3, 8, 10), f32([[0, 0, 1, 1], [0.2, 0.9, 0.7, 0.1], [-0.3, 0.25, 0.5, 1.4]])
+    yield case("MaxRoiPool", image, f32([[0, 0, 0, 9, 7], [1, 2.5, 1, 4, 8.5], [1, -3, -2, 3, 3], [0, 30, 4, 40, 4]]), pooled_shape=[2, 3])
+    yield case("MaxRoiPool", image, f32([[1, 3, 1, 17, 13]]), pooled_shape=[4, 4], spatial_scale=0.5)
+    yield case("DynamicSlice", image, i64([1, -4]), i64([2, 99]), i64([1, 3]), version=9)
+    yield case("Cast", np.array(["1.5", "-2e3", "7", "INF", "NaN"], object), to=onnx.TensorProto.FLOAT)
+    yield case("Cast", np.array(["-3", "9007199254740993"], object), to=onnx.TensorProto.INT64)
+    for mode, size in itertools.product(("bilinear", "nearest"), ([3, 5], [1, 2])):
+        yield ms("CropAndResize", image, boxes, i32([1, 0, 1]), i32(size), mode=mode, extrapolation_value=9.0)
+    yield from (ms("CDist", floats(3, 4), floats(5, 4), metric=metric) for metric in ("sqeuclidean", "euclidean"))
+    yield ms("ExpandDims", image, i32(-2))
+    yield ms("GatherND", image, i32([[1, 2], [0, 0]]))
+    yield ms("GridSample", image, uniform(-1.5, 1.5, 2, 3, 4, 2), mode="bicubic", padding_mode="border")
+    yield from (ms("Inverse", matrices) for matrices in (floats(2, 5, 5), f32([[0, 2], [4, 0]])))
+    yield ms("MatMulInteger16", integers(-9000, 9000, 3, 4, dtype=np.int16), integers(-9000, 9000, 4, 2, dtype=np.int16))
+    yield ms("Pad", floats(2, 3), i64([1, 0, 0, 2]), f32([7]))
+    yield ms("Range", i32(2), i32(6))
+    yield ms("Trilu", image, i64(2), upper=0)
+    yield ms("TransposeMatMul", floats(4, 3), floats(4, 5), transA=1, alpha=0.5)
+    yield ms("UnfoldTensor", image, dim=2, size=3, step=2)
+    yield ms("Unique", f32([2, 1, 1, 3, 4, 3]), outputs=3)
 
+
+def hybrid_decoders() -> Iterator[Case]:
+    x, gates, cos, sin = floats(2, 3, 16), uniform(0, 1, 2, 3, 2), floats(12, 8), floats(12, 8)
+    yield ms("CausalConvWithState", x, floats(3, 1, 4), floats(3), floats(2, 3, 3), outputs=2, ndim=1, activation="silu", state_window=0)
+    yield ms("LinearAttention", x, x / 4, x + 1, floats(2, 2, 8, 8), -gates, gates, outputs=2, q_num_heads=2, kv_num_heads=2, scale=1.0)
+    yield ms("LinearAttentionGate", x, floats(16), floats(16), x + 1, outputs=2)
+    yield from (ms("GatedRMSNorm", x / 300, floats(8), x + 1, **how) for how in ({}, {"activation": "sigmoid"}))
+    yield ms("GatedAdd", x, x + 1, floats(2, 3, 1))
+    for layout in (0, 1):
+        sections = {"mrope_section": [4, 2, 2], "mrope_layout": layout, "num_heads": 2}
+        yield ms("MRotaryEmbedding", floats(2, 3, 32), integers(0, 12, 3, 2, 3), cos, sin, scale=0.5, **sections)
+    step = [floats(2, 1, size) for size in (64, 32, 32)] + [floats(2, 2, 4, 16), floats(2, 2, 4, 16), i32([4, 4]), i32(5), cos, sin]
+    heads = {"outputs": 3, "num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
+    yield ms("GroupQueryAttention", *step, smooth_softmax=1, **heads)
+    yield ms("GroupQueryAttention", *step, None, None, floats(4), softcap=2.0, **heads)
+
+
+def minifloats() -> Iterator[Case]:
+    for dtype in (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2, ml_dtypes.float8_e5m2fnuz):
+        patterns, zero = np.arange(256, dtype=np.uint8).view(dtype), np.zeros((), dtype)
+        yield case("Cast", patterns, to=onnx.TensorProto.FLOAT)
+        yield case("DequantizeLinear", patterns.reshape(16, 16), uniform(1, 2, 16), axis=0)
+        values = np.unique(patterns.astype(np.float32))
+        # None of these only rounds up to infinity, where ONNX Runtime gives NaN against the standard.
+        edges = np.concatenate([values, (values[1:] + values[:-1]) / 2, values * 1.03, values * 2])
+        yield from (case("QuantizeLinear", edges[np.isfinite(edges)] * 2, f32(2), zero, saturate=saturate) for saturate in (0, 1))
+
+
+def fusions() -> Iterator[Case]:
     x, weights, keys, past = floats(2, 3, 8), floats(8, 24) / 3, floats(2, 5, 8), floats(2, 2, 4, 4)
     for mask in (None, i32([3, 2]), i32([3, 2, 1, 0]), i32([[1, 0, 1], [1, 1, 0]]), i32(np.tril(np.ones((2, 3, 3))))):
         yield ms("Attention", x, weights, floats(24), mask, num_heads=2)
@@ -192,6 +244,8 @@ def fusions() -> Iterator[Case]:
     tokens, tables = i32([[3, 1, 4], [1, 5, 0]]), [floats(6, 8), floats(5, 8), floats(2, 8), floats(8), floats(8)]
     yield ms("EmbedLayerNormalization", tokens, tokens % 2, *tables, i32([[1, 1, 1], [1, 1, 0]]), outputs=3)
     yield ms("EmbedLayerNormalization", tokens, tokens % 2, *tables, None, i32([[4, 0, 2]]), outputs=2)
+    scales_and_zeros = [*map(f32, uniform(0.01, 0.02, 5)), *u8(5)]
+    yield ms("QEmbedLayerNormalization", tokens, tokens % 2, *(u8(*table.shape) for table in tables), tokens % 2, *scales_and_zeros, outputs=2)
     yield from (ms("BiasGelu", x, floats(8)), ms("FastGelu", x, floats(8)), ms("Gelu", x), ms("QuickGelu", x))
     yield ms("FusedConv", past, floats(3, 2, 2, 2), floats(3), floats(2, 3, 3, 3), activation="Clip", activation_params=[-1.0, 2.0])
     yield ms("FusedGemm", floats(3, 8), weights, floats(24), activation="LeakyRelu", activation_alpha=0.3)
@@ -222,22 +276,30 @@ def fusions() -> Iterator[Case]:
     yield ms("QLinearConv", *image, i8(6, 4, 2, 2), scales[:6], i8(6) * 0, *out, i32(i8(6)), pads=[1, 1, 0, 0], channels_last=1)
 
 
+def is_minifloat(value: Any) -> bool:
+    return np.asarray(value).dtype.name.startswith("float8")
+
+
 def write(folder: Path, described: Case) -> None:
     op, inputs, outputs, version, attributes = described
     domain, _, name = op.rpartition(".")
     names = ["" if value is None else f"x{i}" for i, value in enumerate(inputs)]
     tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in zip(names, inputs, strict=True) if name]
     node = helper.make_node(name, names, [f"y{i}" * wanted for i, wanted in enumerate(outputs)], domain=domain, **attributes)
-    fed = helper.make_tensor_value_info("x0", tensors[0].data_type, tensors[0].dims)
-    graph = helper.make_graph([node], "case", [fed], [onnx.ValueInfoProto(name=y) for y in node.output if y], tensors[1:])
+    nodes, fed = [node], [] if is_minifloat(inputs[0]) else tensors[:1]  # the protocol carries no minifloat
+    if name == "QuantizeLinear" and is_minifloat(inputs[2]):
+        nodes.append(helper.make_node("Cast", ["y0"], ["widened"], to=onnx.TensorProto.FLOAT))
+    ports = [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in fed]
+    graph = helper.make_graph(nodes, "case", ports, [onnx.ValueInfoProto(name=y) for y in nodes[-1].output if y], tensors[len(fed) :])
     opsets = [helper.make_opsetid("", version)] + [helper.make_opsetid(domain, 1)] * bool(domain)
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    results = ort.InferenceSession(model.SerializeToString(), options).run(None, {"x0": np.asarray(inputs[0])})
+    results = ort.InferenceSession(model.SerializeToString(), options).run(None, {x.name: np.asarray(inputs[0]) for x in fed})
     data = folder / "test_data_set_0"
     data.mkdir(parents=True, exist_ok=True)
-    onnx.save_tensor(tensors[0], data / "input_0.pb")
+    for x in fed:
+        onnx.save_tensor(x, data / "input_0.pb")
     for i, result in enumerate(map(numpy_helper.from_array, results)):
         model.graph.output[i].type.CopyFrom(helper.make_tensor_type_proto(result.data_type, result.dims))
         onnx.save_tensor(result, data / f"output_{i}.pb")
@@ -246,5 +308,6 @@ def write(folder: Path, described: Case) -> None:
 
 if __name__ == "__main__":
     ort.set_default_logger_severity(3)
-    for number, described in enumerate(itertools.chain(convolutions(), sampling(), recurrent(), others(), fusions())):
+    families = convolutions, sampling, recurrent, others, fusions, extras, hybrid_decoders, minifloats
+    for number, described in enumerate(itertools.chain.from_iterable(family() for family in families)):
         write(Path(sys.argv[1], f"{number:03}_{described[0]}"), described)

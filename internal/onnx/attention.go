@@ -152,16 +152,13 @@ func maskAttention(b *ir.Builder, n *call, h *heads, past int) {
 	}
 }
 
-// attendInStages caps the scores before it adds the bias. Until ONNX published opset 27 it
-// described the two the other way round, which changes what the fourth output shows.
+// attendInStages caps the scores before it adds the bias. ONNX described the two the other way round until
+// its release 1.22, with opset 27. A node of an older opset that has only one of them gets the stages as they were then.
 func attendInStages(b *ir.Builder, n *call, h *heads) *ir.Value {
 	scores, limit := h.scores(b), h.attr.Softcap
 	between := softCap(b, scores, limit)
 	final := addIf(b, between, h.bias)
-	if n.opset() < 27 && n.wants(3) {
-		if limit > 0 && h.bias != nil {
-			unsupportedf("qk_matmul_output with both softcap and a mask has no agreed meaning: ONNX's releases differ")
-		}
+	if n.opset() < 27 && (limit == 0 || h.bias == nil) {
 		between = addIf(b, scores, h.bias)
 	}
 	y, weights := h.weigh(b, final)

@@ -25,6 +25,7 @@ type call struct {
 }
 
 func (n *call) lower() {
+	n.refuseOmitted()
 	n.results = make([]value, max(len(n.node.outputs), 1))
 	if first := n.node.operator.lower(n.scope.b, n); first != nil {
 		n.set(0, first)
@@ -302,21 +303,4 @@ func (n *call) graph(key string) *graph {
 	}
 	ir.Failf("it needs a graph as the attribute %s", key)
 	return nil
-}
-
-// refuse fails if any of the flags is set.
-func (n *call) refuse(flags ...string) {
-	for _, key := range flags {
-		if n.flag(key) {
-			unsupportedf("its attribute %s is not supported", key)
-		}
-	}
-}
-
-func (n *call) refuseInputs(inputs ...int) {
-	for _, i := range inputs {
-		if n.has(i) {
-			unsupportedf("%s is not supported", n.inputName(i))
-		}
-	}
 }

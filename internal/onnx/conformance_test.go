@@ -20,28 +20,19 @@ import (
 )
 
 // suites holds how many cases must pass: of ONNX 1.24's node cases, and of the other suites of 1.21, which later releases dropped.
-var suites = map[string]int{"node": 1950, "pytorch-converted": 82, "pytorch-operator": 35, "simple": 21}
+var suites = map[string]int{"node": 1955, "pytorch-converted": 82, "pytorch-operator": 35, "simple": 21}
 
 // faulty matches the cases whose expected values are at fault, each with the
-// comparison that shows it. docs/operators.md gives the reasons.
+// comparison that shows it. e2e/cases/disputed.py shows what ONNX Runtime and ONNX's evaluator make of them.
 var faulty = map[string]func(inputs []*tensor.Tensor, got, want *tensor.Tensor) error{
-	"test_resize_downsample_scales_(linear|cubic)_align_corners":                          expectsUnalignedCorners,
 	"test_dft_inverse(_opset19)?":                                                         differsByNoise,
 	"test_attention_4d_causal_fp16_expanded":                                              differsByTwoRoundings,
 	"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True":        expectsOverhangCounted,
 	"test_logsoftmax_small_log_probability_float(16|32|64)_axis_-?[01]_expanded(_ver18)?": expectsMoreThanItsGraph,
 }
 
-// expectsUnalignedCorners finds the input's last corner in the answer, as the mode's name promises, and not among the expected values.
-func expectsUnalignedCorners(in []*tensor.Tensor, got, want *tensor.Tensor) error {
-	last := func(t *tensor.Tensor) float64 { return t.Float(t.Len() - 1) }
-	if math.Abs(last(got)-last(in[0])) > 1e-5 || math.Abs(last(want)-last(in[0])) < 0.1 || got.Float(0) != want.Float(0) {
-		return errors.New("the corners do not explain the difference")
-	}
-	return nil
-}
-
-// differsByNoise allows one rounding of the largest element.
+// differsByNoise allows one rounding of the largest element. Ten values are exactly 0, and the
+// cases expect their generator's rounding noise there, such as 1.9e-7, to within 1e-7.
 func differsByNoise(_ []*tensor.Tensor, got, want *tensor.Tensor) error {
 	largest := 0.0
 	for i := range want.Len() {
@@ -50,6 +41,7 @@ func differsByNoise(_ []*tensor.Tensor, got, want *tensor.Tensor) error {
 	return onnxtest.Tolerance{Relative: 1e-3, Absolute: largest / (1 << 23)}.Compare(got, want)
 }
 
+// differsByTwoRoundings is for a case that allows one. It expects a softmax and sums in float16, where ours are in float32.
 func differsByTwoRoundings(_ []*tensor.Tensor, got, want *tensor.Tensor) error {
 	return onnxtest.Tolerance{Relative: 2.0 / 1024}.Compare(got, want)
 }

@@ -46,6 +46,9 @@ func (c *constant) value(b *ir.Builder) value {
 	if bits := c.element.packedBits(); bits > 0 {
 		codes := b.Bitcast(v, c.element.held())
 		all := b.UnpackBits(codes, bits)
+		if format := minifloats[c.element]; format != nil {
+			all, codes = format.decode(b, all), nil
+		}
 		return value{tensor: b.Reshape(b.Slice(all, 0, 0, c.shape.Elements(), 1), c.shape), packed: c.element, codes: codes}
 	}
 	return value{tensor: b.Cast(v, c.element.held())}

@@ -156,9 +156,6 @@ func tensorValues(list []*ir.Value) []value {
 
 // scanEachOfBatch is the Scan of opset 8, whose inputs and outputs all start with a batch axis.
 func scanEachOfBatch(b *ir.Builder, n *call) []value {
-	if n.has(0) {
-		unsupportedf("sequence_lens is not supported; convert the model to opset 9 or later")
-	}
 	inputs := generate(max(len(n.args)-1, 1), func(i int) *ir.Value { return n.in(i + 1) })
 	batch := newIteration(nil, len(n.graph("body").outputs))
 	defer b.Hold(batch.live)()

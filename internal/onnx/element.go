@@ -21,9 +21,11 @@ var elementTypes = map[elementType]struct {
 
 	21: {tensor.Uint8, "uint4", 4}, 22: {tensor.Int8, "int4", 4}, 25: {tensor.Uint8, "uint2", 2}, 26: {tensor.Int8, "int2", 2},
 
-	0: {name: "undefined"}, 8: {name: "string"}, 14: {name: "complex64"}, 15: {name: "complex128"},
-	17: {name: "float8e4m3fn"}, 18: {name: "float8e4m3fnuz"}, 19: {name: "float8e5m2"}, 20: {name: "float8e5m2fnuz"},
-	23: {name: "float4e2m1"}, 24: {name: "float8e8m0"},
+	// These hold the bit patterns of minifloats.
+	17: {tensor.Uint8, "float8e4m3fn", 8}, 18: {tensor.Uint8, "float8e4m3fnuz", 8}, 19: {tensor.Uint8, "float8e5m2", 8},
+	20: {tensor.Uint8, "float8e5m2fnuz", 8}, 23: {tensor.Uint8, "float4e2m1", 4},
+
+	0: {name: "undefined"}, 8: {name: "string"}, 14: {name: "complex64"}, 15: {name: "complex128"}, 24: {name: "float8e8m0"},
 }
 
 func (e elementType) String() string {
@@ -44,6 +46,10 @@ func (e elementType) held() tensor.DType { return elementTypes[e].dtype }
 func (e elementType) packedBits() int { return elementTypes[e].bits }
 
 func (e elementType) isPlain() bool { return e.held() != 0 && e.packedBits() == 0 }
+
+func (e elementType) isCastTarget() bool {
+	return e.isPlain() || e == stringElement || minifloats[e] != nil
+}
 
 // dtype returns the dtype that e is, and fails if there is none.
 func (e elementType) dtype() tensor.DType {

@@ -106,10 +106,18 @@ func lowerCast(b *ir.Builder, n *call) *ir.Value {
 	if n.arg(0).isText || len(n.texts("to")) == 0 && elementType(n.int("to", 0)) == stringElement {
 		return lowerCastOfStrings(n)
 	}
+	if len(n.texts("to")) == 0 && minifloats[elementType(n.int("to", 0))] != nil {
+		return n.setMinifloat(n.quantized(0), elementType(n.int("to", 0)))
+	}
 	return b.Cast(n.quantized(0), n.dtype("to", 0))
 }
 
-func lowerCastLike(b *ir.Builder, n *call) *ir.Value { return b.Cast(n.quantized(0), n.in(1).DType) }
+func lowerCastLike(b *ir.Builder, n *call) *ir.Value {
+	if element := n.arg(1).packed; minifloats[element] != nil {
+		return n.setMinifloat(n.quantized(0), element)
+	}
+	return b.Cast(n.quantized(0), n.in(1).DType)
+}
 
 // quantized is in, for an input that may be a constant of packed integers.
 func (n *call) quantized(i int) *ir.Value {

@@ -86,7 +86,11 @@ func lowerRange(b *ir.Builder, n *call) *ir.Value {
 		}
 		return b.Widen(n.scalar(i))
 	}
-	start, limit, delta := wide(0), wide(1), wide(2)
+	start, limit := wide(0), wide(1)
+	delta := like(b, start, 1)
+	if n.has(2) {
+		delta = wide(2)
+	}
 	steps := b.Div(b.Cast(b.Sub(limit, start), tensor.Float64), b.Cast(delta, tensor.Float64))
 	count := b.Need(b.Apply(ir.Ceil, steps)).Float(0)
 	if math.IsNaN(count) || math.Abs(count) > tensor.MaxElements {

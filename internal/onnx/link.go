@@ -112,6 +112,7 @@ func (l *linker) graph(g *graph, versions opsets) (outside []name) {
 	defined := l.definitions(g)
 	l.sort(g, defined)
 	read := prune(g, defined)
+	l.checkUses(g, defined)
 	for id := range read {
 		if _, own := defined[id]; !own && g.constants[id] == nil && id != omitted {
 			outside = append(outside, id)
@@ -185,6 +186,9 @@ func (l *linker) operator(n *node) {
 	n.operator = findOperator(n.id.domain, n.id.op, n.opset)
 	if n.operator == nil {
 		l.lack("the operator %s", n.versioned())
+		if n.id.domain == blockedDomain {
+			l.lack("a layout for one processor (have ONNX Runtime save the model at ORT_ENABLE_EXTENDED, not ORT_ENABLE_ALL)")
+		}
 		if n.id.domain == "" && n.opset > newestOpset {
 			l.lack("an opset above %d (export it with an older one)", newestOpset)
 		}
@@ -201,7 +205,7 @@ func (l *linker) operator(n *node) {
 		case strings.HasPrefix(key, "_"): // ONNX leaves these to tools
 		case !n.operator.hasAttribute(key):
 			l.lack("%s with the attribute %s", n.versioned(), quote(key))
-		case len(a.ints) == 1 && isElementAttribute(n.id.op, key) && !elementType(a.ints[0]).isPlain() && elementType(a.ints[0]) != stringElement:
+		case len(a.ints) == 1 && isElementAttribute(n.id.op, key) && !elementType(a.ints[0]).isCastTarget():
 			l.lack("tensors of %v", elementType(a.ints[0]))
 		}
 	}

@@ -23,6 +23,10 @@ func nestedIfs(depth int) []byte {
 	return unaryModel(graph)
 }
 
+func inDomain(domain, op, inputs string, attributes ...[]byte) []byte {
+	return append(unaryModel(node(op, inputs, "y", append(attributes, text(7, domain))...)), message(8, text(1, domain), numbers(2, 1))...)
+}
+
 var brokenFiles = []struct {
 	name string
 	file []byte
@@ -51,6 +55,11 @@ var brokenFiles = []struct {
 	{"recursion", append(unaryModel(node("F", "x", "y", local)), function("F", "a", "b", message(7, nodeFields("F", "a", "b", local)))...), "calls itself"},
 	{"future opset", model(99, input("x", float32Type), output("y", float32Type), node("Neg", "x", "y")), "Neg (opset 99)"},
 	{"future opset's remedy", model(99, input("x", float32Type), output("y", float32Type), node("Neg", "x", "y")), "export it with an older one"},
+	{"blocked layout", inDomain("com.microsoft.nchwc", "ReorderInput", "x"), "ORT_ENABLE_EXTENDED"},
+	{"omitted input", inDomain("com.microsoft", "GatedAdd", "x x x x"), "GatedAdd (opset 1) with the input gate_weight"},
+	{"omitted attribute", inDomain("com.microsoft", "Attention", "x x", intsAttribute("do_rotary", 1)), "with do_rotary other than 0"},
+	{"numbers to strings", unaryModel(node("Neg", "x", "a"), node("Identity", "a", "b"), node("Cast", "b", "y", intsAttribute("to", 8))), "numbers to strings"},
+	{"training", unaryModel(node("Dropout", "x p on", "y"), initializer("p", scalar[float32](0.5)), initializer("on", scalar[int64](1))), "training mode"},
 	{"ancient opset", model(4, input("x", float32Type), output("y", float32Type), node("Reshape", "x", "y")), "Reshape (opset 4)"},
 }
 
@@ -75,12 +84,12 @@ func TestOneRefusalListsAllThatIsMissing(t *testing.T) {
 	file := slices.Concat(model(17, input("x", float32Type), input("waves", complexType), output("y", float32Type),
 		node("Frobnicate", "x", "a"), node("Frobnicate", "a", "b"), node("Custom", "b", "c", text(7, "org.example")),
 		node("If", "c", "d", graphAttribute("then_branch", node("Hidden", "x", "e"), output("e", float32Type))),
-		node("F", "d", "f", local), node("Cast", "f", "g", intsAttribute("to", float8Type)),
+		node("F", "d", "f", local), node("Cast", "f", "g", intsAttribute("to", exponentType)),
 		node("Relu", "g", "y", intsAttribute("leak", 1))),
 		function("F", "a", "b", message(7, nodeFields("Inner", "a", "b"))), message(8, text(1, "org.example"), numbers(2, 3)))
 	_, err := onnx.Parse(file, onnx.Options{})
 	requireError(t, err, "Frobnicate (opset 17)", "org.example.Custom (opset 3)", "Hidden (opset 17)", "Inner (opset 18)",
-		"float8e4m3fn", `Relu (opset 17) with the attribute "leak"`, `"waves", whose elements are complex64`)
+		"float8e8m0", `Relu (opset 17) with the attribute "leak"`, `"waves", whose elements are complex64`)
 	if !errors.Is(err, onnx.ErrUnsupported) || strings.Count(err.Error(), "Frobnicate") != 1 {
 		t.Errorf("got %v, want an ErrUnsupported that names each lack once", err)
 	}
@@ -105,6 +114,16 @@ func TestModelTextIsEscapedAndShort(t *testing.T) {
 			t.Errorf("%.1000q is long or not plain ASCII", message)
 		}
 	}
+}
+
+// Floats of eight bits are compared with ONNX Runtime's, which has none of four.
+func TestFourBitFloats(t *testing.T) {
+	const float4Type = 23
+	rounds := unaryModel(node("Cast", "x", "small", intsAttribute("to", float4Type)), node("Cast", "small", "y", intsAttribute("to", float32Type)))
+	requireOutput(t, onnxtest.Reference, parse(t, rounds), vector[float32](0, 1, -2, 4, 6), vector[float32](0.25, 0.75, -2.5, 5, 99))
+	reads := model(23, output("y", float32Type), node("Cast", "w", "y", intsAttribute("to", float32Type)),
+		message(5, tensorFields("w", float4Type, []int{3}, text(9, "\xf1\x05"))))
+	requireOutput(t, onnxtest.Reference, parse(t, reads), vector[float32](0.5, -6, 3))
 }
 
 func TestPorts(t *testing.T) {

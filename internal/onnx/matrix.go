@@ -61,8 +61,8 @@ func lowerGroupedMatMul(b *ir.Builder, n *call) *ir.Value {
 	return y
 }
 
-// lowerDet eliminates one column at a time, with partial pivoting.
-func lowerDet(b *ir.Builder, n *call) *ir.Value {
+// squareMatrices returns input 0 as [count, size, size], for a lowering that takes a round for each column.
+func (n *call) squareMatrices() *ir.Value {
 	x := n.in(0)
 	rank := x.Rank()
 	if rank < 2 || x.Shape[rank-1] != x.Shape[rank-2] {
@@ -70,7 +70,13 @@ func lowerDet(b *ir.Builder, n *call) *ir.Value {
 	}
 	batch, size := x.Shape[:rank-2], x.Shape[rank-1]
 	n.scope.spend(16 * size)
-	rest := b.Reshape(b.Widen(x), tensor.Shape{batch.Elements(), size, size})
+	return n.scope.b.Reshape(n.scope.b.Widen(x), tensor.Shape{batch.Elements(), size, size})
+}
+
+// lowerDet eliminates one column at a time, with partial pivoting.
+func lowerDet(b *ir.Builder, n *call) *ir.Value {
+	x, rest := n.in(0), n.squareMatrices()
+	batch, size := x.Shape[:x.Rank()-2], rest.Shape[1]
 	det := b.Full(rest.DType, tensor.Shape{batch.Elements(), 1, 1}, 1)
 	head := func(m *ir.Value, axis int) *ir.Value { return b.Slice(m, axis, 0, 1, 1) }
 	tail := func(m *ir.Value, axis int) *ir.Value { return b.Slice(m, axis, 1, m.Shape[axis]-1, 1) }

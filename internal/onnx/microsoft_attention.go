@@ -25,24 +25,24 @@ func maskKeys(b *ir.Builder, n *call, h *heads, mask *ir.Value, past int) {
 		allowed = b.Less(b.Iota(keys), bound(0))
 	case mask.Shape.Equal(tensor.Shape{2 * batch}): // the ends, then the starts
 		allowed = b.And(b.Less(b.Iota(keys), bound(0)), b.LessEqual(bound(1), b.Iota(keys)))
+	case mask.Shape.Equal(tensor.Shape{3*batch + 2}): // the lengths, then starts that only packed rows need
+		allowed = b.Less(b.Iota(keys), bound(0))
 	case mask.Rank() == 2:
 		allowed = b.Less(index(b, 0), b.Unsqueeze(mask, 1, 2))
 	case mask.Rank() == 3:
 		allowed = b.Less(index(b, 0), b.Unsqueeze(mask, 1))
 	default:
-		unsupportedf("a mask of shape %v is not supported", mask.Shape)
+		ir.Failf("a mask of shape %v does not fit %d rows and %d keys", mask.Shape, batch, keys)
 	}
 	h.addBias(b, maskOut(b, allowed, n.float("mask_filter_value", -10000)))
 }
 
 func lowerPackedAttention(b *ir.Builder, n *call) *ir.Value {
-	n.refuseInputs(6)
 	return attendPacked(b, n, addIf(b, b.MatMul(n.ranked(0, 3), n.ranked(1, 2)), n.optional(2)), n.optional(3), n.optional(4), n.optional(5))
 }
 
 // attendPacked takes queries, keys and values side by side in one tensor. The other operands may be nil.
 func attendPacked(b *ir.Builder, n *call, packed, mask, past, bias *ir.Value) *ir.Value {
-	n.refuse("do_rotary", "past_present_share_buffer")
 	sizes := n.ints("qkv_hidden_sizes")
 	if len(sizes) == 0 {
 		sizes = slices.Repeat([]int{packed.Shape[2] / 3}, 3)
@@ -63,7 +63,6 @@ func attendPacked(b *ir.Builder, n *call, packed, mask, past, bias *ir.Value) *i
 }
 
 func lowerMultiHeadAttention(b *ir.Builder, n *call) *ir.Value {
-	n.refuseInputs(8, 9)
 	q, k, v := multiHeadOperands(b, n)
 	h := newHeads(n, q, afterPast(b, n.optional(6), k), afterPast(b, n.optional(7), v))
 	n.set(1, h.k)
@@ -100,12 +99,13 @@ func multiHeadOperands(b *ir.Builder, n *call) (q, k, v *ir.Value) {
 
 // lowerGroupQueryAttention keeps caches in which each row of the batch is filled to its own length.
 func lowerGroupQueryAttention(b *ir.Builder, n *call) *ir.Value {
-	n.refuse("qk_output", "kv_cache_bit_width")
-	n.refuseInputs(11, 12, 13) // sinks, and the scales of quantised caches
-	if n.int("smooth_softmax", 0) == 1 {
-		n.refuse("smooth_softmax")
-	}
 	q, k, v := groupQueryOperands(b, n)
+	if n.has(14) {
+		normalized := func(x *ir.Value, i int, key string) *ir.Value {
+			return scaled(b, b.NormalizeRMS(x, []int{-1}, n.float(key, n.float("qk_norm_epsilon", 1e-6))), n.in(i), nil, x.DType)
+		}
+		q, k = normalized(q, 14, "q_norm_epsilon"), normalized(k, 15, "k_norm_epsilon")
+	}
 	queries, total := q.Shape[2], n.needInt(6)
 	filled := b.Full(tensor.Int64, tensor.Shape{q.Shape[0], 1}, 0)
 	lengths := plus(b, b.Reshape(b.Cast(n.in(5), tensor.Int64), filled.Shape), 1)
@@ -137,7 +137,17 @@ func lowerGroupQueryAttention(b *ir.Builder, n *call) *ir.Value {
 	}
 	h.addBias(b, maskOut(b, allowed, math.Inf(-1)))
 	h.addBias(b, n.optional(10))
+	if n.has(11) || n.int("smooth_softmax", 0) == 1 {
+		h.addSink(b, n.inOr(11, tensor.Float32, 0))
+	}
 	return joinHeads(b, h.attend(b))
+}
+
+// addSink adds a key that takes weight and yields nothing. Each head has its score.
+func (h *heads) addSink(b *ir.Builder, scores *ir.Value) {
+	shape := resized(h.q.Shape, 3, h.k.Shape[2])
+	h.bias = b.Concat(3, b.Broadcast(h.bias, shape), b.Broadcast(along(b, b.Cast(scores, h.bias.DType), 1, 4), resized(shape, 3, 1)))
+	h.k, h.v = padAxis(b, h.k, 2, 0, 1, 0), padAxis(b, h.v, 2, 0, 1, 0)
 }
 
 func groupQueryOperands(b *ir.Builder, n *call) (q, k, v *ir.Value) {

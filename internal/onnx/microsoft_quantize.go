@@ -156,7 +156,6 @@ func blockZeroPoints(b *ir.Builder, n *call, blocks tensor.Shape, bits int) *ir.
 }
 
 func lowerMatMulNBits(b *ir.Builder, n *call) *ir.Value {
-	n.refuseInputs(4)
 	x, bits := n.in(0), n.codeBits()
 	columns, depth, block := n.count("N"), n.count("K"), n.count("block_size")
 	blocks := tensor.Shape{columns, ceilDiv(depth, block)}

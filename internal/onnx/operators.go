@@ -24,7 +24,9 @@ const (
 
 const (
 	microsoftDomain = "com.microsoft"
-	mlDomain        = "ai.onnx.ml"
+	// blockedDomain has channels in blocks of a size that the file does not record.
+	blockedDomain = "com.microsoft.nchwc"
+	mlDomain      = "ai.onnx.ml"
 )
 
 // lowering builds one node. It returns the first output, and gives others to n.set.
@@ -62,6 +64,7 @@ var families = []family{
 	{tabular, mlDomain, mlLowerings},
 	{tabular, microsoftDomain, tokenizerLowerings},
 	{"ONNX Runtime's fusions", microsoftDomain, microsoftLowerings},
+	{"ONNX Runtime's others", microsoftDomain, microsoftExtraLowerings},
 	{"ONNX Runtime's quantisation", microsoftDomain, microsoftQuantizationLowerings},
 }
 

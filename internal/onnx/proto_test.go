@@ -18,12 +18,12 @@ import (
 
 // Values of TensorProto.DataType.
 const (
-	float32Type = 1
-	int64Type   = 7
-	complexType = 14
-	boolType    = 9
-	float8Type  = 17
-	int4Type    = 22
+	float32Type  = 1
+	int64Type    = 7
+	complexType  = 14
+	boolType     = 9
+	exponentType = 24
+	int4Type     = 22
 )
 
 func message(number protowire.Number, fields ...[]byte) []byte {

@@ -88,6 +88,9 @@ func lowerQuantizeLinear(b *ir.Builder, n *call) *ir.Value {
 		unsupportedf("tensors of %v are not supported", element)
 	}
 	work := n.dtype("precision", b.Widen(n.in(1)).DType)
+	if minifloats[element] != nil {
+		return n.setMinifloat(addIf(b, b.Div(b.Cast(x, work), b.Cast(scale, work)), zero), element)
+	}
 	y := saturate(b, shifted(b, b.Div(b.Cast(x, work), b.Cast(scale, work)), zero), element.held(), element.packedBits())
 	if element.packedBits() == 0 {
 		return y

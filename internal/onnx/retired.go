@@ -8,6 +8,7 @@ const retiredFamily = "Retired from ONNX"
 var retiredLowerings = map[string]lowering{
 	"Affine":             lowerActivation,
 	"Crop":               lowerCrop,
+	"DynamicSlice":       lowerSlice,
 	"ImageScaler":        lowerImageScaler,
 	"ParametricSoftplus": lowerParametricSoftplus,
 	"Scale":              lowerScale,

@@ -11,6 +11,7 @@ import (
 var samplingLowerings = map[string]lowering{
 	"AffineGrid":        lowerAffineGrid,
 	"GridSample":        lowerGridSample,
+	"MaxRoiPool":        lowerMaxRoiPool,
 	"NonMaxSuppression": lowerNonMaxSuppression,
 	"Resize":            lowerResize,
 	"RoiAlign":          lowerRoiAlign,
@@ -180,4 +181,23 @@ func lowerRoiAlign(b *ir.Builder, n *call) *ir.Value {
 		y = orZero(b, b.Not(b.Equal(y, unused)), y)
 	}
 	return b.Cast(channelsFirst(b, y), n.in(0).DType)
+}
+
+// lowerMaxRoiPool takes regions as the image's number, then left, top, right and bottom. It pools one axis after the other.
+func lowerMaxRoiPool(b *ir.Builder, n *call) *ir.Value {
+	regions, bins := b.Widen(n.ranked(1, 2)), checkedSizes("pooled_shape", n.ints("pooled_shape"), 2, 1)
+	y := b.Gather(n.ranked(0, 4), b.Cast(pick(b, regions, 1, 0), tensor.Int64), 0)
+	nothing := like(b, y, math.Inf(-1))
+	for axis, count := range bins {
+		edge := func(i int) *ir.Value { // rounded with ties away from zero
+			at := along(b, times(b, pick(b, regions, 1, i), n.float("spatial_scale", 1)), 0, 5)
+			return b.Mul(b.Apply(ir.Sign, at), b.Apply(ir.Floor, plus(b, b.Apply(ir.Abs, at), 0.5)))
+		}
+		start := edge(2 - axis)
+		size := over(b, b.Max(plus(b, b.Sub(edge(4-axis), start), 1), like(b, start, 1)), float64(count))
+		bin, pixel := along(b, ramp(b, size.DType, count), 3, 5), b.Sub(along(b, ramp(b, size.DType, y.Shape[2]), 4, 5), start)
+		inside := b.And(b.LessEqual(b.Apply(ir.Floor, b.Mul(bin, size)), pixel), b.Less(pixel, b.Apply(ir.Ceil, b.Mul(plus(b, bin, 1), size))))
+		y = b.Reduce(ir.Largest, b.Where(inside, b.Unsqueeze(swapLast(b, y), 3), nothing), []int{4}, false)
+	}
+	return orZero(b, b.Not(b.Equal(y, nothing)), y)
 }

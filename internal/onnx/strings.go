@@ -3,6 +3,7 @@ package onnx
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -76,11 +77,30 @@ func (n *call) onHost(f ir.StringFunc, operands ...*ir.Value) *ir.Value {
 
 // lowerCastOfStrings is Cast from or to strings.
 func lowerCastOfStrings(n *call) *ir.Value {
-	if n.arg(0).isText != (elementType(n.int("to", 0)) == stringElement) {
-		unsupportedf("casting between strings and numbers is not supported")
+	if !n.arg(0).isText {
+		unsupportedf("a cast of numbers to strings is not supported")
 	}
-	n.results[0] = n.arg(0)
-	return nil
+	if elementType(n.int("to", 0)) == stringElement {
+		n.results[0] = n.arg(0)
+		return nil
+	}
+	dtype := n.dtype("to", 0)
+	return n.onHost(func(operands []*tensor.Tensor, _ func(int) error) ([]*tensor.Tensor, error) {
+		numbers := tensor.New(dtype, operands[0].Shape)
+		for i, text := range operands[0].Strings() {
+			whole, err := strconv.ParseInt(text, 10, 64)
+			if err == nil && dtype.IsInteger() {
+				numbers.SetBits(i, uint64(whole))
+				continue
+			}
+			number, err := strconv.ParseFloat(text, 64)
+			if err != nil {
+				return nil, invalidf("%s is cast to %v, but is no number", quote(text), dtype)
+			}
+			numbers.SetFloat(i, number)
+		}
+		return []*tensor.Tensor{numbers}, nil
+	}, n.in(0))
 }
 
 func lowerStringConcat(b *ir.Builder, n *call) *ir.Value {
