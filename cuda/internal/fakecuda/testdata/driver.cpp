@@ -106,21 +106,26 @@ void deallocate(Handle address) {
   allocations.erase(address), allocated -= size;
 }
 
+// A switch between fibers is a jump, since swapcontext makes a system call.
+typedef void *Resumption[5];
+__attribute__((noinline)) void resume(Resumption to) { __builtin_longjmp(to, 1); }
+__attribute__((noinline)) void switch_to(Resumption to, Resumption from) { if (!__builtin_setjmp(from)) resume(to); }
+
 // Block runs the threads of one block as fibers. A fiber whose thread ends takes
 // the next one, so a kernel without barriers needs no switches.
 struct Block {
   static constexpr size_t STACK = 64 << 10;
   struct Barrier { int expected, arrived = 0, round = 0; };
-  struct Fiber { ucontext_t context; int thread; Barrier *awaited; int round; bool ended; };
+  struct Fiber { Resumption context; int thread; Barrier *awaited; int round; bool ended; };
 
   Machine machine;
   Kernel kernel;
   const void *params;
   int threads, started, current;
   Barrier all, warps[32];
-  unsigned words[32][2][32];
+  Words words[32][2][32];
   Fiber fibers[1024];
-  ucontext_t scheduler;
+  Resumption scheduler;
   alignas(1024) char shared[232 << 10];
   char *stacks = (char *)mmap(nullptr, 1024 * STACK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
@@ -133,7 +138,7 @@ struct Block {
     Fiber &f = fibers[current];
     f.awaited = &b, f.round = b.round, b.arrived++;
     open(b);
-    if (b.round == f.round) swapcontext(&f.context, &scheduler);
+    if (b.round == f.round) switch_to(scheduler, f.context);
     become(f.thread);
   }
   void work() {
@@ -143,9 +148,19 @@ struct Block {
       all.expected--; // a warp's barrier keeps waiting: all 32 lanes must take part in an exchange
       open(all);
     }
+    resume(scheduler);
   }
+  void start_fiber();
   void run();
 } block;
+
+__attribute__((noinline)) void Block::start_fiber() {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {stacks + current * STACK, 0, STACK}, context.uc_link = nullptr;
+  makecontext(&context, [] { block.work(); }, 0);
+  if (!__builtin_setjmp(scheduler)) setcontext(&context);
+}
 
 void Block::run() {
   started = 0, all = {threads};
@@ -155,15 +170,10 @@ void Block::run() {
     moved = false;
     for (current = 0; current < count || started < threads; current++) {
       Fiber &f = fibers[current];
-      if (current == count) {
-        getcontext(&f.context);
-        f.context.uc_stack = {stacks + count++ * STACK, 0, STACK}, f.context.uc_link = &scheduler;
-        makecontext(&f.context, [] { block.work(); }, 0);
-      } else if (f.ended || f.awaited->round == f.round) {
-        continue;
-      }
+      if (current < count && (f.ended || f.awaited->round == f.round)) continue;
       moved = true;
-      swapcontext(&scheduler, &f.context);
+      if (current == count) count++, start_fiber();
+      else switch_to(f.context, scheduler);
     }
   }
   if (all.expected != 0) misused("threads wait at a barrier that others never reach");
@@ -171,12 +181,12 @@ void Block::run() {
 
 void run_grid(Kernel kernel, Dim grid, Dim size, const void *params) {
   block.kernel = kernel, block.params = params, block.threads = size.x * size.y * size.z;
-  block.machine = {{}, {}, size, grid, [] { block.wait(block.all); }, [](unsigned own, unsigned *all) {
+  block.machine = {{}, {}, size, grid, [] { block.wait(block.all); }, [](const void *own, int bytes) -> const Words * {
     int thread = block.fibers[block.current].thread;
-    unsigned *words = block.words[thread / 32][block.warps[thread / 32].round % 2];
-    words[thread % 32] = own;
+    Words *words = block.words[thread / 32][block.warps[thread / 32].round % 2];
+    memcpy(words[thread % 32], own, bytes);
     block.wait(block.warps[thread / 32]);
-    memcpy(all, words, 32 * sizeof(unsigned));
+    return words;
   }, block.shared};
   for (unsigned i = grid.x * grid.y * grid.z; i-- > 0;) { // backwards, since a GPU promises no order
     block.machine.block = {i % grid.x, i / grid.x % grid.y, i / grid.x / grid.y};

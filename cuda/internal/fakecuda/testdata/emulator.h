@@ -13,16 +13,18 @@
     alignas(64) Params copy;                                           \
     memcpy((void *)&copy, params, sizeof(copy));                       \
     kernel(copy);                                                      \
+    drop_copies();                                                     \
     return 0;                                                          \
   }                                                                    \
   static void kernel(const Params &p)
 
 struct Dim { unsigned x, y, z; };
+typedef unsigned Words[12];
 struct Machine {
   Dim thread, block, block_size, grid_size;
   void (*sync_block)();
-  // gather_warp gives each lane the words that all 32 passed in.
-  void (*gather_warp)(unsigned own, unsigned *all);
+  // gather_warp returns the words that each of the 32 lanes passed in. They last until the next call.
+  const Words *(*gather_warp)(const void *own, int bytes);
   char *dynamic_shared;
 };
 
@@ -47,16 +49,12 @@ DEVICE unsigned __umulhi(unsigned x, unsigned y) { return (unsigned long long)x 
 DEVICE int __ffs(unsigned x) { return __builtin_ffs(x); }
 DEVICE int __popc(unsigned x) { return __builtin_popcount(x); }
 
-DEVICE unsigned __shfl_sync(unsigned, unsigned own, int lane) {
-  unsigned all[32];
-  machine->gather_warp(own, all);
-  return all[lane & 31];
-}
+DEVICE unsigned __shfl_sync(unsigned, unsigned own, int lane) { return machine->gather_warp(&own, 4)[lane & 31][0]; }
 
 DEVICE unsigned __ballot_sync(unsigned, bool own) {
-  unsigned all[32], votes = 0;
-  machine->gather_warp(own, all);
-  for (int lane = 0; lane < 32; lane++) votes |= all[lane] << lane;
+  unsigned votes = 0, vote = own;
+  const Words *all = machine->gather_warp(&vote, 4);
+  for (int lane = 0; lane < 32; lane++) votes |= all[lane][0] << lane;
   return votes;
 }
 
@@ -91,39 +89,70 @@ DEVICE float rcp_approx(float x) { return 1 / x; }
 DEVICE float max_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 
 // What warp.cuh has, with the fragments' layouts that the PTX manual gives.
-DEVICE void __syncwarp() { __ballot_sync(~0u, true); }
+DEVICE void __syncwarp() { machine->gather_warp("", 0); }
 DEVICE char *dynamic_shared() { return machine->dynamic_shared; }
-DEVICE void cp_async_commit() {}
-template <int LEFT> DEVICE void cp_async_wait() {}
 
-DEVICE void cp_async_16(void *to, const void *from, bool present) {
-  struct alignas(16) Vector { char bytes[16]; };
-  *(Vector *)to = present ? *(const Vector *)from : Vector{};
+// A copy spoils its target at once, and fills it only when it is waited for: so a missing wait or barrier shows.
+static struct Copies {
+  struct { void *to; const void *from; int bytes, group; } ring[256];
+  int started, ended, groups;
+} copies[1024];
+
+DEVICE void cp_async(void *to, const void *from, int bytes, bool present) {
+  Copies &own = copies[threadIdx.x];
+  if (((unsigned long)to | (unsigned long)from) % bytes != 0 || own.started - own.ended == 256) __builtin_trap();
+  __builtin_memset(to, 0xff, bytes);
+  own.ring[own.started++ % 256] = {to, present ? from : "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0", bytes, own.groups};
 }
 
-DEVICE void cp_async_4(float *to, const float *from, bool present) { *to = present ? *from : 0; }
+DEVICE void cp_async_16(void *to, const void *from, bool present) { cp_async(to, from, 16, present); }
+DEVICE void cp_async_4(float *to, const float *from, bool present) { cp_async(to, from, 4, present); }
+DEVICE void cp_async_commit() { copies[threadIdx.x].groups++; }
+
+template <int LEFT> DEVICE void cp_async_wait() {
+  for (Copies &own = copies[threadIdx.x]; own.ended < own.started && own.ring[own.ended % 256].group < own.groups - LEFT; own.ended++) {
+    auto &copy = own.ring[own.ended % 256];
+    memcpy(copy.to, copy.from, copy.bytes);
+  }
+}
+
+DEVICE void drop_copies() { copies[threadIdx.x].ended = copies[threadIdx.x].started; }
 
 template <bool TRANSPOSED> DEVICE void ldmatrix(unsigned (&to)[4], const void *row) {
-  unsigned rows[32], lane = threadIdx.x % 32;
-  machine->gather_warp((const char *)row - dynamic_shared(), rows);
-  auto at = [&](int row, int column) -> unsigned { return ((unsigned short *)(dynamic_shared() + rows[row]))[column]; };
+  unsigned lane = threadIdx.x % 32;
+  if ((unsigned long)row % 16 != 0) __builtin_trap();
+  const Words *rows = machine->gather_warp(row, 16);
+  auto at = [&](int row, int column) -> unsigned { return ((const unsigned short *)rows[row])[column]; };
   for (int block = 0, first = lane % 4 * 2; block < 4; block++)
     to[block] = TRANSPOSED ? at(8 * block + first, lane / 4) | at(8 * block + first + 1, lane / 4) << 16
                            : at(8 * block + lane / 4, first) | at(8 * block + lane / 4, first + 1) << 16;
-  __syncwarp();
+}
+
+template <bool IS_BF16> DEVICE float half_of(unsigned pair, int which) {
+  unsigned bits = pair >> which * 16 << 16;
+  return IS_BF16 ? *(float *)&bits : from_f16(bits >> 16);
 }
 
 template <bool IS_BF16> DEVICE void mma_sync(float (&acc)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  unsigned left[4][32], right[2][32], lane = threadIdx.x % 32;
-  for (int i = 0; i < 4; i++) machine->gather_warp(a[i], left[i]);
-  machine->gather_warp(b0, right[0]), machine->gather_warp(b1, right[1]);
-  auto half = [](unsigned pair, int k) {
-    unsigned bits = pair >> k % 2 * 16 << 16;
-    return IS_BF16 ? *(float *)&bits : from_f16(bits >> 16);
-  };
+  float own[12];
+  for (int i = 0; i < 12; i++) own[i] = half_of<IS_BF16>(i < 8 ? a[i / 2] : i < 10 ? b0 : b1, i % 2);
+  unsigned lane = threadIdx.x % 32;
+  auto all = (const float(*)[12])machine->gather_warp(own, sizeof(own));
   for (int i = 0; i < 4; i++)
-    for (int k = 0; k < 16; k++)
-      acc[i] += half(left[k / 8 * 2 + i / 2][lane / 4 * 4 + k % 8 / 2], k) * half(right[k / 8][(lane % 4 * 2 + i % 2) * 4 + k % 8 / 2], k);
+    for (int quad = 0; quad < 4; quad++) {
+      const float *left = all[lane / 4 * 4 + quad] + i / 2 * 2, *right = all[(lane % 4 * 2 + i % 2) * 4 + quad] + 8;
+      acc[i] += left[0] * right[0] + left[1] * right[1] + left[4] * right[2] + left[5] * right[3];
+    }
+}
+
+template <bool IS_BF16> DEVICE unsigned pair_fma(unsigned x, unsigned y, unsigned z) {
+  auto one = [&](int which) { return fmaf(half_of<IS_BF16>(x, which), half_of<IS_BF16>(y, which), half_of<IS_BF16>(z, which)); };
+  return to_pair<IS_BF16>(one(0), one(1));
+}
+
+DEVICE unsigned count_round(unsigned *counter, unsigned last) {
+  unsigned old = *counter;
+  return *counter = old >= last ? 0 : old + 1, old;
 }
 
 DEVICE void prefetch_line(const void *) {}
