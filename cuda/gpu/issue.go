@@ -148,7 +148,11 @@ func (x *execution) launch(i int, task *backend.Task, stream driver.Stream) erro
 	x.lane.params = append(x.lane.params[:0], kernel.Params...)
 	params := x.lane.params
 	for _, p := range kernel.Pointers {
-		binary.LittleEndian.PutUint64(params[p.At:], uint64(x.resolve(task, p.Ref)))
+		address := x.lane.counters + uintptr(x.program.Plan.Steps[i].Stream()*streamCounterBytes)
+		if p.Buffer != codegen.Counters {
+			address = x.resolve(task, p.Ref)
+		}
+		binary.LittleEndian.PutUint64(params[p.At:], uint64(address))
 	}
 	if next := x.nextWeighted[i]; next != nil && kernel.NextWeightsAt > 0 {
 		weights := next.Launch.Impl.(*codegen.Code).Weights

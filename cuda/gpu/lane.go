@@ -25,7 +25,11 @@ type lane struct {
 	arenaBytes int
 	staging    []byte // pinned; it starts with the flag
 	params     []byte
+	// counters has codegen.Counters for each stream.
+	counters uintptr
 }
+
+const streamCounterBytes = 4 * codegen.StreamCounters
 
 // flagBytes keeps the staging behind the flag aligned.
 const flagBytes = 256
@@ -103,6 +107,12 @@ func (l *lane) fit(streams, events, arenaBytes, stagingBytes int) (err error) {
 		}
 		l.events = append(l.events, event)
 	}
+	if l.counters == 0 {
+		err = l.newCounters()
+		if err != nil {
+			return err
+		}
+	}
 	if arenaBytes > l.arenaBytes {
 		l.dropArena()
 		l.arena, err = l.device.allocate(arenaBytes)
@@ -116,6 +126,20 @@ func (l *lane) fit(streams, events, arenaBytes, stagingBytes int) (err error) {
 		l.staging, err = c.AllocPinned(1 << max(bits.Len(uint(stagingBytes-1)), 20))
 	}
 	return err
+}
+
+func (l *lane) newCounters() error {
+	const size = codegen.Streams * streamCounterBytes
+	address, err := l.device.allocate(size)
+	if err != nil {
+		return err
+	}
+	if err := l.device.context.Fill(address, 0, size, l.streams[0]); err != nil {
+		l.device.report(l.device.pool.Free(address))
+		return err
+	}
+	l.counters = address
+	return nil
 }
 
 func (l *lane) dropArena() {
@@ -135,6 +159,9 @@ func (l *lane) dropStaging() {
 func (l *lane) close() {
 	l.dropArena()
 	l.dropStaging()
+	if l.counters != 0 {
+		l.device.report(l.device.pool.Free(l.counters))
+	}
 	for _, event := range l.events {
 		l.device.report(l.device.context.DestroyEvent(event))
 	}

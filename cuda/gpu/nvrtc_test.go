@@ -22,7 +22,8 @@ import (
 
 // oldestArch and newestArch bound the architectures of the kernel files that not all GPUs run.
 var (
-	oldestArch = map[string]int{"gemm_sm80.cu": 80, "flash_sm80.cu": 80, "flash_sm90.cu": 90, "gemm_sm90.cu": 90, "gemm_sm90_producer.cuh": 90, "hopper.cuh": 90}
+	oldestArch = map[string]int{"gemm_sm80.cu": 80, "flash_sm80.cu": 80, "skinny.cu": 80, "strip.cuh": 80, "arrival.cuh": 80,
+		"flash_sm90.cu": 90, "gemm_sm90.cu": 90, "gemm_sm90_producer.cuh": 90, "hopper.cuh": 90}
 	newestArch = map[string]int{"flash_sm90.cu": 90, "gemm_sm90.cu": 90, "gemm_sm90_producer.cuh": 90, "hopper.cuh": 90}
 )
 
@@ -44,6 +45,7 @@ func TestKernelsCompile(t *testing.T) {
 		g, _ := c.Build()
 		graphs = append(graphs, g)
 	}
+	graphs = append(graphs, decoderProducts(t, 3))
 	for _, arch := range []int{75, 80, 90, 120} {
 		t.Run(fmt.Sprint("sm_", arch), func(t *testing.T) {
 			kernels := kernelsOf(t, graphs, arch, nvrtc.Number)

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/ir"
 )
 
 // writeOperands writes the sizes of a product, and the structs A and B by which a kernel finds
@@ -24,7 +25,20 @@ func (p gemm) writeOperands(s *writer, width int, acrossLines bool) {
 	s.index("batch_columns", 0)
 	last := len(p.a.Shape) - 1
 	writeMatrix(s, "A", p.a, last-1, last, width, acrossLines)
-	writeMatrix(s, "B", p.b, last, last-1, width, acrossLines)
+	if p.Anchor.Op == ir.Native {
+		writePacked(s, p.b)
+	} else {
+		writeMatrix(s, "B", p.b, last, last-1, width, acrossLines)
+	}
+}
+
+// writePacked reads what packWeights has made. A line's offset has its row's swizzle in the bits that count vectors.
+func writePacked(s *writer, w backend.Operand) {
+	writeOperand(s, "B", w, true, 8, "offset", func() {
+		s.line("  idx row = i / 32 * 32 + i %% 8 / 2 * 8 + i %% 32 / 8 * 2 + i %% 2;\n  return {row * 64 + row %% 8 * 8};")
+	}, func() {
+		s.line("  return %s + (present ? (k >> 6) * %s + (line.offset ^ k & 63) : 0);", s.buffer("", w.Buffer, w.Offset), s.index("", w.Strides[0]))
+	})
 }
 
 // runOf returns width if so many neighbours along an axis are always one aligned access, and else 1.

@@ -41,6 +41,19 @@ func fusesByColumns(_ *Target, k *backend.Kernel) bool {
 
 func fusesUngated(t *Target, k *backend.Kernel) bool { return !k.IsGated() && fusesByColumns(t, k) }
 
+// fusesInQuads reports whether a kernel with packed weights and a quadEpilogue can run the epilogue.
+func (p gemm) fusesInQuads() bool {
+	e, _, ok := p.epilogue()
+	switch {
+	case !ok:
+		return false
+	case storesMoments(e):
+		return !p.IsGated() && p.n%ir.MomentsWidth == 0 && e.Space[len(e.Space)-1]%8 == 0
+	default:
+		return !p.IsGated() || p.n%64 == 0
+	}
+}
+
 // epilogueStyle says how a kernel calls its epilogue.
 type epilogueStyle int
 

@@ -53,6 +53,7 @@ var families = []family{
 	{name: "spelled_attention", ops: []ir.Op{ir.Attention}, prepare: decompose},
 	depthwise,
 	narrowConv,
+	skinny,
 	gemmSM90,
 	matVec,
 	gemmSM80,

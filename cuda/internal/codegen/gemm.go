@@ -18,7 +18,7 @@ func newGemm(k *backend.Kernel) gemm {
 	last := len(shape) - 1
 	switch k.Anchor.Op {
 	case ir.Native:
-		p.batch, p.m, p.n = 1, shape[:last].Elements(), shape[last]
+		p.batch, p.m, p.n, p.k = 1, shape[:last].Elements(), shape[last], p.a.Shape[len(p.a.Shape)-1]
 	case ir.Conv:
 		p.batch = p.conv().Groups
 		p.m, p.n, p.k = shape[:last].Elements(), shape[last]/p.batch, p.b.Shape[1:].Elements()

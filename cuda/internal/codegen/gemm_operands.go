@@ -36,7 +36,7 @@ func prepareGemmSM90(_ *Target, b *ir.Builder, p problem) *ir.Value {
 		if p.Rank() != 2 || p.Shape[1] == 1 || p.Shape[0] == 1 && p.Shape[1] < 8 {
 			return nil
 		}
-		return p.native(b, "gemm_sm90", nil, alignedAndPadded(b, x), packWeights(b, b.Transpose(weights, 1, 0)))
+		return p.packedProduct(b, "gemm_sm90", nil)
 	}
 
 	w, ok := windowOf(p.Value)
@@ -55,6 +55,11 @@ func prepareGemmSM90(_ *Target, b *ir.Builder, p problem) *ir.Value {
 		}
 	}
 	return p.native(b, "gemm_sm90", packedConv{window: w}, alignedAndPadded(b, x), packWeights(b, weights))
+}
+
+// packedProduct gives a MatMul to a family. All pack its weights alike, so that plans of few rows and of many share them.
+func (p problem) packedProduct(b *ir.Builder, family string, params any) *ir.Value {
+	return p.native(b, family, params, alignedAndPadded(b, p.args[0]), packWeights(b, b.Transpose(p.args[1], 1, 0)))
 }
 
 func prepareSlabs(b *ir.Builder, p problem, w window, x, weights *ir.Value, groups int) *ir.Value {

@@ -31,7 +31,11 @@ func (c warpTiling) sharedBytes() int {
 }
 
 // prepareGemmSM80 gives a convolution's pixels and weights whole vectors of channels.
+// It packs the weights that skinny takes at fewer rows.
 func prepareGemmSM80(t *Target, b *ir.Builder, p problem) *ir.Value {
+	if t.streamsWeights(p) {
+		return p.packedProduct(b, "gemm_sm80", nil)
+	}
 	if p.Op != ir.Conv || !p.DType.IsHalf() || t.arch.hasNewerTensorCores() && t.wantsLibrary(p.Value, p.precision) {
 		return nil
 	}

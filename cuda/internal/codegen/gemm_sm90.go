@@ -46,15 +46,7 @@ func (p packedGemm) width() int { return p.Anchor.Shape[p.Anchor.Rank()-2] }
 
 func fusesGemmSM90(_ *Target, k *backend.Kernel) bool {
 	p := newPackedGemm(k)
-	e, _, ok := p.epilogue()
-	switch {
-	case !ok:
-		return false
-	case storesMoments(e):
-		return !p.gated && !p.isGrouped() && p.n%ir.MomentsWidth == 0 && e.Space[len(e.Space)-1]%8 == 0
-	default:
-		return !p.gated || !p.isGrouped() && p.n%64 == 0
-	}
+	return p.fusesInQuads() && (!p.isGrouped() || !p.gated && !storesMoments(p.Expr))
 }
 
 func lowerGemmSM90(t *Target, k *backend.Kernel) (lowered, error) {
@@ -79,6 +71,7 @@ func (t *Target) writeGemmSM90(p packedGemm, c tileConfig) backend.Launch {
 	tensorMap := p.writeCursor(s, c)
 	s.buffer("weights", p.b.Buffer, p.b.Offset)
 	s.flag("weights_are_ready", p.Buffers[p.b.Buffer].Constant)
+	s.flag("prefetches", p.prefetchedBytes(c, work) <= 4*mostPrefetchedBytes) // more would leave the cache before its use
 	s.flag("keeps_weights", work.keepsWeights)
 	s.field("const char *", "next_weights", 8, make([]byte, 8))
 	s.scalar("next_bytes", tensor.Uint32, 0)
@@ -124,6 +117,15 @@ func (t *Target) writeGemmSM90(p packedGemm, c tileConfig) backend.Launch {
 		code.Weights = Span{Ref{p.b.Buffer, 2 * p.b.Offset}, min(2*p.b.Shape.Elements(), mostPrefetchedBytes)}
 	}
 	return launch
+}
+
+// prefetchedBytes returns the weights of the tiles in the first row that blocks start with.
+func (p packedGemm) prefetchedBytes(c tileConfig, work workShare) int {
+	tiles := work.blocks
+	if p.rowsFirst() {
+		tiles = ceilDiv(tiles, work.rowTiles)
+	}
+	return min(tiles, work.columnTiles) * work.steps * c.weightBytes()
 }
 
 // rowsFirst has the blocks that run together share the larger operand, so that memory yields it once.

@@ -29,7 +29,12 @@ var Options = []string{"--std=c++17", "--fmad=false"}
 const (
 	Scratch = -1
 	Flag    = -2
+	// Counters are StreamCounters words of zero, which a kernel leaves so. See arrival.cuh.
+	Counters = -3
 )
+
+// StreamCounters is the number of Counters that each stream has.
+const StreamCounters = 1024
 
 // Ref is a place in one of a launch's buffers.
 type Ref struct{ Buffer, Bytes int }

@@ -56,6 +56,12 @@ DEVICE float max_or_nan(float x, float y) {
 #endif
 }
 
+// count_round returns a counter and raises it, from last to 0. It releases what the block has stored, and acquires what earlier callers had.
+DEVICE unsigned count_round(unsigned *counter, unsigned last) {
+  asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %0;" : "+r"(last) : "l"(counter) : "memory");
+  return last;
+}
+
 DEVICE void prefetch_line(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // With programmatic dependent launch, from sm_90 on, a kernel may start while the one before

@@ -102,7 +102,7 @@ DEVICE void produce(const Params &p, const Shared &shared) {
   int ahead = 0;
   if (p.weights_are_ready) {
     for (; ahead < tile.steps && ahead < p.stages; ahead++) copy_weights(p, shared, tile, ahead, ahead);
-    if (tile.row == 0)
+    if (tile.row == 0 && p.prefetches)
       for (int k_tile = ahead * TAPS; k_tile < tile.steps * TAPS; k_tile++)
         EACH(HALVES) prefetch_bytes(tile.weights(p, k_tile, j), tile.weight_bytes(p));
   }

@@ -36,4 +36,11 @@ template <bool IS_BF16> DEVICE void mma_sync(float (&acc)[4], const unsigned (&a
   if constexpr (IS_BF16) MMA_SYNC("bf16");
   else MMA_SYNC("f16");
 }
+
+// pair_fma returns x * y + z for two halves at once.
+template <bool IS_BF16> DEVICE unsigned pair_fma(unsigned x, unsigned y, unsigned z) {
+  if constexpr (IS_BF16) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(z));
+  else asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(z));
+  return x;
+}
 #endif
