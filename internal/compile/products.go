@@ -136,13 +136,29 @@ func isProjection(v *ir.Value) bool {
 
 func isStoredWeight(v *ir.Value) bool {
 	source, _ := v.Source()
-	return source.Op == ir.Const
+	return source.Op == ir.Const || widensHalf(source) && source.Args[0].Op == ir.Const
 }
 
 // weightAgain returns a stored weight that the new graph may not have yet.
 func weightAgain(b *ir.Builder, v *ir.Value) *ir.Value {
+	return castSource(b, storedAgain(b, v), v.DType)
+}
+
+// storedAgain is weightAgain in the dtype that the weight is stored in.
+func storedAgain(b *ir.Builder, v *ir.Value) *ir.Value {
 	source, l := v.Source()
+	if source.Op == ir.Cast {
+		source = source.Args[0]
+	}
 	return b.View(b.Like(source), v.Shape, l)
+}
+
+// joinWeights joins before it widens, so that a target can keep the stored width.
+func joinWeights(b *ir.Builder, stored []*ir.Value, dtype tensor.DType) *ir.Value {
+	if slices.ContainsFunc(stored, func(w *ir.Value) bool { return w.DType != stored[0].DType }) {
+		stored = ir.Map(stored, func(w *ir.Value) *ir.Value { return b.Cast(w, dtype) })
+	}
+	return b.Cast(b.Concat(1, stored...), dtype)
 }
 
 func sliceOfMerged(b *ir.Builder, input *ir.Value, members []projection, wanted *ir.Value) *ir.Value {
@@ -153,14 +169,14 @@ func sliceOfMerged(b *ir.Builder, input *ir.Value, members []projection, wanted 
 			start = width
 		}
 		width += p.result.Shape[1]
-		weights = append(weights, weightAgain(b, p.weights))
+		weights = append(weights, storedAgain(b, p.weights))
 		if p.bias != nil {
 			biases = append(biases, perChannel(b, weightAgain(b, p.bias)))
 		} else {
 			biases = append(biases, b.Const(tensor.New(wanted.DType, p.result.Shape[1:])))
 		}
 	}
-	merged := b.MatMul(input, b.Concat(1, weights...))
+	merged := b.MatMul(input, joinWeights(b, weights, wanted.DType))
 	if slices.ContainsFunc(members, func(p projection) bool { return p.bias != nil }) {
 		merged = b.Add(merged, b.Concat(0, biases...))
 	}

@@ -26,6 +26,8 @@ type architecture struct {
 	layer
 	finalNorm string
 
+	// head gives the next token's logits, where the table of tokens does not.
+	head string
 	// projection maps the class token or the end of the text into the space that two towers share.
 	projection string
 	// classify turns the last hidden state into logits.
@@ -46,6 +48,9 @@ type layer struct {
 	q, k, v, qkv, attentionOut string
 	qNorm, kNorm               string
 	rotary, causal, windows    bool
+	slides                     sliding
+	// inputsFirst has matrices stored as [inputs, outputs], as GPT-2's Conv1D is.
+	inputsFirst bool
 
 	// gateUp is gate and up in one matrix.
 	up, gate, gateUp, down string
@@ -54,6 +59,15 @@ type layer struct {
 	// attentionScale and mlpScale name vectors that multiply a branch.
 	attentionScale, mlpScale string
 }
+
+// sliding says when a causal layer heeds sliding_window.
+type sliding uint8
+
+const (
+	never sliding = iota
+	ifAsked
+	always
+)
 
 // architectures has a row for each model_type.
 var architectures = map[string]*architecture{
@@ -64,7 +78,11 @@ var architectures = map[string]*architecture{
 	"distilbert":        distilBERT,
 	"mpnet":             mpNet,
 	"modernbert":        modernBERT,
-	"qwen3":             qwen3,
+	"llama":             llamaLike(2048, 0, never),
+	"mistral":           llamaLike(131072, 4096, always),
+	"qwen2":             llamaLike(32768, 4096, ifAsked),
+	"gpt2":              gpt2,
+	"qwen3":             qwen3(),
 	"vit":               vit,
 	"dinov2":            dinov2,
 	"clip":              {},
@@ -142,20 +160,41 @@ var modernBERT = &architecture{
 	},
 }
 
-var qwen3 = &architecture{
-	prefix:   "model.",
-	defaults: Config{Layers: 32, Heads: 32, Activation: "silu", Epsilon: 1e-6, MaxPositions: 32768, RopeTheta: 10_000}, synonyms: true,
-	inputTable: "embed_tokens",
-	layer: layer{
-		path: "layers.%d.", preNorm: true, rms: true, rotary: true, causal: true,
-		attentionNorm: "input_layernorm", q: "self_attn.q_proj", k: "self_attn.k_proj", v: "self_attn.v_proj", attentionOut: "self_attn.o_proj",
-		qNorm: "self_attn.q_norm", kNorm: "self_attn.k_norm",
-		mlpNorm: "post_attention_layernorm", gate: "mlp.gate_proj", up: "mlp.up_proj", down: "mlp.down_proj",
-	},
-	finalNorm: "norm",
-	classify: func(p *pass, hidden *ir.Value) *ir.Value {
+func llamaLike(positions, window int, slides sliding) *architecture {
+	return &architecture{
+		prefix: "model.",
+		defaults: Config{
+			Layers: 32, Heads: 32, Activation: "silu", Epsilon: 1e-6, MaxPositions: positions, RopeTheta: 10_000, SlidingWindow: window, FirstSliding: 28,
+		},
+		synonyms:   true,
+		inputTable: "embed_tokens",
+		layer: layer{
+			path: "layers.%d.", preNorm: true, rms: true, rotary: true, causal: true, slides: slides,
+			attentionNorm: "input_layernorm", q: "self_attn.q_proj", k: "self_attn.k_proj", v: "self_attn.v_proj", attentionOut: "self_attn.o_proj",
+			mlpNorm: "post_attention_layernorm", gate: "mlp.gate_proj", up: "mlp.up_proj", down: "mlp.down_proj",
+		},
+		finalNorm: "norm", head: "lm_head",
+	}
+}
+
+func qwen3() *architecture {
+	a := llamaLike(32768, 4096, ifAsked)
+	a.qNorm, a.kNorm = "self_attn.q_norm", "self_attn.k_norm"
+	a.classify = func(p *pass, hidden *ir.Value) *ir.Value {
 		return p.linear("score", Pool(p.Builder, PoolLast, hidden, p.mask))
+	}
+	return a
+}
+
+var gpt2 = &architecture{
+	prefix:   "transformer.",
+	defaults: Config{Layers: 12, Heads: 12, Activation: "gelu_new", Epsilon: 1e-5, MaxPositions: 1024, TiedHead: true}, synonyms: true,
+	inputTable: "wte", positionTable: "wpe.weight",
+	layer: layer{
+		path: "h.%d.", preNorm: true, causal: true, inputsFirst: true,
+		attentionNorm: "ln_1", qkv: "attn.c_attn", attentionOut: "attn.c_proj", mlpNorm: "ln_2", up: "mlp.c_fc", down: "mlp.c_proj",
 	},
+	finalNorm: "ln_f", head: "lm_head",
 }
 
 var vit = &architecture{

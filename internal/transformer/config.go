@@ -1,7 +1,6 @@
 package transformer
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -40,42 +39,29 @@ type Config struct {
 	Rope           rope     `json:"rope_parameters"`
 	RopeScaling    rope     `json:"rope_scaling"`
 
+	// SlidingWindow is the tokens that a causal layer sees. Qwen has it only with UseSlidingWindow, from FirstSliding on.
+	SlidingWindow    int  `json:"sliding_window"`
+	UseSlidingWindow bool `json:"use_sliding_window"`
+	FirstSliding     int  `json:"max_window_layers"`
+	TiedHead         bool `json:"tie_word_embeddings"`
+
 	ClassifierPooling    string `json:"classifier_pooling"`
 	ClassifierActivation string `json:"classifier_activation"`
 
 	// What follows is read only to refuse a model that the builder would get wrong.
-	PositionType     string         `json:"position_embedding_type"`
-	IsDecoder        bool           `json:"is_decoder"`
-	IsCausal         *bool          `json:"is_causal"`
-	UseSlidingWindow bool           `json:"use_sliding_window"`
-	AutoMap          map[string]any `json:"auto_map"`
-	Quantization     map[string]any `json:"quantization_config"`
+	PositionType  string         `json:"position_embedding_type"`
+	IsDecoder     bool           `json:"is_decoder"`
+	IsCausal      *bool          `json:"is_causal"`
+	RotaryShare   float64        `json:"partial_rotary_factor"`
+	ScalesScores  *bool          `json:"scale_attn_weights"`
+	ScalesByLayer bool           `json:"scale_attn_by_inverse_layer_idx"`
+	AutoMap       map[string]any `json:"auto_map"`
+	Quantization  map[string]any `json:"quantization_config"`
+
+	hasExperts bool
 
 	// text and vision are CLIP's towers.
 	text, vision *Config
-}
-
-type rope struct {
-	Type    string  `json:"rope_type"`
-	OldType string  `json:"type"`
-	Theta   float64 `json:"rope_theta"`
-	Full    *rope   `json:"full_attention"`
-	Sliding *rope   `json:"sliding_attention"`
-}
-
-// scaling returns how positions are stretched, or "".
-func (r *rope) scaling() string {
-	if r == nil {
-		return ""
-	}
-	return cmp.Or(strings.TrimPrefix(cmp.Or(r.Type, r.OldType), "default"), r.Full.scaling(), r.Sliding.scaling())
-}
-
-func (r *rope) theta() float64 {
-	if r == nil {
-		return 0
-	}
-	return r.Theta
 }
 
 // synonyms maps the names that some architectures give their settings to Config's.
@@ -84,10 +70,15 @@ var synonyms = map[string]string{
 	"activation": "hidden_act", "hidden_activation": "hidden_act",
 	"norm_eps": "layer_norm_eps", "rms_norm_eps": "layer_norm_eps",
 	"global_rope_theta": "rope_theta",
+	"n_layer":           "num_hidden_layers", "n_head": "num_attention_heads", "n_positions": "max_position_embeddings",
+	"activation_function": "hidden_act", "layer_norm_epsilon": "layer_norm_eps",
 }
 
 // describing are the settings that mean the same in every architecture, built here or not.
 var describing = []string{"model_type", "architectures", "id2label", "problem_type", "max_position_embeddings"}
+
+// expertCounts are the names that mixtures of experts give to their number.
+var expertCounts = []string{"num_local_experts", "num_experts", "n_routed_experts"}
 
 // ParseConfig reads config.json, of any architecture.
 func ParseConfig(text []byte) (*Config, error) {
@@ -107,6 +98,10 @@ func parseConfig(text []byte, modelType string) (*Config, error) {
 		_ = json.Unmarshal(given["model_type"], &modelType) // without one there is no row, which Buildable says
 	}
 	c := &Config{}
+	hasExperts := slices.ContainsFunc(expertCounts, func(name string) bool { return !slices.Contains([]string{"", "null", "0", "1"}, string(given[name])) })
+	if string(given["sliding_window"]) == "null" { // which turns the default off
+		given["sliding_window"] = json.RawMessage("0")
+	}
 	if a := architectures[modelType]; a != nil {
 		*c = a.defaults
 		if a.synonyms {
@@ -123,7 +118,7 @@ func parseConfig(text []byte, modelType string) (*Config, error) {
 	if err == nil {
 		err = json.Unmarshal(text, c)
 	}
-	c.ModelType = modelType
+	c.ModelType, c.hasExperts = modelType, hasExperts
 	if err != nil || modelType != "clip" {
 		return c, err
 	}
@@ -168,6 +163,12 @@ func (c *Config) Causal() bool {
 	return a != nil && a.causal || strings.HasSuffix(c.class(), "ForCausalLM")
 }
 
+// Generates reports whether the model is one that continues a text, of an architecture that is built in.
+func (c *Config) Generates() bool {
+	a, class := architectures[c.ModelType], c.class()
+	return a != nil && a.head != "" && (class == "" || strings.HasSuffix(class, "ForCausalLM") || strings.HasSuffix(class, "LMHeadModel"))
+}
+
 // MaxTokens returns the longest text that the model has positions for, or 0 if it does not say.
 func (c *Config) MaxTokens() int { return max(c.MaxPositions-c.firstPosition(), 0) }
 
@@ -206,6 +207,8 @@ func (c *Config) towers() []tower {
 // Buildable returns why Open cannot build the model, or nil.
 func (c *Config) Buildable() error {
 	switch class := c.class(); {
+	case c.hasExperts:
+		return fmt.Errorf("the model_type %.60q is a mixture of experts, and those are not built in", c.ModelType)
 	case architectures[c.ModelType] == nil:
 		return fmt.Errorf("the model_type %.60q is none of %s", c.ModelType, strings.Join(slices.Sorted(maps.Keys(architectures)), ", "))
 	case len(c.AutoMap) > 0:
@@ -228,7 +231,7 @@ func (c *Config) Buildable() error {
 var pretraining = []string{"ForMaskedLM", "ForCausalLM", "ForPreTraining", "ForMaskedImageModeling"}
 
 func (t tower) check() error {
-	switch scaling := cmp.Or(t.Rope.scaling(), t.RopeScaling.scaling()); {
+	switch {
 	case t.Layers < 1 || t.Heads < 1 || t.KVHeads < 0 || t.PadTokenID < 0 && t.positionsFollowPadding:
 		return errors.New("num_hidden_layers, num_attention_heads and pad_token_id cannot be as they are")
 	case len(t.LayerTypes) > 0 && len(t.LayerTypes) != t.Layers:
@@ -237,12 +240,30 @@ func (t tower) check() error {
 		return fmt.Errorf("the activation %.40q is not built in", t.Activation)
 	case !t.rotary && t.PositionType != "" && t.PositionType != "absolute":
 		return fmt.Errorf("the position_embedding_type %.40q is not built in", t.PositionType)
-	case scaling != "":
-		return fmt.Errorf("the rope_type %.40q is not built in", scaling)
-	case t.IsDecoder && !t.causal, t.IsCausal != nil && *t.IsCausal != t.causal, t.UseSlidingWindow:
+	case t.ScalesScores != nil && !*t.ScalesScores, t.ScalesByLayer:
+		return errors.New("scale_attn_weights or scale_attn_by_inverse_layer_idx scales its attention in a way that is not built in")
+	case t.SlidingWindow < 0 && t.causal, t.head != "" && t.MaxPositions < 2:
+		return errors.New("sliding_window and max_position_embeddings cannot be as they are")
+	case t.IsDecoder && !t.causal, t.IsCausal != nil && *t.IsCausal != t.causal, t.UseSlidingWindow && t.slides == never:
 		return errors.New("is_decoder, is_causal or use_sliding_window changes its attention in a way that is not built in")
 	}
-	return nil
+	return t.checkRope()
+}
+
+// window returns the Window of a layer's attention.
+func (t tower) window(layer int) int {
+	asked := layer >= t.FirstSliding
+	if len(t.LayerTypes) > 0 {
+		asked = t.LayerTypes[layer] == "sliding_attention"
+	}
+	switch {
+	case t.isLocal(layer):
+		return t.LocalAttention/2 + 1
+	case t.slides == always, t.slides == ifAsked && t.UseSlidingWindow && asked:
+		return t.SlidingWindow
+	default:
+		return 0
+	}
 }
 
 // isLocal reports whether a layer's attention has a window.
@@ -253,11 +274,4 @@ func (t tower) isLocal(layer int) bool {
 		return t.LayerTypes[layer] == "sliding_attention"
 	}
 	return layer%max(t.GlobalEvery, 1) != 0
-}
-
-func (t tower) ropeTheta(layer int) float64 {
-	if t.isLocal(layer) {
-		return cmp.Or(t.Rope.Sliding.theta(), t.LocalRopeTheta)
-	}
-	return cmp.Or(t.Rope.Full.theta(), t.Rope.Theta, t.RopeTheta)
 }

@@ -73,17 +73,6 @@ func (p *pass) biasByDistance(length int) *ir.Value {
 	return p.Gather(byDistance, p.Add(p.Max(p.Min(p.distances(length), reach), p.Apply(ir.Neg, reach)), reach), 1)
 }
 
-// rotate applies rotary position embeddings to [rows, heads, length, size], pairing the two halves of a head.
-func (p *pass) rotate(x *ir.Value, theta float64) *ir.Value {
-	half := x.Shape[3] / 2
-	frequencies := tensor.New(tensor.Float32, tensor.Shape{half})
-	for i := range half {
-		frequencies.SetFloat(i, math.Pow(theta, -float64(i)/float64(half)))
-	}
-	angles := p.Mul(p.Unsqueeze(p.Cast(p.Iota(x.Shape[2]), tensor.Float32), 1), p.Const(frequencies))
-	return p.RotaryByPairs(x, p.Apply(ir.Cos, angles), p.Apply(ir.Sin, angles), ir.RotaryAttr{})
-}
-
 func (p *pass) embedPatches() *ir.Value {
 	pixels, kernel := p.feed[PixelValues], p.weights.get(p.Builder, p.inputTable+".weight")
 	if kernel.Rank() != 4 {

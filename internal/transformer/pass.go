@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/tensord/tensord/internal/decoder"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
@@ -21,6 +22,10 @@ type pass struct {
 	mask *ir.Value
 	// bias is added to each layer's scores. It may be nil.
 	bias *ir.Value
+	// step stands in for feed where the pass is a step of decoding.
+	step *decoder.Step
+	// attentions notes each layer's keys.
+	attentions []decoder.Layer
 }
 
 func (p *pass) run() *ir.Value {
@@ -100,11 +105,14 @@ func (p *pass) attention(layer int, path string, x *ir.Value) *ir.Value {
 	if p.rotary {
 		q, k = p.rotate(q, p.ropeTheta(layer)), p.rotate(k, p.ropeTheta(layer))
 	}
-	attr := ir.AttentionAttr{Scale: 1 / math.Sqrt(float64(q.Shape[3])), Causal: p.causal}
-	if p.isLocal(layer) {
-		attr.Window = p.LocalAttention/2 + 1
+	attr := ir.AttentionAttr{Scale: 1 / math.Sqrt(float64(q.Shape[3])), Causal: p.causal, Window: p.window(layer)}
+	p.attentions = append(p.attentions, decoder.Layer{Heads: groups, Size: k.Shape[3]})
+	var attended *ir.Value
+	if p.step != nil {
+		attended = p.attendToCache(layer, q, k, v, attr)
+	} else {
+		attended = p.Attention(q, k, v, p.bias, attr)
 	}
-	attended := p.Attention(q, k, v, p.bias, attr)
 	return p.linear(path+p.attentionOut, p.Reshape(attended, tensor.Shape{rows, length, p.Heads * v.Shape[3]}))
 }
 
@@ -126,7 +134,7 @@ func (p *pass) mlp(path string, x *ir.Value) *ir.Value {
 }
 
 func (p *pass) linear(module string, x *ir.Value) *ir.Value {
-	return p.weights.linear(p.Builder, module, x)
+	return p.weights.linear(p.Builder, module, x, p.inputsFirst)
 }
 
 // linearPart is one of the projections that a module holds side by side.

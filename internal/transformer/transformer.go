@@ -6,11 +6,13 @@
 package transformer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
 	"slices"
 
+	"github.com/tensord/tensord/internal/decoder"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/mapped"
 	"github.com/tensord/tensord/tensor"
@@ -41,6 +43,7 @@ type Model struct {
 
 	config  *Config
 	weights *weights
+	decoder *decoder.Model
 }
 
 // Open loads the model of a folder. It builds the graph once, so a weight that is missing or misshapen fails here.
@@ -60,7 +63,7 @@ func Open(folder string, c *Config, reader *mapped.Reader) (*Model, error) {
 	for i := range m.Inputs {
 		m.Inputs[i].Optional = m.Inputs[i].Optional || len(m.Outputs) > 1
 	}
-	if err := ir.Try(m.findOutputShapes); err != nil {
+	if err := cmp.Or(ir.Try(m.findOutputShapes), ir.Try(m.findDecoder)); err != nil {
 		return nil, fmt.Errorf("%s does not fit the weights in %.200q: %w", ConfigFile, filepath.Base(folder), err)
 	}
 	return m, nil

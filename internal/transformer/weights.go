@@ -112,9 +112,13 @@ func (w *weights) plusBias(b *ir.Builder, module string, x *ir.Value) *ir.Value 
 	return b.Add(x, w.get(b, module+".bias"))
 }
 
-func (w *weights) linear(b *ir.Builder, module string, x *ir.Value) *ir.Value {
+func (w *weights) linear(b *ir.Builder, module string, x *ir.Value, inputsFirst bool) *ir.Value {
 	b.Origin = ir.Origin{Name: module}
-	return w.plusBias(b, module, b.MatMul(x, b.Transpose(w.get(b, module+".weight"), 1, 0)))
+	matrix := w.get(b, module+".weight")
+	if !inputsFirst {
+		matrix = b.Transpose(matrix, 1, 0)
+	}
+	return w.plusBias(b, module, b.MatMul(x, matrix))
 }
 
 // Dense is a linear layer with a folder of its own, as sentence-transformers saves one.
@@ -127,4 +131,6 @@ func OpenDense(folder string, reader *mapped.Reader) (*Dense, error) {
 }
 
 // Trace applies the layer. It fails as the builder does.
-func (d *Dense) Trace(b *ir.Builder, x *ir.Value) *ir.Value { return d.weights.linear(b, "linear", x) }
+func (d *Dense) Trace(b *ir.Builder, x *ir.Value) *ir.Value {
+	return d.weights.linear(b, "linear", x, false)
+}

@@ -24,6 +24,9 @@ import (
 //go:embed models.json
 var modelsJSON []byte
 
+//go:embed decoders.json
+var decodersJSON []byte
+
 // Set is the models, and the inputs that their expected results are for.
 type Set struct {
 	Texts []string
@@ -47,6 +50,21 @@ var All = sync.OnceValue(func() (set Set) {
 		panic(err)
 	}
 	return set
+})
+
+// Decoder is a folder that generates, with the likeliest tokens after a prompt. decoders.py makes them.
+type Decoder struct {
+	Model
+	Prompt, Tokens []int32
+	Logprobs       []float64
+}
+
+// Decoders returns them by name, which must not be changed. Files and Folder take those names too.
+var Decoders = sync.OnceValue(func() (decoders map[string]Decoder) {
+	if err := json.Unmarshal(decodersJSON, &decoders); err != nil {
+		panic(err)
+	}
+	return decoders
 })
 
 // noise returns the i-th number in [-1, 1) of a named sequence.
@@ -87,7 +105,9 @@ func Safetensors(t testing.TB, shapes map[string]tensor.Shape, dtype tensor.DTyp
 func Files(t testing.TB, name string) map[string][]byte {
 	t.Helper()
 	model, ok := All().Models[name]
-	if !ok {
+	if decoder, generates := Decoders()[name]; generates {
+		model = decoder.Model
+	} else if !ok {
 		t.Fatalf("there is no tiny model %q", name)
 	}
 	files := map[string][]byte{"tokenizer.json": All().Tokenizer}
