@@ -2,6 +2,7 @@ package backend
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,7 +20,7 @@ type Account struct {
 
 	// reclaiming keeps two callers from each freeing memory for one shortage. It is taken before mu.
 	reclaiming sync.Mutex
-	reclaimers []Reclaimer
+	reclaimers []*Reclaimer
 
 	mu         sync.Mutex
 	used, kept int
@@ -54,7 +55,19 @@ func NewAccount(device string, limit int) *Account { return &Account{device: dev
 func (a *Account) AddReclaimer(r Reclaimer) {
 	a.reclaiming.Lock()
 	defer a.reclaiming.Unlock()
-	a.reclaimers = append(a.reclaimers, r)
+	a.reclaimers = append(a.reclaimers, &r)
+}
+
+// ReclaimFirst adds one that is asked before the others, until remove is called.
+func (a *Account) ReclaimFirst(r Reclaimer) (remove func()) {
+	a.reclaiming.Lock()
+	defer a.reclaiming.Unlock()
+	a.reclaimers = slices.Insert(a.reclaimers, 0, &r)
+	return func() {
+		a.reclaiming.Lock()
+		defer a.reclaiming.Unlock()
+		a.reclaimers = slices.DeleteFunc(a.reclaimers, func(other *Reclaimer) bool { return other == &r })
+	}
 }
 
 // Usage returns the bytes in use, those of them that are kept, and the limit.
@@ -100,7 +113,7 @@ func (a *Account) reclaim(free int, waiting bool) (freed bool) {
 	defer a.reclaiming.Unlock()
 	for _, r := range a.reclaimers {
 		used, _, limit := a.Usage()
-		if used+free > limit && r(used+free-limit, waiting) {
+		if used+free > limit && (*r)(used+free-limit, waiting) {
 			freed = true
 		}
 	}

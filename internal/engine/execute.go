@@ -186,6 +186,9 @@ func (a *attempt) compute(ctx context.Context, st *trace.Stage) ([]backend.Arg, 
 	}
 	defer finished(p)
 	program := p.Program()
+	if err := a.checkInPlace(st, program.Plan.InPlace); err != nil {
+		return nil, err
+	}
 
 	if err := d.takeSlot(ctx, a.executor.waiting, a.report); err != nil {
 		return nil, err

@@ -69,6 +69,8 @@ type job struct {
 	report  *Report
 	// dry jobs run nothing, and named ones show the request's names in their plans.
 	dry, named bool
+	// stateful jobs only choose a device, for steps that are yet to come.
+	stateful bool
 
 	script *bind.Script
 	writer *store.Writer // nil unless the job stores

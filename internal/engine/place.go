@@ -107,7 +107,7 @@ func (p *placer) tryOn(ctx context.Context, j *job, d *device, try func(*device)
 
 // reasonForCPU returns why auto is better off without a usable GPU, if it is.
 func (p *placer) reasonForCPU(ctx context.Context, j *job, gpu *device) (reason, error) {
-	if j.options.Device != auto || j.options.Strict {
+	if j.options.Device != auto || j.options.Strict || j.stateful {
 		return reason{}, nil
 	}
 	onCPU, onGPUs := j.storedOn(p.devices.cpu), 0

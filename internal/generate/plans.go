@@ -1,0 +1,62 @@
+package generate
+
+import (
+	"context"
+
+	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/store"
+	"github.com/tensord/tensord/tensor"
+)
+
+// planGroup is the shapes that are planned ahead together.
+type planGroup struct {
+	width    int
+	detailed bool
+}
+
+func (l *loop) inference(inputs [hostInputs]*tensor.Tensor, cache []*store.Tensor, detailed bool) *engine.Inference {
+	r := &engine.Inference{Options: l.options, Model: l.step, Inputs: make([]engine.Input, len(l.step.Inputs)), Fetch: []string{outTokens}}
+	for i, port := range l.step.Inputs {
+		r.Inputs[i].Name = port.Name
+		if i < hostInputs {
+			r.Inputs[i].Tensor = inputs[i]
+		} else {
+			r.Inputs[i].Held = cache[i-hostInputs]
+		}
+	}
+	if detailed {
+		r.Fetch, r.Hold = []string{}, []string{outLogits}
+	}
+	return r
+}
+
+// plan loads the plan of a shape. Nothing runs, so an empty buffer stands in for the cache.
+func (l *loop) plan(ctx context.Context, s shape, pages int, detailed bool) error {
+	empty, err := l.device.Alloc(0)
+	if err != nil {
+		return err
+	}
+	defer empty.Release()
+	cache := make([]*store.Tensor, len(l.decoder.Layers))
+	for layer := range cache {
+		cache[layer] = engine.Held("cache", l.dtype(), l.cacheShape(layer, pages), l.device, empty)
+	}
+	return l.engine.Warm(ctx, l.inference(s.inputs(), cache, detailed))
+}
+
+// planAhead has the shapes around a step's planned in the background, so that no stream waits for that when another joins. It needs l.mu.
+func (l *loop) planAhead(st *step) {
+	group, pages := planGroup{st.width, st.detailed}, l.pages
+	if l.planned[group] || !l.engine.Precompiles() {
+		return
+	}
+	l.planned[group] = true
+	l.goroutines.Go(func() {
+		<-st.done
+		for _, s := range shapesLike(group.width, l.scheduler.pace.alone, l.config.Streams, l.decoder.Context) {
+			if l.plan(l.ctx, s, pages, group.detailed) != nil {
+				return // the step that needs the shape will tell of it
+			}
+		}
+	})
+}
