@@ -210,8 +210,7 @@ def minifloats() -> Iterator[Case]:
         yield case("Cast", patterns, to=onnx.TensorProto.FLOAT)
         yield case("DequantizeLinear", patterns.reshape(16, 16), uniform(1, 2, 16), axis=0)
         values = np.unique(patterns.astype(np.float32))
-        # None of these only rounds up to infinity, where ONNX Runtime gives NaN against the standard.
-        edges = np.concatenate([values, (values[1:] + values[:-1]) / 2, values * 1.03, values * 2])
+        edges = np.concatenate([values, (values[1:] + values[:-1]) / 2, values * 1.03, f32([-1e6, 1e6])])  # just beyond, ONNX Runtime errs
         yield from (case("QuantizeLinear", edges[np.isfinite(edges)] * 2, f32(2), zero, saturate=saturate) for saturate in (0, 1))
 
 
