@@ -17,15 +17,14 @@ type flash struct {
 	ir.AttentionAttr
 	q, k, v                            backend.Operand
 	batch, heads, queries, keys, texts int
-	// maskRows is MASK_ROWS of attention.cuh.
+	// maskRows is MASK_ROWS of scores.cuh.
 	maskRows int
 }
 
 // flashTakes reports whether the scale can wait until the largest score is known.
-func flashTakes(p problem) bool {
-	attr := p.Attr.(ir.AttentionAttr)
-	return attr.Scale > 1e-20 && attr.Scale < 1e20
-}
+func flashTakes(p problem) bool { return isTame(p.Attr.(ir.AttentionAttr).Scale) }
+
+func isTame(scale float64) bool { return scale > 1e-20 && scale < 1e20 }
 
 // prepareFlashInHalf lays out the operands for a family of tensor cores, whose heads have a largest size.
 func prepareFlashInHalf(b *ir.Builder, p problem, family string, maxSize int) *ir.Value {
@@ -86,7 +85,7 @@ func (f *flash) grid(tile, threads int) plan.LaunchConfig {
 	return grid(f.batch*f.heads*f.slots(tile), threads)
 }
 
-// writer returns a writer with the parameter and the constants that attention.cuh and softmax.cuh read.
+// writer returns a writer with the parameter and the constants that attention.cuh reads.
 func (f *flash) writer(tile int) *writer {
 	s := newWriter(f.Kernel)
 	operand := func(name string, x backend.Operand) {
@@ -95,7 +94,6 @@ func (f *flash) writer(tile int) *writer {
 			s.index(name+suffix, x.Strides[axis])
 		}
 	}
-	number := func(name string, x float64) { s.scalar(name, tensor.Float32, uint64(math.Float32bits(float32(x)))) }
 	absent := func(dtype tensor.DType) backend.Operand {
 		return backend.Operand{DType: dtype, Shape: make(tensor.Shape, 4), Layout: ir.Layout{Strides: make([]int, 4)}}
 	}
@@ -133,16 +131,23 @@ func (f *flash) writer(tile int) *writer {
 	s.divisor("slots", f.slots(tile))
 	s.divisor("heads", f.heads)
 	s.divisor("heads_per_group", f.heads/f.k.Shape[1])
-	number("scale", cmp.Or(f.Softcap, f.Scale))
-	number("softcap_scale", f.Scale/cmp.Or(f.Softcap, 1))
-	number("fill", f.Hidden())
-	s.flag("zero_masked", f.ZeroMasked || f.ZeroNaN)
-	s.flag("zero_nan", f.ZeroNaN)
-	s.line("typedef %s T;\nconstexpr int MASK_ROWS = %d;", cTypes[f.Anchor.DType], f.maskRows)
-	s.line("constexpr bool PACKED = %t, BANDED = %t, FILL_ADDS = %t, SELECTS = %t, SOFTCAP = %t;",
-		f.Packed, f.IsBanded(), f.FillAdds, f.Selects, f.Softcap != 0)
-	s.include("warp.cuh")
+	writeScores(s, f.AttentionAttr, f.maskRows)
 	s.include("attention.cuh")
-	s.include("softmax.cuh")
 	return s
+}
+
+// writeScores includes scores.cuh and softmax.cuh, with what they read of a variant of attention.
+func writeScores(s *writer, attr ir.AttentionAttr, maskRows int) {
+	number := func(name string, x float64) { s.scalar(name, tensor.Float32, uint64(math.Float32bits(float32(x)))) }
+	number("scale", cmp.Or(attr.Softcap, attr.Scale))
+	number("softcap_scale", attr.Scale/cmp.Or(attr.Softcap, 1))
+	number("fill", attr.Hidden())
+	s.flag("zero_masked", attr.ZeroMasked || attr.ZeroNaN)
+	s.flag("zero_nan", attr.ZeroNaN)
+	s.line("typedef %s T;\nconstexpr int MASK_ROWS = %d;", cTypes[s.kernel.Anchor.DType], maskRows)
+	s.line("constexpr bool PACKED = %t, BANDED = %t, FILL_ADDS = %t, SELECTS = %t, SOFTCAP = %t;",
+		attr.Packed, attr.IsBanded(), attr.FillAdds, attr.Selects, attr.Softcap != 0)
+	s.include("warp.cuh")
+	s.include("scores.cuh")
+	s.include("softmax.cuh")
 }

@@ -32,6 +32,7 @@ func writeFlashSM80(f *flash, parts int) backend.Launch {
 	}
 	s := f.writer(tile)
 	s.line("constexpr int DEPTH = %d, WIDTH = %d, PARTS = %d, KEYS = %d;", depth, width, parts, stageKeys)
+	s.include("warp_rows.cuh")
 	s.include("flash_sm80.cu")
 	config := f.grid(tile, threads)
 	config.SharedBytes = 2*tile*(max(depth, width)+8) + 2*stageKeys*(2*(depth+8+width+8)+4)

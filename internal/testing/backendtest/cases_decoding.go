@@ -3,6 +3,7 @@ package backendtest
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
@@ -26,6 +27,9 @@ var pagedCases = []pagedCase{
 	{name: "window", heads: 2, groups: 1, depth: 8, size: 16, width: 4, cached: []int{50, 9}, fresh: []int{1, 30}, attr: ir.PagedAttr{Window: 19}},
 	{name: "odd sizes", heads: 3, groups: 3, depth: 5, size: 3, width: 5, cached: []int{4, 8}, fresh: []int{7, 1}, attr: ir.PagedAttr{Softcap: 2}, float32Only: true},
 	{name: "long", large: true, heads: 8, groups: 2, depth: 128, size: 16, width: 64, cached: []int{1000, 255, 600}, fresh: []int{1, 2, 1}},
+	{name: "many streams", large: true, heads: 7, groups: 1, depth: 24, size: 32, width: 2, padding: 1, cached: slices.Repeat([]int{33, 0, 7}, 12),
+		fresh: slices.Repeat([]int{1, 3, 0, 11}, 9), attr: ir.PagedAttr{Window: 21, Softcap: 3}},
+	{name: "long and narrow", large: true, heads: 2, groups: 2, depth: 16, size: 16, width: 300, cached: []int{4700}, fresh: []int{1}},
 	{name: "long prompt", large: true, heads: 6, groups: 2, depth: 64, size: 16, width: 24, padding: 8, cached: []int{230}, fresh: []int{70}, attr: ir.PagedAttr{Window: 280}},
 }
 

@@ -1,10 +1,4 @@
-// What the attention kernels share: which queries and keys a tile has, and how a product becomes a score.
-// MASK_ROWS is 0 without a mask, 1 if all queries have the same, and else 2.
-constexpr f32 LOG2_E = 1.44269504f;
-
-DEVICE f32 minus_infinity() { return op_bitcast<f32>(0xff800000u); }
-DEVICE idx least(idx x, idx y) { return x < y ? x : y; }
-DEVICE idx most(idx x, idx y) { return x > y ? x : y; }
+// What the flash kernels share: which queries and keys a tile has.
 
 // Keys is a range of them.
 struct Keys { idx first, end; };
@@ -48,30 +42,6 @@ struct Tile {
     return key + count <= keys && (!BANDED || (key >= position(query) + rows - 1 - p.before && key + count - 1 <= position(query) + p.after));
   }
 };
-
-// Edge is where the text and one query's band end, counted from some key.
-struct Edge {
-  int from, to, keys;
-
-  METHOD Edge(const Params &p, const Tile &tile, idx query, idx key) {
-    auto near = [&](idx place) { return (int)most(least(place - key, 1 << 20), -1); };
-    keys = near(tile.keys), from = near(tile.position(query) - p.before), to = near(tile.position(query) + p.after + 1);
-  }
-};
-
-// score turns a product into a score. It counts the key as the edge does, and minds that unless IS_WHOLE.
-template <bool IS_WHOLE> DEVICE f32 score(const Params &p, f32 product, f32 mask, const Edge &edge, int key) {
-  bool outside = !IS_WHOLE && BANDED && (key < edge.from || key >= edge.to);
-  if constexpr (SOFTCAP && is_half<T>) product = 1 - __fdividef(2, exp2_approx(product * (2 * LOG2_E * p.softcap_scale)) + 1);
-  else if constexpr (SOFTCAP) product = tanhf(product * p.softcap_scale);
-  if constexpr (MASK_ROWS > 0) {
-    if (outside) mask = FILL_ADDS ? mask + p.fill : p.fill;
-    product = SELECTS && mask <= p.fill ? mask : fmaf(product, p.scale, mask);
-  } else {
-    product = outside ? minus_infinity() : product * p.scale;
-  }
-  return IS_WHOLE || key < edge.keys ? product : minus_infinity();
-}
 
 DEVICE idx text_start(const Params &p, idx text) { return text == 0 ? 0 : most(least(p.starts[text * p.starts_step], p.queries), 0); }
 
@@ -141,4 +111,17 @@ DEVICE f32 zero_weighed(const Params &p, const Tile &tile, idx column) {
   f32 sum = 0;
   _Pragma("unroll 1") for (idx key = 0; key < tile.keys; key++) sum += 0 * op_cast<f32>(v[key * p.v_row]);
   return sum;
+}
+
+// load_bias reads a thread's share of a full mask, for a warp's 16 queries and 4 * N keys.
+template <int N> DEVICE void load_bias(f32 (&bias)[2][N], const Params &p, const Tile &tile, idx query, idx key) {
+  int lane = threadIdx.x % 32;
+  bool is_dense = p.mask_column == 1 && key + 4 * N <= least(tile.keys, p.mask_keys);
+  key += lane % 4 * 2;
+  UNROLL for (int row = 0; row < 2; row++) {
+    const f32 *line = tile.mask_row(p, query + row * 8 + lane / 4);
+    if (is_dense && (u64)(line + key) % 8 == 0) EACH(N / 2) load(*(f32(*)[2])&bias[row][2 * j], line + key + 8 * j);
+    else if (is_dense) EACH(N) bias[row][j] = line[key + column_of(j)];
+    else EACH(N) bias[row][j] = line[tile.mask_column(p, key + column_of(j))];
+  }
 }

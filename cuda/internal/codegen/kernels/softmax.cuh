@@ -7,22 +7,6 @@ template <class F> DEVICE f32 across_quad(f32 x, F join) {
   return join(x, exchange(x, threadIdx.x % 32 ^ 2));
 }
 
-// column_of returns the column of a thread's jth element of a row, without the share of its lane.
-DEVICE constexpr int column_of(int j) { return j / 2 * 8 + j % 2; }
-
-// load_bias reads a thread's share of a full mask, for a warp's 16 queries and 4 * N keys.
-template <int N> DEVICE void load_bias(f32 (&bias)[2][N], const Params &p, const Tile &tile, idx query, idx key) {
-  int lane = threadIdx.x % 32;
-  bool is_dense = p.mask_column == 1 && key + 4 * N <= least(tile.keys, p.mask_keys);
-  key += lane % 4 * 2;
-  UNROLL for (int row = 0; row < 2; row++) {
-    const f32 *line = tile.mask_row(p, query + row * 8 + lane / 4);
-    if (is_dense && (u64)(line + key) % 8 == 0) EACH(N / 2) load(*(f32(*)[2])&bias[row][2 * j], line + key + 8 * j);
-    else if (is_dense) EACH(N) bias[row][j] = line[key + column_of(j)];
-    else EACH(N) bias[row][j] = line[tile.mask_column(p, key + column_of(j))];
-  }
-}
-
 struct Softmax {
   f32 largest[2], total[2];
 
@@ -64,7 +48,7 @@ struct Softmax {
 
   // finish divides the sums of a warp's 16 queries by their totals, and writes them
   // in whole vectors. They pass through its own 16 rows of shared memory.
-  template <int N, class F> METHOD void finish(const Params &p, const Tile &tile, idx query, const f32 (&acc)[N][4], F shared_at) {
+  template <class Tile, int N, class F> METHOD void finish(const Params &p, const Tile &tile, idx query, const f32 (&acc)[N][4], F shared_at) {
     int lane = threadIdx.x % 32;
     UNROLL for (int row = 0; row < 2; row++) {
       f32 factor = share(p, row);
