@@ -1,6 +1,7 @@
 // Package api holds the types of tensord's HTTP interface and a client for it,
-// generated from openapi.yaml. InputTensorOf, Values, InferInputOf and
-// InferValues convert between its tensors and Go slices.
+// generated from openapi.yaml. The client's Upload, Download, InferTensors and
+// RunTensors move tensors as raw bytes. For the generated calls, which send JSON,
+// InputTensorOf, Values, InferInputOf and InferValues convert Go slices.
 //
 // Other programs may import it: its exported names keep working in later releases.
 package api

@@ -21,7 +21,7 @@ func InputTensorOf[T tensor.Element](values []T, shape Shape) InputTensor {
 	}
 }
 
-// InferInputOf is InputTensorOf for an input of a model.
+// InferInputOf is InputTensorOf for an input of a model. It spells each value; InferTensors is far faster.
 func InferInputOf[T tensor.Element](name string, values []T, shape Shape) InferInput {
 	data := make(NestedValues, len(values))
 	for i, value := range values {
