@@ -41,6 +41,13 @@ bench-cpu: build
 	PYTHONPATH=bench $(or $(TORCH_PYTHON),$(PYTHON),python3) bench/cpu/export.py '$(or $(ZOO),bin/zoo)'
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(or $(PYTHON),python3) bench/cpu/against_peers.py --zoo '$(or $(ZOO),bin/zoo)' $(ARGS)
 
+# MODEL is an ONNX file that takes an image as [1, 3, height, width]. PYTHON needs what api/python needs.
+.PHONY: bench-clients
+bench-clients: build
+	$(GO) build -o bin/bench-clients ./bench/clients
+	npm ci --silent && npm run --silent generate && npx tsc -p api/typescript
+	for what in gibibyte $(MODEL); do PYTHONPATH=bench:api/python $(or $(PYTHON),python3) bench/clients/measure.py bin/tensord $$what || exit; done
+
 generate:
 	$(GO) generate ./...
 

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,10 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("TENSORD_BINARY", ROOT / "bin" / "tensord"))
+
+# The tests, and the examples that they start, use the checkout's client.
+sys.path.insert(0, str(ROOT / "api" / "python"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.environ.get("PYTHONPATH")]))
 
 # A developer's own collector must not get the tests' spans.
 for variable in [name for name in os.environ if name.startswith("OTEL_")]:

@@ -8,6 +8,8 @@ import pytest
 from cases import trained
 from cases.trained import KEPT, QUERY, TEXTS
 
+import tensord
+
 pytestmark = pytest.mark.skipif(not os.environ.get("TENSORD_TEST_HUB"), reason="downloads models; set TENSORD_TEST_HUB=1")
 EXPECTED = json.loads(trained.FILE.read_text())
 
@@ -86,3 +88,19 @@ def test_an_onnx_export_that_is_put_by_name_and_kept(start_server, tmp_path):
     first.stop()
     second = start_server("--device=cpu", "--data", tmp_path, env={"HF_HUB_OFFLINE": "1"})
     check_vectors(second.request("POST", "/embed", {"inputs": TEXTS[:2], "normalize": True}).json())
+
+
+def test_the_python_client(server):
+    client = tensord.connect(server.url)
+    embedder, classifier = client.model(trained.EMBEDDER), client.model(trained.CLASSIFIER)
+    check_vectors(embedder.embed(TEXTS))
+    check_vectors([embedder.embed(TEXTS[0])])
+    check_vectors(client.model("all-MiniLM-L6-v2").task("embed", TEXTS).store("vectors").numpy())
+    assert embedder.embed(["word " * 1000], dimensions=8).shape == (1, 8) and client.last.truncated == 1
+    np.testing.assert_allclose(client.model(trained.VISION).embed(trained.png())[:KEPT], EXPECTED["image"], atol=5e-3)
+    ranking = client.model(trained.RERANKER).rerank(QUERY, TEXTS, top_n=2)
+    assert [ranked["index"] for ranked in ranking] == np.argsort(EXPECTED["relevance"])[::-1][:2].tolist()
+    for labels in classifier.classify(TEXTS[0]), classifier.classify(TEXTS[:2])[0], classifier.classify([TEXTS[0], ("a", "b")])[0]:
+        assert labels == [{**want, "score": pytest.approx(want["score"], abs=1e-4)} for want in EXPECTED["labels"]]
+    with pytest.raises(tensord.NotFound):
+        client.model("missing").embed("a")

@@ -31,7 +31,7 @@ def test_chain(server):
 
 # Each compares its answers with NumPy's, or with the row that it hid.
 @pytest.mark.parametrize(
-    ("name", "line"), [("numpy_client", "ran on c"), ("search", "4000 rows: nearest [3999, "), ("decode", "cache: (12, 32)")]
+    ("name", "line"), [("covariance", "ran on c"), ("search", "4000 rows: nearest [3999, "), ("decode", "cache: (12, 32)")]
 )
 def test_python_with_numpy(server, name, line):
     assert line in output(server, sys.executable, EXAMPLES / f"{name}.py")

@@ -4,31 +4,27 @@ Each round sends one token and gets one back. The weights are random, so NumPy c
 An ONNX decoder keeps its cache the same way: see "store:OUTPUT" in docs/models.md.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
-from numpy_client import Array, Session, step
+from numpy.typing import NDArray
+
+import tensord
 
 VOCABULARY, WIDTH, ROUNDS = 100, 32, 12
 
 
-def next_token(server: Session, token: int) -> int:
-    (best,) = server.run(
-        step("gather", ["embedding", [token]], "x"),
-        *(step("matmul", ["x", f"to_{part}"], part) for part in ("query", "key", "value")),
-        step("concat", ["keys", "key"], "keys"),
-        step("concat", ["values", "value"], "values"),
-        step("einsum", ["query", "keys"], "scores", equation="qd,kd->qk"),
-        step("softmax", ["scores"], "weights"),
-        step("matmul", ["weights", "values"], "context"),
-        step("add", ["x", "context"], "hidden"),
-        step("matmul", ["hidden", "to_logits"], "logits"),
-        step("argmax", ["logits"], "best"),
-        store=["keys", "values"],  # both or neither, so a failed round can be sent again
-        fetch=["best"],
-    )
+def next_token(server: tensord.Server, token: int) -> int:
+    x = server["embedding"][[token]]
+    keys = server["keys"].concat(x @ server["to_key"])
+    values = server["values"].concat(x @ server["to_value"])
+    weights = (x @ server["to_query"] @ keys.T).softmax()
+    logits = (x + weights @ values) @ server["to_logits"]
+    (best,) = server.run(logits.argmax(), store={"keys": keys, "values": values})  # both or neither, so a refused round can be sent again
     return int(best)
 
 
-def next_token_without_cache(model: dict[str, Array], tokens: list[int]) -> int:
+def next_token_without_cache(model: Mapping[str, NDArray[np.floating]], tokens: list[int]) -> int:
     x = model["embedding"][tokens]
     scores = x @ model["to_key"] @ (x[-1] @ model["to_query"])
     weights = np.exp(scores - scores.max())
@@ -41,7 +37,7 @@ def main() -> None:
     shapes |= {f"to_{part}": (WIDTH, WIDTH) for part in ("query", "key", "value")}
     model = {name: rng.standard_normal(shape, dtype=np.float32) / 2 for name, shape in shapes.items()}
     empty = np.zeros((0, WIDTH), np.float32)
-    with Session() as server:
+    with tensord.connect().session() as server:
         for name, array in (model | {"keys": empty, "values": empty}).items():
             server.put(name, array)
         tokens = [1]
@@ -50,8 +46,8 @@ def main() -> None:
             assert token == next_token_without_cache(model, tokens)
             tokens.append(token)
         print("tokens:", *tokens)
-        print("the last round moved", server.last_headers["X-Transfer-Bytes"], "on", server.last_headers["X-Backend-Executed"])
-        print("cache:", server.get("keys").shape)
+        print("the last round moved", server.last.transfer_bytes, "on", server.last.executed)
+        print("cache:", server["keys"].shape)
 
 
 if __name__ == "__main__":
