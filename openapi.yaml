@@ -157,7 +157,7 @@ paths:
     delete:
       operationId: deleteSession
       tags: [tensors]
-      x-setup: {put: /v1/tensors/a, body: [1], header: "X-Session: job-7"}
+      x-setup: {put: /v1/tensors/scratch, body: [1], header: "X-Session: job-7"}
       x-role: use
       summary: End a session and delete its tensors
       parameters:

@@ -9,7 +9,7 @@ declare global {
   type Child = Node | string | false | null | undefined | Child[];
 
   /** A view fills root, and works until signal aborts. It may return a function that takes the rest of the address. */
-  type View = (root: HTMLElement, signal: AbortSignal) => ((item: string) => void) | void;
+  type View = (root: HTMLElement, signal: AbortSignal) => ((item: string, query: URLSearchParams) => void) | void;
 
   const uPlot: typeof UPlot;
 }

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { bytes, duration, json, toName } from "./static/lib/format.js";
+import { brief, bytes, duration, json, toName } from "./static/lib/format.js";
 import { decode, decodeBase64, spell, summarise } from "./static/lib/values.js";
 
 const spelled = (dtype, array) => decode(dtype, array.buffer).map((value) => spell(dtype, value));
@@ -27,7 +27,9 @@ test("a summary skips what is not finite, and does not overflow", () => {
 test("figures and names", () => {
   assert.deepEqual([0, 1023, 1536, 80 * 2 ** 30].map(bytes), ["0 B", "1,023 B", "1.5 KiB", "80 GiB"]);
   assert.deepEqual([0.04, 12.34, 1500, 2e6].map(duration), ["0 µs", "12.3 µs", "1.5 ms", "2 s"]);
-  assert.deepEqual([".my data (1)", "…"].map(toName), ["my_data_1_", "_"]);
+  assert.deepEqual([".my data (1)", "café"].map(toName), ["my_data_1", "cafe"]);
+  assert.equal(new Set(["数据1", "模型1", "…", "!"].map(toName)).size, 4);
+  assert.deepEqual([brief(101327.04, 4), brief(1 / 3, 2), brief(0, 1), brief(1e300, 1e-300)], ["101327.04", "0.3333", "0", "1e+300"]);
   const body = { steps: Array(9).fill({ op: 'a"b', inputs: [1, null] }) };
   assert.deepEqual(JSON.parse(json(body)), body);
 });

@@ -2,6 +2,7 @@
 . .ci/lib.sh
 need_conda npm nodejs
 need_apt chromium chromium
+need_apt jq jq
 start_server
 
 (cd web/browsertest && go test -count 1 .) &

@@ -40,9 +40,8 @@ func TestWithKeys(t *testing.T) {
 	p.see(".operation", "/v1/run")
 	p.visit("playground")
 	enter("reader")
-	p.press("Run")
-	p.see(".result", "needs a key with the role use")
-	p.press("Use another key")
+	p.see(".role", "read")
+	p.click("[aria-label='Forget the key']")
 	p.see(".connection", "Needs a key")
 	enter(admin)
 	tour(t, s, p, stub)
@@ -64,7 +63,7 @@ func tour(t *testing.T, s *server, p *page, stub func(string)) {
 
 	p.visit("tensors")
 	p.see(".empty", "No tensors yet")
-	p.drop(writeFile(t, "my points.csv", "x;y\n1,5;-2\n3;4\n"))
+	p.upload(writeFile(t, "my points.csv", "x;y\n1,5;-2\n3;4\n"))
 	p.see(".details", "my_points", "float32", "2 × 2", "0 1.5 -2 1 3 4")
 	p.press("Histogram")
 	p.see(".bars", "4 values")
@@ -87,7 +86,7 @@ func tour(t *testing.T, s *server, p *page, stub func(string)) {
 	p.see(".lanes .link")
 
 	p.visit("models")
-	p.drop(writeFile(t, "net.onnx", onnxModel("Neg", markup)))
+	p.upload(writeFile(t, "net.onnx", onnxModel("Neg", markup)))
 	p.see(".details", "net", "ready", "Inputs "+markup+" float32 2")
 	s.do("POST /v2/models/net/infer", fmt.Sprintf(`{"inputs": [{"name": %q, "datatype": "FP32", "shape": [2], "data": [1, 2]}]}`, markup))
 	p.see(".details", "Requests 1 ", "1 run,")
@@ -109,7 +108,7 @@ func tour(t *testing.T, s *server, p *page, stub func(string)) {
 	p.press("Mark as repaired")
 	p.see(".heading", "all healthy")
 
-	for _, item := range [][3]string{{"models/net", "Unload", "No models yet"}, {"tensors/my_points", "Delete", "No tensors yet"}} {
+	for _, item := range [][3]string{{"models/net", "Delete", "No models yet"}, {"tensors/my_points", "Delete", "No tensors yet"}} {
 		p.visit(item[0])
 		p.press(item[1])
 		p.see("dialog")
@@ -129,57 +128,6 @@ func expectDownload(t *testing.T, p *page, name, want string) {
 		got, _ := os.ReadFile(filepath.Join(folder, name))
 		return string(got) == want
 	})
-}
-
-func TestMarkupInAnEventIsText(t *testing.T) {
-	broken := writeFile(t, "broken.onnx", onnxModel(markup, "x"))
-	p := openPage(t, startServer(t, "--models", filepath.Dir(broken)))
-	p.visit("events")
-	p.see(".event .advice", markup)
-	// No message of the server's repeats a client's text, so this one is put into the feed by hand.
-	run(p, chromedp.Evaluate[bool](fmt.Sprintf(`import("./static/lib/feed.js").then(({feed}) => {
-		feed.events.push({...feed.events[0], message: %q});
-		feed.announce();
-	}) !== null`, markup)))
-	p.see(".event summary", markup)
-	p.visit("models/broken")
-	p.see(".details", "unavailable", markup)
-}
-
-func TestEventsResumeAfterARestart(t *testing.T) {
-	s := startServer(t)
-	p := openPage(t, s, "ERR_CONNECTION_", "ERR_EMPTY_RESPONSE", "status of 503")
-	p.visit("events")
-	s.do("PUT /v1/models/before", onnxModel("Neg", "x"))
-	p.see(".event", "model before")
-	s.stop()
-	p.see(".offline", "does not answer")
-	startServer(t, "--addr", strings.TrimPrefix(s.url, "http://")).do("PUT /v1/models/after", onnxModel("Neg", "x"))
-	p.see(".connection", "Live")
-	p.see(".event", "model before", "gap", "model after")
-	if shown, _ := p.text(".event"); strings.Count(shown, "model after version 1 is ready") != 1 {
-		t.Errorf("an event is there twice: %s", shown)
-	}
-}
-
-func TestEveryExampleRuns(t *testing.T) {
-	p := openPage(t, startServer(t))
-	p.visit("playground")
-	p.see("textarea")
-	names := run(p, chromedp.Evaluate[[]string](`[...document.querySelectorAll("[aria-label=Example] > option")].slice(1).map((o) => o.value)`))
-	want := []string{"total float32, 2", "row int64, 5", "joined float32, 256 × 256", "Stored example.waves"}
-	if len(names) != len(want) {
-		t.Fatalf("the examples are %q", names)
-	}
-	for i, name := range names {
-		p.set("[aria-label=Example]", name)
-		p.do(chromedp.Focus(chromedp.CSS("textarea")), chromedp.KeyEvent(kb.Enter, chromedp.KeyModifiers(chromedp.ModifierCtrl)))
-		p.see(".result:not([aria-busy])", "Ran on", want[i])
-	}
-	p.until("the operators", func() bool { return run(p, chromedp.Evaluate[bool](`document.querySelector("optgroup") !== null`)) })
-	p.set("[aria-label=Example]", "abs")
-	p.press("Run")
-	p.see(".values", "1.5 0 2.5")
 }
 
 func TestNoViewIsWiderThanAPhone(t *testing.T) {
@@ -211,34 +159,4 @@ func TestBelowAProxysPrefix(t *testing.T) {
 	p.see(".connection", "Live")
 	p.visit("api/getRuntime")
 	p.see(".code", proxy.URL+"/gpu/v1/runtime")
-}
-
-func TestFilterReachesBeyondTheListedTensors(t *testing.T) {
-	s := startServer(t)
-	for _, prefix := range []string{"a", "b"} {
-		var inputs, names []string
-		for i := range 5001 {
-			names = append(names, fmt.Sprintf(`"%s%04d"`, prefix, i))
-			inputs = append(inputs, fmt.Sprintf("%s: %d", names[i], i))
-		}
-		s.do("POST /v1/run", fmt.Sprintf(`{"inputs": {%s}, "store": [%s]}`, strings.Join(inputs, ","), strings.Join(names, ",")))
-	}
-	p := openPage(t, s)
-	p.visit("tensors")
-	p.see(".view", "more than 10,000", "1–50 of 10,000")
-	p.set("[type=search]", "b5000")
-	p.see("tbody", "b5000")
-	p.set("[type=search]", "")
-	p.see(".view", "1–50 of 10,000")
-	p.visit("tensors/b5000")
-	p.see(".details .scalar", "5000")
-}
-
-func TestModelsMemoryIsShown(t *testing.T) {
-	s := startServer(t, "--device", "cpu")
-	s.do("PUT /v1/models/dense", onnxModel("Add", "x", strings.Repeat("1234", 1024)))
-	s.do("POST /v2/models/dense/infer", `{"inputs": [{"name": "x", "datatype": "FP32", "shape": [2], "data": [1, 2]}]}`)
-	p := openPage(t, s)
-	p.visit("models/dense")
-	p.see(".details", "Memory 4 KiB on cpu")
 }

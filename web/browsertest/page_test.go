@@ -85,7 +85,7 @@ func (p *page) visit(address string) {
 	p.t.Helper()
 	run(p, chromedp.Evaluate[string](fmt.Sprintf("location.hash = %q", "#/"+address)))
 	view, _, _ := strings.Cut(address, "/")
-	p.see(fmt.Sprintf("nav [aria-current][data-view=%s]", view))
+	p.holds(fmt.Sprintf(`document.querySelector(".view.%s .heading")`, view))
 }
 
 // text returns what the visible elements that match show.
@@ -137,6 +137,51 @@ func (p *page) set(selector, value string) {
 		field.value = %q;
 		return ["input", "change"].every((type) => field.dispatchEvent(new Event(type, {bubbles: true})));
 	})()`, selector, value)))
+}
+
+// lacks fails the test if the visible elements that match show any of the parts.
+func (p *page) lacks(selector string, parts ...string) {
+	p.t.Helper()
+	text, _ := p.text(selector)
+	for _, part := range parts {
+		if strings.Contains(text, part) {
+			p.t.Errorf("%s shows %q: %.1000s", selector, part, text)
+		}
+	}
+}
+
+// holds waits until a JavaScript expression is true.
+func (p *page) holds(expression string) {
+	p.t.Helper()
+	p.until(expression, func() bool { return run(p, chromedp.Evaluate[bool]("Boolean("+expression+")")) })
+}
+
+// value returns what a field holds.
+func (p *page) value(selector string) string {
+	p.t.Helper()
+	p.see(selector)
+	return run(p, chromedp.Evaluate[string](fmt.Sprintf("document.querySelector(%q).value", selector)))
+}
+
+// command returns the text of the code block in what matches, open or not.
+func (p *page) command(selector string) string {
+	p.t.Helper()
+	block := fmt.Sprintf("document.querySelector(%q)", selector+" .code pre")
+	p.holds(block)
+	return run(p, chromedp.Evaluate[string](block+".textContent"))
+}
+
+func (p *page) click(selector string) {
+	p.t.Helper()
+	p.see(selector)
+	p.do(chromedp.Click(chromedp.CSS(selector)))
+}
+
+// upload drops a file, and sends it as it is offered.
+func (p *page) upload(file string) {
+	p.t.Helper()
+	p.drop(file)
+	p.click(".upload form button")
 }
 
 // drop drags a file onto the page.

@@ -41,6 +41,7 @@ func TestScreenshots(t *testing.T) {
 	t.Run("empty", shootEmpty)
 	t.Run("full", shootFull)
 	t.Run("failing", shootFailing)
+	t.Run("trials", func(t *testing.T) { tryEach(t, func(p *page, trial string) { p.shoot("try-" + trial) }) })
 }
 
 func shootEmpty(t *testing.T) {
@@ -145,12 +146,14 @@ func shootFailing(t *testing.T) {
 	p.shoot("failing-devices")
 
 	p.visit("tensors")
-	p.drop(writeFile(t, "ragged.csv", "1,2\n3,x\n"))
+	p.upload(writeFile(t, "ragged.csv", "1,2\n3,x\n"))
 	p.see(".upload .notice")
 	p.shoot("failing-tensors")
 	p.visit("models/broken")
 	p.see(".details .notice")
 	p.shoot("failing-models")
+	p.press("Add from the Hub")
+	p.shoot("hub")
 	p.visit("playground")
 	p.do(chromedp.Click(chromedp.CSS("input[type=checkbox]")))
 	p.press("Run")

@@ -4,11 +4,16 @@ package browsertest
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -38,6 +43,7 @@ type server struct {
 	t    *testing.T
 	url  string
 	stop func()
+	pid  int
 	// key goes with the test's own requests.
 	key string
 }
@@ -48,23 +54,23 @@ func startServer(t *testing.T, flags ...string) *server {
 	t.Helper()
 	binary := cmp.Or(os.Getenv("TENSORD_BINARY"), "../../bin/tensord")
 	command := exec.Command(binary, append([]string{"serve", "--addr", "127.0.0.1:0"}, flags...)...)
-	log, err := command.StderrPipe()
+	stderr, err := command.StderrPipe()
 	check(t, err)
 	if err := command.Start(); err != nil {
 		t.Fatalf("%v; run make build", err)
 	}
-	s := &server{t: t, stop: sync.OnceFunc(func() {
+	s := &server{t: t, pid: command.Process.Pid, stop: sync.OnceFunc(func() {
 		_ = command.Process.Signal(syscall.SIGTERM)
 		_ = command.Wait()
 	})}
 	t.Cleanup(s.stop)
 	var logged []string
-	for lines := bufio.NewScanner(log); lines.Scan(); logged = append(logged, lines.Text()) {
+	for lines := bufio.NewScanner(stderr); lines.Scan(); logged = append(logged, lines.Text()) {
 		if match := listening.FindStringSubmatch(lines.Text()); match != nil {
 			s.url = match[1]
 		}
 		if strings.Contains(lines.Text(), "msg=ready") {
-			go func() { _, _ = io.Copy(io.Discard, log) }()
+			go func() { _, _ = io.Copy(io.Discard, stderr) }()
 			return s
 		}
 	}
@@ -72,8 +78,60 @@ func startServer(t *testing.T, flags ...string) *server {
 	return nil
 }
 
-// do sends a request such as "PUT /v1/tensors/a", which must succeed.
-func (s *server) do(line, body string) {
+// restart ends the server, and starts another at its address.
+func (s *server) restart(flags ...string) *server {
+	s.t.Helper()
+	s.stop()
+	return startServer(s.t, append(flags, "--addr", strings.TrimPrefix(s.url, "http://"))...)
+}
+
+// through returns a proxy of the server, at which hold sees each request first.
+func (s *server) through(hold func(*http.Request)) *server {
+	target, err := url.Parse(s.url)
+	check(s.t, err)
+	forward := httputil.NewSingleHostReverseProxy(target)
+	forward.ErrorLog = log.New(io.Discard, "", 0) // pages hang up
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body) // only then does the context tell of a client that leaves
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		hold(r)
+		forward.ServeHTTP(w, r)
+	}))
+	s.t.Cleanup(proxy.Close)
+	return &server{t: s.t, url: proxy.URL}
+}
+
+// shell runs a command as a user would paste it, and returns its output. Each curl in it must succeed.
+func shell(t *testing.T, command string) string {
+	t.Helper()
+	strict := `set -eo pipefail; curl() { command curl --silent --show-error --fail-with-body "$@"; }; `
+	output, err := exec.CommandContext(t.Context(), "bash", "-c", strict+command).CombinedOutput()
+	if err != nil {
+		t.Errorf("%s\nended with %v: %.500s", command, err, output)
+	}
+	return string(output)
+}
+
+// shared returns the content of one of other people's files.
+func shared(t *testing.T, name string) string {
+	t.Helper()
+	if os.Getenv("TENSORD_SHARED") == "" {
+		t.Skip("needs TENSORD_SHARED, the folder with the trained models")
+	}
+	content, err := os.ReadFile(filepath.Join(os.Getenv("TENSORD_SHARED"), name))
+	check(t, err)
+	return string(content)
+}
+
+// useFakeGPU has the servers that start after it find the fake CUDA driver.
+func useFakeGPU(t *testing.T) {
+	t.Helper()
+	t.Setenv("TENSORD_CUDA_PATH", strings.TrimSpace(shell(t, "cd ../.. && go run ./cuda/internal/fakecuda/build")))
+	t.Setenv("TENSORD_CACHE", t.TempDir())
+}
+
+// do sends a request such as "PUT /v1/tensors/a", which must succeed, and returns the answer.
+func (s *server) do(line, body string) string {
 	s.t.Helper()
 	method, path, _ := strings.Cut(line, " ")
 	request, err := http.NewRequestWithContext(s.t.Context(), method, s.url+path, strings.NewReader(body))
@@ -87,6 +145,7 @@ func (s *server) do(line, body string) {
 	if response.StatusCode >= http.StatusBadRequest {
 		s.t.Fatalf("%s: %s", line, answer)
 	}
+	return string(answer)
 }
 
 // nvmlStub builds the scripted NVML. It returns the flag that makes a server load it,

@@ -4,45 +4,49 @@ import { followEvents } from "../lib/feed.js";
 import { problem } from "../parts/notice.js";
 import { buildShell } from "./shell.js";
 
-/** @type {Record<string, {title: string, open?: boolean, load: () => Promise<{default: View}>}>} */
+/**
+ * One that stays is only hidden when another is shown, with all that was typed and begun in it.
+ * @type {Record<string, {title: string, open?: boolean, stays?: boolean, load: () => Promise<{default: View}>}>}
+ */
 const views = {
   devices: { title: "Devices", load: () => import("../views/devices.js") },
-  events: { title: "Events", load: () => import("../views/events.js") },
+  events: { title: "Events", stays: true, load: () => import("../views/events.js") },
   tensors: { title: "Tensors", load: () => import("../views/tensors.js") },
   models: { title: "Models", load: () => import("../views/models.js") },
-  playground: { title: "Playground", load: () => import("../views/playground.js") },
+  playground: { title: "Playground", stays: true, load: () => import("../views/playground.js") },
   api: { title: "API", open: true, load: () => import("../views/reference.js") },
 };
 
 const shell = buildShell(views);
 
-/** @type {{name: string, controller: AbortController, ready: Promise<ReturnType<View>>} | undefined} */
+/** @typedef {{name: string, root: HTMLElement, controller: AbortController, ready: Promise<ReturnType<View>>}} Mounted */
+
+/** @type {Map<string, Mounted>} */
+const staying = new Map();
+/** @type {Mounted | undefined} */
 let current;
 
-/** @param {string} name @param {AbortSignal} signal */
-async function mount(name, signal) {
+/** @param {string} name @returns {Mounted} */
+function mount(name) {
   const root = h("div", `view ${name}`);
-  document.title = `${views[name].title} · tensord`;
-  try {
-    const view = await views[name].load();
-    if (signal.aborted) return;
-    shell.show(name, root);
-    return view.default(root, signal);
-  } catch (error) {
-    root.replaceChildren(problem(error, h("button", { onclick: () => location.reload() }, "Reload the page")));
-    shell.show(name, root);
-  }
+  const controller = new AbortController();
+  const ready = views[name].load()
+    .then((view) => (controller.signal.aborted ? undefined : view.default(root, controller.signal)))
+    .catch((error) => root.replaceChildren(problem(error, h("button", { onclick: () => location.reload() }, "Reload the page"))));
+  return { name, root, controller, ready };
 }
 
 async function navigate() {
-  const [, asked = "", item = ""] = /^#\/([^/]*)\/?(.*)/.exec(location.hash) ?? [];
+  const [, asked = "", item = "", query] = /^#\/([^/]*)\/?([^?]*)(.*)/.exec(location.hash) ?? [];
   const name = Object.hasOwn(views, asked) ? asked : "devices";
   if (current?.name !== name) {
-    current?.controller.abort();
-    const controller = new AbortController();
-    current = { name, controller, ready: mount(name, controller.signal) };
+    if (current && !staying.has(current.name)) current.controller.abort();
+    current = staying.get(name) ?? mount(name);
+    if (views[name].stays) staying.set(name, current);
+    document.title = `${views[name].title} · tensord`;
+    shell.show(name, current.root);
   }
-  (await current.ready)?.(item);
+  (await current.ready)?.(decodeURIComponent(item), new URLSearchParams(query));
 }
 
 addEventListener("hashchange", navigate);

@@ -1,15 +1,18 @@
 // What surrounds every view: navigation, the state of the connection, the theme and the key.
-import { fill, h } from "../lib/dom.js";
+import { fill, h, update } from "../lib/dom.js";
 import { feed } from "../lib/feed.js";
+import { time } from "../lib/format.js";
 import { apiKey } from "../lib/key.js";
 import { icon } from "../parts/icons.js";
+import { applyRole } from "../parts/widgets.js";
 import { keyForm } from "./key-form.js";
 
 /** @param {Record<string, {title: string, open?: boolean}>} views An open view needs no key. */
 export function buildShell(views) {
   const links = Object.entries(views).map(([name, { title }]) => h("a", { href: `#/${name}`, "data-view": name }, icon(name), h("span", "", title)));
   const status = h("span", { class: "connection", role: "status" });
-  const offline = h("p", { class: "offline", role: "alert", hidden: true }, "The server does not answer, so what you see may be out of date. Trying again…");
+  const offline = h("p", { class: "offline", role: "alert", hidden: true });
+  const role = h("span", { class: "pill role", title: "The role of your key" });
   const forget = h("button", { class: "icon-button", title: "Forget the key", "aria-label": "Forget the key", onclick: apiKey.forget }, icon("key"));
   const content = h("div");
   const form = keyForm();
@@ -21,8 +24,13 @@ export function buildShell(views) {
     content.hidden = locked;
     form.setVisible(locked);
     forget.hidden = !apiKey.value;
-    offline.hidden = feed.state !== "offline";
-    const state = apiKey.wanted ? "locked" : feed.state;
+    role.hidden = !apiKey.value || !apiKey.role;
+    update(role, apiKey.role);
+    applyRole(content);
+    offline.hidden = feed.answers;
+    content.classList.toggle("stale", !feed.answers);
+    update(offline, "The server does not answer, so what you see may be out of date. ", feed.silentSince !== undefined && `It last did at ${time(feed.silentSince)}. `, "Trying again…");
+    const state = !feed.answers ? "offline" : apiKey.wanted ? "locked" : feed.state;
     if (status.dataset.state !== state) {
       status.dataset.state = state;
       fill(status, { connecting: "Connecting", live: "Live", offline: "Offline", locked: "Needs a key" }[state]);
@@ -39,7 +47,7 @@ export function buildShell(views) {
     h("header", "sidebar",
       h("a", { class: "brand", href: "#/devices" }, h("img", { src: "static/app/icon.svg", alt: "", width: 26, height: 26 }), "tensord"),
       h("nav", { "aria-label": "Views" }, links),
-      h("div", "sidebar-foot", status, forget, themeButton())),
+      h("div", "sidebar-foot", status, role, forget, themeButton())),
     main);
   addEventListener("keydown", focusSearch);
   // A file that misses its target would replace the page.

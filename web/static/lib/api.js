@@ -4,16 +4,18 @@ import { apiKey } from "./key.js";
 export class ApiError extends Error {
   /** @param {number} status @param {string} body */
   constructor(status, body) {
-    /** @type {Partial<Schema<"Error">>} */
+    /** @type {Partial<Omit<Schema<"Error">, "error">> & {error?: string | {message: string, code: string}}} */
     let answer = {};
     try {
       answer = JSON.parse(body) ?? {};
     } catch {
       // A proxy's own error page is no JSON.
     }
-    super(answer.error ?? `the server answered with status ${status}`);
+    // OpenAI's routes wrap their errors.
+    const { error, code } = typeof answer.error === "object" ? { error: answer.error.message, code: answer.error.code } : answer;
+    super(/** @type {string | undefined} */ (error) ?? `the server answered with status ${status}`);
     this.status = status;
-    this.code = answer.code;
+    this.code = code;
     this.backend = answer.backend;
   }
 }
@@ -71,17 +73,18 @@ export function withQuery(path, query) {
  * Sends a file with PUT. Only XMLHttpRequest reports an upload's progress.
  * @param {string} path
  * @param {Blob} file
- * @param {{headers: Record<string, string>, signal: AbortSignal, onProgress: (sent: number) => void}} options
+ * @param {import("../parts/uploads.js").Transfer} transfer
  * @returns {Promise<void>}
  */
-export function upload(path, file, { headers, signal, onProgress }) {
+export function upload(path, file, { headers, signal, onProgress, onSent }) {
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
     const xhr = new XMLHttpRequest();
     xhr.open("PUT", path);
     const all = { "Content-Type": "application/octet-stream", ...headers, ...apiKey.headers };
     for (const [name, value] of Object.entries(all)) xhr.setRequestHeader(name, value);
-    xhr.upload.onprogress = (event) => onProgress(event.loaded);
+    xhr.upload.onprogress = (event) => onProgress(event.loaded, event.total);
+    xhr.upload.onload = onSent;
     xhr.onload = () => (xhr.status < 300 ? resolve() : reject(new ApiError(xhr.status, xhr.responseText)));
     xhr.onerror = () => reject(new Error("the upload broke off: the file cannot be read, or the server is gone or has refused it early"));
     xhr.onabort = () => reject(signal.reason);

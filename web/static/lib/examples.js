@@ -45,13 +45,5 @@ export const examples = {
   },
 };
 
-/** A run that feeds ones to a model, with each variable size as 1. @param {Schema<"ModelInfo">} model @returns {Schema<"RunRequest">} */
-export function modelExample({ name, inputs = [] }) {
-  const needed = inputs.filter((port) => !port.optional);
-  /** @type {Schema<"Step">[]} */
-  const fills = needed.map(({ dtype, shape = [1] }, i) => ({ op: "full", attrs: { shape: shape.map(Math.abs), value: 1, dtype }, outputs: [`in${i}`] }));
-  return { steps: [...fills, { model: name, feed: Object.fromEntries(needed.map((port, i) => [port.name, `in${i}`])) }] };
-}
-
 /** @param {Schema<"Operator">} op @returns {Schema<"RunRequest">} */
 export const operatorExample = ({ name, example }) => ({ steps: [{ op: name, inputs: example?.inputs, attrs: example?.attrs }] });

@@ -33,11 +33,23 @@ export function time(when) {
 
 /** Gives one of the server's messages a capital and a full stop, but leaves a name at its start as it is. @param {string} text */
 export function sentence(text) {
-  return text.replace(/^[a-z](?=[a-z]*[ ,])/, (first) => first.toUpperCase()).replace(/[^.!?…]$/, "$&.");
+  return text.replace(/^[a-z](?=[a-z]*(?:[ ,]|$))/, (first) => first.toUpperCase()).replace(/[^.!?…]$/, "$&.");
 }
 
-/** Turns any text into a name that the server takes. @param {string} text */
-export const toName = (text) => text.replace(/[^\w.-]+/g, "_").replace(/^\.+/, "").slice(0, 200) || "_";
+/** Turns any text into a name that the server takes. Where letters are lost, a checksum keeps different texts apart. @param {string} text */
+export function toName(text) {
+  const plain = text.normalize("NFKD").replace(/\p{M}/gu, "");
+  const name = plain.replace(/[^\w.-]+/g, "_").replace(/^[._]+|_+$/g, "").slice(0, 190);
+  if (name && !/(?![a-z])\p{L}/iu.test(plain)) return name;
+  const checksum = new TextEncoder().encode(text).reduce((sum, byte) => Math.imul(sum ^ byte, 0x01000193) >>> 0, 0).toString(36);
+  return `${name || "unnamed"}_${checksum}`;
+}
+
+/** Four significant digits of the spread, so that close values differ. @param {number} value @param {number} [spread] */
+export function brief(value, spread = 0) {
+  const extra = spread > 0 ? Math.ceil(Math.log10(Math.abs(value) / spread)) : 0;
+  return String(Number(value.toPrecision(Math.min(4 + Math.max(extra, 0), 17))));
+}
 
 /** JSON with each part on one line where that fits the width. @param {unknown} value @returns {string} */
 export function json(value, width = 110, indent = "") {

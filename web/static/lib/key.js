@@ -1,9 +1,28 @@
 const storageName = "tensord.key";
+const roles = ["read", "use", "admin"];
 
-/** The API key of this tab. It sends "change" when the server asks for one, and when one is given. */
+/** The API key of this tab. It sends "change" when the server asks for one, when one is given, and when its role is known. */
 class Key extends EventTarget {
   value = sessionStorage.getItem(storageName) ?? "";
   wanted = false;
+  /** Until the server has said it, nothing is held back. */
+  role = "";
+
+  /** Whether the server has keys, as far as the page knows. */
+  get needed() {
+    return this.wanted || this.value !== "";
+  }
+
+  /** @param {string} role */
+  allows(role) {
+    return !this.role || roles.indexOf(this.role) >= roles.indexOf(role);
+  }
+
+  /** @param {string} role */
+  setRole(role) {
+    this.role = role;
+    this.dispatchEvent(new Event("change"));
+  }
 
   /** A header holds bytes, so the key goes as UTF-8. */
   get #bytes() {

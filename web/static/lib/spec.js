@@ -13,6 +13,7 @@ import { request } from "./api.js";
 /**
  * @typedef {{
  *   method: string, path: string, operationId: string, tags: string[], summary: string, description?: string, "x-role": string,
+ *   "x-setup"?: {put: string, body: unknown, header?: string, query?: string},
  *   parameters: Part[], requestBody?: Part, responses: Record<string, Part>,
  * }} Operation
  */

@@ -36,6 +36,16 @@ const layouts = {
   float64: [8, (view, at) => view.getFloat64(at, true)],
 };
 
+export const dtypes = [...Object.keys(layouts), "string"];
+
+/** The tensors that a safetensors file's header lists. It rejects for any other file. @param {Blob} file @returns {Promise<[string, {dtype: string, shape: number[]}][]>} */
+export async function safetensorsEntries(file) {
+  const longestHeader = 100e6;
+  const length = Number(new DataView(await file.slice(0, 8).arrayBuffer()).getBigUint64(0, true));
+  const header = JSON.parse(await file.slice(8, length < longestHeader ? 8 + length : 8).text());
+  return Object.entries(header).filter(([key]) => key !== "__metadata__");
+}
+
 /** A preview looks at no more than these first elements. */
 export const previewValues = 2 ** 18;
 

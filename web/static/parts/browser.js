@@ -25,8 +25,9 @@ const pageSize = 50;
  * @param {() => void} [options.onFilter]
  */
 export function browser({ view, columns: others, whenEmpty, details, signal, onFilter }) {
+  const address = (/** @type {string} */ name) => `#/${view}/${encodeURIComponent(name)}`;
   /** @type {Column<Item>[]} */
-  const columns = [{ title: "Name", class: "name", order: (item) => item.name, cell: ({ name }) => h("a", { href: `#/${view}/${name}`, title: name }, name) }, ...others];
+  const columns = [{ title: "Name", class: "name", order: (item) => item.name, cell: ({ name }) => h("a", { href: address(name), title: name }, name) }, ...others];
   /** @type {Item[] | undefined} */
   let items;
   /** @type {Item | undefined} */
@@ -44,7 +45,7 @@ export function browser({ view, columns: others, whenEmpty, details, signal, onF
   const headers = columns.map((column) => h("th", { class: column.class, scope: "col" }, h("button", { onclick: () => sortBy(column) }, column.title)));
   const body = h("tbody");
   const showRows = keyedList(body, (/** @type {Item} */ item) => item.name,
-    ({ name }) => h("tr", { onclick: () => (location.hash = `#/${view}/${name}`) }, columns.map((column) => h("td", column.class))),
+    ({ name }) => h("tr", { onclick: () => (location.hash = address(name)) }, columns.map((column) => h("td", column.class))),
     (row, item) => {
       row.ariaCurrent = item.name === chosen ? "true" : null;
       columns.forEach((column, i) => update(row.children[i], column.cell(item)));

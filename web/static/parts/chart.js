@@ -21,10 +21,13 @@ export function liveChart({ label, tone, format, signal }) {
   let top = 1;
   let span = 60;
   let remark = "";
+  /** @type {number | undefined} */
+  let last;
 
   /** @param {number | null} [index] */
   function showFigure(index) {
-    const [seconds, value] = samples.at(index ?? -1) ?? [0, undefined];
+    const [seconds, sampled] = samples.at(index ?? -1) ?? [0, undefined];
+    const value = typeof index === "number" ? sampled : sampled ?? last;
     update(figure, value === undefined ? "–" : format(value));
     update(note, typeof index === "number" ? `at ${time(seconds * 1000)}` : remark);
   }
@@ -43,7 +46,7 @@ export function liveChart({ label, tone, format, signal }) {
       { ...axis, size: 20, grid: { show: false }, splits: () => [-span, 0], values: () => [`${span / 60} min ago`, "now"] },
       { ...axis, size: 52, grid: { stroke: () => style.outlineColor, width: 1 }, splits: () => [0, top / 2, top], values: (_, splits) => splits.map((value) => (value ? format(value) : "")) },
     ],
-    series: [{}, { width: 1.5, points: { show: false }, stroke: () => style.color, fill: () => style.color.replace(")", ", 0.13)") }],
+    series: [{}, { width: 1.5, points: { show: false, size: 5, fill: () => style.color, filter: lonePoints }, stroke: () => style.color, fill: () => style.color.replace(")", ", 0.13)") }],
     hooks: { setCursor: [({ cursor }) => showFigure(cursor.idx)] },
   }, [[], []], canvas);
 
@@ -59,7 +62,7 @@ export function liveChart({ label, tone, format, signal }) {
     element,
     /**
      * @param {Sample[]} all Oldest first.
-     * @param {{limit?: number, note?: string}} scale Without a limit, the axis follows the values.
+     * @param {{limit?: number, note?: string, last?: number}} scale Without a limit, the axis follows the values. last is the figure while there is no sample.
      */
     show(all, scale) {
       const now = all.at(-1)?.[0] ?? 0;
@@ -68,10 +71,17 @@ export function liveChart({ label, tone, format, signal }) {
       const highest = Math.max(0, ...samples.map(([, value]) => value ?? 0));
       top = scale.limit && scale.limit >= highest ? scale.limit : roundUp(highest);
       remark = scale.note ?? "";
+      last = scale.last;
       plot.setData([samples.map(([seconds]) => seconds - now), samples.map(([, value]) => value ?? null)]);
       showFigure(plot.cursor.idx);
     },
   };
+}
+
+/** A sample with no neighbour draws no line, so it gets a dot. @param {InstanceType<typeof uPlot>} plot */
+function lonePoints({ data: [, values] }) {
+  const known = (/** @type {number} */ i) => typeof values[i] === "number";
+  return Array.from(values, (_, i) => i).filter((i) => known(i) && !known(i - 1) && !known(i + 1));
 }
 
 /** Breaks the line where samples are missing, as while the server was down. @param {Sample[]} samples @returns {Sample[]} */

@@ -51,5 +51,12 @@ export function editor(label, onEdit) {
       area.value = text;
       edited();
     },
+    /** Selects the character at a place, counted from 1. @param {number} line @param {number} column */
+    goTo(line, column) {
+      const lines = area.value.split("\n", line);
+      const at = [...lines.slice(0, -1), [...(lines.at(-1) ?? "")].slice(0, column - 1).join("")].join("\n").length;
+      area.focus();
+      area.setSelectionRange(at, at + 1);
+    },
   };
 }

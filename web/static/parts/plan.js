@@ -65,6 +65,7 @@ export function planView(plan) {
       For: namesOf(step),
       Primitives: step.nodes && nodesOf(step).map((node) => node.op).join(" "),
     }));
+    details.scrollIntoView({ block: "nearest" });
   }
 
   /** @param {KeyboardEvent} event */

@@ -1,6 +1,6 @@
 // A tensor as values, a histogram and a heat map. All but the last axis count as rows.
 import { h, update } from "../lib/dom.js";
-import { count } from "../lib/format.js";
+import { brief, count } from "../lib/format.js";
 import { product, spell, summarise } from "../lib/values.js";
 import { barChart } from "./chart.js";
 import { facts, tabs } from "./widgets.js";
@@ -13,11 +13,11 @@ const tableColumns = 32;
 const mapSide = 512;
 const bins = 40;
 
-/** @param {number} value */
-const brief = (value) => String(Number(value.toPrecision(4)));
-
-/** @param {Sample} tensor @param {number} [few] Up to this many values are shown without charts and figures. */
-export function preview(tensor, few = 0) {
+/**
+ * @param {Sample} tensor
+ * @param {{few?: number, tab?: {chosen: number}}} [options] Up to few values are shown without charts and figures. tab is as tabs takes it.
+ */
+export function preview(tensor, { few = 0, tab } = {}) {
   const { dtype, shape, values } = tensor;
   const total = product(shape);
   if (total === 0) return h("p", "muted", "It has no values.");
@@ -26,11 +26,11 @@ export function preview(tensor, few = 0) {
   if (!summary || total <= few) return valueTable(tensor);
   const others = values.length - summary.finite.length;
   return h("div", "stack preview",
-    tabs({ Values: () => valueTable(tensor), Histogram: () => histogram(tensor, summary), "Heat map": () => heatMap(tensor, summary) }),
+    tabs({ Values: () => valueTable(tensor), Histogram: () => histogram(tensor, summary), "Heat map": () => heatMap(tensor, summary) }, tab),
     facts({
       Min: spell(dtype, summary.min),
       Max: spell(dtype, summary.max),
-      Mean: brief(summary.mean),
+      Mean: summary.min === summary.max ? spell(dtype, summary.min) : brief(summary.mean, Number(summary.max) - Number(summary.min)),
       "Std. dev.": brief(summary.deviation),
       "NaN or infinite": others > 0 && h("span", "warning toned", others.toLocaleString("en")),
     }),
@@ -84,7 +84,7 @@ function histogram({ dtype }, { finite, min, max }) {
 
   /** @param {number} bin */
   function range(bin) {
-    if (!whole) return [bin, bin + 1].map((edge) => brief(low * (1 - edge / bins) + high * (edge / bins))).join(" to ");
+    if (!whole) return [bin, bin + 1].map((edge) => brief(low * (1 - edge / bins) + high * (edge / bins), high - low)).join(" to ");
     const first = BigInt(min) + BigInt(bin) * step;
     return step > 1n ? `${first} to ${first + step - 1n}` : String(dtype === "bool" ? Boolean(first) : first);
   }
@@ -130,5 +130,5 @@ function heatMap(tensor, { min, max }) {
   });
   canvas.getContext("2d")?.putImageData(image, 0, 0);
   const scale = h("i", { "--ramp": ramp.map((colour) => `rgb(${colour})`).join() });
-  return h("figure", "heat-map", canvas, h("div", "row muted small", brief(low), scale, brief(high)), readout);
+  return h("figure", "heat-map", canvas, h("div", "row muted small", brief(low, high - low), scale, brief(high, high - low)), readout);
 }

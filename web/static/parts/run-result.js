@@ -32,7 +32,7 @@ export function tensorsOf({ outputs, stored }) {
   const describe = (/** @type {Pick<Schema<"Tensor">, "dtype" | "shape">} */ tensor) => ` ${tensor.dtype}, ${shape(tensor.shape)}`;
   return [
     outputs.map((tensor, i) => {
-      const draw = () => box.children.length === 1 && box.append(preview({ ...tensor, values: decodeBase64(tensor.dtype, tensor.base64 ?? "") }, fewValues));
+      const draw = () => box.children.length === 1 && box.append(preview({ ...tensor, values: decodeBase64(tensor.dtype, tensor.base64 ?? "") }, { few: fewValues }));
       const box = h("details", { class: "output", open: i < mostOutputsOpen, ontoggle: draw }, h("summary", "", h("b", "mono", tensor.name), h("span", "muted", describe(tensor))));
       if (box.open) draw();
       return box;

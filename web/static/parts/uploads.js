@@ -1,15 +1,35 @@
-// Files on their way to the server: chosen or dropped, sent one after another, each with its progress.
-import { upload } from "../lib/api.js";
+// Files on their way to the server: chosen or dropped, named, and sent one after another, each with its progress.
+import { upload, withQuery } from "../lib/api.js";
 import { fill, h, onSubmit } from "../lib/dom.js";
 import { bytes, toName } from "../lib/format.js";
+import { apiKey } from "../lib/key.js";
 import { icon } from "./icons.js";
 import { notice, problem } from "./notice.js";
+import { field, needs } from "./widgets.js";
 
 /**
  * @typedef {object} Target
  * @property {"tensor" | "model"} kind
- * @property {string} parameters An example of those that its route takes.
+ * @property {"use" | "admin"} role
+ * @property {(file: File, name: HTMLInputElement) => Child} options Fields, each named as its query parameter.
+ * @property {string} parameters An example of the other parameters that its route takes.
  * @property {(name: string) => Promise<boolean>} exists
+ */
+
+/**
+ * @typedef {object} Transfer
+ * @property {Record<string, string>} headers
+ * @property {AbortSignal} signal
+ * @property {(done: number, total: number) => void} onProgress
+ * @property {() => void} onSent After it the server stores the thing, whatever the page does.
+ */
+
+/**
+ * @typedef {object} Source
+ * @property {string} title
+ * @property {string} verb
+ * @property {(name: HTMLInputElement) => Child} fields With the name among them.
+ * @property {(path: string, transfer: Transfer) => Promise<unknown>} send
  */
 
 const successShown = 4000;
@@ -22,18 +42,35 @@ export function uploader(target) {
   let onStored = (/** @type {string} */ name) => void name;
 
   function picked() {
-    add([...(picker.files ?? [])]);
+    addFiles(picker.files);
     picker.value = "";
   }
 
-  /** @param {File[]} files */
-  function add(files) {
-    for (const file of files) list.append(uploadRow(file, target, (work) => (queue = queue.then(work)), (name) => onStored(name)));
+  /** @param {Source} source */
+  function add(source) {
+    const row = list.appendChild(uploadRow(source, target, (work) => (queue = queue.then(work)), (name) => onStored(name)));
+    row.querySelector("input")?.focus();
+  }
+
+  /** @param {FileList | null} [files] */
+  function addFiles(files) {
+    for (const file of files ?? []) {
+      add({
+        title: `${file.name}, ${bytes(file.size)}`,
+        verb: "Upload",
+        fields(name) {
+          name.value = toName(file.name.replace(/\.[^.]*$/, ""));
+          return [field("Name", name), target.options(file, name)];
+        },
+        send: (path, transfer) => upload(path, file, transfer),
+      });
+    }
   }
 
   return {
     list,
-    button: () => h("button", { class: "primary", onclick: () => picker.click() }, icon("upload"), `Upload a ${target.kind}`),
+    add,
+    button: () => needs(target.role, h("button", { class: "primary", onclick: () => picker.click() }, icon("upload"), `Upload a ${target.kind}`)),
     /**
      * Takes files that are dropped anywhere on the page, for as long as the view lasts.
      * @param {HTMLElement} root
@@ -43,75 +80,94 @@ export function uploader(target) {
     attach(root, signal, stored) {
       onStored = (name) => void (signal.aborted || stored(name));
       const cover = h("div", { class: "drop-cover", hidden: true }, h("p", "", icon("upload"), `Drop to upload as a ${target.kind}`));
+      const takes = (/** @type {DragEvent} */ event) => apiKey.allows(target.role) && event.dataTransfer?.types.includes("Files") && !root.querySelector(".takes-files");
       root.append(picker, cover);
-      addEventListener("dragenter", (event) => (cover.hidden = !event.dataTransfer?.types.includes("Files")), { signal });
+      addEventListener("dragenter", (event) => (cover.hidden = !takes(event)), { signal });
       cover.addEventListener("dragleave", () => (cover.hidden = true));
       addEventListener("drop", (event) => {
         cover.hidden = true;
-        add([...(event.dataTransfer?.files ?? [])]);
+        if (takes(event)) addFiles(event.dataTransfer?.files);
       }, { signal });
     },
   };
 }
 
 /**
- * @param {File} file
+ * @param {Source} source
  * @param {Target} target
  * @param {(work: () => Promise<void>) => void} enqueue
  * @param {(name: string) => void} onStored
  */
-function uploadRow(file, target, enqueue, onStored) {
+function uploadRow(source, target, enqueue, onStored) {
   const controller = new AbortController();
   const status = h("span", "muted");
-  const body = h("div", "slot");
-  const name = h("input", { value: toName(file.name.replace(/\.[^.]*$/, "")), name: "name", required: true, pattern: "[\\w\\-][\\w.\\-]{0,199}", title: "Letters, digits, _ . and -" });
-  const parameters = h("input", { name: "parameters", placeholder: target.parameters, autocapitalize: "off" });
+  const message = h("div", "slot");
+  const bar = h("progress", { hidden: true, "aria-label": `Progress of ${source.title}` });
+  const name = h("input", { class: "name", required: true, pattern: "[\\w\\-][\\w.\\-]{0,199}", title: "Letters, digits, _ . and -" });
+  const parameters = h("input", { class: "parameters", placeholder: target.parameters, autocapitalize: "off" });
+  const submit = h("button", "primary", source.verb);
+  const form = h("form", { class: "row fields", oninput: nameTheButton }, source.fields(name), field("Other parameters", parameters), submit);
   const row = h("div", "card upload",
-    h("div", "row", h("b", "", file.name), status, h("button", { class: "icon-button", "aria-label": `Dismiss ${file.name}`, onclick: dismiss }, icon("close"))),
-    body);
+    h("div", "row", h("b", "", source.title), status, h("button", { class: "icon-button", "aria-label": `Dismiss ${source.title}`, onclick: dismiss }, icon("close"))),
+    message, form, bar);
+  /** The name that the user has been warned of. */
+  let taken = "";
+  let sent = false;
+
+  function nameTheButton() {
+    fill(submit, taken && name.value === taken ? "Replace" : source.verb);
+  }
 
   function dismiss() {
+    if (sent) return fill(message, notice("info", h("p", "", `It is too late to cancel: the server has the whole file. You can delete the ${target.kind} once it is stored.`)));
     controller.abort();
     row.remove();
   }
 
-  /** @param {HTMLElement} message @param {string} [taken] A name that the user has now been warned of. */
-  function offerRetry(message, taken) {
-    const submit = h("button", "", taken ? "Replace" : "Try again");
-    const form = h("form", { class: "row fields", oninput: () => fill(submit, name.value === taken ? "Replace" : "Try again") },
-      h("label", "field", "Name", name), h("label", "field", "Query parameters", parameters), submit);
-    onSubmit(form, () => start(name.value === taken));
-    fill(status, bytes(file.size));
-    fill(body, h("div", "stack", message, form));
+  /** @param {Child} reason */
+  function offerAgain(reason) {
+    form.hidden = false;
+    bar.hidden = true;
+    sent = false;
+    fill(status);
+    fill(message, reason);
+    nameTheButton();
   }
 
-  /** @param {boolean} replace */
-  function start(replace) {
-    const bar = h("progress", { max: file.size || 1, value: 0, "aria-label": `Progress of ${file.name}` });
-    fill(status, "Waiting");
-    fill(body, bar);
-    enqueue(() => send(replace, bar).catch((error) => offerRetry(problem(error))));
-  }
-
-  /** @param {boolean} replace @param {HTMLProgressElement} bar */
-  async function send(replace, bar) {
+  async function send() {
+    const replace = name.value === taken;
     if (!replace && (await target.exists(name.value))) {
-      return offerRetry(notice("warning", h("p", "", `There is a ${target.kind} named “${name.value}” already. Replace it, or choose another name.`)), name.value);
+      taken = name.value;
+      return offerAgain(notice("warning", h("p", "", `There is a ${target.kind} named “${taken}” already. Replace it, or choose another name.`)));
     }
-    await upload(`v1/${target.kind}s/${encodeURIComponent(name.value)}?${new URLSearchParams(parameters.value.trim())}`, file, {
+    const query = Object.fromEntries([...new FormData(form), ...new URLSearchParams(parameters.value.trim())].map(([key, value]) => [key, String(value)]));
+    await source.send(withQuery(`v1/${target.kind}s/${name.value}`, query), {
       headers: replace || target.kind === "model" ? {} : { "If-None-Match": "*" },
       signal: controller.signal,
-      onProgress(sent) {
-        bar.value = sent;
-        fill(status, sent < file.size ? `${bytes(sent)} of ${bytes(file.size)}` : "Sent; the server is reading it");
+      onProgress(done, total) {
+        Object.assign(bar, { max: total, value: done });
+        fill(status, `${bytes(done)} of ${bytes(total)}`);
+      },
+      onSent() {
+        sent = true;
+        fill(status, "Sent; the server is reading it");
       },
     });
+    bar.hidden = true;
+    sent = false;
     fill(status, h("span", "good toned", `Stored as “${name.value}”`));
-    fill(body);
+    fill(message);
     setTimeout(dismiss, successShown);
     onStored(name.value);
   }
 
-  start(false);
+  onSubmit(form, () => {
+    form.hidden = true;
+    bar.hidden = false;
+    bar.removeAttribute("value");
+    fill(status, "Waiting");
+    fill(message);
+    enqueue(() => send().catch((error) => offerAgain(problem(error))));
+  });
   return row;
 }

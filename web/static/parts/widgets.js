@@ -1,6 +1,7 @@
 // The small pieces that views share.
 import { fill, h } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
+import { apiKey } from "../lib/key.js";
 import { problem } from "./notice.js";
 
 /** @param {string} title @param {Child} subtitle @param {...Child} actions */
@@ -30,6 +31,39 @@ export function select(label, choices, onchange) {
   return h("select", { "aria-label": label, onchange }, options.map(([value, text]) => h("option", { value }, text)));
 }
 
+export const precisions = { "": "Default", exact: "exact", tf32: "tf32", fp16: "fp16", bf16: "bf16" };
+
+/** @param {string} label @param {HTMLElement} control */
+export const field = (label, control) => h("label", "field", label, control);
+
+/** @param {string} text */
+export const textArea = (text, className = "") => h("textarea", { class: className, rows: 3, required: true }, text);
+
+/** The field of a query parameter: a list, or without choices a checkbox. @param {string} name @param {string} label @param {Record<string, string>} [choices] */
+export function option(name, label, choices) {
+  if (choices) return field(label, Object.assign(select(label, choices), { name }));
+  return h("label", "row check", h("input", { type: "checkbox", name, value: "true" }), label);
+}
+
+/** Marks a button that is disabled for keys below a role. @param {"use" | "admin"} role @param {HTMLButtonElement} button */
+export function needs(role, button) {
+  button.dataset.needs = role;
+  gate(button);
+  return button;
+}
+
+/** @param {HTMLButtonElement} button */
+function gate(button) {
+  const role = button.dataset.needs ?? "";
+  button.disabled = !apiKey.allows(role);
+  button.title = button.disabled ? `This needs a key with the role ${role}` : "";
+}
+
+/** Brings marked buttons up to date with the key's role. @param {Element} root */
+export function applyRole(root) {
+  for (const button of root.querySelectorAll("button")) if (button.dataset.needs) gate(button);
+}
+
 /** @param {string} label @param {() => void} oninput */
 export function search(label, oninput) {
   return h("input", { type: "search", placeholder: label, "aria-label": label, autocapitalize: "off", spellcheck: "false", oninput });
@@ -53,8 +87,10 @@ export function actionButton(label, errors, work, className = "") {
   return button;
 }
 
-/** Tabs, each built when it is chosen. @param {Record<string, () => Child>} panels */
-export function tabs(panels) {
+/** Tabs, each built when it is first chosen. @param {Record<string, () => Child>} panels @param {{chosen: number}} [memory] It lets new tabs open where old ones were. */
+export function tabs(panels, memory = { chosen: 0 }) {
+  /** @type {Child[]} */
+  const built = [];
   const panel = h("div", { role: "tabpanel" });
   const names = Object.keys(panels);
   const buttons = names.map((name, i) => h("button", { type: "button", role: "tab", onclick: () => choose(i) }, name));
@@ -63,7 +99,8 @@ export function tabs(panels) {
   function choose(chosen) {
     buttons.forEach((button, i) => Object.assign(button, { ariaSelected: String(i === chosen), tabIndex: i === chosen ? 0 : -1 }));
     panel.ariaLabel = names[chosen];
-    fill(panel, panels[names[chosen]]());
+    memory.chosen = chosen;
+    fill(panel, (built[chosen] ??= panels[names[chosen]]()));
   }
   /** @param {KeyboardEvent} event */
   function onkeydown(event) {
@@ -73,6 +110,6 @@ export function tabs(panels) {
     choose(next);
     buttons[next].focus();
   }
-  choose(0);
+  choose(memory.chosen);
   return h("div", "tabs", h("div", { role: "tablist", onkeydown }, buttons), panel);
 }

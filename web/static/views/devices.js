@@ -7,7 +7,7 @@ import { poll } from "../lib/poll.js";
 import { chartSpan, liveChart } from "../parts/chart.js";
 import { prose } from "../parts/code.js";
 import { notice, pollErrors } from "../parts/notice.js";
-import { actionButton, facts, heading, memoryMeter, pill } from "../parts/widgets.js";
+import { actionButton, facts, heading, memoryMeter, needs, pill } from "../parts/widgets.js";
 
 /** @typedef {Schema<"DeviceInfo">} Device */
 /** @typedef {Schema<"Telemetry">} Reading */
@@ -31,22 +31,20 @@ export default function devicesView(root, signal) {
   const software = h("section", "card stack slot");
   root.append(heading("Devices", subtitle), errors.element, lacks, cards, software);
 
-  /** @type {Schema<"Runtime"> | undefined} */
-  let runtime;
-  /** The server's own history fills the charts at once. @type {Schema<"Event">[]} */
-  let past = [];
+  /** The server's own history fills the charts at once. @type {Schema<"Event">[] | undefined} */
+  let past;
   /** @type {WeakMap<Element, (device: Device) => void>} */
   const refreshers = new WeakMap();
   const showCards = keyedList(cards, (/** @type {Device} */ device) => device.id, ({ id }) => {
-    const readings = past.filter((event) => event.device === id).map((event) => /** @type {Reading} */ ({ time: event.time, ...event.data }));
+    const readings = (past ?? []).filter((event) => event.device === id).map((event) => /** @type {Reading} */ ({ time: event.time, ...event.data }));
     const { element, refresh } = deviceCard(id, readings, signal, () => reload());
     refreshers.set(element, refresh);
     return element;
   }, (element, device) => refreshers.get(element)?.(device));
 
   const reload = poll(signal, async () => {
-    if (!runtime) [runtime, { events: past }] = await Promise.all([get("v1/runtime"), get("v1/events", { types: "telemetry" })]);
-    const { devices } = await get("v1/devices");
+    past ??= (await get("v1/events", { types: "telemetry" })).events;
+    const [runtime, { devices }] = await Promise.all([get("v1/runtime"), get("v1/devices")]);
     if (signal.aborted) return;
     showCards(devices.toSorted((a, b) => Number(a.id === "cpu") - Number(b.id === "cpu")));
     const ailing = devices.filter((device) => device.health !== "healthy").length;
@@ -54,6 +52,7 @@ export default function devicesView(root, signal) {
     update(lacks, lackNotice(runtime));
     update(software, h("h2", "", "Software"), softwareFacts(runtime));
   }, errors.report);
+  feed.addEventListener("change", () => feed.answers || update(subtitle, "Their state is not known, since the server does not answer"), { signal });
 }
 
 /** @param {Schema<"Runtime">} runtime */
@@ -90,7 +89,14 @@ function deviceCard(id, readings, signal, reload) {
   const header = h("header", "row");
   const fault = h("div", "slot");
   const errors = h("div", "slot");
-  const clear = actionButton("Mark as repaired", errors, () => request(`v1/devices/${encodeURIComponent(id)}/clear`, { method: "POST" }).then(reload));
+  const clear = needs("admin", actionButton("Mark as repaired", errors, async () => {
+    /** @type {Device} */
+    const { health, reason } = await (await request(`v1/devices/${encodeURIComponent(id)}/clear`, { method: "POST" })).json();
+    await reload();
+    fill(errors, health === "healthy"
+      ? notice("info", h("p", "", "It passed its check, and is back in service."))
+      : notice("warning", h("p", "", sentence(`Its past faults are cleared, but it stays ${health} for as long as the cause lasts: ${reason}`))));
+  }));
   const charts = gauges.map((gauge) => ({ ...gauge, ...liveChart({ ...gauge, signal }) }));
   const footer = h("footer", "slot");
   const element = h("section", { class: "card stack device", "aria-label": id }, header, fault, errors, h("div", "charts", charts.map((chart) => chart.element)), footer);

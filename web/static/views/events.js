@@ -49,10 +49,11 @@ export default function eventsView(root, signal) {
     return event.type === "gap" || (severities.indexOf(event.severity) >= severities.indexOf(severity.value)
       && [event.type, ""].includes(type.value)
       && [event.device, ""].includes(device.value)
-      && `${event.type} ${event.message}`.toLowerCase().includes(text.value.trim().toLowerCase()));
+      && text.value.toLowerCase().split(/\s+/).every((word) => textOf(event).includes(word)));
   }
 
   function draw() {
+    if (!root.isConnected) return;
     const all = frozen ?? feed.events;
     offer(type, all.map((event) => event.type));
     offer(device, [...feed.health.keys()]);
@@ -70,9 +71,14 @@ export default function eventsView(root, signal) {
 
   feed.addEventListener("change", draw, { signal });
   return (id) => {
-    offer(device, [id]);
-    device.value = id;
-    refilter();
+    if (id) {
+      offer(device, [id]);
+      device.value = id;
+      type.value = "";
+      severity.value = "";
+      text.value = "";
+    }
+    draw();
   };
 }
 
@@ -82,6 +88,16 @@ function offer(list, values) {
   for (const value of new Set(values)) {
     if (!known.has(value)) list.add(h("option", { value }, value), [...list.options].find((option) => option.value > value));
   }
+}
+
+/** @type {WeakMap<Event, string>} */
+const texts = new WeakMap();
+
+/** All that a row shows, open or closed, in lower case. @param {Event} event */
+function textOf(event) {
+  const { type, severity, device, uuid, message, data } = event;
+  if (!texts.has(event)) texts.set(event, [time(event.time), severity, type, device && `on ${device}`, uuid, message, ...Object.values(data)].join(" ").toLowerCase());
+  return texts.get(event) ?? "";
 }
 
 /** @param {Event} event */

@@ -2,6 +2,7 @@
 import { curl } from "../lib/curl.js";
 import { fill, h } from "../lib/dom.js";
 import { json } from "../lib/format.js";
+import { apiKey } from "../lib/key.js";
 import { exampleOf, readSpec, resolve } from "../lib/spec.js";
 import { codeBlock, prose } from "../parts/code.js";
 import { empty, problem } from "../parts/notice.js";
@@ -18,15 +19,22 @@ const exampleWidth = 66;
 /** @type {View} */
 export default function referenceView(root) {
   const body = h("div", "stack");
-  const filter = search("Filter the routes", applyFilter);
+  const filter = search("Search the routes", applyFilter);
   const nothing = h("div", { class: "card", hidden: true }, empty("api", "No route matches"));
   root.append(heading("API", ["Every route, from ", h("a", { href: "openapi.yaml", download: "openapi.yaml" }, "openapi.yaml"), "."], filter), body, nothing);
 
+  /** @type {Map<HTMLElement, string>} */
+  const searched = new Map();
+  /** @param {Operation} operation */
+  function listed(operation) {
+    const row = operationRow(operation);
+    searched.set(row, textOf(operation));
+    return row;
+  }
+
   function applyFilter() {
     const words = filter.value.toLowerCase().split(/\s+/);
-    for (const row of body.querySelectorAll(".operation")) {
-      row.toggleAttribute("hidden", !words.every((word) => row.firstChild?.textContent?.toLowerCase().includes(word)));
-    }
+    for (const [row, text] of searched) row.hidden = !words.every((word) => text.includes(word));
     for (const section of body.querySelectorAll("section")) section.hidden = !section.querySelector(".operation:not([hidden])");
     nothing.hidden = body.querySelector("section:not([hidden])") !== null;
   }
@@ -35,8 +43,8 @@ export default function referenceView(root) {
     h("p", "muted", prose(info.description?.split("\n\n").at(-1))),
     tags.map(({ name = "", description }) => h("section", "card list",
       h("header", "", h("h2", "", name), h("p", "muted", description)),
-      operations.filter((operation) => operation.tags.includes(name)).map(operationRow))),
-  ), (error) => fill(body, problem(error)));
+      operations.filter((operation) => operation.tags.includes(name)).map(listed))),
+  ), (error) => fill(body, problem(error))).then(applyFilter);
 
   return async (id) => {
     await drawn;
@@ -44,6 +52,14 @@ export default function referenceView(root) {
     row?.setAttribute("open", "");
     row?.scrollIntoView();
   };
+}
+
+/** What a search looks through: the route, its parameters, and its body's forms and fields. @param {Operation} operation */
+function textOf({ method, path, summary, description, parameters, requestBody }) {
+  const content = Object.entries(requestBody?.content ?? {});
+  const fields = content.flatMap(([, { schema }]) => Object.entries((schema && resolve(schema).properties) ?? {}).map(([name, part]) => ({ ...part, name })));
+  const members = [...parameters, ...fields].map((part) => [part.name, part.description, resolve(part.schema ?? part).enum]);
+  return [method, path, summary, description, content.map(([type]) => type), members].join(" ").toLowerCase();
 }
 
 /** A details element whose content is built when it first opens. @param {Child} summary @param {() => Node} content */
@@ -124,13 +140,20 @@ function typeName(schema) {
 }
 
 /** @param {Operation} operation */
-function example({ method, path, parameters, requestBody, responses }) {
+function example({ method, path, parameters, requestBody, responses, "x-setup": setup }) {
   const filled = path.replace(/\{(\w+)\}/g, (_, name) => String(exampleOf(parameters.find((p) => p.in === "path" && p.name === name))));
   const sent = exampleOf(requestBody?.content?.["application/json"]);
   const [status, success] = Object.entries(responses).find(([code]) => code.startsWith("2")) ?? [];
   const answer = success && exampleOf(Object.values(resolve(success).content ?? {})[0]);
+  const address = `.${filled}${setup?.query ? `?${setup.query}` : ""}`;
+  const commands = [
+    setup && curl("PUT", `.${setup.put}`, json(setup.body, exampleWidth), setup.header),
+    curl(method, address, sent === undefined ? undefined : json(sent, exampleWidth)),
+  ];
+  if (!success) return h("div", "stack", h("h3", "", "Address"), h("p", "mono", new URL(address, location.href).href.replace("http", "ws")));
   return h("div", "stack",
     h("h3", "", "Example"),
-    codeBlock(curl(method, `.${filled}`, sent === undefined ? undefined : json(sent, exampleWidth))),
+    apiKey.needed && h("p", "muted", prose(`It takes the key from the variable \`TENSORD_API_KEY\`${setup?.put.includes("models") ? ", and its first command needs the role `admin`" : ""}.`)),
+    codeBlock(commands.filter(Boolean).join("\n")),
     answer !== undefined && [h("h3", "", `Answer ${status}`), codeBlock(typeof answer === "string" ? answer : json(answer, exampleWidth))]);
 }

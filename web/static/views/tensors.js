@@ -3,15 +3,16 @@ import { get, request, withQuery } from "../lib/api.js";
 import { curl } from "../lib/curl.js";
 import { fill, h, update } from "../lib/dom.js";
 import { download, firstBytes } from "../lib/download.js";
-import { bytes, count, shape, time } from "../lib/format.js";
+import { bytes, count, shape, time, toName } from "../lib/format.js";
+import { apiKey } from "../lib/key.js";
 import { poll } from "../lib/poll.js";
-import { decode, previewBytes, previewValues, product } from "../lib/values.js";
+import { decode, dtypes, previewBytes, previewValues, product, safetensorsEntries } from "../lib/values.js";
 import { browser } from "../parts/browser.js";
 import { codeBlock } from "../parts/code.js";
 import { confirmed, empty, notice, pollErrors, problem } from "../parts/notice.js";
 import { preview } from "../parts/preview.js";
 import { uploader } from "../parts/uploads.js";
-import { actionButton, facts, heading, memoryMeter, pill, select } from "../parts/widgets.js";
+import { actionButton, facts, heading, memoryMeter, needs, option, pill, select } from "../parts/widgets.js";
 
 /** @typedef {Schema<"TensorInfo">} Tensor */
 
@@ -21,9 +22,30 @@ const waitPerTensor = 1;
 
 const uploads = uploader({
   kind: "tensor",
-  parameters: "dtype=int64&ttl=1h",
+  role: "use",
+  options: (file, name) => [
+    keyChoice(file, name),
+    option("dtype", "Type", { "": "As in the file", ...Object.fromEntries(dtypes.map((dtype) => [dtype, dtype])) }),
+    option("ttl", "Expires", { "": "Never", "10m": "In 10 minutes", "1h": "In an hour", "24h": "In a day" }),
+    option("persist", "Keep on disk"),
+  ],
+  parameters: "header=true&columns=2-4",
   exists: async (name) => (await find(name)) !== undefined,
 });
+
+/** For a safetensors file of several tensors, a list to pick from. The server explains a file that cannot be read. @param {File} file @param {HTMLInputElement} name */
+function keyChoice(file, name) {
+  const place = h("div", "slot field");
+  safetensorsEntries(file).then((entries) => {
+    if (entries.length < 2) return;
+    const list = option("key", "Tensor", Object.fromEntries(entries.map(([key, entry]) => [key, `${key}: ${entry.dtype}, ${shape(entry.shape)}`])));
+    const follow = () => (name.value = toName(list.querySelector("select")?.value ?? ""));
+    list.addEventListener("change", follow);
+    follow();
+    place.replaceWith(list);
+  }, () => {});
+  return place;
+}
 
 /** Listing, unlike asking by name, puts no 404 on the console. @param {string} name */
 const find = async (name) => (await get("v1/tensors", { prefix: name, limit: 1 })).tensors.find((tensor) => tensor.name === name);
@@ -96,35 +118,33 @@ function details(name, signal, relist) {
   const values = h("div", "", h("p", "muted", "Reading the values…"));
   const errors = h("div", "slot");
   const format = select("Format", { npy: "npy", safetensors: "safetensors", csv: "CSV", json: "JSON", raw: "raw bytes" });
-  const save = actionButton("Download", errors, () => download(`${path}/data?format=${format.value}`, `${name}.${format.value}`));
-  const remove = actionButton("Delete", errors, async () => {
+  const save = needs("use", actionButton("Download", errors, () => download(`${path}/data?format=${format.value}`, `${name}.${format.value}`)));
+  const remove = needs("use", actionButton("Delete", errors, async () => {
     if (!(await confirmed(`Delete “${name}”?`, "This cannot be undone. Runs that name it will fail.", "Delete"))) return;
     await request(path, { method: "DELETE" });
     location.hash = "#/tensors";
     await relist();
-  }, "danger");
-  const newer = h("button", { hidden: true, onclick: showValues }, "It has changed: read the values again");
-  /** @type {Tensor | undefined} */
-  let latest;
+  }, "danger"));
+  const tab = { chosen: 0 };
   let shownVersion = 0;
+  let reading = false;
 
-  // Reading moves data off the device, so a tensor that keeps changing is read only when asked.
-  async function showValues() {
-    if (!latest) return;
-    shownVersion = latest.version;
-    newer.hidden = true;
-    fill(values, await readSample(latest, signal).then(preview, problem));
+  /** @param {Tensor} tensor */
+  async function showValues(tensor) {
+    shownVersion = tensor.version;
+    reading = true;
+    fill(values, await readSample(tensor, signal).then((sample) => preview(sample, { tab }), problem));
+    reading = false;
   }
 
   return {
-    element: h("div", "stack", about, newer, values, h("div", "section", h("div", "row spread", h("div", "row", format, save), remove), errors, version)),
+    element: h("div", "stack", about, values, h("div", "section", h("div", "row spread", h("div", "row", format, save), remove), errors, version)),
     /** @param {Tensor} tensor */
     refresh(tensor) {
-      latest = tensor;
       update(about, facts({ Type: tensor.dtype, Shape: shape(tensor.shape), Size: bytes(tensor.bytes), Device: tensor.device, Kept: lifetime(tensor) }));
       update(version, `Version ${tensor.version}`);
-      if (shownVersion === 0) showValues();
-      newer.hidden = shownVersion === tensor.version;
+      if (!apiKey.allows("use")) update(values, h("p", "muted", "Its values need a key with the role use."));
+      else if (shownVersion !== tensor.version && !reading) showValues(tensor);
     },
   };
 }
