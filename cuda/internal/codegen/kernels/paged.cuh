@@ -78,15 +78,16 @@ struct Joined {
   }
 };
 
+template <class F> DEVICE void each_run(const Tile &tile, F visit) {
+  _Pragma("unroll 1") for (int i = threadIdx.x; i < tile.rows * (DEPTH / 4); i += THREADS) visit(i / (DEPTH / 4), i % (DEPTH / 4) * 4);
+}
+
 // finish joins the states that so many warps have left in shared memory, so far apart, and writes the result.
 DEVICE void finish(const Params &p, const Tile &tile, const State *of_warps, int warps, int stride) {
-  auto each_run = [&](auto visit) {
-    _Pragma("unroll 1") for (int i = threadIdx.x; i < tile.rows * (DEPTH / 4); i += THREADS) visit(i / (DEPTH / 4), i % (DEPTH / 4) * 4);
-  };
   State *of_splits = (State *)p.parts + blockIdx.x * gridDim.y * ROWS;
   __syncthreads();
   if (tile.splits > 1) {
-    each_run([&](int row, int column) {
+    each_run(tile, [&](int row, int column) {
       Joined joined(of_warps + row, warps, stride, column);
       State &to = of_splits[blockIdx.y * ROWS + row];
       store(to.sums + column, joined.sums);
@@ -94,7 +95,7 @@ DEVICE void finish(const Params &p, const Tile &tile, const State *of_warps, int
     });
     if (!arrives_last(p.counters + blockIdx.x, tile.splits)) return;
   }
-  each_run([&](int row, int column) {
+  each_run(tile, [&](int row, int column) {
     Joined joined = tile.splits > 1 ? Joined(of_splits + row, tile.splits, ROWS, column) : Joined(of_warps + row, warps, stride, column);
     T *to = p.out + tile.place(p, row, p.row_length, p.width) + column, result[4];
     f32 share = joined.total == 0 ? 0 : 1 / joined.total;
