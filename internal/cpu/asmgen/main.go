@@ -66,6 +66,7 @@ func main() {
 		g.winograd()
 		g.depthwise()
 		g.attention()
+		g.fewRows()
 		if set == avx2 { // transposing waits for memory, so wider vectors would gain little
 			g.transpose()
 			g.processor()

@@ -51,6 +51,8 @@ func New(k *backend.Kernel, set *vec.Set, threads int) (team.Kernel, error) {
 	switch {
 	case k.Anchor.Op == ir.MatMul && wantsDots(k):
 		return newDots(k, set, threads)
+	case native.Name == packedProduct && hasFewRows(k, set):
+		return newFewRows(k, set, threads)
 	case k.Anchor.Op == ir.MatMul, native.Name == packedProduct, native.Name == patchProduct:
 		return newProduct(k, set, threads)
 	case k.Anchor.Op == ir.Attention:
@@ -93,7 +95,7 @@ func rewriteProduct(b *ir.Builder, x, y *ir.Value, set *vec.Set) *ir.Value {
 	}
 	shape := tensor.Shape{x.Shape[0], y.Shape[1]}
 	attr := ir.NativeAttr{Name: packedProduct, MatrixOps: 2 * float64(shape.Elements()) * float64(x.Shape[1])}
-	return b.Native(attr, x.DType, shape, x, inPanels(b, y, set))
+	return b.Native(attr, x.DType, shape, x, inPanels(b, narrowWeights(b, y), set))
 }
 
 func rewriteConv(b *ir.Builder, old, x, weights *ir.Value, set *vec.Set) *ir.Value {

@@ -80,6 +80,9 @@ func (s *Set) addAssembly() {
 			k.rowsPerPrefetch = 4
 		}
 	}
+	for _, dtype := range []tensor.DType{tensor.Float32, tensor.Float16, tensor.BFloat16} {
+		s.byDType[dtype].fewRows = a.routines["few_"+dtype.String()].(FewRows)
+	}
 	single.kernel.Dot = a.routines["dot"].(binaryFunc)
 }
 

@@ -15,6 +15,9 @@ var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]a
 	"erf":              erfAVX2,
 	"exp":              expAVX2,
 	"features":         featuresAVX2,
+	"few_bfloat16":     few_bfloat16AVX2,
+	"few_float16":      few_float16AVX2,
+	"few_float32":      few_float32AVX2,
 	"floor":            floorAVX2,
 	"from_bfloat16":    from_bfloat16AVX2,
 	"from_float16":     from_float16AVX2,
@@ -61,6 +64,9 @@ var avx512 = assembly{lanes: 16, height: 6, panelVectors: 4, routines: map[strin
 	"equal":            equalAVX512,
 	"erf":              erfAVX512,
 	"exp":              expAVX512,
+	"few_bfloat16":     few_bfloat16AVX512,
+	"few_float16":      few_float16AVX512,
+	"few_float32":      few_float32AVX512,
 	"floor":            floorAVX512,
 	"from_bfloat16":    from_bfloat16AVX512,
 	"from_float16":     from_float16AVX512,
@@ -127,6 +133,15 @@ func expAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
 func featuresAVX2() (ecx uint32)
+
+//go:noescape
+func few_bfloat16AVX2(dst, x, panels Tile, rows, count, depth, turn, ahead int)
+
+//go:noescape
+func few_float16AVX2(dst, x, panels Tile, rows, count, depth, turn, ahead int)
+
+//go:noescape
+func few_float32AVX2(dst, x, panels Tile, rows, count, depth, turn, ahead int)
 
 //go:noescape
 func floorAVX2(dst, x Tile, rows, cols int)
@@ -256,6 +271,15 @@ func erfAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
 func expAVX512(dst, x Tile, rows, cols int)
+
+//go:noescape
+func few_bfloat16AVX512(dst, x, panels Tile, rows, count, depth, turn, ahead int)
+
+//go:noescape
+func few_float16AVX512(dst, x, panels Tile, rows, count, depth, turn, ahead int)
+
+//go:noescape
+func few_float32AVX512(dst, x, panels Tile, rows, count, depth, turn, ahead int)
 
 //go:noescape
 func floorAVX512(dst, x Tile, rows, cols int)

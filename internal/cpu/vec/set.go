@@ -35,6 +35,7 @@ type routines struct {
 	scan     Scan
 	sortKeys Unary
 	kernel   Kernel
+	fewRows  FewRows
 }
 
 func numberRoutines[T number]() *routines {

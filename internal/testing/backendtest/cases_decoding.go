@@ -109,6 +109,13 @@ func decodingCases() []Case {
 		}
 		return values(cache, m.Apply(ir.Neg, cache))
 	})
+	t.each("few rows by stored weights", large, types(f32, f16, tensor.BFloat16), func(m *maker, d tensor.DType) (results []*ir.Value) {
+		weights := m.Transpose(m.Cast(m.weight(d, 1021, 203), f32), 1, 0)
+		for _, rows := range []int{1, 2, 3, 4, 5, 6, 7, 17, 40} {
+			results = append(results, m.Add(m.MatMul(m.normal(f32, rows, 203), weights), m.normal(f32, rows, 1021)))
+		}
+		return append(results, m.MatMul(m.transposed(f32, 3, 203), weights))
+	})
 	addSampling(&t)
 	return t
 }
