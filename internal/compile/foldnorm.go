@@ -76,7 +76,14 @@ func (f *normFolder) shifted(v *ir.Value) (sum, shift *ir.Value) {
 
 // isDenseLayer reports whether v is a product in half precision with weights, which may have been merged.
 func isDenseLayer(v *ir.Value) bool {
-	return v.Op == ir.MatMul && v.Rank() == 2 && runsInHalf(v) && (isStoredWeight(v.Args[1]) || v.Args[1].Op == ir.Concat && v.Args[1].IsConstant())
+	if v.Op != ir.MatMul || v.Rank() != 2 || !runsInHalf(v) {
+		return false
+	}
+	weights := v.Args[1]
+	if widensHalf(weights) {
+		weights = weights.Args[0]
+	}
+	return isStoredWeight(weights) || weights.Op == ir.Concat && weights.IsConstant()
 }
 
 func widthOf(v *ir.Value) int { return v.Shape[v.Rank()-1] }

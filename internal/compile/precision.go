@@ -47,6 +47,8 @@ func lowerPrecision(u *unit) ir.Rule {
 		case old.Op == ir.Gather && widensHalf(sourceOf(args[0])) && sourceOf(args[0]).Args[0].DType == half:
 			like := ir.Value{Op: old.Op, DType: half, Shape: old.Shape, Attr: old.Attr}
 			return b.Cast(b.Like(&like, castSource(b, args[0], half), args[1]), tensor.Float32)
+		case old.Op == ir.Cast && old.DType == half && widensHalf(sourceOf(args[0])):
+			return castSource(b, args[0], half)
 		case narrowed[old.ID]: // its other readers share the narrow copy, so no wide one is written
 			return roundTo(b, b.Like(old, args...), half)
 		default:
@@ -81,10 +83,14 @@ func narrowedValues(g *ir.Graph) (narrowed, afterHalf []bool) {
 	for _, v := range g.Values {
 		for i, arg := range v.Args {
 			source := sourceOf(arg)
+			isPaged := (v.Op == ir.CacheWrite || v.Op == ir.PagedAttention) && narrowsToHalf(source)
+			if isPaged {
+				source = sourceOf(source.Args[0])
+			}
 			afterHalf[v.ID] = afterHalf[v.ID] || v.Op.IsElementwise() && afterHalf[source.ID]
 			isResidual := v.Op == ir.Add && source.Op == ir.Add && afterHalf[source.ID] && isRead[source.ID] && afterHalf[sourceOf(v.Args[1-i]).ID]
 			isRead[source.ID] = isRead[source.ID] || v.Op != ir.View
-			if runsInHalf(v) && i < 3 || v.Op == ir.Pad && i == 0 && afterHalf[source.ID] || isResidual {
+			if runsInHalf(v) && i < 3 || isPaged || v.Op == ir.Pad && i == 0 && afterHalf[source.ID] || isResidual {
 				narrowed[source.ID] = canNarrow(source) && source.Op != ir.Reduce
 			}
 		}
@@ -107,6 +113,10 @@ func narrowedValues(g *ir.Graph) (narrowed, afterHalf []bool) {
 		}
 	}
 	return narrowed, afterHalf
+}
+
+func narrowsToHalf(v *ir.Value) bool {
+	return v.Op == ir.Cast && v.DType.IsHalf() && v.Args[0].DType == tensor.Float32
 }
 
 func canNarrow(v *ir.Value) bool {

@@ -116,7 +116,7 @@ func mergeProducts(u *unit) ir.Rule {
 				p.result, p.bias = users[v.ID][0], bias
 			}
 		}
-		if !slices.ContainsFunc(users[p.result.ID], func(user *ir.Value) bool { return user.Op != ir.View }) {
+		if !slices.ContainsFunc(users[p.result.ID], func(user *ir.Value) bool { return user.Op != ir.View && !narrowsToHalf(user) }) {
 			input := v.Args[0]
 			projections[input], inputOf[p.result] = append(projections[input], p), input
 		}

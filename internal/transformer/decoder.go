@@ -52,11 +52,8 @@ func (p *pass) logits(head string) *ir.Value {
 	for i := range p.Layers {
 		x = p.block(i, x)
 	}
-	x = p.Squeeze(x, 0)
-	if x.Shape[0] > 1 {
-		x = p.Gather(x, p.step.Last, 0)
-	}
-	x = p.norm(p.finalNorm, x)
+	// A single row is gathered too: its norm would be folded into the head's weights, which would then stand twice.
+	x = p.norm(p.finalNorm, p.Gather(p.Squeeze(x, 0), p.step.Last, 0))
 	p.Origin = ir.Origin{Name: p.head}
 	return p.MatMul(x, p.Transpose(p.weights.get(p.Builder, head), 1, 0))
 }
