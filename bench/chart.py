@@ -37,7 +37,7 @@ def draw(speeds: dict[str, list[float]]) -> str:
             y, length = TOP + ROW * row + (BAR + 1) * i, round(speed * UNIT)
             parts.append(f'<rect x="{LEFT}" y="{y}" width="{length}" height="{BAR}" fill="{colour}"/>')
             parts.append(f'<text x="{LEFT + length + 4}" y="{y + BAR - 2}" font-size="10">{speed:.2f}</text>')
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 28}" font-family="sans-serif" font-size="12" fill="#1b1b24">'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 28}" font-family="sans-serif" font-size="12">'
     return "\n".join([opening, *parts, "</svg>"])
 
 

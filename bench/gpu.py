@@ -108,6 +108,7 @@ def prepare(args: argparse.Namespace, cases: list[Case]) -> None:
     while unready() and time.monotonic() < deadline:
         time.sleep(1)
     for process in unready():
+        print(f"stopped after {args.patience} s (--patience): {process.args!r}", file=sys.stderr)
         process.kill()
         process.wait()
     for process in peers.values():
