@@ -20,6 +20,7 @@ tags:
   - {name: computing, description: "Operators, runs and plans"}
   - {name: models, description: ONNX models and saved graphs}
   - {name: tasks, description: "Texts and images, on the routes of OpenAI, Text Embeddings Inference and Cohere"}
+  - {name: generation, description: "Text from language models, on OpenAI's routes"}
   - {name: protocol, description: "The Open Inference Protocol, as Triton speaks it"}
   - {name: devices, description: "Devices, their health and their events"}
   - {name: server, description: The server itself}
@@ -239,9 +240,9 @@ paths:
       operationId: openStream
       tags: [computing]
       x-role: use
-      summary: Open a WebSocket for runs and inferences
+      summary: Open a WebSocket for runs, inferences and generated text
       description: |
-        A text message is `{"id", "type": "run" | "infer" | "cancel"}` with the fields of that route's body, and `model` for an
+        A text message is `{"id", "type": "run" | "infer" | "generate" | "cancel"}` with the fields of that route's body, and `model` for an
         inference. Its answer is that route's, or an error, with the `id`. A binary message is the length of such JSON in
         4 little-endian bytes, the JSON, and raw tensors. docs/streams.md has the rest.
       parameters:
@@ -400,6 +401,53 @@ paths:
             X-Backend-Reason: {$ref: "#/components/headers/BackendReason"}
             X-Precision: {$ref: "#/components/headers/Precision"}
           content: {application/json: {schema: {$ref: "#/components/schemas/Embeddings"}}}
+        default: {$ref: "#/components/responses/OpenAIFailure"}
+
+  /v1/chat/completions:
+    post:
+      operationId: createChatCompletion
+      tags: [generation]
+      x-setup: &withDecoder {put: /v1/models/writer, body: {hub: HuggingFaceTB/SmolLM2-135M-Instruct}, query: model=writer}
+      x-role: use
+      summary: Answer a chat, as OpenAI does
+      description: The model's own template writes the prompt. Tool calls and constrained output are refused.
+      parameters: *taskParameters
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/ChatRequest"}}}
+      responses:
+        "200":
+          description: &generated "The answer. With `stream`, an event for each chunk and then `[DONE]`; an event with `error` ends it early. The headers come before the first token."
+          headers: &generationHeaders
+            X-Model: {$ref: "#/components/headers/Model"}
+            X-Backend-Requested: {$ref: "#/components/headers/BackendRequested"}
+            X-Backend-Executed: {$ref: "#/components/headers/BackendExecuted"}
+            X-Backend-Reason-Code: {$ref: "#/components/headers/BackendReasonCode"}
+            X-Backend-Reason: {$ref: "#/components/headers/BackendReason"}
+            X-Precision: {$ref: "#/components/headers/Precision"}
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/ChatCompletion"}}
+            text/event-stream: {schema: {type: string}}
+        default: {$ref: "#/components/responses/OpenAIFailure"}
+
+  /v1/completions:
+    post:
+      operationId: createCompletion
+      tags: [generation]
+      x-setup: *withDecoder
+      x-role: use
+      summary: Continue texts or token ids, as OpenAI does
+      parameters: *taskParameters
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/CompletionRequest"}}}
+      responses:
+        "200":
+          description: *generated
+          headers: *generationHeaders
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Completion"}}
+            text/event-stream: {schema: {type: string}}
         default: {$ref: "#/components/responses/OpenAIFailure"}
 
   /embed:
@@ -1448,16 +1496,36 @@ components:
         take: {type: object, additionalProperties: {$ref: "#/components/schemas/Name"}, description: Names for the model's outputs; their own if left out.}
     TaskStep:
       type: object
-      description: Gives a model strings, which are texts or images. `rerank` takes a query and texts, and the others one input.
+      description: Gives a model strings, which are texts or images. `rerank` takes a query and texts, `generate` prompts and optionally passages, and the others one input.
       required: [model, task, inputs]
       additionalProperties: false
       properties:
         model: {$ref: "#/components/schemas/Name"}
         version: {type: string}
-        task: {type: string, enum: [embed, rerank, classify], x-enum-varnames: [TaskStepEmbed, TaskStepRerank, TaskStepClassify]}
+        task: {type: string, enum: [embed, rerank, classify, generate], x-enum-varnames: [TaskStepEmbed, TaskStepRerank, TaskStepClassify, TaskStepGenerate]}
         inputs: {type: array, items: {$ref: "#/components/schemas/Operand"}}
-        attrs: {type: object, additionalProperties: false, properties: {prompt_name: {type: string}}}
-        outputs: {type: array, items: {$ref: "#/components/schemas/Name"}, description: "One name; `embedding` or `scores` if left out."}
+        attrs: {$ref: "#/components/schemas/TaskAttrs"}
+        outputs: {type: array, items: {$ref: "#/components/schemas/Name"}, description: "One name; `embedding`, `scores` or `text` if left out."}
+    TaskAttrs:
+      type: object
+      description: "`generate` takes all but `prompt_name`, with the meanings that they have in a ChatRequest."
+      additionalProperties: false
+      properties:
+        prompt_name: {type: string}
+        system: {type: string, description: The system message.}
+        chat: {type: boolean, description: "With false, a prompt is continued, and the model's template is not used."}
+        max_tokens: {type: integer, description: 256 if left out.}
+        temperature: {type: number, format: double}
+        top_p: {type: number, format: double}
+        top_k: {type: integer}
+        repetition_penalty: {type: number, format: double}
+        presence_penalty: {type: number, format: double}
+        frequency_penalty: {type: number, format: double}
+        logit_bias: {type: object, additionalProperties: {type: number, format: double}}
+        seed: {type: integer, format: int64}
+        stop: {$ref: "#/components/schemas/Stop"}
+        ignore_eos: {type: boolean}
+        chat_template_kwargs: {type: object, additionalProperties: true}
     Step:
       oneOf:
         - $ref: "#/components/schemas/OpStep"
@@ -1655,7 +1723,7 @@ components:
         chat: {type: boolean, description: "Of a model that generates: whether it takes messages."}
         text: {type: boolean}
         images: {type: boolean}
-        width: {type: integer, description: "The length of a vector, or the number of labels or of tokens."}
+        width: {type: integer, description: "The length of a vector, or the number of labels. 0 for a model that only generates."}
         max_tokens: {type: integer}
     Texts: {type: array, items: {type: string}, example: [a cat]}
     TextPairs: {type: array, items: {$ref: "#/components/schemas/Texts"}}
@@ -1701,7 +1769,182 @@ components:
       required: [total_tokens]
       properties:
         prompt_tokens: {type: integer}
+        completion_tokens: {type: integer}
         total_tokens: {type: integer}
+        prompt_tokens_details: {$ref: "#/components/schemas/PromptUsage"}
+    PromptUsage:
+      type: object
+      required: [cached_tokens]
+      properties:
+        cached_tokens: {type: integer, description: Those that an earlier request had computed.}
+    Stop:
+      description: "Up to 16 strings, which end an answer and are left out of it."
+      oneOf: [{$ref: "#/components/schemas/Text"}, {$ref: "#/components/schemas/Texts"}]
+    StreamOptions:
+      type: object
+      properties:
+        include_usage: {type: boolean, description: "Adds a last chunk with `usage` and `backend`, and no choices."}
+    ChatRequest:
+      type: object
+      required: [messages]
+      properties:
+        messages: {type: array, items: {$ref: "#/components/schemas/ChatMessage"}}
+        model: *taskModel
+        max_tokens: &maxTokens {type: integer, description: "The most tokens of an answer. The model's context bounds it too."}
+        max_completion_tokens: *maxTokens
+        temperature: &temperature {type: number, format: double, description: "0 takes the likeliest token. If left out, this and the next three follow generation_config.json."}
+        top_p: &topP {type: number, format: double}
+        top_k: &topK {type: integer, description: "0 or -1 keeps all."}
+        repetition_penalty: &repetitionPenalty {type: number, format: double, description: "As in transformers; 1 is none."}
+        presence_penalty: &penalty {type: number, format: double, description: From -2 to 2.}
+        frequency_penalty: *penalty
+        logit_bias: &logitBias {type: object, description: "From -100 to 100, by token id.", additionalProperties: {type: number, format: double}}
+        seed: &seed {type: integer, format: int64}
+        stop: {$ref: "#/components/schemas/Stop"}
+        ignore_eos: &ignoreEOS {type: boolean, description: Goes on after the model's end token.}
+        "n": &choices {type: integer, description: The answers to each prompt. A request has up to 128 in all.}
+        stream: {type: boolean}
+        stream_options: {$ref: "#/components/schemas/StreamOptions"}
+        logprobs: {type: boolean}
+        top_logprobs: {type: integer, description: "So many of the likeliest tokens in each place, up to 20."}
+        return_token_ids: &returnTokenIDs {type: boolean, description: "Adds `token_ids`, which a model without a tokenizer always gives."}
+        chat_template_kwargs: {type: object, additionalProperties: true, description: "Variables for the template, such as `enable_thinking`."}
+        reasoning_effort: {type: string, description: A variable for the template.}
+      example: {messages: [{role: user, content: What is the capital of France}], max_tokens: 20}
+    ChatMessage:
+      type: object
+      required: [role, content]
+      properties:
+        role: {type: string, description: "`system`, `developer`, `user` or `assistant`."}
+        content: {$ref: "#/components/schemas/ChatContent"}
+        name: {type: string}
+    TextPart:
+      type: object
+      required: [type, text]
+      properties:
+        type: {type: string, description: "`text`."}
+        text: {type: string}
+    TextParts: {type: array, items: {$ref: "#/components/schemas/TextPart"}}
+    ChatContent:
+      oneOf: [{$ref: "#/components/schemas/Text"}, {$ref: "#/components/schemas/TextParts"}]
+    ChatCompletion:
+      type: object
+      description: "A whole answer, or a chunk, whose choices have `delta` in place of `message`."
+      required: [id, object, created, model, choices]
+      properties:
+        id: {type: string}
+        object: {type: string}
+        created: {type: integer, format: int64}
+        model: {type: string}
+        choices: {type: array, items: {$ref: "#/components/schemas/ChatChoice"}}
+        usage: {$ref: "#/components/schemas/Usage"}
+        backend: {$ref: "#/components/schemas/Backend"}
+      example:
+        id: chatcmpl-7
+        object: chat.completion
+        created: 1798000000
+        model: SmolLM2-135M-Instruct
+        choices: [{index: 0, message: {role: assistant, content: Paris.}, finish_reason: stop}]
+        usage: {prompt_tokens: 36, completion_tokens: 3, total_tokens: 39}
+    ChatChoice:
+      type: object
+      required: [index]
+      properties:
+        index: {type: integer}
+        message: {$ref: "#/components/schemas/ChatText"}
+        delta: {$ref: "#/components/schemas/ChatText"}
+        token_ids: {$ref: "#/components/schemas/TokenIDs"}
+        logprobs: {$ref: "#/components/schemas/ChatLogprobs"}
+        finish_reason: &finishReason {type: string, nullable: true, description: "`stop` or `length`; null before a choice's last chunk."}
+    ChatText:
+      type: object
+      required: [content]
+      properties:
+        role: {type: string}
+        content: {type: string}
+    ChatLogprobs:
+      type: object
+      nullable: true
+      required: [content]
+      properties:
+        content: {type: array, items: {$ref: "#/components/schemas/ChosenToken"}}
+    ChosenToken:
+      type: object
+      required: [token, logprob, bytes, top_logprobs]
+      properties:
+        token: {type: string}
+        logprob: &logprob {type: number, format: double, description: "The model's own, before the temperature, the penalties and the bias."}
+        bytes: {type: array, items: {type: integer}}
+        top_logprobs: {type: array, items: {$ref: "#/components/schemas/LikelyToken"}}
+    LikelyToken:
+      type: object
+      required: [token, logprob, bytes]
+      properties:
+        token: {type: string}
+        logprob: *logprob
+        bytes: {type: array, items: {type: integer}}
+    Prompts:
+      description: A text, texts, the token ids of one prompt, or lists of them.
+      anyOf:
+        - $ref: "#/components/schemas/Text"
+        - $ref: "#/components/schemas/Texts"
+        - $ref: "#/components/schemas/TokenIDs"
+        - $ref: "#/components/schemas/TokenIDLists"
+    CompletionRequest:
+      type: object
+      required: [prompt]
+      properties:
+        prompt: {$ref: "#/components/schemas/Prompts"}
+        model: *taskModel
+        max_tokens: {type: integer, description: "The most tokens of an answer, 16 if left out."}
+        temperature: *temperature
+        top_p: *topP
+        top_k: *topK
+        repetition_penalty: *repetitionPenalty
+        presence_penalty: *penalty
+        frequency_penalty: *penalty
+        logit_bias: *logitBias
+        seed: *seed
+        stop: {$ref: "#/components/schemas/Stop"}
+        ignore_eos: *ignoreEOS
+        "n": *choices
+        stream: {type: boolean}
+        stream_options: {$ref: "#/components/schemas/StreamOptions"}
+        logprobs: {type: integer, description: "Asks for each token's, and for those of so many of the likeliest, up to 20."}
+        return_token_ids: *returnTokenIDs
+        echo: {type: boolean, description: Puts the prompt's text before the answer.}
+      example: {prompt: The capital of France is, max_tokens: 8}
+    Completion:
+      type: object
+      description: A whole answer, or a chunk.
+      required: [id, object, created, model, choices]
+      properties:
+        id: {type: string}
+        object: {type: string}
+        created: {type: integer, format: int64}
+        model: {type: string}
+        choices: {type: array, items: {$ref: "#/components/schemas/CompletionChoice"}}
+        usage: {$ref: "#/components/schemas/Usage"}
+        backend: {$ref: "#/components/schemas/Backend"}
+      example: {id: cmpl-7, object: text_completion, created: 1798000000, model: gpt2, choices: [{index: 0, text: " Paris", finish_reason: length}]}
+    CompletionChoice:
+      type: object
+      required: [index, text]
+      properties:
+        index: {type: integer, description: "Counts the first prompt's answers, then the second's."}
+        text: {type: string}
+        token_ids: {$ref: "#/components/schemas/TokenIDs"}
+        logprobs: {$ref: "#/components/schemas/CompletionLogprobs"}
+        finish_reason: *finishReason
+    CompletionLogprobs:
+      type: object
+      nullable: true
+      required: [tokens, token_logprobs, top_logprobs, text_offset]
+      properties:
+        tokens: {type: array, items: {type: string}}
+        token_logprobs: {type: array, items: *logprob}
+        top_logprobs: {type: array, items: {type: object, additionalProperties: *logprob}}
+        text_offset: {type: array, items: {type: integer}, description: In characters of the answer.}
     OpenAIError:
       type: object
       required: [error]

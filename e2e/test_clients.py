@@ -13,6 +13,11 @@ import tensord
 pytestmark = pytest.mark.skipif(not os.environ.get("TENSORD_TEST_HUB"), reason="downloads models; set TENSORD_TEST_HUB=1")
 EXPECTED = json.loads(trained.FILE.read_text())
 
+# The answers are those of transformers, in float32.
+DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHAT = {"model": DECODER, "messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0}
+ANSWER, USAGE, FIRST_LOGPROB = "The capital of France is Paris.", (37, 8), -0.1849
+
 
 @pytest.fixture(scope="module")
 def server(start_module_server):
@@ -36,6 +41,50 @@ def test_openai(server):
     with pytest.raises(openai.NotFoundError) as refusal:
         client.embeddings.create(model="text-embedding-3-small", input="a")
     assert refusal.value.code == "model_not_found"
+
+
+@pytest.fixture(scope="module")
+def writer(start_module_server):
+    import openai
+
+    served = start_module_server("--device=cpu", f"--model={DECODER}")
+    return openai.OpenAI(base_url=f"{served.url}/v1", api_key="unused", max_retries=0)
+
+
+def test_openai_chat(writer):
+    raw = writer.chat.completions.with_raw_response.create(**CHAT, logprobs=True, top_logprobs=2)
+    answer = raw.parse()
+    choice = answer.choices[0]
+    assert (choice.message.content, choice.finish_reason, raw.headers["X-Backend-Executed"]) == (ANSWER, "stop", "cpu")
+    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == USAGE
+    assert bytes(b for token in choice.logprobs.content for b in token.bytes).decode() == ANSWER
+    assert choice.logprobs.content[0].logprob == pytest.approx(FIRST_LOGPROB, abs=1e-3)
+
+    messages = [*CHAT["messages"], choice.message, {"role": "user", "content": "And of Italy?"}]
+    later = writer.chat.completions.create(**CHAT | {"messages": messages, "max_tokens": 10})
+    assert "Rome" in later.choices[0].message.content and later.usage.prompt_tokens_details.cached_tokens == 32
+
+
+def test_openai_streams(writer):
+    with writer.chat.completions.stream(**CHAT, n=2, stop=" is Pa", stream_options={"include_usage": True}) as stream:
+        answer = stream.get_final_completion()
+    assert [choice.message.content for choice in answer.choices] == ["The capital of France"] * 2
+    assert answer.usage.prompt_tokens == USAGE[0]
+
+    chunks = list(writer.completions.create(model=DECODER, prompt="🦊" * 6, max_tokens=12, temperature=0, logprobs=0, stream=True))
+    assert "".join(chunk.choices[0].text for chunk in chunks) == "🦊" * 4
+    assert len(chunks) < sum(len(chunk.choices[0].logprobs.tokens) for chunk in chunks) == 12  # so characters span tokens
+
+
+def test_openai_refusals(writer):
+    import openai
+
+    tool = {"type": "function", "function": {"name": "weather"}}
+    for more, why in ({"tools": [tool]}, "tool calls"), ({"response_format": {"type": "json_object"}}, "constrained output"):
+        with pytest.raises(openai.BadRequestError, match=why):
+            writer.chat.completions.create(**CHAT, **more)
+    with pytest.raises(openai.BadRequestError, match="maximum context length is 8192"):
+        writer.completions.create(model=DECODER, prompt="word " * 9000, stream=True)
 
 
 def test_langchain(server, monkeypatch):

@@ -49,7 +49,7 @@ func requiredRole(method, pattern string) service.Role {
 	case reads, pattern == "/v2/repository/index":
 		return service.RoleRead
 	case regexp.MustCompile(`^/v1/(tensors|sessions|ops|run|plan)|/infer$`).MatchString(pattern),
-		regexp.MustCompile(`^/(|decode|embed|embed_all|predict|similarity|tokenize|v1/embeddings|(v[12]/)?rerank)$`).MatchString(pattern):
+		regexp.MustCompile(`^/(|decode|embed|embed_all|predict|similarity|tokenize|v1/embeddings|v1/(chat/)?completions|(v[12]/)?rerank)$`).MatchString(pattern):
 		return service.RoleUse
 	}
 	return service.RoleAdmin

@@ -35,7 +35,7 @@ func (c *call) fail(err error) {
 	}
 	finish := c.body.abandon()
 	text := appendFailure([]byte("{"), failure)
-	if c.Route.Name == openAIEmbeddings {
+	if name := c.Route.Name; name == openAIEmbeddings || name == openAIChat || name == openAICompletions {
 		text = appendOpenAIFailure([]byte("{"), failure)
 	}
 	_ = c.send(failure.Status.HTTP, typeJSON, c.closeObject(text)) // nobody is left to hear that this failed

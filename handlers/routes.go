@@ -49,6 +49,7 @@ func (s *Server) routes() []route {
 		s.computeRoutes(),
 		s.modelRoutes(),
 		s.taskRoutes(),
+		s.generateRoutes(),
 		s.protocolRoutes(),
 		s.deviceRoutes(),
 		s.eventRoutes(),

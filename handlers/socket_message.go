@@ -29,8 +29,9 @@ type socketMessage struct {
 	id   []byte
 	kind string
 
-	run   engine.Request
-	asked *oip.Request
+	run      engine.Request
+	asked    *oip.Request
+	prompted *generateBody
 
 	// answer has room for the length, then JSON without its closing brace. raw follows it, unless it is nil.
 	answer textAnswer
@@ -65,12 +66,14 @@ func (x *socketMessage) Decode(m *service.Message) error {
 		err = x.decodeRun(m, s, raw)
 	case "infer":
 		err = x.decodeInference(m, s, raw)
+	case "generate":
+		err = x.decodeGeneration(m, s)
 	case "cancel":
 		m.Silent = true
 		m.Cancel(m.ID)
 		return nil
 	default:
-		return fmt.Errorf(`the "type" of a message is run, infer or cancel, not %.40q`, x.kind)
+		return fmt.Errorf(`the "type" of a message is run, infer, generate or cancel, not %.40q`, x.kind)
 	}
 	return firstError(err, s.End())
 }
@@ -165,17 +168,24 @@ func (x *socketMessage) decodeInference(m *service.Message, s *jsonscan.Scanner,
 // begin starts the answer anew.
 func (x *socketMessage) begin() {
 	text := append(make([]byte, lengthBytes, 512), `{"id":`...)
+	x.answer.text, x.raw = append(append(text, x.idOrNull()...), ','), nil
+}
+
+func (x *socketMessage) idOrNull() []byte {
 	if x.id == nil {
-		text = append(text, "null"...)
+		return []byte("null")
 	}
-	x.answer.text, x.raw = append(append(text, x.id...), ','), nil
+	return x.id
 }
 
 func (x *socketMessage) Serve(m *service.Message) (err error) {
 	x.begin()
-	if x.asked != nil {
+	switch {
+	case x.asked != nil:
 		err = x.infer(m)
-	} else {
+	case x.prompted != nil:
+		err = x.generate(m)
+	default:
 		err = x.runSteps(m)
 	}
 	if err != nil {

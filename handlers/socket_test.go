@@ -127,7 +127,7 @@ func TestSocketStaysOpenAfterErrors(t *testing.T) {
 	k := h.socket("")
 	for message, want := range map[string]string{
 		``:                                       `{"id":null,"error"`,
-		`{"id":1}`:                               `run, infer or cancel`,
+		`{"id":1}`:                               `run, infer, generate or cancel`,
 		`{"id":[1],"type":"run"}`:                `a number or a string`,
 		`{"id":2,"type":"run","stepz":[]}`:       `{"id":2,"error":"\"stepz\"`,
 		`{"id":3,"type":"infer"}`:                `needs a \"model\"`,

@@ -70,6 +70,9 @@ func TestEveryOperationHasAnExampleThatWorks(t *testing.T) {
 				if strings.Contains(pattern, "rerank") || pattern == "/predict" {
 					h = serving(t, "bert-reranker")
 				}
+				if slices.Contains(operation.Tags, "generation") {
+					h = generating(t)
+				}
 				h.t = t
 				h.do(exampleRequest(t, "/v1/tensors/{name}", http.MethodPut))
 				h.do(exampleRequest(t, "/v1/models/{name}", http.MethodPut))

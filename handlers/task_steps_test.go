@@ -103,17 +103,27 @@ func TestTaskStepsSayWhatIsWrong(t *testing.T) {
 	}
 }
 
-// The example's answers must be those of the reranker's own route, on the texts that pass the filter.
-func TestSearchServiceExample(t *testing.T) {
-	h := serving(t, "bert", "bert-reranker")
-	graph, err := os.ReadFile("../examples/search_service.json")
+// putExample saves a graph of the examples, with tiny models in place of theirs.
+func (h *harness) putExample(file, name string) *answer {
+	graph, err := os.ReadFile("../examples/" + file)
 	if err != nil {
-		t.Fatal(err)
+		h.t.Fatal(err)
 	}
+	tiny := strings.NewReplacer("all-MiniLM-L6-v2", "bert", "ms-marco-MiniLM-L6-v2", "bert-reranker", "SmolLM2-135M-Instruct", "llama", "search-service", "search")
+	return h.do("PUT /v1/models/"+name, tiny.Replace(string(graph)))
+}
+
+func (h *harness) putSearchService() {
 	h.do("PUT /v1/tensors/texts", `{"dtype": "string", "data": []}`).expect(201)
 	h.do("PUT /v1/tensors/tags", `{"dtype": "string", "data": []}`).expect(201)
 	h.do("PUT /v1/tensors/vectors", fmt.Sprintf(`{"dtype": "float16", "shape": [0, %d], "data": []}`, len(expected("bert", "texts")[0]))).expect(201)
-	h.do("PUT /v1/models/search", strings.NewReplacer("all-MiniLM-L6-v2", "bert", "ms-marco-MiniLM-L6-v2", "bert-reranker").Replace(string(graph))).expect(201)
+	h.putExample("search_service.json", "search").expect(201)
+}
+
+// The example's answers must be those of the reranker's own route, on the texts that pass the filter.
+func TestSearchServiceExample(t *testing.T) {
+	h := serving(t, "bert", "bert-reranker")
+	h.putSearchService()
 	run := func(inputs, rest string) *answer {
 		return h.do("POST /v1/run", `{"inputs": {`+inputs+`}, "steps": [{"model": "search"}], `+rest+`}`).expect(200)
 	}

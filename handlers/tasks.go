@@ -71,6 +71,8 @@ func ownTask(c *call, b *taskBody, v *models.Version) error {
 		return rerank(c, b, v)
 	case v.Task.Task == tasks.Embed:
 		return embed(c, b, v)
+	case v.Task.Task == tasks.Generate:
+		return fault.Errorf(fault.Invalid, "model %q generates text, at POST %s or %s", v.Model.Name, openAIChat, openAICompletions)
 	}
 	return predict(c, b, v)
 }

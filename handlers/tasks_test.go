@@ -22,16 +22,12 @@ import (
 // serving returns a server with tiny models.
 func serving(t testing.TB, names ...string) *harness {
 	t.Helper()
-	h := newHarness(t, func(s *setup) {
+	return newHarness(t, func(s *setup) {
 		s.models.Pretrained.Limits.Inputs = 8
 		for _, name := range names {
 			s.models.Pretrained.Named = append(s.models.Pretrained.Named, tinymodels.Folder(t, name))
 		}
-	})
-	if err := h.Models.Start(t.Context()); err != nil {
-		t.Fatal(err)
-	}
-	return h
+	}).withModelsLoaded()
 }
 
 func expected(model, field string) [][]float64 { return tinymodels.All().Models[model].Expected[field] }

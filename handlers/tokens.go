@@ -14,7 +14,7 @@ import (
 const maxTokenizedBytes = 2 << 20
 
 func noTokenizer(v *models.Version) error {
-	return fault.Errorf(fault.Invalid, "model %q takes images, and has no tokenizer", v.Model.Name)
+	return fault.Errorf(fault.Invalid, "model %q has no tokenizer", v.Model.Name)
 }
 
 func tokenize(c *call, b *taskBody, v *models.Version) error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/tensord/tensord/internal/generate"
 	"github.com/tensord/tensord/internal/hub"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/onnx"
@@ -52,6 +53,10 @@ func (o *modelOptions) registerLimits(flags *pflag.FlagSet) {
 	*limits = limits.OrDefaults()
 	flags.Var(countFlag(&limits.Inputs), "max-inputs", "most texts or images in a request")
 	flags.Var(countFlag(&limits.ImagePixels), "max-image-pixels", "most pixels in an image")
+	flags.Var(countFlag(&o.pretrained.Generate.CacheTokens), "cache-tokens",
+		"tokens in each language model's cache on a device (default 65536 or its context, within a quarter of the memory that its weights leave)")
+	o.pretrained.Generate.Streams = generate.MaxStreams
+	flags.Var(countFlag(&o.pretrained.Generate.Streams), "max-generations", "most answers that a language model works on at once on a device, up to the default; the others wait")
 }
 
 // pretrainedConfig lets a --precision that was given hold for models which default to half precision.

@@ -31,6 +31,7 @@ type attempt struct {
 	profiles []Profile
 	strings  map[int]stringList // by register, once they have been read
 	words    map[int]*newWords  // by the register of a vocabulary
+	written  []*Written
 }
 
 func (x *executor) execute(ctx context.Context, j *job, d *device, result *Result) error {
@@ -45,7 +46,9 @@ func (x *executor) execute(ctx context.Context, j *job, d *device, result *Resul
 	if err != nil {
 		return err
 	}
-	return a.finish(ctx, st, result)
+	err = a.finish(ctx, st, result)
+	a.reportWritten()
+	return err
 }
 
 // firstGraph returns a job's first stage that has work for a device. It answers the graph breaks before it from the inputs.

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"math"
 	"runtime"
@@ -36,6 +37,8 @@ func (a *attempt) runHostStep(ctx context.Context, step *trace.HostStep, outputs
 		made, err = step.Func(operands, a.host.reserve)
 	case trace.Preprocess:
 		made, err = a.preprocess(ctx, in, operands)
+	case trace.Write:
+		return trace.HostAnswer(nil), a.write(ctx, in, operands)
 	}
 	if err != nil {
 		return nil, err
@@ -129,4 +132,35 @@ func (a *attempt) preprocess(ctx context.Context, in *bind.Instruction, operands
 		made[at] = input.Tensor
 	}
 	return made, nil
+}
+
+// write has a task fill its instruction's register. A job that is only planned gets empty strings.
+func (a *attempt) write(ctx context.Context, in *bind.Instruction, operands []*tensor.Tensor) error {
+	strings := make([]string, operands[0].Len())
+	if !a.dry {
+		run := TaskRun{Device: a.options.Device, Strict: a.options.Strict, Precision: string(a.options.Precision), Reserve: a.host.reserve}
+		written, err := in.Task.Write(ctx, run, operands)
+		if err != nil {
+			return finalError{in.Site.Wrap(err)}
+		}
+		strings, a.written = written.Strings, append(a.written, written)
+	}
+	a.keepStrings(in.Out, listOf(tensor.FromStrings(operands[0].Shape, strings...)))
+	return nil
+}
+
+// reportWritten adds the devices of the models that wrote strings to the decision, since each chose its own.
+func (a *attempt) reportWritten() {
+	r := a.report
+	for i, w := range a.written {
+		switch {
+		case i == 0 && !a.launched:
+			r.Executed, r.ReasonCode, r.Reason, r.Precision = w.Executed, w.ReasonCode, w.Reason, backend.Precision(w.Precision)
+		case r.Executed == cpuID && w.Executed != cpuID:
+			r.Executed = w.Executed + "+" + cpuID
+		case w.Executed == cpuID && r.ReasonCode == "" && r.Executed != cpuID:
+			r.Executed += "+" + cpuID
+		}
+		r.ReasonCode, r.Reason = cmp.Or(r.ReasonCode, w.ReasonCode), cmp.Or(r.Reason, w.Reason)
+	}
 }

@@ -60,6 +60,9 @@ type (
 	Port = ir.Port
 	// Task is what a model makes of texts or images.
 	Task = bind.Task
+	// TaskRun and Written are what a task that writes strings takes and gives.
+	TaskRun = bind.Run
+	Written = bind.Written
 )
 
 // VocabularyFor is NewVocabulary for a model that has strings among its inputs or outputs, and nil for another.

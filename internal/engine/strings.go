@@ -64,11 +64,15 @@ func (a *attempt) stringsOf(register int) (list stringList, err error) {
 	if err != nil {
 		return list, finalError{err}
 	}
+	a.keepStrings(register, list)
+	return list, nil
+}
+
+func (a *attempt) keepStrings(register int, list stringList) {
 	if a.strings == nil {
 		a.strings = map[int]stringList{}
 	}
 	a.strings[register] = list
-	return list, nil
 }
 
 func (a *attempt) givenStrings(register int) (stringList, error) {
@@ -82,11 +86,15 @@ func (a *attempt) givenStrings(register int) (stringList, error) {
 	if t.Data == nil { // it is only planned
 		t = tensor.New(t.DType, t.Shape)
 	}
+	return listOf(t), nil
+}
+
+func listOf(t *tensor.Tensor) stringList {
 	starts := make([]int, 1, t.Len()+1)
 	for element := range t.Elements() {
 		starts = append(starts, starts[len(starts)-1]+tensor.LengthBytes+len(element))
 	}
-	return stringList{t.Len(), func(first, end int) []byte { return t.Data[starts[first]:starts[end]] }}, nil
+	return stringList{t.Len(), func(first, end int) []byte { return t.Data[starts[first]:starts[end]] }}
 }
 
 // viewStrings returns a result's Data, which may be a stored tensor's own and is then valid only during the run.

@@ -4,6 +4,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"runtime/debug"
 )
 
 // Error is an error with a code.
@@ -26,4 +27,11 @@ func CodeOf(err error) Code {
 		return coded.Code
 	}
 	return ""
+}
+
+// Recover, if deferred, keeps a panic in one of a request's goroutines from ending the process, as the request's own recovery would.
+func Recover(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("a part of the request panicked: %v\n%s", cause, debug.Stack())
+	}
 }

@@ -156,6 +156,9 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 	}
 	v.takeImages(graph, p.source)
 	v.Model.Task = v.step
+	if v.decoder != nil {
+		v.startGenerating()
+	}
 	return v.warmUp(ctx, p.source)
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/generate"
 	"github.com/tensord/tensord/internal/hub"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/mapped"
@@ -39,6 +40,8 @@ type PretrainedConfig struct {
 	// Precision is their default on a GPU. Empty means fp16.
 	Precision backend.Precision
 	Limits    tasks.Limits
+	// Generate bounds each decoder.
+	Generate generate.Config
 }
 
 // pretrained is a model of the Hub, or a folder like one. It is its own version 1.
@@ -217,12 +220,18 @@ func (v *Version) readPretrained(ctx context.Context, from pretrained) (*engine.
 		return nil, err
 	}
 	v.Defaults.Precision = cmp.Or(r.Pretrained.Precision, backend.FP16)
-	v.Task, err = tasks.New(described, network, r.TaskLimits())
+	if v.decoder != nil {
+		v.Task, err = tasks.NewGenerating(described, network, v.decoder, r.TaskLimits())
+	} else {
+		v.Task, err = tasks.New(described, network, r.TaskLimits())
+	}
 	if errors.Is(err, tasks.ErrNoTask) {
 		r.Log.Warn("a model has no route for texts or images", "model", v.Config.Name, "reason", err)
 		return network, nil
 	} else if err != nil {
 		return nil, err
+	} else if v.Task.Graph == nil {
+		return network, nil
 	}
 	if len(v.Config.Inputs) == 0 && v.Config.MaxBatch() == 0 { // so that the metadata shows the optional ones too
 		for _, in := range v.Task.Graph.Inputs {
@@ -251,6 +260,9 @@ func (v *Version) readNetwork(ctx context.Context, from *tasks.Folder, reader *m
 		return nil, err
 	}
 	v.memory = append(v.memory, memory)
+	if !from.Embeds() {
+		v.decoder = built.Decoder()
+	}
 	return byNames(built.Inputs, built.Outputs, built.Trace), nil
 }
 

@@ -64,7 +64,8 @@ type Repository struct {
 	generation atomic.Uint64
 	collecting atomic.Bool
 	// downloads holds the hub.Progress of each, by its client.
-	downloads sync.Map
+	downloads     sync.Map
+	tokenObserver atomic.Pointer[TokenObserver]
 
 	// mu guards entries and their fields. Whoever holds changing may read them without it.
 	mu      sync.RWMutex

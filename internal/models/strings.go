@@ -30,7 +30,7 @@ func (v *Version) step(name string, attrs ops.Attrs) (*engine.Task, error) {
 
 // bringsStrings reports whether an inference has the texts or images of the version's task, and not tensors for its graph.
 func (v *Version) bringsStrings(r *Request) bool {
-	return v.Task != nil && slices.ContainsFunc(r.Inputs, func(in engine.Input) bool {
+	return v.Task != nil && v.Task.Graph != nil && slices.ContainsFunc(r.Inputs, func(in engine.Input) bool {
 		return (in.Name == "text" || in.Name == "image") && ir.PortIndex(v.Model.Inputs, in.Name) < 0
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/decoder"
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/models/config"
@@ -54,6 +55,8 @@ type Version struct {
 	stats     *Stats
 	// forImages, if set, runs the Task's graph, which otherwise is Model.
 	forImages *Version
+	// decoder is set if the Task is to generate.
+	decoder *decoder.Model
 }
 
 func (v *Version) engine() *engine.Engine { return v.repository.Engine }
@@ -68,6 +71,9 @@ func (v *Version) Release() {
 	}
 	if v.forImages != nil {
 		v.forImages.Release()
+	}
+	if v.Task != nil && v.Task.Completer != nil && v.Task.Completer.Generator != nil {
+		v.Task.Completer.Generator.Close()
 	}
 	if v.Model != nil {
 		v.engine().Forget(v.Model)

@@ -44,12 +44,13 @@ func orZero[T any](p *T) (value T) {
 func (g *Given) UploadFields() map[string]func(value []byte) error {
 	fields := map[string]func([]byte) error{}
 	for _, field := range []string{"device", "strict", "ttl", "persist"} {
-		fields[field] = func(value []byte) error { return (&Decoder{Scanner: jsonscan.New(value, 1)}).option(field, g) }
+		fields[field] = func(value []byte) error { return (&Decoder{Scanner: jsonscan.New(value, 1)}).Option(field, g) }
 	}
 	return fields
 }
 
-func (d *Decoder) option(field string, given *Given) (err error) {
+// Option reads the value of one of the options.
+func (d *Decoder) Option(field string, given *Given) (err error) {
 	switch field {
 	case "device":
 		err = setOnce(&given.Device, parsed(d, ParseDevice))

@@ -75,7 +75,7 @@ func (d *Decoder) Run(request *engine.Request, given *Given) error {
 		case "store":
 			request.Store, err = d.Names()
 		default:
-			err = d.option(field, given)
+			err = d.Option(field, given)
 		}
 		return err
 	})
@@ -99,7 +99,7 @@ func (d *Decoder) Op(op *Op, given *Given) error {
 		case "store":
 			op.Store, err = d.Names()
 		default:
-			err = d.option(field, given)
+			err = d.Option(field, given)
 		}
 		return err
 	})

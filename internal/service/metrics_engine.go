@@ -12,7 +12,7 @@ import (
 	"github.com/tensord/tensord/internal/residency"
 )
 
-// ObserveEngine adds the instruments for the queue, the plan cache, the store and the models' memory.
+// ObserveEngine adds the instruments for the queue, the plan cache, the store, the models' memory and their tokens.
 func (m *Metrics) ObserveEngine(e *engine.Engine, repository *models.Repository) error {
 	meter := m.OwnMeter()
 	var errs []error
@@ -44,7 +44,7 @@ func (m *Metrics) ObserveEngine(e *engine.Engine, repository *models.Repository)
 			o.Observe(stats.PlanHits, metric.WithAttributes(attribute.String("result", "hit")))
 			o.Observe(stats.PlanMisses, metric.WithAttributes(attribute.String("result", "miss")))
 		}))
-	return errors.Join(append(errs, err)...)
+	return errors.Join(append(errs, err, observeGenerating(meter, repository))...)
 }
 
 // byResidence observes a figure for each version on each device. A reload has two models under one label for a moment.

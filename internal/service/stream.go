@@ -91,6 +91,8 @@ type Message struct {
 	ID string
 	// Silent says that Decode has done all, and that there is no answer.
 	Silent bool
+	// Gradual says that Serve sends its answer as it grows, so that it leaves none to pile up.
+	Gradual bool
 
 	exchange Exchange
 	cancel   context.CancelFunc
@@ -294,12 +296,14 @@ func (st *Stream) dispatch(own **Message) {
 			continue
 		}
 		// The oldest always starts, since the answers that hold the memory may be waiting for it.
-		fits := i == 0 || st.unsent+st.running*st.answerBytes < streamBytes
+		fits := i == 0 || m.Gradual || st.unsent+st.running*st.answerBytes < streamBytes
 		if ready := m.blockers == 0 && fits || m.err != nil || m.Silent || m.ctx.Err() != nil; !ready {
 			continue
 		}
 		m.waiting = false
-		st.running++
+		if !m.Gradual {
+			st.running++
+		}
 		switch {
 		case own != nil && *own == nil:
 			*own = m
@@ -342,7 +346,9 @@ func (st *Stream) answer(m *Message) (answerBytes int) {
 	}
 
 	st.mu.Lock()
-	st.running--
+	if !m.Gradual {
+		st.running--
+	}
 	st.unsent += answerBytes
 	if m.err == nil && !m.Silent {
 		st.answerBytes = max(answerBytes, min(st.answerBytes, firstAnswerBytes)/8)

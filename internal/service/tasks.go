@@ -13,12 +13,12 @@ import (
 	"github.com/tensord/tensord/internal/tasks"
 )
 
-var taskVerbs = map[tasks.Task]string{"": "takes", tasks.Embed: "embeds", tasks.Classify: "classifies", tasks.Rerank: "reranks"}
+var taskVerbs = map[tasks.Task]string{"": "takes", tasks.Embed: "embeds", tasks.Classify: "classifies", tasks.Rerank: "reranks", tasks.Generate: "generates"}
 
 // OpenTask is OpenModel for a task, which may be empty for any. The name may be a Hub id,
 // or empty where only one model does the task on that kind of input.
 func (sc *Scope) OpenTask(name string, task tasks.Task, images bool) (*models.Version, error) {
-	takes := func(m *tasks.Model) bool { return images && m.TakesImages() || !images && m.TakesText() }
+	takes := func(m *tasks.Model) bool { return task == tasks.Generate || images && m.TakesImages() || !images && m.TakesText() }
 	does := func(m *tasks.Model) bool { return task == "" || m.Does(task) }
 	kind := "texts"
 	if images {
@@ -71,6 +71,9 @@ func describeTask(info map[string]any, v *models.Version) {
 	if m.TakesText() {
 		task["max_tokens"] = m.MaxTokens
 	}
+	if m.Task == tasks.Generate {
+		task["chat"], task["max_tokens"] = m.Completer.Chats() == nil, m.Completer.Context
+	}
 	if m.ID != "" {
 		info["hub"] = m.ID + "@" + m.Revision
 	}
@@ -88,8 +91,11 @@ func (sc *Scope) TaskInfo(v *models.Version) map[string]any {
 		}
 		kind, details = "classifier", map[string]any{"id2label": byID, "label2id": byLabel}
 	}
-	if m.Task == tasks.Rerank {
+	switch m.Task {
+	case tasks.Rerank:
 		kind = "reranker"
+	case tasks.Generate:
+		kind, details = "generator", map[string]any{}
 	}
 	dtype := "float32"
 	if half, ok := halfTypes[v.Defaults.Precision]; ok && v.PrefersGPU() {

@@ -155,6 +155,9 @@ func (f *Folder) readModules(path string, reader *mapped.Reader) error {
 	return nil
 }
 
+// Embeds reports whether sentence-transformers' modules follow the network, which then generates nothing even if it is a decoder.
+func (f *Folder) Embeds() bool { return f.hasModules }
+
 func lastPart(dotted string) string { return dotted[strings.LastIndex(dotted, ".")+1:] }
 
 // poolingFlags are how older folders name their modes, in the order in which the results are joined.

@@ -8,8 +8,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
+	"github.com/tensord/tensord/internal/completion"
+	"github.com/tensord/tensord/internal/decoder"
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
@@ -25,6 +28,7 @@ const (
 	Embed    Task = "embed"
 	Classify Task = "classify"
 	Rerank   Task = "rerank"
+	Generate Task = "generate"
 )
 
 // The outputs of a model's graph.
@@ -54,9 +58,11 @@ func (l Limits) OrDefaults() Limits {
 type Model struct {
 	*Folder
 	Task Task
-	// Graph takes the token ids of texts, or the pixels of images.
-	Graph  *engine.Model
-	Limits Limits
+	// Graph takes the token ids of texts, or the pixels of images. It is nil for a model that only generates.
+	Graph     *engine.Model
+	// Completer is set for a model that generates.
+	Completer *completion.Model
+	Limits    Limits
 	// Tokenizer is nil for a model that takes no text.
 	Tokenizer *text.Tokenizer
 	// Labels has a name for each score.
@@ -110,6 +116,24 @@ func New(folder *Folder, network *engine.Model, limits Limits) (*Model, error) {
 	return m, nil
 }
 
+// NewGenerating returns the model of a decoder's folder, which needs no tokenizer. It also embeds if its network can.
+// The caller sets its Completer's Generator.
+func NewGenerating(folder *Folder, network *engine.Model, sizes *decoder.Model, limits Limits) (*Model, error) {
+	m, err := New(folder, network, limits)
+	if errors.Is(err, ErrNoTask) || errors.Is(err, fs.ErrNotExist) {
+		m = &Model{Folder: folder, textOutput: -1, imageOutput: -1, Limits: limits.OrDefaults()}
+		m.Tokenizer, err = text.LoadFolder(folder.Network)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	m = new(*m) // Graph goes on reading the one that embeds
+	m.Task = Generate
+	read := func(name string) ([]byte, error) { return readFile(folder.Network, name) }
+	m.Completer, err = completion.New(read, m.Tokenizer, sizes.Context, sizes.Vocabulary)
+	return m, err
+}
+
 // sentenceEmbedding is the output of an export that has run sentence-transformers' modules already.
 const sentenceEmbedding = "sentence_embedding"
 
@@ -156,12 +180,14 @@ func (m *Model) matchPorts() error {
 }
 
 // TakesText reports whether the model has a tokenizer.
-func (m *Model) TakesText() bool { return m.textOutput >= 0 }
+func (m *Model) TakesText() bool { return m.textOutput >= 0 || m.Tokenizer != nil }
 
 // TakesImages reports whether the model has a preprocessor for images.
 func (m *Model) TakesImages() bool { return m.imageOutput >= 0 }
 
 // Does reports whether the model can do a task.
-func (m *Model) Does(task Task) bool { return task == m.Task || task == Classify && m.Task == Rerank }
+func (m *Model) Does(task Task) bool {
+	return task == m.Task || task == Classify && m.Task == Rerank || task == Embed && m.Task == Generate && m.Graph != nil
+}
 
 func invalidf(format string, args ...any) error { return fault.Errorf(fault.Invalid, format, args...) }

@@ -3,9 +3,7 @@ package tasks
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
-	"runtime/debug"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -114,7 +112,7 @@ func each(ctx context.Context, n, limit int, call func(context.Context, int) err
 	group.SetLimit(limit)
 	for i := range n {
 		group.Go(func() (err error) {
-			defer recoverInto(&err)
+			defer fault.Recover(&err)
 			if err := ctx.Err(); err != nil {
 				return err
 			}
@@ -122,13 +120,6 @@ func each(ctx context.Context, n, limit int, call func(context.Context, int) err
 		})
 	}
 	return group.Wait()
-}
-
-// recoverInto keeps a fault in a goroutine from ending the process, as the request's own recovery would.
-func recoverInto(err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("a part of the request panicked: %v\n%s", cause, debug.Stack())
-	}
 }
 
 func (m *Model) chooseOutput(r *Request) (engine.Port, error) {

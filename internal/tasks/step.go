@@ -19,6 +19,9 @@ func (m *Model) Step(name string, attrs ops.Attrs) (*engine.Task, error) {
 	if !m.Does(task) {
 		return nil, invalidf("the model's task is %q, not %.40q", m.Task, name)
 	}
+	if task == Generate {
+		return m.Completer.Step(attrs)
+	}
 	var promptName string
 	for attr, value := range attrs {
 		if attr != "prompt_name" || json.Unmarshal(value, &promptName) != nil {

@@ -1,7 +1,7 @@
 package text
 
 import (
-	"encoding/hex"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -118,20 +118,32 @@ func (c *stageConfig) stripToken(token string, _ bool) string {
 func decodeByteLevel(tokens []string) []string {
 	var text []byte
 	for _, token := range tokens {
-		start := len(text)
-		for _, r := range token {
-			b, isByte := runeBytes[r]
-			if !isByte { // an added token, which is plain text
-				text = append(text[:start], token...)
-				break
-			}
-			text = append(text, b)
-		}
+		text = appendByteLevel(text, token)
 	}
 	if !utf8.Valid(text) {
 		text, _ = unicode.UTF8.NewDecoder().Bytes(text) // it replaces and never fails
 	}
 	return []string{string(text)}
+}
+
+func appendByteLevel(text []byte, token string) []byte {
+	start := len(text)
+	for _, r := range token {
+		b, isByte := runeBytes[r]
+		if !isByte { // an added token, which is plain text
+			return append(text[:start], token...)
+		}
+		text = append(text, b)
+	}
+	return text
+}
+
+func fallbackByte(token string) (b byte, isByte bool) {
+	if len(token) != len("<0x41>") || !strings.HasPrefix(token, "<0x") || token[5] != '>' {
+		return 0, false
+	}
+	value, err := strconv.ParseUint(token[3:5], 16, 8)
+	return byte(value), err == nil
 }
 
 // decodeByteFallback joins each run of tokens like <0x41>.
@@ -147,11 +159,9 @@ func decodeByteFallback(tokens []string) []string {
 		}
 	}
 	for _, token := range tokens {
-		if len(token) == len("<0x41>") && strings.HasPrefix(token, "<0x") && token[5] == '>' {
-			if b, err := hex.DecodeString(token[3:5]); err == nil {
-				run = append(run, b...)
-				continue
-			}
+		if b, isByte := fallbackByte(token); isByte {
+			run = append(run, b)
+			continue
 		}
 		flush()
 		out = append(out, token)

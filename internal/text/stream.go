@@ -15,9 +15,27 @@ type Stream struct {
 	prefix string
 }
 
-// NewStream returns a Stream at the start of a text. To continue a prompt, feed it the prompt's last tokens first.
+// NewStream returns a Stream at the start of a text.
 func (t *Tokenizer) NewStream(skipSpecial bool) *Stream {
 	return &Stream{t: t, skipSpecial: skipSpecial}
+}
+
+// anyWord is a token that every decoder leaves as it is.
+const anyWord = "a"
+
+// Continue puts a new Stream behind some other text, so that its first word keeps the space before it.
+func (s *Stream) Continue() { s.window, s.given, s.prefix = []string{anyWord}, 1, anyWord }
+
+// Bytes returns what a token adds in the middle of a text, which may be part of a character.
+func (t *Tokenizer) Bytes(id int32) []byte {
+	token := t.Token(id)
+	text := strings.TrimPrefix(strings.Join(t.decoder([]string{anyWord, token}), ""), anyWord)
+	if !strings.Contains(text, replacementCharacter) {
+		return []byte(text)
+	} else if b, isByte := fallbackByte(token); isByte {
+		return []byte{b}
+	}
+	return appendByteLevel(nil, token)
 }
 
 // Next returns the text that the token completes, which may be none. An id without a token adds nothing,

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
@@ -15,12 +16,33 @@ type Task struct {
 	Precision string
 	// Operands names the tensors of strings that it takes. The result has the last one's shape, and then that of a row.
 	Operands []string
+	// Optional counts those at their end that may be left out.
+	Optional int
 	// Output names the model's output, whose rows have the shape Row, and by default the result.
 	Output string
 	Row    tensor.Shape
 	// Feed makes the model's inputs on the host, of a last operand that is not empty.
 	// It counts their memory with reserve, and says how many texts it has cut.
 	Feed func(ctx context.Context, operands []*tensor.Tensor, reserve func(bytes int) error) (inputs []Input, truncated int, err error)
+	// Write stands in for Feed where the result is strings, one for each of the first operand, which is not empty.
+	// It runs the model itself, between two graphs.
+	Write func(ctx context.Context, run Run, operands []*tensor.Tensor) (*Written, error)
+}
+
+// Run is what a Task's Write knows of the run that it is part of.
+type Run struct {
+	Device, Precision string
+	Strict            bool
+	// Reserve counts host memory.
+	Reserve func(bytes int) error
+}
+
+// Written is what Write gives: the strings, where the model ran, and why if not on a GPU.
+type Written struct {
+	Strings             []string
+	Executed, Precision string
+	ReasonCode          fault.Code
+	Reason              string
 }
 
 func (b *Binder) task(names scope, step *Step, at Site) ([]string, error) {
@@ -38,7 +60,7 @@ func (b *Binder) task(names scope, step *Step, at Site) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(step.Inputs) != len(task.Operands) {
+	if len(step.Inputs) > len(task.Operands) || len(step.Inputs) < len(task.Operands)-task.Optional {
 		return nil, invalidf("the task %s takes the inputs %q, but got %d", step.Task, task.Operands, len(step.Inputs))
 	}
 	inputs := b.registerList(len(step.Inputs))
@@ -55,7 +77,7 @@ func (b *Binder) task(names scope, step *Step, at Site) ([]string, error) {
 	if len(outputs) == 0 {
 		outputs = []string{task.Output}
 	}
-	if ir.PortIndex(task.Model.Outputs, task.Output) < 0 {
+	if task.Write == nil && ir.PortIndex(task.Model.Outputs, task.Output) < 0 {
 		return nil, unknownPort(task.Model, "output", task.Output, task.Model.Outputs)
 	}
 	b.use(task.Model)

@@ -34,6 +34,8 @@ const (
 	Call
 	// Preprocess gives an entry for each input of a task's model, nil for one that is left out.
 	Preprocess
+	// Write makes no tensor. It fills the register of its instruction with a task's strings.
+	Write
 )
 
 // HostAnswer lists the dtype, the rank and the sizes of each tensor that a host step has made.
@@ -123,6 +125,9 @@ func (t *tracer) task(ctx context.Context, in *bind.Instruction) *ir.Value {
 	for i, r := range in.In {
 		operands[i] = t.strings(r, "a task")
 	}
+	if in.Task.Write != nil {
+		return t.write(in, operands)
+	}
 	last := operands[len(operands)-1]
 	shape := slices.Concat(last.Shape, in.Task.Row)
 	if last.Elements() == 0 {
@@ -133,4 +138,13 @@ func (t *tracer) task(ctx context.Context, in *bind.Instruction) *ir.Value {
 	}
 	inputs := t.onHost(&HostStep{Kind: Preprocess, Instruction: t.current}, operands...)
 	return t.b.Reshape(t.traceModel(ctx, in.Model, inputs)[ir.PortIndex(in.Model.Outputs, in.Task.Output)], shape)
+}
+
+// write returns the handles of the strings that a task writes.
+func (t *tracer) write(in *bind.Instruction, operands []*ir.Value) *ir.Value {
+	if operands[0].Elements() > 0 {
+		t.onHost(&HostStep{Kind: Write, Instruction: t.current}, operands...)
+	}
+	t.text[in.Out] = true
+	return t.handles(in.Out, operands[0].Shape)
 }
