@@ -675,6 +675,7 @@ func (e Severity) Valid() bool {
 const (
 	TaskStepTaskTaskStepClassify TaskStepTask = "classify"
 	TaskStepTaskTaskStepEmbed    TaskStepTask = "embed"
+	TaskStepTaskTaskStepGenerate TaskStepTask = "generate"
 	TaskStepTaskTaskStepRerank   TaskStepTask = "rerank"
 )
 
@@ -684,6 +685,8 @@ func (e TaskStepTask) Valid() bool {
 	case TaskStepTaskTaskStepClassify:
 		return true
 	case TaskStepTaskTaskStepEmbed:
+		return true
+	case TaskStepTaskTaskStepGenerate:
 		return true
 	case TaskStepTaskTaskStepRerank:
 		return true
@@ -816,8 +819,213 @@ type CUDAInfo struct {
 	UnavailableReason *string `json:"unavailable_reason"`
 }
 
+// ChatChoice defines model for ChatChoice.
+type ChatChoice struct {
+	Delta *ChatText `json:"delta,omitempty"`
+
+	// FinishReason `stop` or `length`; null before a choice's last chunk.
+	FinishReason *string       `json:"finish_reason"`
+	Index        int           `json:"index"`
+	Logprobs     *ChatLogprobs `json:"logprobs"`
+	Message      *ChatText     `json:"message,omitempty"`
+	TokenIds     *TokenIDs     `json:"token_ids,omitempty"`
+}
+
+// ChatCompletion A whole answer, or a chunk, whose choices have `delta` in place of `message`.
+//
+// Example: {"choices":[{"finish_reason":"stop","index":0,"message":{"content":"Paris.","role":"assistant"}}],"created":1798000000,"id":"chatcmpl-7","model":"SmolLM2-135M-Instruct","object":"chat.completion","usage":{"completion_tokens":3,"prompt_tokens":36,"total_tokens":39}}
+type ChatCompletion struct {
+	// Backend Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
+	Backend *Backend     `json:"backend,omitempty"`
+	Choices []ChatChoice `json:"choices"`
+	Created int64        `json:"created"`
+	ID      string       `json:"id"`
+	Model   string       `json:"model"`
+	Object  string       `json:"object"`
+	Usage   *Usage       `json:"usage,omitempty"`
+}
+
+// ChatContent defines model for ChatContent.
+type ChatContent struct {
+	union json.RawMessage
+}
+
+// ChatLogprobs defines model for ChatLogprobs.
+type ChatLogprobs struct {
+	Content []ChosenToken `json:"content"`
+}
+
+// ChatMessage defines model for ChatMessage.
+type ChatMessage struct {
+	Content ChatContent `json:"content"`
+	Name    *string     `json:"name,omitempty"`
+
+	// Role `system`, `developer`, `user` or `assistant`.
+	Role string `json:"role"`
+}
+
+// ChatRequest Example: {"max_tokens":20,"messages":[{"content":"What is the capital of France","role":"user"}]}
+type ChatRequest struct {
+	// ChatTemplateKwargs Variables for the template, such as `enable_thinking`.
+	ChatTemplateKwargs *map[string]any `json:"chat_template_kwargs,omitempty"`
+
+	// FrequencyPenalty From -2 to 2.
+	FrequencyPenalty *float64 `json:"frequency_penalty,omitempty"`
+
+	// IgnoreEos Goes on after the model's end token.
+	IgnoreEos *bool `json:"ignore_eos,omitempty"`
+
+	// LogitBias From -100 to 100, by token id.
+	LogitBias *map[string]float64 `json:"logit_bias,omitempty"`
+	Logprobs  *bool               `json:"logprobs,omitempty"`
+
+	// MaxCompletionTokens The most tokens of an answer. The model's context bounds it too.
+	MaxCompletionTokens *int `json:"max_completion_tokens,omitempty"`
+
+	// MaxTokens The most tokens of an answer. The model's context bounds it too.
+	MaxTokens *int          `json:"max_tokens,omitempty"`
+	Messages  []ChatMessage `json:"messages"`
+
+	// Model A name, or an id on the Hub.
+	Model *string `json:"model,omitempty"`
+
+	// N The answers to each prompt. A request has up to 128 in all.
+	N *int `json:"n,omitempty"`
+
+	// PresencePenalty From -2 to 2.
+	PresencePenalty *float64 `json:"presence_penalty,omitempty"`
+
+	// ReasoningEffort A variable for the template.
+	ReasoningEffort *string `json:"reasoning_effort,omitempty"`
+
+	// RepetitionPenalty As in transformers; 1 is none.
+	RepetitionPenalty *float64 `json:"repetition_penalty,omitempty"`
+
+	// ReturnTokenIds Adds `token_ids`, which a model without a tokenizer always gives.
+	ReturnTokenIds *bool  `json:"return_token_ids,omitempty"`
+	Seed           *int64 `json:"seed,omitempty"`
+
+	// Stop Up to 16 strings, which end an answer and are left out of it.
+	Stop          *Stop          `json:"stop,omitempty"`
+	Stream        *bool          `json:"stream,omitempty"`
+	StreamOptions *StreamOptions `json:"stream_options,omitempty"`
+
+	// Temperature 0 takes the likeliest token. If left out, this and the next three follow generation_config.json.
+	Temperature *float64 `json:"temperature,omitempty"`
+
+	// TopK 0 or -1 keeps all.
+	TopK *int `json:"top_k,omitempty"`
+
+	// TopLogprobs So many of the likeliest tokens in each place, up to 20.
+	TopLogprobs *int     `json:"top_logprobs,omitempty"`
+	TopP        *float64 `json:"top_p,omitempty"`
+}
+
+// ChatText defines model for ChatText.
+type ChatText struct {
+	Content string  `json:"content"`
+	Role    *string `json:"role,omitempty"`
+}
+
+// ChosenToken defines model for ChosenToken.
+type ChosenToken struct {
+	Bytes []int `json:"bytes"`
+
+	// Logprob The model's own, before the temperature, the penalties and the bias.
+	Logprob     float64       `json:"logprob"`
+	Token       string        `json:"token"`
+	TopLogprobs []LikelyToken `json:"top_logprobs"`
+}
+
 // ClassText defines model for ClassText.
 type ClassText = string
+
+// Completion A whole answer, or a chunk.
+//
+// Example: {"choices":[{"finish_reason":"length","index":0,"text":" Paris"}],"created":1798000000,"id":"cmpl-7","model":"gpt2","object":"text_completion"}
+type Completion struct {
+	// Backend Where the work ran. The reason is null unless `auto` or `cuda` did not run wholly on a GPU.
+	Backend *Backend           `json:"backend,omitempty"`
+	Choices []CompletionChoice `json:"choices"`
+	Created int64              `json:"created"`
+	ID      string             `json:"id"`
+	Model   string             `json:"model"`
+	Object  string             `json:"object"`
+	Usage   *Usage             `json:"usage,omitempty"`
+}
+
+// CompletionChoice defines model for CompletionChoice.
+type CompletionChoice struct {
+	// FinishReason `stop` or `length`; null before a choice's last chunk.
+	FinishReason *string `json:"finish_reason"`
+
+	// Index Counts the first prompt's answers, then the second's.
+	Index    int                 `json:"index"`
+	Logprobs *CompletionLogprobs `json:"logprobs"`
+	Text     string              `json:"text"`
+	TokenIds *TokenIDs           `json:"token_ids,omitempty"`
+}
+
+// CompletionLogprobs defines model for CompletionLogprobs.
+type CompletionLogprobs struct {
+	// TextOffset In characters of the answer.
+	TextOffset    []int                `json:"text_offset"`
+	TokenLogprobs []float64            `json:"token_logprobs"`
+	Tokens        []string             `json:"tokens"`
+	TopLogprobs   []map[string]float64 `json:"top_logprobs"`
+}
+
+// CompletionRequest Example: {"max_tokens":8,"prompt":"The capital of France is"}
+type CompletionRequest struct {
+	// Echo Puts the prompt's text before the answer.
+	Echo *bool `json:"echo,omitempty"`
+
+	// FrequencyPenalty From -2 to 2.
+	FrequencyPenalty *float64 `json:"frequency_penalty,omitempty"`
+
+	// IgnoreEos Goes on after the model's end token.
+	IgnoreEos *bool `json:"ignore_eos,omitempty"`
+
+	// LogitBias From -100 to 100, by token id.
+	LogitBias *map[string]float64 `json:"logit_bias,omitempty"`
+
+	// Logprobs Asks for each token's, and for those of so many of the likeliest, up to 20.
+	Logprobs *int `json:"logprobs,omitempty"`
+
+	// MaxTokens The most tokens of an answer, 16 if left out.
+	MaxTokens *int `json:"max_tokens,omitempty"`
+
+	// Model A name, or an id on the Hub.
+	Model *string `json:"model,omitempty"`
+
+	// N The answers to each prompt. A request has up to 128 in all.
+	N *int `json:"n,omitempty"`
+
+	// PresencePenalty From -2 to 2.
+	PresencePenalty *float64 `json:"presence_penalty,omitempty"`
+
+	// Prompt A text, texts, the token ids of one prompt, or lists of them.
+	Prompt Prompts `json:"prompt"`
+
+	// RepetitionPenalty As in transformers; 1 is none.
+	RepetitionPenalty *float64 `json:"repetition_penalty,omitempty"`
+
+	// ReturnTokenIds Adds `token_ids`, which a model without a tokenizer always gives.
+	ReturnTokenIds *bool  `json:"return_token_ids,omitempty"`
+	Seed           *int64 `json:"seed,omitempty"`
+
+	// Stop Up to 16 strings, which end an answer and are left out of it.
+	Stop          *Stop          `json:"stop,omitempty"`
+	Stream        *bool          `json:"stream,omitempty"`
+	StreamOptions *StreamOptions `json:"stream_options,omitempty"`
+
+	// Temperature 0 takes the likeliest token. If left out, this and the next three follow generation_config.json.
+	Temperature *float64 `json:"temperature,omitempty"`
+
+	// TopK 0 or -1 keeps all.
+	TopK *int     `json:"top_k,omitempty"`
+	TopP *float64 `json:"top_p,omitempty"`
+}
 
 // CopyDirection defines model for CopyDirection.
 type CopyDirection string
@@ -1240,6 +1448,15 @@ type Library struct {
 	Version *string `json:"version,omitempty"`
 }
 
+// LikelyToken defines model for LikelyToken.
+type LikelyToken struct {
+	Bytes []int `json:"bytes"`
+
+	// Logprob The model's own, before the temperature, the penalties and the bias.
+	Logprob float64 `json:"logprob"`
+	Token   string  `json:"token"`
+}
+
 // Liveness Example: {"live":true}
 type Liveness struct {
 	Live bool `json:"live"`
@@ -1404,7 +1621,7 @@ type ModelTask struct {
 	Name string `json:"name"`
 	Text bool   `json:"text"`
 
-	// Width The length of a vector, or the number of labels or of tokens.
+	// Width The length of a vector, or the number of labels. 0 for a model that only generates.
 	Width int `json:"width"`
 }
 
@@ -1659,6 +1876,17 @@ type Predictions struct {
 	union json.RawMessage
 }
 
+// PromptUsage defines model for PromptUsage.
+type PromptUsage struct {
+	// CachedTokens Those that an earlier request had computed.
+	CachedTokens int `json:"cached_tokens"`
+}
+
+// Prompts A text, texts, the token ids of one prompt, or lists of them.
+type Prompts struct {
+	union json.RawMessage
+}
+
 // RankedDocument defines model for RankedDocument.
 type RankedDocument struct {
 	Document       *Document `json:"document,omitempty"`
@@ -1859,6 +2087,17 @@ type Step struct {
 	union json.RawMessage
 }
 
+// Stop Up to 16 strings, which end an answer and are left out of it.
+type Stop struct {
+	union json.RawMessage
+}
+
+// StreamOptions defines model for StreamOptions.
+type StreamOptions struct {
+	// IncludeUsage Adds a last chunk with `usage` and `backend`, and no choices.
+	IncludeUsage *bool `json:"include_usage,omitempty"`
+}
+
 // TTL Time until a stored tensor is deleted, such as `10m`; `0` for never. If left out, as the tensor that is replaced.
 //
 // Example: 10m
@@ -1868,6 +2107,32 @@ type TTL = string
 type Tally struct {
 	Count int64 `json:"count"`
 	Ns    int64 `json:"ns"`
+}
+
+// TaskAttrs `generate` takes all but `prompt_name`, with the meanings that they have in a ChatRequest.
+type TaskAttrs struct {
+	// Chat With false, a prompt is continued, and the model's template is not used.
+	Chat               *bool               `json:"chat,omitempty"`
+	ChatTemplateKwargs *map[string]any     `json:"chat_template_kwargs,omitempty"`
+	FrequencyPenalty   *float64            `json:"frequency_penalty,omitempty"`
+	IgnoreEos          *bool               `json:"ignore_eos,omitempty"`
+	LogitBias          *map[string]float64 `json:"logit_bias,omitempty"`
+
+	// MaxTokens 256 if left out.
+	MaxTokens         *int     `json:"max_tokens,omitempty"`
+	PresencePenalty   *float64 `json:"presence_penalty,omitempty"`
+	PromptName        *string  `json:"prompt_name,omitempty"`
+	RepetitionPenalty *float64 `json:"repetition_penalty,omitempty"`
+	Seed              *int64   `json:"seed,omitempty"`
+
+	// Stop Up to 16 strings, which end an answer and are left out of it.
+	Stop *Stop `json:"stop,omitempty"`
+
+	// System The system message.
+	System      *string  `json:"system,omitempty"`
+	Temperature *float64 `json:"temperature,omitempty"`
+	TopK        *int     `json:"top_k,omitempty"`
+	TopP        *float64 `json:"top_p,omitempty"`
 }
 
 // TaskInfo Example: {"max_input_length":256,"model_dtype":"float16","model_id":"sentence-transformers/all-MiniLM-L6-v2","model_type":{"embedding":{"pooling":"mean"}},"served_model_name":"all-MiniLM-L6-v2"}
@@ -1893,15 +2158,14 @@ type TaskInputs struct {
 	union json.RawMessage
 }
 
-// TaskStep Gives a model strings, which are texts or images. `rerank` takes a query and texts, and the others one input.
+// TaskStep Gives a model strings, which are texts or images. `rerank` takes a query and texts, `generate` prompts and optionally passages, and the others one input.
 type TaskStep struct {
-	Attrs *struct {
-		PromptName *string `json:"prompt_name,omitempty"`
-	} `json:"attrs,omitempty"`
+	// Attrs `generate` takes all but `prompt_name`, with the meanings that they have in a ChatRequest.
+	Attrs  *TaskAttrs `json:"attrs,omitempty"`
 	Inputs []*Operand `json:"inputs"`
 	Model  Name       `json:"model"`
 
-	// Outputs One name; `embedding` or `scores` if left out.
+	// Outputs One name; `embedding`, `scores` or `text` if left out.
 	Outputs *[]Name      `json:"outputs,omitempty"`
 	Task    TaskStepTask `json:"task"`
 	Version *string      `json:"version,omitempty"`
@@ -1991,6 +2255,17 @@ type Text = string
 // TextPairs defines model for TextPairs.
 type TextPairs = []Texts
 
+// TextPart defines model for TextPart.
+type TextPart struct {
+	Text string `json:"text"`
+
+	// Type `text`.
+	Type string `json:"type"`
+}
+
+// TextParts defines model for TextParts.
+type TextParts = []TextPart
+
 // Texts Example: ["a cat"]
 type Texts = []string
 
@@ -2042,8 +2317,10 @@ type UnloadRequest struct {
 
 // Usage defines model for Usage.
 type Usage struct {
-	PromptTokens *int `json:"prompt_tokens,omitempty"`
-	TotalTokens  int  `json:"total_tokens"`
+	CompletionTokens    *int         `json:"completion_tokens,omitempty"`
+	PromptTokens        *int         `json:"prompt_tokens,omitempty"`
+	PromptTokensDetails *PromptUsage `json:"prompt_tokens_details,omitempty"`
+	TotalTokens         int          `json:"total_tokens"`
 }
 
 // Value One element. A client whose numbers are doubles keeps all of an int64 by using `base64`.
@@ -2214,6 +2491,28 @@ type CompareTextsParams struct {
 type TokenizeParams struct {
 	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
 	Model *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+}
+
+// CreateChatCompletionParams defines parameters for CreateChatCompletion.
+type CreateChatCompletionParams struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model  *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+	Device *Device    `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
+}
+
+// CreateCompletionParams defines parameters for CreateCompletion.
+type CreateCompletionParams struct {
+	// Model A model's name, or its id on the Hub. It overrides the body's, and is needless where only one model fits.
+	Model  *TaskModel `form:"model,omitempty" json:"model,omitempty"`
+	Device *Device    `form:"device,omitempty" json:"device,omitempty"`
+
+	// Strict With `auto` or `cuda`: wholly on a GPU or not at all.
+	Strict    *Strict    `form:"strict,omitempty" json:"strict,omitempty"`
+	Precision *Precision `form:"precision,omitempty" json:"precision,omitempty"`
 }
 
 // CreateEmbeddingsParams defines parameters for CreateEmbeddings.
@@ -2588,6 +2887,12 @@ type CompareTextsJSONRequestBody = SimilarityRequest
 
 // TokenizeJSONRequestBody defines body for Tokenize for application/json ContentType.
 type TokenizeJSONRequestBody = TokenizeRequest
+
+// CreateChatCompletionJSONRequestBody defines body for CreateChatCompletion for application/json ContentType.
+type CreateChatCompletionJSONRequestBody = ChatRequest
+
+// CreateCompletionJSONRequestBody defines body for CreateCompletion for application/json ContentType.
+type CreateCompletionJSONRequestBody = CompletionRequest
 
 // CreateEmbeddingsJSONRequestBody defines body for CreateEmbeddings for application/json ContentType.
 type CreateEmbeddingsJSONRequestBody = EmbeddingsRequest
@@ -3563,6 +3868,68 @@ func (t *Axis) UnmarshalJSON(b []byte) error {
 	return err
 }
 
+// AsText returns the union data inside the ChatContent as a Text
+func (t ChatContent) AsText() (Text, error) {
+	var body Text
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromText overwrites any union data inside the ChatContent as the provided Text
+func (t *ChatContent) FromText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeText performs a merge with any union data inside the ChatContent, using the provided Text
+func (t *ChatContent) MergeText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsTextParts returns the union data inside the ChatContent as a TextParts
+func (t ChatContent) AsTextParts() (TextParts, error) {
+	var body TextParts
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromTextParts overwrites any union data inside the ChatContent as the provided TextParts
+func (t *ChatContent) FromTextParts(v TextParts) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeTextParts performs a merge with any union data inside the ChatContent, using the provided TextParts
+func (t *ChatContent) MergeTextParts(v TextParts) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+func (t ChatContent) MarshalJSON() ([]byte, error) {
+	b, err := t.union.MarshalJSON()
+	return b, err
+}
+
+func (t *ChatContent) UnmarshalJSON(b []byte) error {
+	err := t.union.UnmarshalJSON(b)
+	return err
+}
+
 // AsVector returns the union data inside the EncodedVector as a Vector
 func (t EncodedVector) AsVector() (Vector, error) {
 	var body Vector
@@ -4137,6 +4504,120 @@ func (t *Predictions) UnmarshalJSON(b []byte) error {
 	return err
 }
 
+// AsText returns the union data inside the Prompts as a Text
+func (t Prompts) AsText() (Text, error) {
+	var body Text
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromText overwrites any union data inside the Prompts as the provided Text
+func (t *Prompts) FromText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeText performs a merge with any union data inside the Prompts, using the provided Text
+func (t *Prompts) MergeText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsTexts returns the union data inside the Prompts as a Texts
+func (t Prompts) AsTexts() (Texts, error) {
+	var body Texts
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromTexts overwrites any union data inside the Prompts as the provided Texts
+func (t *Prompts) FromTexts(v Texts) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeTexts performs a merge with any union data inside the Prompts, using the provided Texts
+func (t *Prompts) MergeTexts(v Texts) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsTokenIDs returns the union data inside the Prompts as a TokenIDs
+func (t Prompts) AsTokenIDs() (TokenIDs, error) {
+	var body TokenIDs
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromTokenIDs overwrites any union data inside the Prompts as the provided TokenIDs
+func (t *Prompts) FromTokenIDs(v TokenIDs) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeTokenIDs performs a merge with any union data inside the Prompts, using the provided TokenIDs
+func (t *Prompts) MergeTokenIDs(v TokenIDs) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsTokenIDLists returns the union data inside the Prompts as a TokenIDLists
+func (t Prompts) AsTokenIDLists() (TokenIDLists, error) {
+	var body TokenIDLists
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromTokenIDLists overwrites any union data inside the Prompts as the provided TokenIDLists
+func (t *Prompts) FromTokenIDLists(v TokenIDLists) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeTokenIDLists performs a merge with any union data inside the Prompts, using the provided TokenIDLists
+func (t *Prompts) MergeTokenIDLists(v TokenIDLists) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+func (t Prompts) MarshalJSON() ([]byte, error) {
+	b, err := t.union.MarshalJSON()
+	return b, err
+}
+
+func (t *Prompts) UnmarshalJSON(b []byte) error {
+	err := t.union.UnmarshalJSON(b)
+	return err
+}
+
 // AsOpStep returns the union data inside the Step as a OpStep
 func (t Step) AsOpStep() (OpStep, error) {
 	var body OpStep
@@ -4221,6 +4702,68 @@ func (t Step) MarshalJSON() ([]byte, error) {
 }
 
 func (t *Step) UnmarshalJSON(b []byte) error {
+	err := t.union.UnmarshalJSON(b)
+	return err
+}
+
+// AsText returns the union data inside the Stop as a Text
+func (t Stop) AsText() (Text, error) {
+	var body Text
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromText overwrites any union data inside the Stop as the provided Text
+func (t *Stop) FromText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeText performs a merge with any union data inside the Stop, using the provided Text
+func (t *Stop) MergeText(v Text) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsTexts returns the union data inside the Stop as a Texts
+func (t Stop) AsTexts() (Texts, error) {
+	var body Texts
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromTexts overwrites any union data inside the Stop as the provided Texts
+func (t *Stop) FromTexts(v Texts) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeTexts performs a merge with any union data inside the Stop, using the provided Texts
+func (t *Stop) MergeTexts(v Texts) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+func (t Stop) MarshalJSON() ([]byte, error) {
+	b, err := t.union.MarshalJSON()
+	return b, err
+}
+
+func (t *Stop) UnmarshalJSON(b []byte) error {
 	err := t.union.UnmarshalJSON(b)
 	return err
 }
@@ -4705,6 +5248,38 @@ type ClientInterface interface {
 	// Corresponds with POST /tokenize (the `Tokenize` operationId).
 	Tokenize(ctx context.Context, params *TokenizeParams, body TokenizeJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// CreateChatCompletionWithBody Answer a chat, as OpenAI does
+	//
+	// The model's own template writes the prompt. Tool calls and constrained output are refused.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v1/chat/completions (the `CreateChatCompletion` operationId).
+	CreateChatCompletionWithBody(ctx context.Context, params *CreateChatCompletionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// CreateChatCompletion Answer a chat, as OpenAI does
+	//
+	// The model's own template writes the prompt. Tool calls and constrained output are refused.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v1/chat/completions (the `CreateChatCompletion` operationId).
+	CreateChatCompletion(ctx context.Context, params *CreateChatCompletionParams, body CreateChatCompletionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// CreateCompletionWithBody Continue texts or token ids, as OpenAI does
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v1/completions (the `CreateCompletion` operationId).
+	CreateCompletionWithBody(ctx context.Context, params *CreateCompletionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// CreateCompletion Continue texts or token ids, as OpenAI does
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v1/completions (the `CreateCompletion` operationId).
+	CreateCompletion(ctx context.Context, params *CreateCompletionParams, body CreateCompletionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ListDevices List the devices, with their health and telemetry
 	//
 	// Corresponds with GET /v1/devices (the `ListDevices` operationId).
@@ -4876,9 +5451,9 @@ type ClientInterface interface {
 	// Corresponds with DELETE /v1/sessions/{id} (the `DeleteSession` operationId).
 	DeleteSession(ctx context.Context, id Name, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// OpenStream Open a WebSocket for runs and inferences
+	// OpenStream Open a WebSocket for runs, inferences and generated text
 	//
-	// A text message is `{"id", "type": "run" | "infer" | "cancel"}` with the fields of that route's body, and `model` for an
+	// A text message is `{"id", "type": "run" | "infer" | "generate" | "cancel"}` with the fields of that route's body, and `model` for an
 	// inference. Its answer is that route's, or an error, with the `id`. A binary message is the length of such JSON in
 	// 4 little-endian bytes, the JSON, and raw tensors. docs/streams.md has the rest.
 	//
@@ -5457,6 +6032,78 @@ func (c *Client) Tokenize(ctx context.Context, params *TokenizeParams, body Toke
 	return c.Client.Do(req)
 }
 
+// CreateChatCompletionWithBody Answer a chat, as OpenAI does
+//
+// The model's own template writes the prompt. Tool calls and constrained output are refused.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v1/chat/completions (the `CreateChatCompletion` operationId).
+func (c *Client) CreateChatCompletionWithBody(ctx context.Context, params *CreateChatCompletionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCreateChatCompletionRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// CreateChatCompletion Answer a chat, as OpenAI does
+//
+// The model's own template writes the prompt. Tool calls and constrained output are refused.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v1/chat/completions (the `CreateChatCompletion` operationId).
+func (c *Client) CreateChatCompletion(ctx context.Context, params *CreateChatCompletionParams, body CreateChatCompletionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCreateChatCompletionRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// CreateCompletionWithBody Continue texts or token ids, as OpenAI does
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v1/completions (the `CreateCompletion` operationId).
+func (c *Client) CreateCompletionWithBody(ctx context.Context, params *CreateCompletionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCreateCompletionRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// CreateCompletion Continue texts or token ids, as OpenAI does
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v1/completions (the `CreateCompletion` operationId).
+func (c *Client) CreateCompletion(ctx context.Context, params *CreateCompletionParams, body CreateCompletionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCreateCompletionRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // ListDevices List the devices, with their health and telemetry
 //
 // Corresponds with GET /v1/devices (the `ListDevices` operationId).
@@ -5868,9 +6515,9 @@ func (c *Client) DeleteSession(ctx context.Context, id Name, reqEditors ...Reque
 	return c.Client.Do(req)
 }
 
-// OpenStream Open a WebSocket for runs and inferences
+// OpenStream Open a WebSocket for runs, inferences and generated text
 //
-// A text message is `{"id", "type": "run" | "infer" | "cancel"}` with the fields of that route's body, and `model` for an
+// A text message is `{"id", "type": "run" | "infer" | "generate" | "cancel"}` with the fields of that route's body, and `model` for an
 // inference. Its answer is that route's, or an error, with the `id`. A binary message is the length of such JSON in
 // 4 little-endian bytes, the JSON, and raw tensors. docs/streams.md has the rest.
 //
@@ -7342,6 +7989,212 @@ func NewTokenizeRequestWithBody(server string, params *TokenizeParams, contentTy
 		if params.Model != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewCreateChatCompletionRequest calls the generic CreateChatCompletion builder with application/json body
+func NewCreateChatCompletionRequest(server string, params *CreateChatCompletionParams, body CreateChatCompletionJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewCreateChatCompletionRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewCreateChatCompletionRequestWithBody constructs an http.Request for the CreateChatCompletion method, with any body, and a specified content type
+func NewCreateChatCompletionRequestWithBody(server string, params *CreateChatCompletionParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/chat/completions"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewCreateCompletionRequest calls the generic CreateCompletion builder with application/json body
+func NewCreateCompletionRequest(server string, params *CreateCompletionParams, body CreateCompletionJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewCreateCompletionRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewCreateCompletionRequestWithBody constructs an http.Request for the CreateCompletion method, with any body, and a specified content type
+func NewCreateCompletionRequestWithBody(server string, params *CreateCompletionParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/completions"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Model != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "model", *params.Model, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Device != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "device", *params.Device, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Strict != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "strict", *params.Strict, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Precision != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "precision", *params.Precision, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
 				return nil, err
 			} else {
 				for _, qp := range strings.Split(queryFrag, "&") {
@@ -10699,6 +11552,38 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /tokenize (the `Tokenize` operationId).
 	TokenizeWithResponse(ctx context.Context, params *TokenizeParams, body TokenizeJSONRequestBody, reqEditors ...RequestEditorFn) (*TokenizeReply, error)
 
+	// CreateChatCompletionWithBodyWithResponse Answer a chat, as OpenAI does
+	//
+	// The model's own template writes the prompt. Tool calls and constrained output are refused.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/chat/completions (the `CreateChatCompletion` operationId).
+	CreateChatCompletionWithBodyWithResponse(ctx context.Context, params *CreateChatCompletionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*CreateChatCompletionReply, error)
+
+	// CreateChatCompletionWithResponse Answer a chat, as OpenAI does
+	//
+	// The model's own template writes the prompt. Tool calls and constrained output are refused.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/chat/completions (the `CreateChatCompletion` operationId).
+	CreateChatCompletionWithResponse(ctx context.Context, params *CreateChatCompletionParams, body CreateChatCompletionJSONRequestBody, reqEditors ...RequestEditorFn) (*CreateChatCompletionReply, error)
+
+	// CreateCompletionWithBodyWithResponse Continue texts or token ids, as OpenAI does
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/completions (the `CreateCompletion` operationId).
+	CreateCompletionWithBodyWithResponse(ctx context.Context, params *CreateCompletionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*CreateCompletionReply, error)
+
+	// CreateCompletionWithResponse Continue texts or token ids, as OpenAI does
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/completions (the `CreateCompletion` operationId).
+	CreateCompletionWithResponse(ctx context.Context, params *CreateCompletionParams, body CreateCompletionJSONRequestBody, reqEditors ...RequestEditorFn) (*CreateCompletionReply, error)
+
 	// ListDevicesWithResponse List the devices, with their health and telemetry
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -10894,9 +11779,9 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with DELETE /v1/sessions/{id} (the `DeleteSession` operationId).
 	DeleteSessionWithResponse(ctx context.Context, id Name, reqEditors ...RequestEditorFn) (*DeleteSessionReply, error)
 
-	// OpenStreamWithResponse Open a WebSocket for runs and inferences
+	// OpenStreamWithResponse Open a WebSocket for runs, inferences and generated text
 	//
-	// A text message is `{"id", "type": "run" | "infer" | "cancel"}` with the fields of that route's body, and `model` for an
+	// A text message is `{"id", "type": "run" | "infer" | "generate" | "cancel"}` with the fields of that route's body, and `model` for an
 	// inference. Its answer is that route's, or an error, with the `id`. A binary message is the length of such JSON in
 	// 4 little-endian bytes, the JSON, and raw tensors. docs/streams.md has the rest.
 	//
@@ -11963,6 +12848,126 @@ func (r TokenizeReply) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r TokenizeReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// CreateChatCompletionReply200Headers the declared response headers of an HTTP 200 response for CreateChatCompletion
+type CreateChatCompletionReply200Headers struct {
+	XBackendExecuted   *string
+	XBackendReason     *string
+	XBackendReasonCode *ReasonCode
+	XBackendRequested  *string
+	XModel             *string
+	XPrecision         *Precision
+}
+
+type CreateChatCompletionReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ChatCompletion
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *OpenAIFailure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *CreateChatCompletionReply200Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r CreateChatCompletionReply) GetJSON200() *ChatCompletion {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r CreateChatCompletionReply) GetJSONDefault() *OpenAIFailure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r CreateChatCompletionReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r CreateChatCompletionReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r CreateChatCompletionReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r CreateChatCompletionReply) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// CreateCompletionReply200Headers the declared response headers of an HTTP 200 response for CreateCompletion
+type CreateCompletionReply200Headers struct {
+	XBackendExecuted   *string
+	XBackendReason     *string
+	XBackendReasonCode *ReasonCode
+	XBackendRequested  *string
+	XModel             *string
+	XPrecision         *Precision
+}
+
+type CreateCompletionReply struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Completion
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *OpenAIFailure
+	// Headers200 the parsed response headers for an HTTP 200 response
+	Headers200 *CreateCompletionReply200Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r CreateCompletionReply) GetJSON200() *Completion {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r CreateCompletionReply) GetJSONDefault() *OpenAIFailure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r CreateCompletionReply) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r CreateCompletionReply) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r CreateCompletionReply) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r CreateCompletionReply) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -14768,6 +15773,62 @@ func (c *ClientWithResponses) TokenizeWithResponse(ctx context.Context, params *
 	return ParseTokenizeReply(rsp)
 }
 
+// CreateChatCompletionWithBodyWithResponse Answer a chat, as OpenAI does
+//
+// The model's own template writes the prompt. Tool calls and constrained output are refused.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/chat/completions (the `CreateChatCompletion` operationId).
+func (c *ClientWithResponses) CreateChatCompletionWithBodyWithResponse(ctx context.Context, params *CreateChatCompletionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*CreateChatCompletionReply, error) {
+	rsp, err := c.CreateChatCompletionWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCreateChatCompletionReply(rsp)
+}
+
+// CreateChatCompletionWithResponse Answer a chat, as OpenAI does
+//
+// The model's own template writes the prompt. Tool calls and constrained output are refused.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/chat/completions (the `CreateChatCompletion` operationId).
+func (c *ClientWithResponses) CreateChatCompletionWithResponse(ctx context.Context, params *CreateChatCompletionParams, body CreateChatCompletionJSONRequestBody, reqEditors ...RequestEditorFn) (*CreateChatCompletionReply, error) {
+	rsp, err := c.CreateChatCompletion(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCreateChatCompletionReply(rsp)
+}
+
+// CreateCompletionWithBodyWithResponse Continue texts or token ids, as OpenAI does
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/completions (the `CreateCompletion` operationId).
+func (c *ClientWithResponses) CreateCompletionWithBodyWithResponse(ctx context.Context, params *CreateCompletionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*CreateCompletionReply, error) {
+	rsp, err := c.CreateCompletionWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCreateCompletionReply(rsp)
+}
+
+// CreateCompletionWithResponse Continue texts or token ids, as OpenAI does
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/completions (the `CreateCompletion` operationId).
+func (c *ClientWithResponses) CreateCompletionWithResponse(ctx context.Context, params *CreateCompletionParams, body CreateCompletionJSONRequestBody, reqEditors ...RequestEditorFn) (*CreateCompletionReply, error) {
+	rsp, err := c.CreateCompletion(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCreateCompletionReply(rsp)
+}
+
 // ListDevicesWithResponse List the devices, with their health and telemetry
 //
 // Returns a wrapper object for the known response body format(s).
@@ -15107,9 +16168,9 @@ func (c *ClientWithResponses) DeleteSessionWithResponse(ctx context.Context, id 
 	return ParseDeleteSessionReply(rsp)
 }
 
-// OpenStreamWithResponse Open a WebSocket for runs and inferences
+// OpenStreamWithResponse Open a WebSocket for runs, inferences and generated text
 //
-// A text message is `{"id", "type": "run" | "infer" | "cancel"}` with the fields of that route's body, and `model` for an
+// A text message is `{"id", "type": "run" | "infer" | "generate" | "cancel"}` with the fields of that route's body, and `model` for an
 // inference. Its answer is that route's, or an error, with the `id`. A binary message is the length of such JSON in
 // 4 little-endian bytes, the JSON, and raw tensors. docs/streams.md has the rest.
 //
@@ -16518,6 +17579,174 @@ func ParseTokenizeReply(rsp *http.Response) (*TokenizeReply, error) {
 			headers.RetryAfter = &value
 		}
 		response.HeadersDefault = &headers
+	}
+
+	return response, nil
+}
+
+// ParseCreateChatCompletionReply parses an HTTP response from a CreateChatCompletionWithResponse call
+func ParseCreateChatCompletionReply(rsp *http.Response) (*CreateChatCompletionReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &CreateChatCompletionReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ChatCompletion
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest OpenAIFailure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	case rsp.StatusCode == 200:
+		// Content-type (text/event-stream) unsupported
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers CreateChatCompletionReply200Headers
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Model"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Model", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XModel = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		response.Headers200 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseCreateCompletionReply parses an HTTP response from a CreateCompletionWithResponse call
+func ParseCreateCompletionReply(rsp *http.Response) (*CreateCompletionReply, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &CreateCompletionReply{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Completion
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest OpenAIFailure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	case rsp.StatusCode == 200:
+		// Content-type (text/event-stream) unsupported
+
+	}
+
+	switch {
+	case rsp.StatusCode == 200:
+		var headers CreateCompletionReply200Headers
+		if values := rsp.Header.Values("X-Backend-Executed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Executed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendExecuted = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReason = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Reason-Code"); len(values) > 0 {
+			var value ReasonCode
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Reason-Code", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendReasonCode = &value
+		}
+		if values := rsp.Header.Values("X-Backend-Requested"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Backend-Requested", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XBackendRequested = &value
+		}
+		if values := rsp.Header.Values("X-Model"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Model", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XModel = &value
+		}
+		if values := rsp.Header.Values("X-Precision"); len(values) > 0 {
+			var value Precision
+			if err := runtime.BindStyledParameterWithOptions("simple", "X-Precision", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.XPrecision = &value
+		}
+		response.Headers200 = &headers
 	}
 
 	return response, nil

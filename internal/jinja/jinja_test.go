@@ -130,7 +130,7 @@ func fromJSON(s *jsonscan.Scanner) (v any) {
 // jinja2 returns Python's text for each template and each set of variables, or nil where it fails.
 func jinja2(t *testing.T, sources []string, variables []byte) (texts [][]*string) {
 	input, _ := json.Marshal(map[string]any{"templates": sources, "variables": json.RawMessage(variables)})
-	command := exec.CommandContext(t.Context(), os.Getenv("PYTHON"), "testdata/reference.py")
+	command := exec.CommandContext(t.Context(), os.Getenv("PYTHON"), "testdata/render.py")
 	command.Stdin, command.Stderr = bytes.NewReader(input), os.Stderr
 	output, err := command.Output()
 	if err := errors.Join(err, json.Unmarshal(output, &texts)); err != nil {
