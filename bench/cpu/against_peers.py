@@ -22,15 +22,17 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from graphs import GRAPHS, Arrays, noise
 from numpy.typing import NDArray
 
 ZOO_CASES = ["minilm:1", "minilm:8", "bert:1", "bert:8", "resnet50:1", "vit:1"]
+SMALL_CASES = ["suppression", "efficientnet:1", "convnext:1", "detector:1"]
+OPERATOR_CASES = [name for name in GRAPHS if name not in SMALL_CASES]
 PRODUCT_CASES = ["matmul:1024", "matmul:2048"]
 SEQUENCE = 128
+IMAGE_SIDES = {"resnet50": 224, "vit": 224, "efficientnet": 224, "convnext": 224, "detector": 640}
 # The peers' threads spin for a while after their work, and would take cores from the other side's turn.
 SETTLE_SECONDS = 0.15
-
-Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass
@@ -50,17 +52,19 @@ def beside_onnx_runtime(model: Path, inputs: Arrays, threads: int) -> Case:
 
 def zoo_inputs(name: str, batch: int) -> Arrays:
     random = np.random.default_rng(0)
-    if name in ("resnet50", "vit"):
-        return {"x": random.standard_normal((batch, 3, 224, 224), np.float32)}
+    if name in IMAGE_SIDES:
+        return {"x": random.standard_normal((batch, 3, IMAGE_SIDES[name], IMAGE_SIDES[name]), np.float32)}
     mask = np.ones((batch, SEQUENCE), np.int64)
     mask[:, 120:] = 0
     return {"input_ids": random.integers(0, 30000, (batch, SEQUENCE)), "attention_mask": mask}
 
 
 def recorded_inputs(folder: Path) -> Arrays:
-    """Reads the first inputs of a folder in ONNX's test-case layout."""
+    """Reads the first inputs of a folder in ONNX's test-case layout. A model without any gets noise."""
     graph = onnx.load(folder / "model.onnx").graph
     weights = {weight.name for weight in graph.initializer}
+    if not (folder / "test_data_set_0").exists():
+        return {port.name: noise(*(axis.dim_value for axis in port.type.tensor_type.shape.dim)) for port in graph.input}
     names = [port.name for port in graph.input if port.name not in weights]
     return {name: onnx.numpy_helper.to_array(onnx.load_tensor(folder / f"test_data_set_0/input_{i}.pb")) for i, name in enumerate(names)}
 
@@ -77,6 +81,10 @@ def open_case(text: str, options: argparse.Namespace, scratch: Path) -> Case:
     name, _, size = text.partition(":")
     if name == "matmul":
         return product(int(size), scratch)
+    if name in GRAPHS:
+        model, inputs = GRAPHS[name]()
+        onnx.save(model, scratch / f"{name}.onnx")
+        return beside_onnx_runtime(scratch / f"{name}.onnx", inputs, options.threads)
     if size:
         return beside_onnx_runtime(options.zoo / f"{name}.onnx", zoo_inputs(name, int(size)), options.threads)
     return beside_onnx_runtime(Path(text, "model.onnx"), recorded_inputs(Path(text)), options.threads)
@@ -135,7 +143,7 @@ def processor() -> str:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", help="MODEL:BATCH of zoo.py, matmul:SIZE, or a folder in ONNX's test-case layout")
+    parser.add_argument("cases", nargs="*", help="MODEL:BATCH of zoo.py, matmul:SIZE, a name of graphs.py, or a folder in ONNX's test-case layout")
     parser.add_argument("--tensord", type=Path, default=Path("bin/tensord"), help="the binary")
     parser.add_argument("--zoo", type=Path, default=Path("bin/zoo"), help="the folder that zoo.py exported to")
     parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for tensord and ONNX Runtime; NumPy follows OPENBLAS_NUM_THREADS")
@@ -144,8 +152,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if not options.cases:
         shared = os.environ.get("TENSORD_SHARED")
-        trained = sorted(str(folder) for folder in Path(shared, "real-models").iterdir()) if shared else []
-        options.cases = ZOO_CASES + trained + PRODUCT_CASES
+        trained = sorted(str(folder) for folder in Path(shared).glob("*-models/*")) if shared else []
+        options.cases = ZOO_CASES + trained + SMALL_CASES + OPERATOR_CASES + PRODUCT_CASES
     return options
 
 
@@ -162,8 +170,10 @@ def main() -> None:
             ours, peer, difference = measure(text, options, Path(scratch))
         speeds[text] = peer / ours
         print(f"| {Path(text).name} | {ours:.4g} | {peer:.4g} | {speeds[text]:.2f} × | {difference:.0e} |", flush=True)
-    if all(text in speeds for text in ZOO_CASES):
-        print(f"\nGeometric mean of {', '.join(ZOO_CASES)}: {statistics.geometric_mean(speeds[text] for text in ZOO_CASES):.2f} ×")
+    for group in ZOO_CASES, [text for text in speeds if Path(text).is_dir()] + SMALL_CASES:
+        if all(text in speeds for text in group):
+            names = ", ".join(Path(text).name for text in group)
+            print(f"\nGeometric mean of {names}: {statistics.geometric_mean(speeds[text] for text in group):.2f} ×")
 
 
 if __name__ == "__main__":

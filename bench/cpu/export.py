@@ -3,13 +3,16 @@
 import sys
 from pathlib import Path
 
+TRANSFORMERS = ("minilm", "bert", "vit")
+CONVOLUTIONAL = ("resnet50", "efficientnet", "convnext", "detector")
+
 
 def export(name: str, folder: Path) -> None:
     # Imported late, so that a folder that has all models needs no PyTorch.
     import torch
     import zoo
 
-    if name != "resnet50":
+    if name in TRANSFORMERS:
         zoo.export(name, str(folder))
         return
     # With onnxscript 0.5, the default exporter gives convolutions that share an input the same bias, of the wrong length.
@@ -21,7 +24,7 @@ def export(name: str, folder: Path) -> None:
 def main() -> None:
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    for name in ("minilm", "bert", "resnet50", "vit"):
+    for name in CONVOLUTIONAL + TRANSFORMERS:
         if not (folder / f"{name}.onnx").exists():
             export(name, folder)
 
