@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sort"
 	"strings"
 	"unicode/utf8"
 
@@ -86,14 +87,22 @@ func (m *Model) splitTexts(ctx context.Context, r *Request, result *Result, whol
 	slices.SortStableFunc(order, func(i, j int) int { return length(j) - length(i) })
 	var chunks []chunk
 	for len(order) > 0 {
-		rows, longest := 1, length(order[0])
-		for tokens := longest; rows < len(order); rows++ {
-			tokens += length(order[rows])
-			if tokens > m.Limits.BatchTokens || (rows+1)*longest > 2*max(tokens, fewTokens) {
+		longest := length(order[0])
+		rows, tokens := 1, longest
+		for ; rows < len(order); rows++ {
+			more := tokens + length(order[rows])
+			if more > m.Limits.BatchTokens || (rows+1)*longest > 2*max(more, fewTokens) {
 				break
 			}
+			tokens = more
 		}
-		chunks, order = append(chunks, p.chunk(order[:rows])), order[rows:]
+		places, rest := order[:rows], order[rows:]
+		// A run costs as much when it is nearly full, so the longest text that fits takes what is left.
+		room := m.Limits.BatchTokens - tokens
+		if i := sort.Search(len(rest), func(i int) bool { return length(rest[i]) <= room }); i > 0 && i < len(rest) && (rows+1)*longest <= 2*tokens {
+			places, rest = append(slices.Clone(places), rest[i]), slices.Delete(rest, i, i+1)
+		}
+		chunks, order = append(chunks, p.chunk(places)), rest
 	}
 	return chunks, err
 }
