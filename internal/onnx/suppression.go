@@ -35,7 +35,7 @@ func lowerNonMaxSuppression(b *ir.Builder, n *call) *ir.Value {
 	order := b.ArgSort(b.Where(eligible, scores, like(b, scores, math.Inf(-1))), 2, candidates, true)
 	eligible = b.GatherElements(eligible, order, 2)
 	firsts := along(b, b.Mul(b.Iota(boxes.Shape[0]), index(b, boxes.Shape[1])), 0, 3)
-	sorted := b.Gather(b.Reshape(corners(b, n, boxes), tensor.Shape{-1, 4}), b.Add(order, firsts), 0) // [batch, class, box, 4]
+	sorted := corners(b, n, b.Gather(b.Reshape(boxes, tensor.Shape{-1, 4}), b.Add(order, firsts), 0)) // [batch, class, box, 4]
 	kept := b.Full(tensor.Bool, resized(order.Shape, 2, 0), 0)
 	defer hold(b, &order, &eligible, &sorted, &kept)()
 
