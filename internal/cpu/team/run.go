@@ -30,9 +30,12 @@ type Run struct {
 	// Threads bounds those that work on a job. It starts as the team's.
 	Threads int
 
-	team  *Team
-	done  <-chan struct{}
+	team *Team
+	done <-chan struct{}
+	// The owner writes its worker at each item, which must not take the lines that helpers read from them.
+	_     [2 * CacheLine]byte
 	owner Worker
+	_     [2 * CacheLine]byte
 
 	// A helper counts itself a visitor before it looks at open, and job and shares change only without either.
 	job      Job

@@ -132,8 +132,12 @@ func (t *Team) spin(done func() bool) bool {
 		}
 		if start.IsZero() {
 			start = time.Now()
-		} else if waited := time.Since(start); waited > busyPatience || waited > idlePatience && t.running.Load() == 0 {
+		}
+		switch waited := time.Since(start); {
+		case waited > busyPatience, waited > idlePatience && t.running.Load() == 0:
 			return false
+		case waited > idlePatience: // on a busy machine, the thread that is awaited may be queued on this very core
+			yieldCore()
 		}
 		runtime.Gosched()
 	}
