@@ -58,11 +58,18 @@ type Traits struct {
 	StridedStores bool
 	// GatedEpilogues says that Fuses may be asked about a Kernel that IsGated.
 	GatedEpilogues bool
+	// EagerEpilogues says that elementwise work costs less as an epilogue than inside the reduction that reads it.
+	EagerEpilogues bool
+	// RewritesReductions says that Rewrite is also asked about each Reduce.
+	RewritesReductions bool
 	// FoldsNorms says that the target runs Moments and RowStat, and has them cheaply in epilogues.
 	FoldsNorms bool
 	// IntegerProducts says that Rewrite replaces each IntMatMul and IntConv, and that the QDQ form should become those.
 	IntegerProducts bool
 	Streams         int
+	// LooseArenaBytes is how far the arena may grow so that memory is reused only by values of one size. Each
+	// core then writes the part that it has in its cache, where taking a line from another costs more than computing it.
+	LooseArenaBytes int
 	// MaxRow is the longest row of which one kernel may both reduce and then use the result on each element.
 	MaxRow int
 	// MaxRecompute is the number of primitives that are worth computing again to save a kernel.

@@ -16,6 +16,8 @@ func aligned(size int) int { return (size + alignment - 1) / alignment * alignme
 type arena struct {
 	size int
 	gaps []gap // by offset
+	// loose is the size up to which a gap is taken whole or not at all.
+	loose int
 }
 
 // gap is a free range. A job may take it only if its clock covers the gap's:
@@ -27,7 +29,7 @@ type gap struct {
 
 // assignBuffers places each value in an arena, from the job that writes it to the last one that reads it.
 func assignBuffers(u *unit) error {
-	arenas := [plan.HostFlag + 1]*arena{plan.Arena: {}, plan.HostArena: {}}
+	arenas := [plan.HostFlag + 1]*arena{plan.Arena: {loose: u.traits.LooseArenaBytes}, plan.HostArena: {}}
 	for _, j := range u.jobs {
 		for m := range j.touched {
 			m.block().lastUser = j
@@ -73,6 +75,15 @@ func (m *memory) clockOfWriters(first *job) clock {
 
 // take returns the offset of the smallest gap that fits, or else grows the arena.
 func (a *arena) take(size int, now clock) int {
+	if same := slices.IndexFunc(a.gaps, func(g gap) bool { return g.size == size && now.covers(g.freed) }); same >= 0 && a.loose > 0 {
+		offset := a.gaps[same].offset
+		a.gaps = slices.Delete(a.gaps, same, same+1)
+		return offset
+	}
+	if a.size+size <= a.loose {
+		a.size += size
+		return a.size - size
+	}
 	a.joinGaps(now)
 	best := -1
 	for i, g := range a.gaps {

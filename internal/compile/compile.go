@@ -154,13 +154,18 @@ func (u *unit) readers() []int {
 
 // fitTarget lets the target replace what it has its own way for, and spells out Softmax, which fuses as a row.
 func fitTarget(u *unit) ir.Rule {
-	if !u.has(ir.Softmax, ir.PagedAttention, ir.Sample, ir.MatMul, ir.Conv, ir.IntMatMul, ir.IntConv, ir.Attention) {
+	if !u.has(ir.Softmax, ir.PagedAttention, ir.Sample, ir.MatMul, ir.Conv, ir.IntMatMul, ir.IntConv, ir.Attention) && (!u.traits.RewritesReductions || !u.has(ir.Reduce)) {
 		return nil
 	}
 	return func(b *ir.Builder, old *ir.Value, now func(*ir.Value) *ir.Value) *ir.Value {
 		switch old.Op {
 		case ir.Softmax:
 			return b.Decompose(old, now(old.Args[0]))
+		case ir.Reduce:
+			if !u.traits.RewritesReductions {
+				return nil
+			}
+			fallthrough
 		case ir.PagedAttention, ir.Sample, ir.MatMul, ir.Conv, ir.IntMatMul, ir.IntConv, ir.Attention:
 			return u.target.Rewrite(b, old, ir.Map(old.Args, now), u.Precision)
 		default:

@@ -60,6 +60,11 @@ func (p *placement) endsEpilogue(v *ir.Value) bool {
 	return isShared && v.DType.Size() <= p.epilogueOf.DType.Size() || !widensHalf(v) && slices.ContainsFunc(p.uses, (*use).repeats)
 }
 
+// precedesReduction reports whether v could end an epilogue, and its reader, which reduces, could not continue that.
+func (p *placement) precedesReduction(v *ir.Value) bool {
+	return p.epilogueOf != nil && v.DType.Size() <= p.epilogueOf.DType.Size() && p.isReadByOneGroup() && p.uses[0].group.reduces > 0
+}
+
 // rescales reports whether v divides a product's rows by their deviation.
 func rescales(v *ir.Value) bool {
 	return v.Op == ir.Mul && sourceOf(v.Args[1]).Op == ir.RowStat && widensHalf(v.Args[0]) && takesEpilogue(sourceOf(v.Args[0].Args[0]))

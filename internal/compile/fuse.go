@@ -209,7 +209,7 @@ func (f *fuser) placeComputed(v *ir.Value, p *placement) {
 	for _, u := range p.uses {
 		f.expectRows(u, p.rowLength)
 	}
-	if p.endsEpilogue(v) {
+	if p.endsEpilogue(v) || f.traits.EagerEpilogues && p.precedesReduction(v) {
 		f.newGroup(v)
 		return
 	}

@@ -47,7 +47,7 @@ func TestEachInstructionSetMatchesReference(t *testing.T) {
 			if err := b.Check(t.Context()); err != nil || b.Info().ISA != isa {
 				t.Fatalf("the backend runs %s, and its check says %v", b.Info().ISA, err)
 			}
-			backendtest.Run(t, b, nil, slices.Concat(floats, pathCases(), randomConvs(60)))
+			backendtest.Run(t, b, nil, slices.Concat(floats, pathCases(), randomConvs(60), randomPools(40)))
 			backendtest.RunRandom(t, b, nil, 5000, 30)
 		})
 	}
@@ -118,6 +118,7 @@ func pathCases() (cases []backendtest.Case) {
 			add("conv/"+c.name+"/"+d.String(), func(m *maker) *ir.Value { return c.build(m, d) })
 		}
 		add("conv/"+c.name+"/relu", func(m *maker) *ir.Value { return m.Relu(c.build(m, f32)) })
+		add("conv/"+c.name+"/clipped", func(m *maker) *ir.Value { return m.Min(m.Relu(c.build(m, f32)), m.Scalar(f32, 60)) })
 		add("conv/"+c.name+"/residual", func(m *maker) *ir.Value {
 			y := c.build(m, f32)
 			return m.Relu(m.Add(y, m.input(f32, y.Shape...)))
@@ -135,6 +136,16 @@ func pathCases() (cases []backendtest.Case) {
 	}
 	add("softmax of rows longer than a tile", func(m *maker) *ir.Value { return m.Softmax(m.input(f32, 3, 9001), -1) })
 	add("norm across rows", func(m *maker) *ir.Value { return m.Standardize(m.input(f32, 700, 70), []int{0}, 1e-5) })
+	add("argmax down a matrix", func(m *maker) *ir.Value { return m.Reduce(ir.ArgMax, m.input(f32, 300, 133), []int{0}, false) })
+	for _, descending := range []bool{false, true} {
+		add(fmt.Sprint("a few of a long row with ties/", descending), func(m *maker) *ir.Value {
+			return m.ArgSort(m.Apply(ir.Round, m.Mul(m.input(f32, 2, 5003), m.Scalar(f32, 3))), 1, 7, descending)
+		})
+	}
+	add("truths in words", func(m *maker) *ir.Value {
+		x, y := m.Less(m.input(f32, 40, 29), m.Scalar(f32, -1.8)), m.Less(m.input(f32, 40, 1), m.Scalar(f32, 1))
+		return m.Concat(1, m.Reduce(ir.Largest, m.And(x, y), []int{1}, true), m.Reduce(ir.Smallest, m.Not(x), []int{1}, true), m.Apply(ir.Xor, m.Or(x, y), x))
+	})
 	add("argmax of split columns", func(m *maker) *ir.Value { return m.Reduce(ir.ArgMax, m.input(f16, 9000, 24), []int{0}, false) })
 	return cases
 }

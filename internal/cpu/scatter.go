@@ -21,6 +21,8 @@ type scatter struct {
 
 	copy    vec.Unary
 	combine vec.Binary // nil to replace
+	// elements, if not nil, replaces all rows at once, where each is one element.
+	elements vec.Scatter
 }
 
 func newScatter(k *backend.Kernel, set *vec.Set, threads int) *scatter {
@@ -34,6 +36,8 @@ func newScatter(k *backend.Kernel, set *vec.Set, threads int) *scatter {
 	s.rowsPerItem = max(team.Blocks(s.size, team.Blocks(threads, s.outer)), team.Blocks(itemElements, s.inner))
 	if combine := k.Anchor.Attr.(ir.Combine); combine != ir.Replace {
 		s.combine = set.Binary(combine.Op(), dtype)
+	} else if s.inner == 1 {
+		s.elements = vec.ScatterOf(dtype.Size())
 	}
 	return s
 }
@@ -58,6 +62,10 @@ func (s *scatter) Do(w *team.Worker, item int) {
 			s.copy(dst.From(top, 0), x, bottom-top, s.inner)
 		}
 		updates := s.updates.Matrix(w.Run, n)
+		if s.elements != nil {
+			s.elements(dst, updates.Transposed(), indices, top, bottom, s.count)
+			continue
+		}
 		for i := 0; i < s.count && !w.Canceled(); i++ {
 			switch row := int(*(*int64)(indices.From(0, i).P)); {
 			case row < top || row >= bottom:

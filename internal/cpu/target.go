@@ -13,6 +13,9 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
+// looseArenaBytes is about half of a last-level cache.
+const looseArenaBytes = 16 << 20
+
 // target is what the compiler knows of the CPU.
 type target struct {
 	set     *vec.Set
@@ -20,9 +23,13 @@ type target struct {
 }
 
 func (t *target) Traits() backend.Traits {
+	loose := 0
+	if t.threads > 1 {
+		loose = looseArenaBytes
+	}
 	return backend.Traits{
 		Device: deviceID, SharesHostMemory: true, Streams: 1,
-		MaxRow: 1 << 16, MaxRecompute: 2,
+		MaxRow: 1 << 16, MaxRecompute: 2, RewritesReductions: true, EagerEpilogues: true, LooseArenaBytes: loose,
 		Rates: func(tensor.DType, backend.Precision) backend.Rates {
 			return backend.Rates{Ops: 5e10 * float64(t.threads), MatrixOps: 5e11 * float64(t.threads)}
 		},

@@ -49,10 +49,7 @@ func (g *gen) powers() {
 
 // weight returns e^x where x is not above zero, and zero for what would be subnormal.
 func (g *gen) weight(x value) value {
-	// Adding this leaves n+127 in the lowest bits, of which a shift makes 2^n.
-	const shifter = 0x1.8p23 + 127
 	x = g.atLeast(x, -88)
-	shifted := update(g.VFMADD132PS, g.load(x), g.load(g.number(shifter)), g.number(math.Log2E))
-	power := g.expNearZero(g.lessLogs(x, g.sub(shifted, g.number(shifter))))
-	return g.mul(power, g.apply(g.VPSLLD, shifted, immediate(23)))
+	n, power := g.split(x, math.Log2E, 0)
+	return g.mul(g.expNearZero(g.lessLogs(x, n)), power)
 }

@@ -1,59 +1,93 @@
 package main
 
-import "github.com/mmcloughlin/avo/reg"
+import (
+	"math"
+	"slices"
 
-// depthwise writes the routine that vec.Windows describes. It takes blocks of
-// pixels by vectors of channels, as wide as the channels allow.
-func (g *gen) depthwise() {
-	g.function("depthwise", "(w Windows)")
-	field := func(name string) Mem { return inMemory(g.Param("w").Field(name)) }
-	accumulators := g.bytes / 4
-	for _, vectors := range []int{4, 2, 1} {
-		g.while(field("Channels"), vectors*g.lanes(), func() {
-			dst, x, pixels := g.clone(field("Dst")), g.clone(field("X")), g.clone(field("Pixels"))
-			for count := min(accumulators/vectors, 8); count > 0; count /= 2 {
-				g.while(pixels, count, func() { g.depthwiseBlock(dst, x, count, vectors) })
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// windowKernel writes a routine that vec.Windows describes.
+type windowKernel struct {
+	*gen
+	// pixels is the most in a block of two vectors of channels.
+	pixels   int
+	identity float32
+	// take returns what brings one tap's x into a pixel's results. It is called once for each tap.
+	take func(tap reg.Register, vectors int) func(results, x value)
+}
+
+func (g *gen) windows() {
+	k := windowKernel{gen: g, pixels: 7} // with the weights they fill AVX2's registers
+	k.take = func(tap reg.Register, vectors int) func(results, x value) {
+		start := g.clone(at(tap, 8))
+		g.ADDQ(k.field("Weights"), start)
+		weights := g.load(g.vectorsAt(start, vectors))
+		return func(sums, x value) { g.addProduct(sums, weights, x) }
+	}
+	k.write("depthwise")
+
+	k.pixels, k.identity = 4, float32(math.Inf(-1))
+	k.take = func(reg.Register, int) func(results, x value) {
+		return func(largest, x value) {
+			for n := range x {
+				update(g.VMOVAPS, largest[n:n+1], g.maximum(largest[n:n+1], g.load(x[n:n+1])))
 			}
-			advance := func(pointer string) { g.ADDQ(U32(vectors*g.bytes), field(pointer)) }
+		}
+	}
+	k.write("max_pool")
+}
+
+func (k windowKernel) field(name string) Mem { return inMemory(k.Param("w").Field(name)) }
+
+func (k windowKernel) write(name string) {
+	k.function(name, "(w Windows)")
+	for _, vectors := range []int{2, 1} {
+		k.while(k.field("Channels"), vectors*k.lanes(), func() {
+			dst, x, pixels := k.clone(k.field("Dst")), k.clone(k.field("X")), k.clone(k.field("Pixels"))
+			for _, count := range slices.Compact([]int{k.pixels, 4, 2, 1}) {
+				k.while(pixels, count, func() { k.block(dst, x, count, vectors) })
+			}
+			advance := func(pointer string) { k.ADDQ(U32(vectors*k.bytes), k.field(pointer)) }
 			advance("Dst")
 			advance("X")
 			advance("Weights")
-			g.unlessZero(field("Bias"), func() { advance("Bias") })
+			k.unlessZero(k.field("Bias"), func() { advance("Bias") })
 		})
 	}
-	g.end()
+	k.end()
 }
 
-// depthwiseBlock moves dst and x past its pixels.
-func (g *gen) depthwiseBlock(dst, x reg.Register, pixels, vectors int) {
-	w := g.Param("w")
-	field := func(name string) Mem { return inMemory(w.Field(name)) }
-	sums := g.zeros(pixels, vectors)
-	tap, step := g.get(w.Field("Taps").Base()), g.clone(field("XStep"))
-	g.while(g.get(w.Field("Taps").Len()), 1, func() {
-		from, weightsAt := g.clone(at(tap, 0)), g.clone(at(tap, 8))
-		g.ADDQ(x, from)
-		g.ADDQ(field("Weights"), weightsAt)
-		weights := g.load(g.vectorsAt(weightsAt, vectors))
-		for _, pixel := range sums {
-			g.addProduct(pixel, weights, g.vectorsAt(from, vectors))
-			g.ADDQ(step, from)
+// block moves dst and x past its pixels.
+func (k windowKernel) block(dst, x reg.Register, pixels, vectors int) {
+	results := make([]value, pixels)
+	for i := range results {
+		results[i] = k.filled(k.identity, vectors)
+	}
+	taps := k.Param("w").Field("Taps")
+	tap, step := k.get(taps.Base()), k.clone(k.field("XStep"))
+	k.while(k.get(taps.Len()), 1, func() {
+		from, take := k.clone(at(tap, 0)), k.take(tap, vectors)
+		k.ADDQ(x, from)
+		for _, pixel := range results {
+			take(pixel, k.vectorsAt(from, vectors))
+			k.ADDQ(step, from)
 		}
-		g.ADDQ(U8(16), tap)
+		k.ADDQ(U8(16), tap)
 	})
-	g.unlessZero(field("Bias"), func() {
-		bias := g.load(g.vectorsAt(g.clone(field("Bias")), vectors))
-		for _, pixel := range sums {
-			update(g.VADDPS, pixel, pixel, bias)
+	k.unlessZero(k.field("Bias"), func() {
+		bias := k.load(k.vectorsAt(k.clone(k.field("Bias")), vectors))
+		for _, pixel := range results {
+			update(k.VADDPS, pixel, pixel, bias)
 		}
 	})
-	g.reluIf(field("Relu"), g.VMAXPS, sums)
-	for _, pixel := range sums {
-		for n, to := range g.vectorsAt(dst, vectors) {
-			g.VMOVUPS(pixel[n], to)
+	k.reluIf(k.field("Relu"), k.VMAXPS, results)
+	for _, pixel := range results {
+		for n, to := range k.vectorsAt(dst, vectors) {
+			k.VMOVUPS(pixel[n], to)
 		}
-		g.ADDQ(field("DstStep"), dst)
-		g.ADDQ(step, x)
+		k.ADDQ(k.field("DstStep"), dst)
+		k.ADDQ(step, x)
 	}
 }
 

@@ -43,6 +43,9 @@ func (g *gen) elementwise() {
 	unary("cos", g.cos)
 	unary("erf", g.erf)
 	unary("gelu", g.gelu)
+	unary("silu", func(x value) value { return g.mul(x, g.sigmoid(x)) })
+	unary("round_to_float16", g.roundToHalf)
+	g.mapping("mul_add", single, []element{single, single, single}, func(x []value) value { return g.add(g.mul(x[0], x[1]), x[2]) })
 	binary("add", single, g.add)
 	binary("sub", single, g.sub)
 	binary("mul", single, g.mul)
@@ -55,6 +58,9 @@ func (g *gen) elementwise() {
 	comparison("equal", equal)
 	comparison("less", less)
 	comparison("less_equal", lessEqual)
+	binary("equal_int32", octet, func(x, y value) value {
+		return g.and(g.lanesOf(g.compare(equal, g.apply(g.VCVTDQ2PS, g.apply(g.VXORPS, x, y)), g.number(0))), g.bits(1))
+	})
 	g.mapping("where", single, []element{octet, single, single}, func(x []value) value {
 		return g.where(g.compare(unequal, g.apply(g.VCVTDQ2PS, x[0]), g.number(0)), x[1], x[2])
 	})
@@ -169,12 +175,7 @@ func (g *gen) write(e element, v Op, to Mem) {
 	case e == single:
 		g.VMOVUPS(v, to)
 	case e == half:
-		narrow := v.(reg.VecVirtual).AsX() // converting into memory is slow on AMD's processors
-		if g.hasMasks() {
-			narrow = v.(reg.VecVirtual).AsY()
-		}
-		g.VCVTPS2PH(U8(0), v, narrow)
-		g.VMOVUPS(narrow, to)
+		g.VMOVUPS(g.toHalf(v), to) // converting into memory is slow on AMD's processors
 	case g.hasMasks():
 		g.VPMOVDB(v, to)
 	default:
@@ -184,6 +185,23 @@ func (g *gen) write(e element, v Op, to Mem) {
 		g.VPACKUSWB(packed, packed, packed)
 		g.VMOVQ(packed, to)
 	}
+}
+
+// toHalf overwrites v, and returns the part of it that holds the result.
+func (g *gen) toHalf(v Op) Op {
+	narrow := v.(reg.VecVirtual).AsX()
+	if g.hasMasks() {
+		narrow = v.(reg.VecVirtual).AsY()
+	}
+	g.VCVTPS2PH(U8(0), v, narrow)
+	return narrow
+}
+
+func (g *gen) roundToHalf(x value) (narrow value) {
+	for _, v := range x {
+		narrow = append(narrow, g.toHalf(v))
+	}
+	return g.apply(g.VCVTPH2PS, narrow)
 }
 
 // transpose writes the routine that copies a tile whose rows are neighbours to

@@ -13,6 +13,64 @@ func (g *gen) folds() {
 	g.fold("smallest", infinity, false, g.minimum, nil)
 	// The minimum takes fewer instructions to get NaN and the zeros right.
 	g.fold("largest", -infinity, false, g.minimum, g.neg)
+	g.find()
+	g.firstDown("argmax_down", false)
+	g.firstDown("argmin_down", true)
+}
+
+// find writes the routine behind vec.Set's Find, for whole vectors. It returns the start of the vector in which the search ends.
+func (g *gen) find() {
+	g.function("find", "(x Tile, cols int, limit float32, sign uint32) (at int)")
+	x, left := g.get(g.Param("x").Field("P")), g.get(g.Param("cols"))
+	sign := value{g.spread(single, inMemory(g.Param("sign")))}
+	limit := g.apply(g.VXORPS, value{g.spread(single, inMemory(g.Param("limit")))}, sign)
+	found := g.newLabel("found")
+	g.while(left, g.lanes(), func() {
+		beyond := g.compare(notLessEqual, g.apply(g.VXORPS, sign, value{at(x, 0)}), limit)[0]
+		if g.hasMasks() {
+			g.KORTESTW(beyond, beyond)
+		} else {
+			g.VTESTPS(beyond, beyond)
+		}
+		g.JNE(found)
+		g.ADDQ(U8(g.bytes), x)
+	})
+	g.mark(found)
+	passed := g.get(g.Param("cols"))
+	g.SUBQ(left, passed)
+	g.Store(passed, g.Return("at"))
+	g.end()
+}
+
+// firstDown writes a routine that sets each element of dst to the first row in which that column of x has its best
+// value, as a float32. Where the column has a NaN it gives a NaN. cols is a multiple of the lanes.
+func (g *gen) firstDown(name string, smallest bool) {
+	g.function(name, "(dst, x Tile, rows, cols int)")
+	dst, top, cols := g.get(g.Param("dst").Field("P")), g.get(g.Param("x").Field("P")), g.get(g.Param("cols"))
+	for _, vectors := range []int{2, 1} {
+		g.while(cols, vectors*g.lanes(), func() {
+			x, row := g.clone(top), g.filled(0, 1)
+			best, first, spoilt := g.load(g.vectorsAt(x, vectors)), g.filled(0, vectors), g.filled(0, vectors)
+			g.while(g.get(g.Param("rows")), 1, func() {
+				rival := g.load(g.vectorsAt(x, vectors))
+				predicate, choose := uint8(greater), g.VMAXPS
+				if smallest {
+					predicate, choose = less, g.VMINPS
+				}
+				update(g.VMAXPS, first, first, g.and(g.lanesOf(g.compare(predicate, rival, best)), row))
+				update(choose, best, best, rival)
+				update(g.VORPS, spoilt, spoilt, g.lanesOf(g.compare(unordered, rival, rival)))
+				update(g.VADDPS, row, row, g.number(1))
+				g.ADDQ(inMemory(g.Param("x").Field("Row")), x)
+			})
+			for n, v := range g.or(first, spoilt) {
+				g.VMOVUPS(v, at(dst, n*g.bytes))
+			}
+			g.ADDQ(U32(vectors*g.bytes), dst)
+			g.ADDQ(U32(vectors*g.bytes), top)
+		})
+	}
+	g.end()
 }
 
 // fold writes a routine that combines each row of x, whose elements are

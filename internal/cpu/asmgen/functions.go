@@ -65,10 +65,20 @@ func (g *gen) log(x value) value {
 	return g.or(y, g.lanesOf(g.compare(less, x, g.number(0))))
 }
 
+// split returns the whole number n that is nearest to x*factor, and 2^(n+shift), which must be a normal number.
+func (g *gen) split(x value, factor float32, shift int) (n, power value) {
+	// Adding this leaves the exponent's field in the lowest bits.
+	shifter := g.number(0x1.8p23 + 127 + float32(shift))
+	shifted := update(g.VFMADD213PS, g.load(x), g.load(g.number(factor)), shifter)
+	return g.sub(shifted, shifter), g.apply(g.VPSLLD, shifted, immediate(23))
+}
+
+// sigmoid is s / (s + s e^-x), with an s so small that the sum stays finite for as long as the result is not zero.
 func (g *gen) sigmoid(x value) value {
-	power := g.scaledExp(g.atLeast(g.or(x, g.bits(1<<31)), expFloor), nil) // e^-|x|
-	above := g.where(g.compare(less, x, g.number(0)), power, g.load(g.number(1)))
-	return g.div(above, g.add(power, g.number(1)))
+	const shift, s = -32, 0x1p-32
+	x = g.atMost(g.atLeast(g.neg(x), -20), -expFloor)
+	n, power := g.split(x, math.Log2E, shift)
+	return g.div(g.load(g.number(s)), update(g.VFMADD213PS, power, g.expNearZero(g.lessLogs(x, n)), g.number(s)))
 }
 
 func (g *gen) tanh(x value) value {
@@ -93,18 +103,20 @@ func (g *gen) erf(x value) value {
 	return g.or(g.where(g.compare(less, a, g.number(1)), small, large), g.sign(x))
 }
 
-// gelu is x times the normal distribution, whose tail it computes without the cancellation in 1 + erf.
+// gelu takes |x| times the normal distribution's tail off the positive part of x, which avoids the cancellation in 1 + erf.
 func (g *gen) gelu(x value) value {
+	const shift, s = 32, 0x1p-32 // so that the power of two is normal
 	a := g.atMost(g.abs(x), 14.5)
-	t := g.div(g.load(g.number(3)), g.add(a, g.number(3)))
-	// erfc(a/sqrt 2) / (2t e^(-a^2/2)), in t-1/2
-	factor := g.mul(g.mul(a, t), g.polynomial(g.sub(t, g.number(0.5)), 0.243027889, 0.339554885, 0.306692532,
-		0.126014095, -0.0558938361, -0.0738134248, 0.0229276741, 0.038304286, -0.0224419829))
-	half := g.mul(a, g.number(-0.5))
-	exponent := g.mul(half, a)
-	tail := g.mul(factor, g.scaledExp(exponent, update(g.VFMSUB213PS, half, a, exponent)))
-	step := g.and(g.lanesOf(g.compare(greater, x, g.number(0))), g.number(1))
-	return update(g.VFMSUB213PS, step, x, tail)
+	positive := g.sub(x, g.apply(g.VMINPS, x, g.number(0)))
+	// erfc(a/sqrt 2) / (2 e^(-a^2/2)), as a ratio
+	factor := g.div(g.polynomial(a, 0.5*s, 0.438294811*s, 0.183235037*s, 0.0406331935*s, 0.0041163045*s),
+		g.polynomial(a, 1, 1.6744746, 1.20250272, 0.469470365, 0.101858759, 0.0103179255))
+	n, power := g.split(g.mul(a, a), -math.Log2E/2, shift)
+	factor = g.mul(factor, g.mul(power, a))
+	// r = a^2 + 2n ln 2, with the square not rounded
+	r := g.addProduct(g.addProduct(g.mul(n, g.number(2*ln2High)), a, a), n, g.number(2*ln2Low))
+	// e^(-r/2), for |r| <= ln 2
+	return update(g.VFNMADD231PS, positive, factor, g.polynomial(r, 1.00000007, -0.499999845, 0.124997226, -0.020834473, 0.00261974234, -0.000259299497))
 }
 
 func (g *gen) sin(x value) value { return g.apply(g.VXORPS, g.wave(g.abs(x), 0), g.sign(x)) }

@@ -64,7 +64,7 @@ func main() {
 		g.folds()
 		g.products()
 		g.winograd()
-		g.depthwise()
+		g.windows()
 		g.attention()
 		g.fewRows()
 		if set == avx2 { // transposing waits for memory, so wider vectors would gain little

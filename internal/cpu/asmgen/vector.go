@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/reg"
@@ -36,6 +37,14 @@ func (g *gen) zeros(rows, vectors int) []value {
 		}
 	}
 	return block
+}
+
+// filled returns so many vectors of one number.
+func (g *gen) filled(x float32, vectors int) value {
+	if x == 0 {
+		return g.zeros(1, vectors)[0]
+	}
+	return g.load(slices.Repeat(g.number(x), vectors))
 }
 
 // vectorsAt returns neighbouring vectors in memory.

@@ -18,7 +18,7 @@ type Epilogue struct {
 // NewEpilogue prepares the epilogue of a result with so many columns, for blocks
 // up to a width.
 func NewEpilogue(e *backend.Expr, columns, width int, set *vec.Set) (*Epilogue, error) {
-	split, columnAxes, ok := e.Split(columns)
+	split, columnAxes, ok := compounded(e).Split(columns)
 	if !ok {
 		return nil, fmt.Errorf("an epilogue over %v does not divide into %d columns", e.Space, columns)
 	}

@@ -40,6 +40,7 @@ type pass struct {
 
 // New prepares an Expr.
 func New(e *backend.Expr, set *vec.Set) (*Kernel, error) {
+	e = compounded(e)
 	p, err := newProgram(e, bestTiling(e), set)
 	if err != nil {
 		return nil, err

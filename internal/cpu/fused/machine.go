@@ -149,9 +149,9 @@ func (m *machine) loadPart(s *step, dst vec.Tile, rows, cols int) {
 			b := &s.bounds[i]
 			first := b.at(m.index)
 			if b.col == 0 {
-				top, bottom = Within(first, b.row, b.size, top, bottom)
+				top, bottom = within(first, b.row, b.size, top, bottom)
 			} else {
-				left, right = Within(first+from*b.row, b.col, b.size, left, right)
+				left, right = within(first+from*b.row, b.col, b.size, left, right)
 			}
 		}
 		if top < bottom && left < right {
@@ -162,11 +162,11 @@ func (m *machine) loadPart(s *step, dst vec.Tile, rows, cols int) {
 	}
 }
 
-// Within narrows [from, to), where from is not negative, to the i for which 0 <= first + i*step < size.
-func Within(first, step, size, from, to int) (int, int) {
+// within narrows [from, to), where from is not negative, to the i for which 0 <= first + i*step < size.
+func within(first, step, size, from, to int) (int, int) {
 	switch {
 	case step < 0:
-		return Within(size-1-first, -step, size, from, to)
+		return within(size-1-first, -step, size, from, to)
 	case first >= size, step == 0 && first < 0:
 		return from, from
 	case step == 0:

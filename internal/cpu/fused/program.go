@@ -134,6 +134,8 @@ func (p *program) prepareApply(s *step, set *vec.Set) error {
 		return nil
 	case s.Op == ir.Where:
 		s.ternary = set.Where(s.size)
+	case s.Op == vec.MulAdd:
+		s.ternary = set.MulAdd
 	case s.Op == ir.Cast:
 		s.unary = set.Cast(from, s.DType)
 	case s.Op == ir.Bitcast, s.Op == ir.Copy:

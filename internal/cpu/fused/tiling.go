@@ -123,6 +123,8 @@ func bestTiling(e *backend.Expr) tiling {
 // workload is what the cost of a tiling depends on.
 type workload struct {
 	instrs, reductions, passes int
+	// positions counts the reductions that are an ArgMax or an ArgMin.
+	positions int
 	// strides holds those of each load and store; shares, the part of the points at which each happens.
 	strides [][]int
 	shares  []float64
@@ -144,6 +146,9 @@ func workloadOf(e *backend.Expr, t *tiling) workload {
 			touch(in.At, in.PerRow)
 		case backend.Reduce:
 			w.reductions++
+			if in.Combine.IsPosition() {
+				w.positions++
+			}
 		case backend.Apply:
 			w.instrs++
 		}
@@ -162,6 +167,7 @@ func (w *workload) cost(t *tiling) float64 {
 	const (
 		perCall, perRow, perRagged = 60, 6, 12
 		perFold                    = 20 // adding up the lanes of a vector
+		perWinner                  = 15 // a column's best in a tile meeting the best so far
 		perStrided                 = 1.5
 		perJump                    = 12 // going on at another place in memory
 		lanes                      = 8
@@ -174,6 +180,10 @@ func (w *workload) cost(t *tiling) float64 {
 	cost := float64(w.instrs+w.reductions) * overhead / cols
 	if t.colAxis >= t.kept {
 		cost += float64(w.reductions) * perFold / cols
+	} else if t.rowAxis >= t.kept {
+		cost += float64(w.positions) * perWinner / rows
+	} else {
+		cost += float64(w.positions) * perWinner
 	}
 	for i, strides := range w.strides {
 		row, col := strides[t.rowAxis], strides[t.colAxis]

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/cpu/fused"
 	"github.com/tensord/tensord/internal/ir"
 )
 
@@ -29,14 +30,7 @@ func endingOf(e *backend.Expr, columns int) *ending {
 		}
 		return at, nil
 	}
-	walksFrom := func(axis int) func(*backend.Instr) bool {
-		return func(in *backend.Instr) bool {
-			return in.Kind == backend.Load && len(in.Bounds) == 0 &&
-				!slices.ContainsFunc(in.At.Strides[:axis], func(stride int) bool { return stride != 0 }) &&
-				ir.Layout{Strides: in.At.Strides[axis:]}.IsDense(e.Space[axis:])
-		}
-	}
-	isBias, isWhole := walksFrom(len(e.Space)-axes), walksFrom(0)
+	isBias, isWhole := walksFrom(e, len(e.Space)-axes), walksFrom(e, 0)
 	var found ending
 	at, zero := peel(&e.Instrs[e.Stores[0].Instr], ir.Max, func(in *backend.Instr) bool { return in.Kind == backend.Scalar && in.Bits == 0 })
 	found.relu = zero != nil
@@ -56,4 +50,34 @@ func endingOf(e *backend.Expr, columns int) *ending {
 		return nil
 	}
 	return &found
+}
+
+// walksFrom returns a test for loads that go through the axes from one on in order, and do not move along the others.
+func walksFrom(e *backend.Expr, axis int) func(*backend.Instr) bool {
+	return func(in *backend.Instr) bool {
+		return in.Kind == backend.Load && len(in.Bounds) == 0 &&
+			!slices.ContainsFunc(in.At.Strides[:axis], func(stride int) bool { return stride != 0 }) &&
+			ir.Layout{Strides: in.At.Strides[axis:]}.IsDense(e.Space[axis:])
+	}
+}
+
+// splitBias returns the bias that an epilogue begins by adding, and the epilogue of that sum. Without one it returns nil and e.
+func splitBias(e *backend.Expr, columns int) (bias *backend.Instr, rest *backend.Expr) {
+	split, axes, ok := e.Split(columns)
+	if !ok {
+		return nil, e
+	}
+	readers, isBias := fused.Readers(e), walksFrom(split, len(split.Space)-axes)
+	for i, in := range split.Instrs {
+		for n := 0; in.Kind == backend.Apply && in.Op == ir.Add && n < 2; n++ {
+			anchored, bias := split.Instrs[in.Args[n]], &split.Instrs[in.Args[1-n]]
+			if anchored.Kind == backend.Anchored && readers[in.Args[n]] == 1 && isBias(bias) {
+				rest = e.Clone()
+				rest.Instrs[i] = anchored
+				fused.Prune(rest)
+				return bias, rest
+			}
+		}
+	}
+	return nil, e
 }

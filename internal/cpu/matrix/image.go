@@ -12,10 +12,11 @@ import (
 
 const floatBytes = 4
 
-// image is a convolution's input [n, height, width, channels], read as float32 with zeros all around.
+// image is a convolution's input [n, height, width, channels], read as float32 with one value all around.
 type image struct {
 	backend.Operand
-	reader reader
+	reader  reader
+	outside float32
 }
 
 // planar returns a list that has an entry for each of one or two spatial axes, as one for two.
@@ -27,7 +28,7 @@ func newImage(x backend.Operand, set *vec.Set) image {
 	if len(x.Shape) == 3 {
 		x.Shape, x.Strides = slices.Insert(slices.Clone(x.Shape), 1, 1), slices.Insert(slices.Clone(x.Strides), 1, 0)
 	}
-	return image{x, newReader(set, x.DType, tensor.Float32)}
+	return image{Operand: x, reader: newReader(set, x.DType, tensor.Float32)}
 }
 
 // area is a box in one image, which may reach beyond its edges.
@@ -59,9 +60,14 @@ func (m *image) region(r *team.Run, a area) region {
 	return region{first, m.Strides[1] * size}
 }
 
+// holds reports whether kernels can read an area where it is.
+func (m *image) holds(a area) bool {
+	return m.reader.native && m.Strides[3] == 1 && a.top >= 0 && a.left >= 0 && a.top+a.height <= m.Shape[1] && a.left+a.width <= m.Shape[2]
+}
+
 // view returns an area where it is if that can be, and else copies it to room.
 func (m *image) view(r *team.Run, room region, a area) region {
-	if m.reader.native && m.Strides[3] == 1 && a.top >= 0 && a.left >= 0 && a.top+a.height <= m.Shape[1] && a.left+a.width <= m.Shape[2] {
+	if m.holds(a) {
 		return m.region(r, a)
 	}
 	m.copy(r, room, a)
@@ -70,16 +76,25 @@ func (m *image) view(r *team.Run, room region, a area) region {
 
 func (m *image) copy(r *team.Run, dst region, a area) {
 	from, to := max(-a.left, 0), min(a.width, m.Shape[2]-a.left)
+	fill := func(y, x, pixels int) {
+		switch {
+		case pixels == 0:
+		case m.outside == 0:
+			zero(dst.at(y, x), pixels)
+		default:
+			m.reader.put(dst.at(y, x), scalar(&m.outside), pixels, a.channels)
+		}
+	}
 	for y := range a.height {
 		if a.top+y < 0 || a.top+y >= m.Shape[1] || from >= to {
-			zero(dst.at(y, 0), a.width)
+			fill(y, 0, a.width)
 			continue
 		}
-		zero(dst.at(y, 0), from)
+		fill(y, 0, from)
 		src := m.region(r, area{n: a.n, top: a.top + y, left: a.left + from, channel: a.channel})
 		m.reader.read(dst.at(y, from), src.Tile, to-from, a.channels)
 		if to < a.width {
-			zero(dst.at(y, to), a.width-to)
+			fill(y, to, a.width-to)
 		}
 	}
 }

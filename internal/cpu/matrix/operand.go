@@ -46,7 +46,7 @@ func newReader(set *vec.Set, from, product tensor.DType) reader {
 	to := computedIn(product)
 	r := reader{fromSize: from.Size(), size: to.Size(), cast: set.Cast(from, to), put: set.Copy(to.Size())}
 	if product.IsHalf() && from != product {
-		r.round = vec.RoundToHalf(product)
+		r.round = set.RoundToHalf(product)
 	}
 	r.native = from == to && r.round == nil
 	return r

@@ -20,6 +20,8 @@ type output struct {
 	cast                  vec.Unary
 	// direct, if not nil, lets the matrix kernel do it all and write to the buffer itself.
 	direct *ending
+	// bias, if not nil, is what the kernel must add to a block before it puts it.
+	bias *backend.Instr
 }
 
 // Fuses reports whether an anchor's epilogue can be run on blocks of its result.
@@ -40,6 +42,18 @@ func newOutput(k *backend.Kernel, width int, set *vec.Set) (o output, err error)
 	if k.Expr != nil {
 		o.epilogue, err = fused.NewEpilogue(k.Expr, o.columns, width, set)
 	}
+	return o, err
+}
+
+// newBiasedOutput is newOutput for a kernel that adds a bias at no cost.
+func newBiasedOutput(k *backend.Kernel, width int, set *vec.Set) (o output, err error) {
+	if k.Expr == nil || k.Anchor.DType != tensor.Float32 {
+		return newOutput(k, width, set)
+	}
+	o = withoutEpilogue(k, set)
+	var rest *backend.Expr
+	o.bias, rest = splitBias(k.Expr, o.columns)
+	o.epilogue, err = fused.NewEpilogue(rest, o.columns, width, set)
 	return o, err
 }
 
@@ -89,8 +103,9 @@ func (s *sink) begins(p *vec.Panel, col int) {
 	}
 }
 
-// ends sets what the kernel adds to the panel at a row and a column, if it writes to the buffer.
+// ends sets what the kernel adds to the panel at a row and a column.
 func (s *sink) ends(p *vec.Panel, row, col int) {
+	p.Bias = s.term(s.bias, col)
 	if e := s.direct; e != nil {
 		p.Bias, p.Relu = s.term(e.bias, col), e.relu
 		p.Residual, p.ResidualRow = s.term(e.residual, row*s.columns+col), s.columns*s.size

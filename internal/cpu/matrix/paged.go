@@ -191,4 +191,3 @@ func (h *pagedHead) gatherPage(values vec.Tile, column, count int) {
 	weights.scores = h.scores.From(0, column)
 	weights.gather(values, count, true)
 }
-

@@ -74,7 +74,7 @@ func newProduct(k *backend.Kernel, set *vec.Set, threads int) (*product, error) 
 	var err error
 	p.out = withoutEpilogue(k, set)
 	if p.out.direct == nil {
-		p.out, err = newOutput(k, p.width, set)
+		p.out, err = newBiasedOutput(k, p.width, set)
 	}
 	return p, err
 }

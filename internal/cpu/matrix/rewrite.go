@@ -21,6 +21,8 @@ const (
 	winogradConv = "winograd_conv"
 	// depthwiseConv takes an image and float32 weights [taps, channels], padded to whole vectors.
 	depthwiseConv = "depthwise_conv"
+	// sumPool is a depthwiseConv whose weights are ones. maxPool takes only the image.
+	sumPool, maxPool = "sum_pool", "max_pool"
 )
 
 type convParams struct {
@@ -36,6 +38,8 @@ func Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, set *vec.Set) *ir.V
 		return rewriteProduct(b, args[0], args[1], set)
 	case old.Op == ir.Conv:
 		return rewriteConv(b, old, args[0], args[1], set)
+	case old.Op == ir.Reduce:
+		return rewritePool(b, old, args[0])
 	case old.Op == ir.Recurrent:
 		return rewriteRecurrent(b, old, args, set)
 	case old.Op == ir.PagedAttention, attentionTakes(args):
@@ -63,7 +67,7 @@ func New(k *backend.Kernel, set *vec.Set, threads int) (team.Kernel, error) {
 		return newRecurrent(k, set, threads), nil
 	case native.Name == winogradConv:
 		return newWinograd(k, set, threads)
-	case native.Name == depthwiseConv:
+	case native.Name == depthwiseConv, native.Name == sumPool, native.Name == maxPool:
 		return newDepthwise(k, set)
 	default:
 		return nil, fault.Errorf(fault.UnsupportedOp, "the CPU backend has no kernel for %v", k.Anchor.Op)

@@ -2,7 +2,6 @@ package vec
 
 import (
 	"math"
-	"unsafe"
 
 	"github.com/tensord/tensord/internal/ir"
 )
@@ -129,12 +128,6 @@ func integerPower[T integer](base, exponent T) T {
 	return power
 }
 
-func boolRoutines() *routines {
-	r := integerRoutines[uint8]()
-	r.unary[ir.Not] = mapUnary(func(x uint8) uint8 { return x ^ 1 })
-	return r
-}
-
 var floatFunctions = map[ir.Op]func(float64) float64{
 	ir.Exp: math.Exp, ir.Expm1: math.Expm1, ir.Log: math.Log, ir.Log1p: math.Log1p, ir.Sqrt: math.Sqrt,
 	ir.Sin: math.Sin, ir.Cos: math.Cos, ir.Tan: math.Tan, ir.Asin: math.Asin, ir.Acos: math.Acos, ir.Atan: math.Atan,
@@ -143,19 +136,6 @@ var floatFunctions = map[ir.Op]func(float64) float64{
 	ir.Floor: math.Floor, ir.Ceil: math.Ceil, ir.Round: math.RoundToEven,
 	ir.Sigmoid: func(x float64) float64 { return 1 / (1 + math.Exp(-x)) },
 	ir.Gelu:    func(x float64) float64 { return x / 2 * math.Erfc(-x/math.Sqrt2) },
-}
-
-func floatPower[T float](dst, x, y line[T], n int) {
-	for j := range n {
-		switch base, exponent := float64(*x.at(j)), float64(*y.at(j)); {
-		case exponent == 3: // as in GELU's tanh form
-			*dst.at(j) = T(base * base * base)
-		case unsafe.Sizeof(*dst.at(j)) == 4 && base > 0 && base != 1 && exponent != math.Trunc(exponent):
-			*dst.at(j) = T(math.Exp(exponent * math.Log(base))) // float64 has the digits to spare that this loses
-		default:
-			*dst.at(j) = T(math.Pow(base, exponent))
-		}
-	}
 }
 
 func floatRoutines[T float]() *routines {
@@ -169,7 +149,7 @@ func floatRoutines[T float]() *routines {
 	}
 	r.binary[ir.Div] = binaryOf(divide[T])
 	r.binary[ir.Rem] = mapBinary(func(x, y T) T { return T(math.Mod(float64(x), float64(y))) })
-	r.binary[ir.Pow] = binaryOf(floatPower[T])
+	r.binary[ir.Pow] = mapBinary(func(x, y T) T { return T(math.Pow(float64(x), float64(y))) })
 	r.fold[ir.Sum] = unaryOf(foldSum[T, float64])
 	r.scan = scan[T, float64]
 	r.sortKeys = unaryOf(floatKeys[T])

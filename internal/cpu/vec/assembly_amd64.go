@@ -48,8 +48,8 @@ func (s *Set) addAssembly() {
 	}
 	single := s.byDType[tensor.Float32]
 	for op, plain := range single.unary {
-		if _, ok := a.routines[op.String()]; ok {
-			single.unary[op] = a.unary(op.String(), plain, 4, 4)
+		if _, ok := a.routines[nameOf(op)]; ok {
+			single.unary[op] = a.unary(nameOf(op), plain, 4, 4)
 		}
 		if op == ir.Sin || op == ir.Cos {
 			single.unary[op] = a.forModestAngles(single.unary[op], plain)
@@ -57,11 +57,16 @@ func (s *Set) addAssembly() {
 	}
 	for op, plain := range single.binary {
 		if _, ok := a.routines[op.String()]; ok {
-			single.binary[op] = a.binary(op, plain)
+			single.binary[op] = a.binary(op.String(), op, plain)
 		}
 	}
+	integers := s.byDType[tensor.Int32].binary
+	integers[ir.Equal] = a.binary("equal_int32", ir.Equal, integers[ir.Equal])
 	for _, combine := range []ir.Combine{ir.Sum, ir.Largest, ir.Smallest} {
 		single.fold[combine] = a.fold(combine, single.fold[combine])
+	}
+	for _, combine := range []ir.Combine{ir.ArgMax, ir.ArgMin} {
+		single.extreme[combine] = a.extreme(combine, single.extreme[combine])
 	}
 	for _, from := range []tensor.DType{tensor.Float16, tensor.BFloat16, tensor.Uint8} {
 		casts := s.byDType[from].cast
@@ -70,6 +75,7 @@ func (s *Set) addAssembly() {
 	s.byDType[tensor.Bool].cast[tensor.Float32] = s.byDType[tensor.Uint8].cast[tensor.Float32]
 	single.cast[tensor.Float16] = a.unary("to_float16", single.cast[tensor.Float16], 2, 4)
 	s.copy32, s.where32, s.Depthwise = a.copy(), a.where(), a.routines["depthwise"].(func(Windows))
+	s.MaxPool, s.MulAdd = a.routines["max_pool"].(func(Windows)), a.mulAdd()
 	s.Softmax = Softmax{a.routines["highest"].(unaryFunc), a.routines["powers"].(binaryFunc)}
 	s.WinogradIn, s.WinogradOut = a.routines["winograd_in"].(func(Tile, Tile, int)), a.routines["winograd_out"].(func(Tile, Tile, int))
 	for _, dtype := range []tensor.DType{tensor.Float32, tensor.Float64} {
@@ -84,6 +90,18 @@ func (s *Set) addAssembly() {
 		s.byDType[dtype].fewRows = a.routines["few_"+dtype.String()].(FewRows)
 	}
 	single.kernel.Dot = a.routines["dot"].(binaryFunc)
+}
+
+// nameOf returns the name that an operation's routine has, if it has one.
+func nameOf(op ir.Op) string {
+	switch op {
+	case SiLU:
+		return "silu"
+	case RoundToFloat16:
+		return "round_to_float16"
+	default:
+		return op.String()
+	}
 }
 
 // fewLanes is the length of row under which plain Go beats a masked vector.
@@ -131,8 +149,8 @@ func (a *assembly) forModestAngles(fast, plain Unary) Unary {
 	}
 }
 
-func (a *assembly) binary(op ir.Op, plain Binary) Binary {
-	fast, dstSize := a.routines[op.String()].(binaryFunc), 4
+func (a *assembly) binary(name string, op ir.Op, plain Binary) Binary {
+	fast, dstSize := a.routines[name].(binaryFunc), 4
 	if op.IsComparison() {
 		dstSize = 1
 	}
@@ -145,6 +163,17 @@ func (a *assembly) binary(op ir.Op, plain Binary) Binary {
 		default:
 			fast(dst, x, y, rows, whole)
 			plain(dst.From(0, whole), x.From(0, whole), y.From(0, whole), rows, cols-whole)
+		}
+	}
+}
+
+func (a *assembly) mulAdd() Ternary {
+	fast := a.routines["mul_add"].(func(dst, x, y, z Tile, rows, cols int))
+	return func(dst, x, y, z Tile, rows, cols int) {
+		if cols >= fewLanes && dst.Col == 4 && x.fits(4) && y.fits(4) && z.fits(4) {
+			fast(dst, x, y, z, rows, cols)
+		} else {
+			mulAdd(dst, x, y, z, rows, cols)
 		}
 	}
 }

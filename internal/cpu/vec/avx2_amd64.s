@@ -1066,62 +1066,46 @@ loop4:
 	VMOVUPS     (AX), Y1
 	VMOVUPS     (AX)(CX*1), Y2
 	LEAQ        (AX)(CX*2), AX
-	VORPS       all80000000<>+0(SB), Y1, Y3
-	VORPS       all80000000<>+0(SB), Y2, Y4
-	VMOVUPS     allc2d00000<>+0(SB), Y5
-	VMAXPS      Y3, Y5, Y3
-	VMAXPS      Y4, Y5, Y4
-	VMULPS      all3fb8aa3b<>+0(SB), Y3, Y5
-	VMULPS      all3fb8aa3b<>+0(SB), Y4, Y6
-	VCVTPS2DQ   Y5, Y5
-	VCVTPS2DQ   Y6, Y6
-	VCMPPS      $0x16, allc2d00000<>+0(SB), Y3, Y7
-	VCMPPS      $0x16, allc2d00000<>+0(SB), Y4, Y8
-	VCVTDQ2PS   Y5, Y9
-	VCVTDQ2PS   Y6, Y10
-	VFMADD231PS allbf318000<>+0(SB), Y9, Y3
-	VFMADD231PS allbf318000<>+0(SB), Y10, Y4
-	VFMADD231PS all395e8083<>+0(SB), Y9, Y3
-	VFMADD231PS all395e8083<>+0(SB), Y10, Y4
-	VMOVUPS     all3ab5121b<>+0(SB), Y9
-	VMOVUPS     all3ab5121b<>+0(SB), Y10
-	VFMADD213PS all3c091cf0<>+0(SB), Y3, Y9
-	VFMADD213PS all3c091cf0<>+0(SB), Y4, Y10
-	VFMADD213PS all3d2aac79<>+0(SB), Y3, Y9
-	VFMADD213PS all3d2aac79<>+0(SB), Y4, Y10
-	VFMADD213PS all3e2aaa49<>+0(SB), Y3, Y9
-	VFMADD213PS all3e2aaa49<>+0(SB), Y4, Y10
-	VFMADD213PS all3efffffe<>+0(SB), Y3, Y9
-	VFMADD213PS all3efffffe<>+0(SB), Y4, Y10
-	VFMADD213PS all3f800000<>+0(SB), Y3, Y9
-	VFMADD213PS all3f800000<>+0(SB), Y4, Y10
-	VFMADD213PS all3f800000<>+0(SB), Y3, Y9
-	VFMADD213PS all3f800000<>+0(SB), Y4, Y10
-	VPSRAD      $0x01, Y5, Y3
-	VPSRAD      $0x01, Y6, Y4
-	VPSLLD      $0x17, Y3, Y11
-	VPSLLD      $0x17, Y4, Y12
-	VPADDD      Y11, Y9, Y9
-	VPADDD      Y12, Y10, Y10
-	VPSUBD      Y3, Y5, Y3
-	VPSUBD      Y4, Y6, Y4
+	VXORPS      all80000000<>+0(SB), Y1, Y1
+	VXORPS      all80000000<>+0(SB), Y2, Y2
+	VMOVUPS     allc1a00000<>+0(SB), Y3
+	VMAXPS      Y1, Y3, Y1
+	VMAXPS      Y2, Y3, Y2
+	VMOVUPS     all42d00000<>+0(SB), Y3
+	VMINPS      Y1, Y3, Y1
+	VMINPS      Y2, Y3, Y2
+	VMOVUPS     Y1, Y3
+	VMOVUPS     Y2, Y4
+	VMOVUPS     all3fb8aa3b<>+0(SB), Y5
+	VFMADD213PS all4b40005f<>+0(SB), Y5, Y3
+	VFMADD213PS all4b40005f<>+0(SB), Y5, Y4
+	VSUBPS      all4b40005f<>+0(SB), Y3, Y5
+	VSUBPS      all4b40005f<>+0(SB), Y4, Y6
 	VPSLLD      $0x17, Y3, Y3
 	VPSLLD      $0x17, Y4, Y4
-	VPADDD      all3f800000<>+0(SB), Y3, Y3
-	VPADDD      all3f800000<>+0(SB), Y4, Y4
-	VANDPS      Y3, Y7, Y3
-	VANDPS      Y4, Y8, Y4
-	VMULPS      Y3, Y9, Y3
-	VMULPS      Y4, Y10, Y4
-	VCMPPS      $0x11, all00000000<>+0(SB), Y1, Y1
-	VCMPPS      $0x11, all00000000<>+0(SB), Y2, Y2
-	VMOVUPS     all3f800000<>+0(SB), Y5
-	VBLENDVPS   Y1, Y3, Y5, Y1
-	VBLENDVPS   Y2, Y4, Y5, Y2
-	VADDPS      all3f800000<>+0(SB), Y3, Y3
-	VADDPS      all3f800000<>+0(SB), Y4, Y4
-	VDIVPS      Y3, Y1, Y1
-	VDIVPS      Y4, Y2, Y2
+	VMOVUPS     all2f800000<>+0(SB), Y7
+	VFMADD231PS allbf318000<>+0(SB), Y5, Y1
+	VFMADD231PS allbf318000<>+0(SB), Y6, Y2
+	VFMADD231PS all395e8083<>+0(SB), Y5, Y1
+	VFMADD231PS all395e8083<>+0(SB), Y6, Y2
+	VMOVUPS     all3ab5121b<>+0(SB), Y5
+	VMOVUPS     all3ab5121b<>+0(SB), Y6
+	VFMADD213PS all3c091cf0<>+0(SB), Y1, Y5
+	VFMADD213PS all3c091cf0<>+0(SB), Y2, Y6
+	VFMADD213PS all3d2aac79<>+0(SB), Y1, Y5
+	VFMADD213PS all3d2aac79<>+0(SB), Y2, Y6
+	VFMADD213PS all3e2aaa49<>+0(SB), Y1, Y5
+	VFMADD213PS all3e2aaa49<>+0(SB), Y2, Y6
+	VFMADD213PS all3efffffe<>+0(SB), Y1, Y5
+	VFMADD213PS all3efffffe<>+0(SB), Y2, Y6
+	VFMADD213PS all3f800000<>+0(SB), Y1, Y5
+	VFMADD213PS all3f800000<>+0(SB), Y2, Y6
+	VFMADD213PS all3f800000<>+0(SB), Y1, Y5
+	VFMADD213PS all3f800000<>+0(SB), Y2, Y6
+	VFMADD213PS all2f800000<>+0(SB), Y5, Y3
+	VFMADD213PS all2f800000<>+0(SB), Y6, Y4
+	VDIVPS      Y3, Y7, Y1
+	VDIVPS      Y4, Y7, Y2
 	VMOVUPS     Y1, (SI)
 	VMOVUPS     Y2, 32(SI)
 	ADDQ        $0x00000040, SI
@@ -1136,35 +1120,28 @@ done5:
 loop6:
 	VMOVUPS     (AX), Y1
 	LEAQ        (AX)(CX*1), AX
-	VORPS       all80000000<>+0(SB), Y1, Y2
-	VMOVUPS     allc2d00000<>+0(SB), Y3
-	VMAXPS      Y2, Y3, Y2
-	VMULPS      all3fb8aa3b<>+0(SB), Y2, Y3
-	VCVTPS2DQ   Y3, Y3
-	VCMPPS      $0x16, allc2d00000<>+0(SB), Y2, Y4
-	VCVTDQ2PS   Y3, Y5
-	VFMADD231PS allbf318000<>+0(SB), Y5, Y2
-	VFMADD231PS all395e8083<>+0(SB), Y5, Y2
-	VMOVUPS     all3ab5121b<>+0(SB), Y5
-	VFMADD213PS all3c091cf0<>+0(SB), Y2, Y5
-	VFMADD213PS all3d2aac79<>+0(SB), Y2, Y5
-	VFMADD213PS all3e2aaa49<>+0(SB), Y2, Y5
-	VFMADD213PS all3efffffe<>+0(SB), Y2, Y5
-	VFMADD213PS all3f800000<>+0(SB), Y2, Y5
-	VFMADD213PS all3f800000<>+0(SB), Y2, Y5
-	VPSRAD      $0x01, Y3, Y2
-	VPSLLD      $0x17, Y2, Y6
-	VPADDD      Y6, Y5, Y5
-	VPSUBD      Y2, Y3, Y2
+	VXORPS      all80000000<>+0(SB), Y1, Y1
+	VMOVUPS     allc1a00000<>+0(SB), Y2
+	VMAXPS      Y1, Y2, Y1
+	VMOVUPS     all42d00000<>+0(SB), Y2
+	VMINPS      Y1, Y2, Y1
+	VMOVUPS     Y1, Y2
+	VMOVUPS     all3fb8aa3b<>+0(SB), Y3
+	VFMADD213PS all4b40005f<>+0(SB), Y3, Y2
+	VSUBPS      all4b40005f<>+0(SB), Y2, Y3
 	VPSLLD      $0x17, Y2, Y2
-	VPADDD      all3f800000<>+0(SB), Y2, Y2
-	VANDPS      Y2, Y4, Y2
-	VMULPS      Y2, Y5, Y2
-	VCMPPS      $0x11, all00000000<>+0(SB), Y1, Y1
-	VMOVUPS     all3f800000<>+0(SB), Y3
-	VBLENDVPS   Y1, Y2, Y3, Y1
-	VADDPS      all3f800000<>+0(SB), Y2, Y2
-	VDIVPS      Y2, Y1, Y1
+	VMOVUPS     all2f800000<>+0(SB), Y4
+	VFMADD231PS allbf318000<>+0(SB), Y3, Y1
+	VFMADD231PS all395e8083<>+0(SB), Y3, Y1
+	VMOVUPS     all3ab5121b<>+0(SB), Y3
+	VFMADD213PS all3c091cf0<>+0(SB), Y1, Y3
+	VFMADD213PS all3d2aac79<>+0(SB), Y1, Y3
+	VFMADD213PS all3e2aaa49<>+0(SB), Y1, Y3
+	VFMADD213PS all3efffffe<>+0(SB), Y1, Y3
+	VFMADD213PS all3f800000<>+0(SB), Y1, Y3
+	VFMADD213PS all3f800000<>+0(SB), Y1, Y3
+	VFMADD213PS all2f800000<>+0(SB), Y3, Y2
+	VDIVPS      Y2, Y4, Y1
 	VMOVUPS     Y1, (SI)
 	ADDQ        $0x00000020, SI
 	SUBQ        $0x08, DI
@@ -1175,35 +1152,28 @@ done7:
 	CMPQ        DI, $0x00
 	JE          skip8
 	VMASKMOVPS  (AX), Y0, Y1
-	VORPS       all80000000<>+0(SB), Y1, Y2
-	VMOVUPS     allc2d00000<>+0(SB), Y3
-	VMAXPS      Y2, Y3, Y2
-	VMULPS      all3fb8aa3b<>+0(SB), Y2, Y3
-	VCVTPS2DQ   Y3, Y3
-	VCMPPS      $0x16, allc2d00000<>+0(SB), Y2, Y4
-	VCVTDQ2PS   Y3, Y5
-	VFMADD231PS allbf318000<>+0(SB), Y5, Y2
-	VFMADD231PS all395e8083<>+0(SB), Y5, Y2
-	VMOVUPS     all3ab5121b<>+0(SB), Y5
-	VFMADD213PS all3c091cf0<>+0(SB), Y2, Y5
-	VFMADD213PS all3d2aac79<>+0(SB), Y2, Y5
-	VFMADD213PS all3e2aaa49<>+0(SB), Y2, Y5
-	VFMADD213PS all3efffffe<>+0(SB), Y2, Y5
-	VFMADD213PS all3f800000<>+0(SB), Y2, Y5
-	VFMADD213PS all3f800000<>+0(SB), Y2, Y5
-	VPSRAD      $0x01, Y3, Y2
-	VPSLLD      $0x17, Y2, Y6
-	VPADDD      Y6, Y5, Y5
-	VPSUBD      Y2, Y3, Y2
+	VXORPS      all80000000<>+0(SB), Y1, Y1
+	VMOVUPS     allc1a00000<>+0(SB), Y2
+	VMAXPS      Y1, Y2, Y1
+	VMOVUPS     all42d00000<>+0(SB), Y2
+	VMINPS      Y1, Y2, Y1
+	VMOVUPS     Y1, Y2
+	VMOVUPS     all3fb8aa3b<>+0(SB), Y3
+	VFMADD213PS all4b40005f<>+0(SB), Y3, Y2
+	VSUBPS      all4b40005f<>+0(SB), Y2, Y3
 	VPSLLD      $0x17, Y2, Y2
-	VPADDD      all3f800000<>+0(SB), Y2, Y2
-	VANDPS      Y2, Y4, Y2
-	VMULPS      Y2, Y5, Y2
-	VCMPPS      $0x11, all00000000<>+0(SB), Y1, Y1
-	VMOVUPS     all3f800000<>+0(SB), Y3
-	VBLENDVPS   Y1, Y2, Y3, Y1
-	VADDPS      all3f800000<>+0(SB), Y2, Y2
-	VDIVPS      Y2, Y1, Y1
+	VMOVUPS     all2f800000<>+0(SB), Y4
+	VFMADD231PS allbf318000<>+0(SB), Y3, Y1
+	VFMADD231PS all395e8083<>+0(SB), Y3, Y1
+	VMOVUPS     all3ab5121b<>+0(SB), Y3
+	VFMADD213PS all3c091cf0<>+0(SB), Y1, Y3
+	VFMADD213PS all3d2aac79<>+0(SB), Y1, Y3
+	VFMADD213PS all3e2aaa49<>+0(SB), Y1, Y3
+	VFMADD213PS all3efffffe<>+0(SB), Y1, Y3
+	VFMADD213PS all3f800000<>+0(SB), Y1, Y3
+	VFMADD213PS all3f800000<>+0(SB), Y1, Y3
+	VFMADD213PS all2f800000<>+0(SB), Y3, Y2
+	VDIVPS      Y2, Y4, Y1
 	VMASKMOVPS  Y1, Y0, (SI)
 
 skip8:
@@ -1214,6 +1184,30 @@ skip8:
 done2:
 	VZEROUPPER
 	RET
+
+DATA allc1a00000<>+0(SB)/8, $0xc1a00000c1a00000
+DATA allc1a00000<>+8(SB)/8, $0xc1a00000c1a00000
+DATA allc1a00000<>+16(SB)/8, $0xc1a00000c1a00000
+DATA allc1a00000<>+24(SB)/8, $0xc1a00000c1a00000
+GLOBL allc1a00000<>(SB), RODATA|NOPTR, $32
+
+DATA all42d00000<>+0(SB)/8, $0x42d0000042d00000
+DATA all42d00000<>+8(SB)/8, $0x42d0000042d00000
+DATA all42d00000<>+16(SB)/8, $0x42d0000042d00000
+DATA all42d00000<>+24(SB)/8, $0x42d0000042d00000
+GLOBL all42d00000<>(SB), RODATA|NOPTR, $32
+
+DATA all4b40005f<>+0(SB)/8, $0x4b40005f4b40005f
+DATA all4b40005f<>+8(SB)/8, $0x4b40005f4b40005f
+DATA all4b40005f<>+16(SB)/8, $0x4b40005f4b40005f
+DATA all4b40005f<>+24(SB)/8, $0x4b40005f4b40005f
+GLOBL all4b40005f<>(SB), RODATA|NOPTR, $32
+
+DATA all2f800000<>+0(SB)/8, $0x2f8000002f800000
+DATA all2f800000<>+8(SB)/8, $0x2f8000002f800000
+DATA all2f800000<>+16(SB)/8, $0x2f8000002f800000
+DATA all2f800000<>+24(SB)/8, $0x2f8000002f800000
+GLOBL all2f800000<>(SB), RODATA|NOPTR, $32
 
 // func tanhAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
 // Requires: AVX, AVX2, FMA3
@@ -2310,220 +2304,172 @@ walks3:
 	JL   done5
 
 loop4:
-	VMOVUPS     (AX), Y1
-	VMOVUPS     (AX)(CX*1), Y2
-	LEAQ        (AX)(CX*2), AX
-	VANDPS      all7fffffff<>+0(SB), Y1, Y3
-	VANDPS      all7fffffff<>+0(SB), Y2, Y4
-	VMOVUPS     all41680000<>+0(SB), Y5
-	VMINPS      Y3, Y5, Y3
-	VMINPS      Y4, Y5, Y4
-	VMOVUPS     all40400000<>+0(SB), Y5
-	VADDPS      all40400000<>+0(SB), Y3, Y6
-	VADDPS      all40400000<>+0(SB), Y4, Y7
-	VDIVPS      Y6, Y5, Y6
-	VDIVPS      Y7, Y5, Y5
-	VMULPS      Y6, Y3, Y7
-	VMULPS      Y5, Y4, Y8
-	VSUBPS      all3f000000<>+0(SB), Y6, Y6
-	VSUBPS      all3f000000<>+0(SB), Y5, Y5
-	VMOVUPS     allbcb7d840<>+0(SB), Y9
-	VMOVUPS     allbcb7d840<>+0(SB), Y10
-	VFMADD213PS all3d1ce4f4<>+0(SB), Y6, Y9
-	VFMADD213PS all3d1ce4f4<>+0(SB), Y5, Y10
-	VFMADD213PS all3cbbd2d1<>+0(SB), Y6, Y9
-	VFMADD213PS all3cbbd2d1<>+0(SB), Y5, Y10
-	VFMADD213PS allbd972b7e<>+0(SB), Y6, Y9
-	VFMADD213PS allbd972b7e<>+0(SB), Y5, Y10
-	VFMADD213PS allbd64f0ef<>+0(SB), Y6, Y9
-	VFMADD213PS allbd64f0ef<>+0(SB), Y5, Y10
-	VFMADD213PS all3e0109d7<>+0(SB), Y6, Y9
-	VFMADD213PS all3e0109d7<>+0(SB), Y5, Y10
-	VFMADD213PS all3e9d06ce<>+0(SB), Y6, Y9
-	VFMADD213PS all3e9d06ce<>+0(SB), Y5, Y10
-	VFMADD213PS all3eadda23<>+0(SB), Y6, Y9
-	VFMADD213PS all3eadda23<>+0(SB), Y5, Y10
-	VFMADD213PS all3e78dc4e<>+0(SB), Y6, Y9
-	VFMADD213PS all3e78dc4e<>+0(SB), Y5, Y10
-	VMULPS      Y9, Y7, Y5
-	VMULPS      Y10, Y8, Y6
-	VMULPS      allbf000000<>+0(SB), Y3, Y7
-	VMULPS      allbf000000<>+0(SB), Y4, Y8
-	VMULPS      Y3, Y7, Y9
-	VMULPS      Y4, Y8, Y10
-	VFMSUB213PS Y9, Y3, Y7
-	VFMSUB213PS Y10, Y4, Y8
-	VMULPS      all3fb8aa3b<>+0(SB), Y9, Y3
-	VMULPS      all3fb8aa3b<>+0(SB), Y10, Y4
-	VCVTPS2DQ   Y3, Y3
-	VCVTPS2DQ   Y4, Y4
-	VCMPPS      $0x16, allc2d00000<>+0(SB), Y9, Y11
-	VCMPPS      $0x16, allc2d00000<>+0(SB), Y10, Y12
-	VCVTDQ2PS   Y3, Y13
-	VCVTDQ2PS   Y4, Y14
-	VFMADD231PS allbf318000<>+0(SB), Y13, Y9
-	VFMADD231PS allbf318000<>+0(SB), Y14, Y10
-	VFMADD231PS all395e8083<>+0(SB), Y13, Y9
-	VFMADD231PS all395e8083<>+0(SB), Y14, Y10
-	VADDPS      Y7, Y9, Y7
-	VADDPS      Y8, Y10, Y8
-	VMOVUPS     all3ab5121b<>+0(SB), Y9
-	VMOVUPS     all3ab5121b<>+0(SB), Y10
-	VFMADD213PS all3c091cf0<>+0(SB), Y7, Y9
-	VFMADD213PS all3c091cf0<>+0(SB), Y8, Y10
-	VFMADD213PS all3d2aac79<>+0(SB), Y7, Y9
-	VFMADD213PS all3d2aac79<>+0(SB), Y8, Y10
-	VFMADD213PS all3e2aaa49<>+0(SB), Y7, Y9
-	VFMADD213PS all3e2aaa49<>+0(SB), Y8, Y10
-	VFMADD213PS all3efffffe<>+0(SB), Y7, Y9
-	VFMADD213PS all3efffffe<>+0(SB), Y8, Y10
-	VFMADD213PS all3f800000<>+0(SB), Y7, Y9
-	VFMADD213PS all3f800000<>+0(SB), Y8, Y10
-	VFMADD213PS all3f800000<>+0(SB), Y7, Y9
-	VFMADD213PS all3f800000<>+0(SB), Y8, Y10
-	VPSRAD      $0x01, Y3, Y7
-	VPSRAD      $0x01, Y4, Y8
-	VPSLLD      $0x17, Y7, Y13
-	VPSLLD      $0x17, Y8, Y14
-	VPADDD      Y13, Y9, Y9
-	VPADDD      Y14, Y10, Y10
-	VPSUBD      Y7, Y3, Y3
-	VPSUBD      Y8, Y4, Y4
-	VPSLLD      $0x17, Y3, Y3
-	VPSLLD      $0x17, Y4, Y4
-	VPADDD      all3f800000<>+0(SB), Y3, Y3
-	VPADDD      all3f800000<>+0(SB), Y4, Y4
-	VANDPS      Y3, Y11, Y3
-	VANDPS      Y4, Y12, Y4
-	VMULPS      Y3, Y9, Y3
-	VMULPS      Y4, Y10, Y4
-	VMULPS      Y3, Y5, Y3
-	VMULPS      Y4, Y6, Y4
-	VCMPPS      $0x1e, all00000000<>+0(SB), Y1, Y5
-	VCMPPS      $0x1e, all00000000<>+0(SB), Y2, Y6
-	VANDPS      all3f800000<>+0(SB), Y5, Y5
-	VANDPS      all3f800000<>+0(SB), Y6, Y6
-	VFMSUB213PS Y3, Y1, Y5
-	VFMSUB213PS Y4, Y2, Y6
-	VMOVUPS     Y5, (SI)
-	VMOVUPS     Y6, 32(SI)
-	ADDQ        $0x00000040, SI
-	SUBQ        $0x10, DI
-	CMPQ        DI, $0x10
-	JGE         loop4
+	VMOVUPS      (AX), Y1
+	VMOVUPS      (AX)(CX*1), Y2
+	LEAQ         (AX)(CX*2), AX
+	VANDPS       all7fffffff<>+0(SB), Y1, Y3
+	VANDPS       all7fffffff<>+0(SB), Y2, Y4
+	VMOVUPS      all41680000<>+0(SB), Y5
+	VMINPS       Y3, Y5, Y3
+	VMINPS       Y4, Y5, Y4
+	VMINPS       all00000000<>+0(SB), Y1, Y5
+	VMINPS       all00000000<>+0(SB), Y2, Y6
+	VSUBPS       Y5, Y1, Y1
+	VSUBPS       Y6, Y2, Y2
+	VMOVUPS      all2b86e211<>+0(SB), Y5
+	VMOVUPS      all2b86e211<>+0(SB), Y6
+	VFMADD213PS  all2d266efe<>+0(SB), Y3, Y5
+	VFMADD213PS  all2d266efe<>+0(SB), Y4, Y6
+	VFMADD213PS  all2e3ba1f7<>+0(SB), Y3, Y5
+	VFMADD213PS  all2e3ba1f7<>+0(SB), Y4, Y6
+	VFMADD213PS  all2ee0682d<>+0(SB), Y3, Y5
+	VFMADD213PS  all2ee0682d<>+0(SB), Y4, Y6
+	VFMADD213PS  all2f000000<>+0(SB), Y3, Y5
+	VFMADD213PS  all2f000000<>+0(SB), Y4, Y6
+	VMOVUPS      all3c290c84<>+0(SB), Y7
+	VMOVUPS      all3c290c84<>+0(SB), Y8
+	VFMADD213PS  all3dd09b53<>+0(SB), Y3, Y7
+	VFMADD213PS  all3dd09b53<>+0(SB), Y4, Y8
+	VFMADD213PS  all3ef05e6b<>+0(SB), Y3, Y7
+	VFMADD213PS  all3ef05e6b<>+0(SB), Y4, Y8
+	VFMADD213PS  all3f99eb9c<>+0(SB), Y3, Y7
+	VFMADD213PS  all3f99eb9c<>+0(SB), Y4, Y8
+	VFMADD213PS  all3fd6552f<>+0(SB), Y3, Y7
+	VFMADD213PS  all3fd6552f<>+0(SB), Y4, Y8
+	VFMADD213PS  all3f800000<>+0(SB), Y3, Y7
+	VFMADD213PS  all3f800000<>+0(SB), Y4, Y8
+	VDIVPS       Y7, Y5, Y5
+	VDIVPS       Y8, Y6, Y6
+	VMULPS       Y3, Y3, Y7
+	VMULPS       Y4, Y4, Y8
+	VMOVUPS      Y7, Y7
+	VMOVUPS      Y8, Y8
+	VMOVUPS      allbf38aa3b<>+0(SB), Y9
+	VFMADD213PS  all4b40009f<>+0(SB), Y9, Y7
+	VFMADD213PS  all4b40009f<>+0(SB), Y9, Y8
+	VSUBPS       all4b40009f<>+0(SB), Y7, Y9
+	VSUBPS       all4b40009f<>+0(SB), Y8, Y10
+	VPSLLD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y3, Y7, Y7
+	VMULPS       Y4, Y8, Y8
+	VMULPS       Y7, Y5, Y5
+	VMULPS       Y8, Y6, Y6
+	VMULPS       all3fb18000<>+0(SB), Y9, Y7
+	VMULPS       all3fb18000<>+0(SB), Y10, Y8
+	VFMADD231PS  Y3, Y3, Y7
+	VFMADD231PS  Y4, Y4, Y8
+	VFMADD231PS  allb9de8083<>+0(SB), Y9, Y7
+	VFMADD231PS  allb9de8083<>+0(SB), Y10, Y8
+	VMOVUPS      allb987f297<>+0(SB), Y3
+	VMOVUPS      allb987f297<>+0(SB), Y4
+	VFMADD213PS  all3b2baffc<>+0(SB), Y7, Y3
+	VFMADD213PS  all3b2baffc<>+0(SB), Y8, Y4
+	VFMADD213PS  allbcaaad0f<>+0(SB), Y7, Y3
+	VFMADD213PS  allbcaaad0f<>+0(SB), Y8, Y4
+	VFMADD213PS  all3dfffe8c<>+0(SB), Y7, Y3
+	VFMADD213PS  all3dfffe8c<>+0(SB), Y8, Y4
+	VFMADD213PS  allbefffffb<>+0(SB), Y7, Y3
+	VFMADD213PS  allbefffffb<>+0(SB), Y8, Y4
+	VFMADD213PS  all3f800001<>+0(SB), Y7, Y3
+	VFMADD213PS  all3f800001<>+0(SB), Y8, Y4
+	VFNMADD231PS Y3, Y5, Y1
+	VFNMADD231PS Y4, Y6, Y2
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	ADDQ         $0x00000040, SI
+	SUBQ         $0x10, DI
+	CMPQ         DI, $0x10
+	JGE          loop4
 
 done5:
 	CMPQ DI, $0x08
 	JL   done7
 
 loop6:
-	VMOVUPS     (AX), Y1
-	LEAQ        (AX)(CX*1), AX
-	VANDPS      all7fffffff<>+0(SB), Y1, Y2
-	VMOVUPS     all41680000<>+0(SB), Y3
-	VMINPS      Y2, Y3, Y2
-	VMOVUPS     all40400000<>+0(SB), Y3
-	VADDPS      all40400000<>+0(SB), Y2, Y4
-	VDIVPS      Y4, Y3, Y3
-	VMULPS      Y3, Y2, Y4
-	VSUBPS      all3f000000<>+0(SB), Y3, Y3
-	VMOVUPS     allbcb7d840<>+0(SB), Y5
-	VFMADD213PS all3d1ce4f4<>+0(SB), Y3, Y5
-	VFMADD213PS all3cbbd2d1<>+0(SB), Y3, Y5
-	VFMADD213PS allbd972b7e<>+0(SB), Y3, Y5
-	VFMADD213PS allbd64f0ef<>+0(SB), Y3, Y5
-	VFMADD213PS all3e0109d7<>+0(SB), Y3, Y5
-	VFMADD213PS all3e9d06ce<>+0(SB), Y3, Y5
-	VFMADD213PS all3eadda23<>+0(SB), Y3, Y5
-	VFMADD213PS all3e78dc4e<>+0(SB), Y3, Y5
-	VMULPS      Y5, Y4, Y3
-	VMULPS      allbf000000<>+0(SB), Y2, Y4
-	VMULPS      Y2, Y4, Y5
-	VFMSUB213PS Y5, Y2, Y4
-	VMULPS      all3fb8aa3b<>+0(SB), Y5, Y2
-	VCVTPS2DQ   Y2, Y2
-	VCMPPS      $0x16, allc2d00000<>+0(SB), Y5, Y6
-	VCVTDQ2PS   Y2, Y7
-	VFMADD231PS allbf318000<>+0(SB), Y7, Y5
-	VFMADD231PS all395e8083<>+0(SB), Y7, Y5
-	VADDPS      Y4, Y5, Y4
-	VMOVUPS     all3ab5121b<>+0(SB), Y5
-	VFMADD213PS all3c091cf0<>+0(SB), Y4, Y5
-	VFMADD213PS all3d2aac79<>+0(SB), Y4, Y5
-	VFMADD213PS all3e2aaa49<>+0(SB), Y4, Y5
-	VFMADD213PS all3efffffe<>+0(SB), Y4, Y5
-	VFMADD213PS all3f800000<>+0(SB), Y4, Y5
-	VFMADD213PS all3f800000<>+0(SB), Y4, Y5
-	VPSRAD      $0x01, Y2, Y4
-	VPSLLD      $0x17, Y4, Y7
-	VPADDD      Y7, Y5, Y5
-	VPSUBD      Y4, Y2, Y2
-	VPSLLD      $0x17, Y2, Y2
-	VPADDD      all3f800000<>+0(SB), Y2, Y2
-	VANDPS      Y2, Y6, Y2
-	VMULPS      Y2, Y5, Y2
-	VMULPS      Y2, Y3, Y2
-	VCMPPS      $0x1e, all00000000<>+0(SB), Y1, Y3
-	VANDPS      all3f800000<>+0(SB), Y3, Y3
-	VFMSUB213PS Y2, Y1, Y3
-	VMOVUPS     Y3, (SI)
-	ADDQ        $0x00000020, SI
-	SUBQ        $0x08, DI
-	CMPQ        DI, $0x08
-	JGE         loop6
+	VMOVUPS      (AX), Y1
+	LEAQ         (AX)(CX*1), AX
+	VANDPS       all7fffffff<>+0(SB), Y1, Y2
+	VMOVUPS      all41680000<>+0(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VMINPS       all00000000<>+0(SB), Y1, Y3
+	VSUBPS       Y3, Y1, Y1
+	VMOVUPS      all2b86e211<>+0(SB), Y3
+	VFMADD213PS  all2d266efe<>+0(SB), Y2, Y3
+	VFMADD213PS  all2e3ba1f7<>+0(SB), Y2, Y3
+	VFMADD213PS  all2ee0682d<>+0(SB), Y2, Y3
+	VFMADD213PS  all2f000000<>+0(SB), Y2, Y3
+	VMOVUPS      all3c290c84<>+0(SB), Y4
+	VFMADD213PS  all3dd09b53<>+0(SB), Y2, Y4
+	VFMADD213PS  all3ef05e6b<>+0(SB), Y2, Y4
+	VFMADD213PS  all3f99eb9c<>+0(SB), Y2, Y4
+	VFMADD213PS  all3fd6552f<>+0(SB), Y2, Y4
+	VFMADD213PS  all3f800000<>+0(SB), Y2, Y4
+	VDIVPS       Y4, Y3, Y3
+	VMULPS       Y2, Y2, Y4
+	VMOVUPS      Y4, Y4
+	VMOVUPS      allbf38aa3b<>+0(SB), Y5
+	VFMADD213PS  all4b40009f<>+0(SB), Y5, Y4
+	VSUBPS       all4b40009f<>+0(SB), Y4, Y5
+	VPSLLD       $0x17, Y4, Y4
+	VMULPS       Y2, Y4, Y4
+	VMULPS       Y4, Y3, Y3
+	VMULPS       all3fb18000<>+0(SB), Y5, Y4
+	VFMADD231PS  Y2, Y2, Y4
+	VFMADD231PS  allb9de8083<>+0(SB), Y5, Y4
+	VMOVUPS      allb987f297<>+0(SB), Y2
+	VFMADD213PS  all3b2baffc<>+0(SB), Y4, Y2
+	VFMADD213PS  allbcaaad0f<>+0(SB), Y4, Y2
+	VFMADD213PS  all3dfffe8c<>+0(SB), Y4, Y2
+	VFMADD213PS  allbefffffb<>+0(SB), Y4, Y2
+	VFMADD213PS  all3f800001<>+0(SB), Y4, Y2
+	VFNMADD231PS Y2, Y3, Y1
+	VMOVUPS      Y1, (SI)
+	ADDQ         $0x00000020, SI
+	SUBQ         $0x08, DI
+	CMPQ         DI, $0x08
+	JGE          loop6
 
 done7:
-	CMPQ        DI, $0x00
-	JE          skip8
-	VMASKMOVPS  (AX), Y0, Y1
-	VANDPS      all7fffffff<>+0(SB), Y1, Y2
-	VMOVUPS     all41680000<>+0(SB), Y3
-	VMINPS      Y2, Y3, Y2
-	VMOVUPS     all40400000<>+0(SB), Y3
-	VADDPS      all40400000<>+0(SB), Y2, Y4
-	VDIVPS      Y4, Y3, Y3
-	VMULPS      Y3, Y2, Y4
-	VSUBPS      all3f000000<>+0(SB), Y3, Y3
-	VMOVUPS     allbcb7d840<>+0(SB), Y5
-	VFMADD213PS all3d1ce4f4<>+0(SB), Y3, Y5
-	VFMADD213PS all3cbbd2d1<>+0(SB), Y3, Y5
-	VFMADD213PS allbd972b7e<>+0(SB), Y3, Y5
-	VFMADD213PS allbd64f0ef<>+0(SB), Y3, Y5
-	VFMADD213PS all3e0109d7<>+0(SB), Y3, Y5
-	VFMADD213PS all3e9d06ce<>+0(SB), Y3, Y5
-	VFMADD213PS all3eadda23<>+0(SB), Y3, Y5
-	VFMADD213PS all3e78dc4e<>+0(SB), Y3, Y5
-	VMULPS      Y5, Y4, Y3
-	VMULPS      allbf000000<>+0(SB), Y2, Y4
-	VMULPS      Y2, Y4, Y5
-	VFMSUB213PS Y5, Y2, Y4
-	VMULPS      all3fb8aa3b<>+0(SB), Y5, Y2
-	VCVTPS2DQ   Y2, Y2
-	VCMPPS      $0x16, allc2d00000<>+0(SB), Y5, Y6
-	VCVTDQ2PS   Y2, Y7
-	VFMADD231PS allbf318000<>+0(SB), Y7, Y5
-	VFMADD231PS all395e8083<>+0(SB), Y7, Y5
-	VADDPS      Y4, Y5, Y4
-	VMOVUPS     all3ab5121b<>+0(SB), Y5
-	VFMADD213PS all3c091cf0<>+0(SB), Y4, Y5
-	VFMADD213PS all3d2aac79<>+0(SB), Y4, Y5
-	VFMADD213PS all3e2aaa49<>+0(SB), Y4, Y5
-	VFMADD213PS all3efffffe<>+0(SB), Y4, Y5
-	VFMADD213PS all3f800000<>+0(SB), Y4, Y5
-	VFMADD213PS all3f800000<>+0(SB), Y4, Y5
-	VPSRAD      $0x01, Y2, Y4
-	VPSLLD      $0x17, Y4, Y7
-	VPADDD      Y7, Y5, Y5
-	VPSUBD      Y4, Y2, Y2
-	VPSLLD      $0x17, Y2, Y2
-	VPADDD      all3f800000<>+0(SB), Y2, Y2
-	VANDPS      Y2, Y6, Y2
-	VMULPS      Y2, Y5, Y2
-	VMULPS      Y2, Y3, Y2
-	VCMPPS      $0x1e, all00000000<>+0(SB), Y1, Y3
-	VANDPS      all3f800000<>+0(SB), Y3, Y3
-	VFMSUB213PS Y2, Y1, Y3
-	VMASKMOVPS  Y3, Y0, (SI)
+	CMPQ         DI, $0x00
+	JE           skip8
+	VMASKMOVPS   (AX), Y0, Y1
+	VANDPS       all7fffffff<>+0(SB), Y1, Y2
+	VMOVUPS      all41680000<>+0(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VMINPS       all00000000<>+0(SB), Y1, Y3
+	VSUBPS       Y3, Y1, Y1
+	VMOVUPS      all2b86e211<>+0(SB), Y3
+	VFMADD213PS  all2d266efe<>+0(SB), Y2, Y3
+	VFMADD213PS  all2e3ba1f7<>+0(SB), Y2, Y3
+	VFMADD213PS  all2ee0682d<>+0(SB), Y2, Y3
+	VFMADD213PS  all2f000000<>+0(SB), Y2, Y3
+	VMOVUPS      all3c290c84<>+0(SB), Y4
+	VFMADD213PS  all3dd09b53<>+0(SB), Y2, Y4
+	VFMADD213PS  all3ef05e6b<>+0(SB), Y2, Y4
+	VFMADD213PS  all3f99eb9c<>+0(SB), Y2, Y4
+	VFMADD213PS  all3fd6552f<>+0(SB), Y2, Y4
+	VFMADD213PS  all3f800000<>+0(SB), Y2, Y4
+	VDIVPS       Y4, Y3, Y3
+	VMULPS       Y2, Y2, Y4
+	VMOVUPS      Y4, Y4
+	VMOVUPS      allbf38aa3b<>+0(SB), Y5
+	VFMADD213PS  all4b40009f<>+0(SB), Y5, Y4
+	VSUBPS       all4b40009f<>+0(SB), Y4, Y5
+	VPSLLD       $0x17, Y4, Y4
+	VMULPS       Y2, Y4, Y4
+	VMULPS       Y4, Y3, Y3
+	VMULPS       all3fb18000<>+0(SB), Y5, Y4
+	VFMADD231PS  Y2, Y2, Y4
+	VFMADD231PS  allb9de8083<>+0(SB), Y5, Y4
+	VMOVUPS      allb987f297<>+0(SB), Y2
+	VFMADD213PS  all3b2baffc<>+0(SB), Y4, Y2
+	VFMADD213PS  allbcaaad0f<>+0(SB), Y4, Y2
+	VFMADD213PS  all3dfffe8c<>+0(SB), Y4, Y2
+	VFMADD213PS  allbefffffb<>+0(SB), Y4, Y2
+	VFMADD213PS  all3f800001<>+0(SB), Y4, Y2
+	VFNMADD231PS Y2, Y3, Y1
+	VMASKMOVPS   Y1, Y0, (SI)
 
 skip8:
 	SUBQ $0x01, BX
@@ -2540,71 +2486,484 @@ DATA all41680000<>+16(SB)/8, $0x4168000041680000
 DATA all41680000<>+24(SB)/8, $0x4168000041680000
 GLOBL all41680000<>(SB), RODATA|NOPTR, $32
 
-DATA all40400000<>+0(SB)/8, $0x4040000040400000
-DATA all40400000<>+8(SB)/8, $0x4040000040400000
-DATA all40400000<>+16(SB)/8, $0x4040000040400000
-DATA all40400000<>+24(SB)/8, $0x4040000040400000
-GLOBL all40400000<>(SB), RODATA|NOPTR, $32
+DATA all2b86e211<>+0(SB)/8, $0x2b86e2112b86e211
+DATA all2b86e211<>+8(SB)/8, $0x2b86e2112b86e211
+DATA all2b86e211<>+16(SB)/8, $0x2b86e2112b86e211
+DATA all2b86e211<>+24(SB)/8, $0x2b86e2112b86e211
+GLOBL all2b86e211<>(SB), RODATA|NOPTR, $32
 
-DATA all3f000000<>+0(SB)/8, $0x3f0000003f000000
-DATA all3f000000<>+8(SB)/8, $0x3f0000003f000000
-DATA all3f000000<>+16(SB)/8, $0x3f0000003f000000
-DATA all3f000000<>+24(SB)/8, $0x3f0000003f000000
-GLOBL all3f000000<>(SB), RODATA|NOPTR, $32
+DATA all2d266efe<>+0(SB)/8, $0x2d266efe2d266efe
+DATA all2d266efe<>+8(SB)/8, $0x2d266efe2d266efe
+DATA all2d266efe<>+16(SB)/8, $0x2d266efe2d266efe
+DATA all2d266efe<>+24(SB)/8, $0x2d266efe2d266efe
+GLOBL all2d266efe<>(SB), RODATA|NOPTR, $32
 
-DATA allbcb7d840<>+0(SB)/8, $0xbcb7d840bcb7d840
-DATA allbcb7d840<>+8(SB)/8, $0xbcb7d840bcb7d840
-DATA allbcb7d840<>+16(SB)/8, $0xbcb7d840bcb7d840
-DATA allbcb7d840<>+24(SB)/8, $0xbcb7d840bcb7d840
-GLOBL allbcb7d840<>(SB), RODATA|NOPTR, $32
+DATA all2e3ba1f7<>+0(SB)/8, $0x2e3ba1f72e3ba1f7
+DATA all2e3ba1f7<>+8(SB)/8, $0x2e3ba1f72e3ba1f7
+DATA all2e3ba1f7<>+16(SB)/8, $0x2e3ba1f72e3ba1f7
+DATA all2e3ba1f7<>+24(SB)/8, $0x2e3ba1f72e3ba1f7
+GLOBL all2e3ba1f7<>(SB), RODATA|NOPTR, $32
 
-DATA all3d1ce4f4<>+0(SB)/8, $0x3d1ce4f43d1ce4f4
-DATA all3d1ce4f4<>+8(SB)/8, $0x3d1ce4f43d1ce4f4
-DATA all3d1ce4f4<>+16(SB)/8, $0x3d1ce4f43d1ce4f4
-DATA all3d1ce4f4<>+24(SB)/8, $0x3d1ce4f43d1ce4f4
-GLOBL all3d1ce4f4<>(SB), RODATA|NOPTR, $32
+DATA all2ee0682d<>+0(SB)/8, $0x2ee0682d2ee0682d
+DATA all2ee0682d<>+8(SB)/8, $0x2ee0682d2ee0682d
+DATA all2ee0682d<>+16(SB)/8, $0x2ee0682d2ee0682d
+DATA all2ee0682d<>+24(SB)/8, $0x2ee0682d2ee0682d
+GLOBL all2ee0682d<>(SB), RODATA|NOPTR, $32
 
-DATA all3cbbd2d1<>+0(SB)/8, $0x3cbbd2d13cbbd2d1
-DATA all3cbbd2d1<>+8(SB)/8, $0x3cbbd2d13cbbd2d1
-DATA all3cbbd2d1<>+16(SB)/8, $0x3cbbd2d13cbbd2d1
-DATA all3cbbd2d1<>+24(SB)/8, $0x3cbbd2d13cbbd2d1
-GLOBL all3cbbd2d1<>(SB), RODATA|NOPTR, $32
+DATA all2f000000<>+0(SB)/8, $0x2f0000002f000000
+DATA all2f000000<>+8(SB)/8, $0x2f0000002f000000
+DATA all2f000000<>+16(SB)/8, $0x2f0000002f000000
+DATA all2f000000<>+24(SB)/8, $0x2f0000002f000000
+GLOBL all2f000000<>(SB), RODATA|NOPTR, $32
 
-DATA allbd972b7e<>+0(SB)/8, $0xbd972b7ebd972b7e
-DATA allbd972b7e<>+8(SB)/8, $0xbd972b7ebd972b7e
-DATA allbd972b7e<>+16(SB)/8, $0xbd972b7ebd972b7e
-DATA allbd972b7e<>+24(SB)/8, $0xbd972b7ebd972b7e
-GLOBL allbd972b7e<>(SB), RODATA|NOPTR, $32
+DATA all3c290c84<>+0(SB)/8, $0x3c290c843c290c84
+DATA all3c290c84<>+8(SB)/8, $0x3c290c843c290c84
+DATA all3c290c84<>+16(SB)/8, $0x3c290c843c290c84
+DATA all3c290c84<>+24(SB)/8, $0x3c290c843c290c84
+GLOBL all3c290c84<>(SB), RODATA|NOPTR, $32
 
-DATA allbd64f0ef<>+0(SB)/8, $0xbd64f0efbd64f0ef
-DATA allbd64f0ef<>+8(SB)/8, $0xbd64f0efbd64f0ef
-DATA allbd64f0ef<>+16(SB)/8, $0xbd64f0efbd64f0ef
-DATA allbd64f0ef<>+24(SB)/8, $0xbd64f0efbd64f0ef
-GLOBL allbd64f0ef<>(SB), RODATA|NOPTR, $32
+DATA all3dd09b53<>+0(SB)/8, $0x3dd09b533dd09b53
+DATA all3dd09b53<>+8(SB)/8, $0x3dd09b533dd09b53
+DATA all3dd09b53<>+16(SB)/8, $0x3dd09b533dd09b53
+DATA all3dd09b53<>+24(SB)/8, $0x3dd09b533dd09b53
+GLOBL all3dd09b53<>(SB), RODATA|NOPTR, $32
 
-DATA all3e0109d7<>+0(SB)/8, $0x3e0109d73e0109d7
-DATA all3e0109d7<>+8(SB)/8, $0x3e0109d73e0109d7
-DATA all3e0109d7<>+16(SB)/8, $0x3e0109d73e0109d7
-DATA all3e0109d7<>+24(SB)/8, $0x3e0109d73e0109d7
-GLOBL all3e0109d7<>(SB), RODATA|NOPTR, $32
+DATA all3ef05e6b<>+0(SB)/8, $0x3ef05e6b3ef05e6b
+DATA all3ef05e6b<>+8(SB)/8, $0x3ef05e6b3ef05e6b
+DATA all3ef05e6b<>+16(SB)/8, $0x3ef05e6b3ef05e6b
+DATA all3ef05e6b<>+24(SB)/8, $0x3ef05e6b3ef05e6b
+GLOBL all3ef05e6b<>(SB), RODATA|NOPTR, $32
 
-DATA all3e9d06ce<>+0(SB)/8, $0x3e9d06ce3e9d06ce
-DATA all3e9d06ce<>+8(SB)/8, $0x3e9d06ce3e9d06ce
-DATA all3e9d06ce<>+16(SB)/8, $0x3e9d06ce3e9d06ce
-DATA all3e9d06ce<>+24(SB)/8, $0x3e9d06ce3e9d06ce
-GLOBL all3e9d06ce<>(SB), RODATA|NOPTR, $32
+DATA all3f99eb9c<>+0(SB)/8, $0x3f99eb9c3f99eb9c
+DATA all3f99eb9c<>+8(SB)/8, $0x3f99eb9c3f99eb9c
+DATA all3f99eb9c<>+16(SB)/8, $0x3f99eb9c3f99eb9c
+DATA all3f99eb9c<>+24(SB)/8, $0x3f99eb9c3f99eb9c
+GLOBL all3f99eb9c<>(SB), RODATA|NOPTR, $32
 
-DATA all3eadda23<>+0(SB)/8, $0x3eadda233eadda23
-DATA all3eadda23<>+8(SB)/8, $0x3eadda233eadda23
-DATA all3eadda23<>+16(SB)/8, $0x3eadda233eadda23
-DATA all3eadda23<>+24(SB)/8, $0x3eadda233eadda23
-GLOBL all3eadda23<>(SB), RODATA|NOPTR, $32
+DATA all3fd6552f<>+0(SB)/8, $0x3fd6552f3fd6552f
+DATA all3fd6552f<>+8(SB)/8, $0x3fd6552f3fd6552f
+DATA all3fd6552f<>+16(SB)/8, $0x3fd6552f3fd6552f
+DATA all3fd6552f<>+24(SB)/8, $0x3fd6552f3fd6552f
+GLOBL all3fd6552f<>(SB), RODATA|NOPTR, $32
 
-DATA all3e78dc4e<>+0(SB)/8, $0x3e78dc4e3e78dc4e
-DATA all3e78dc4e<>+8(SB)/8, $0x3e78dc4e3e78dc4e
-DATA all3e78dc4e<>+16(SB)/8, $0x3e78dc4e3e78dc4e
-DATA all3e78dc4e<>+24(SB)/8, $0x3e78dc4e3e78dc4e
-GLOBL all3e78dc4e<>(SB), RODATA|NOPTR, $32
+DATA all4b40009f<>+0(SB)/8, $0x4b40009f4b40009f
+DATA all4b40009f<>+8(SB)/8, $0x4b40009f4b40009f
+DATA all4b40009f<>+16(SB)/8, $0x4b40009f4b40009f
+DATA all4b40009f<>+24(SB)/8, $0x4b40009f4b40009f
+GLOBL all4b40009f<>(SB), RODATA|NOPTR, $32
+
+DATA allbf38aa3b<>+0(SB)/8, $0xbf38aa3bbf38aa3b
+DATA allbf38aa3b<>+8(SB)/8, $0xbf38aa3bbf38aa3b
+DATA allbf38aa3b<>+16(SB)/8, $0xbf38aa3bbf38aa3b
+DATA allbf38aa3b<>+24(SB)/8, $0xbf38aa3bbf38aa3b
+GLOBL allbf38aa3b<>(SB), RODATA|NOPTR, $32
+
+DATA all3fb18000<>+0(SB)/8, $0x3fb180003fb18000
+DATA all3fb18000<>+8(SB)/8, $0x3fb180003fb18000
+DATA all3fb18000<>+16(SB)/8, $0x3fb180003fb18000
+DATA all3fb18000<>+24(SB)/8, $0x3fb180003fb18000
+GLOBL all3fb18000<>(SB), RODATA|NOPTR, $32
+
+DATA allb9de8083<>+0(SB)/8, $0xb9de8083b9de8083
+DATA allb9de8083<>+8(SB)/8, $0xb9de8083b9de8083
+DATA allb9de8083<>+16(SB)/8, $0xb9de8083b9de8083
+DATA allb9de8083<>+24(SB)/8, $0xb9de8083b9de8083
+GLOBL allb9de8083<>(SB), RODATA|NOPTR, $32
+
+DATA allb987f297<>+0(SB)/8, $0xb987f297b987f297
+DATA allb987f297<>+8(SB)/8, $0xb987f297b987f297
+DATA allb987f297<>+16(SB)/8, $0xb987f297b987f297
+DATA allb987f297<>+24(SB)/8, $0xb987f297b987f297
+GLOBL allb987f297<>(SB), RODATA|NOPTR, $32
+
+DATA all3b2baffc<>+0(SB)/8, $0x3b2baffc3b2baffc
+DATA all3b2baffc<>+8(SB)/8, $0x3b2baffc3b2baffc
+DATA all3b2baffc<>+16(SB)/8, $0x3b2baffc3b2baffc
+DATA all3b2baffc<>+24(SB)/8, $0x3b2baffc3b2baffc
+GLOBL all3b2baffc<>(SB), RODATA|NOPTR, $32
+
+DATA allbcaaad0f<>+0(SB)/8, $0xbcaaad0fbcaaad0f
+DATA allbcaaad0f<>+8(SB)/8, $0xbcaaad0fbcaaad0f
+DATA allbcaaad0f<>+16(SB)/8, $0xbcaaad0fbcaaad0f
+DATA allbcaaad0f<>+24(SB)/8, $0xbcaaad0fbcaaad0f
+GLOBL allbcaaad0f<>(SB), RODATA|NOPTR, $32
+
+DATA all3dfffe8c<>+0(SB)/8, $0x3dfffe8c3dfffe8c
+DATA all3dfffe8c<>+8(SB)/8, $0x3dfffe8c3dfffe8c
+DATA all3dfffe8c<>+16(SB)/8, $0x3dfffe8c3dfffe8c
+DATA all3dfffe8c<>+24(SB)/8, $0x3dfffe8c3dfffe8c
+GLOBL all3dfffe8c<>(SB), RODATA|NOPTR, $32
+
+DATA allbefffffb<>+0(SB)/8, $0xbefffffbbefffffb
+DATA allbefffffb<>+8(SB)/8, $0xbefffffbbefffffb
+DATA allbefffffb<>+16(SB)/8, $0xbefffffbbefffffb
+DATA allbefffffb<>+24(SB)/8, $0xbefffffbbefffffb
+GLOBL allbefffffb<>(SB), RODATA|NOPTR, $32
+
+DATA all3f800001<>+0(SB)/8, $0x3f8000013f800001
+DATA all3f800001<>+8(SB)/8, $0x3f8000013f800001
+DATA all3f800001<>+16(SB)/8, $0x3f8000013f800001
+DATA all3f800001<>+24(SB)/8, $0x3f8000013f800001
+GLOBL all3f800001<>(SB), RODATA|NOPTR, $32
+
+// func siluAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·siluAVX2(SB), NOSPLIT, $64-64
+	MOVQ    x_Col+40(FP), AX
+	IMUL3Q  $0x08, AX, CX
+	LEAQ    32(SP), DX
+	ANDQ    $-32, DX
+	MOVQ    cols+56(FP), AX
+	ANDQ    $0x07, AX
+	LEAQ    tailMasks<>+0(SB), BX
+	NEGQ    AX
+	VMOVUPS 32(BX)(AX*4), Y0
+	MOVQ    rows+48(FP), BX
+	CMPQ    BX, $0x01
+	JL      done2
+
+loop1:
+	MOVQ         cols+56(FP), DI
+	MOVQ         dst_P+0(FP), SI
+	MOVQ         dst_Row+8(FP), AX
+	ADDQ         AX, dst_P+0(FP)
+	MOVQ         x_P+24(FP), AX
+	MOVQ         x_Row+32(FP), R8
+	ADDQ         R8, x_P+24(FP)
+	TESTQ        CX, CX
+	JNE          walks3
+	VBROADCASTSS (AX), Y1
+	VMOVUPS      Y1, (DX)
+	LEAQ         (DX), AX
+
+walks3:
+	CMPQ DI, $0x10
+	JL   done5
+
+loop4:
+	VMOVUPS     (AX), Y1
+	VMOVUPS     (AX)(CX*1), Y2
+	LEAQ        (AX)(CX*2), AX
+	VXORPS      all80000000<>+0(SB), Y1, Y3
+	VXORPS      all80000000<>+0(SB), Y2, Y4
+	VMOVUPS     allc1a00000<>+0(SB), Y5
+	VMAXPS      Y3, Y5, Y3
+	VMAXPS      Y4, Y5, Y4
+	VMOVUPS     all42d00000<>+0(SB), Y5
+	VMINPS      Y3, Y5, Y3
+	VMINPS      Y4, Y5, Y4
+	VMOVUPS     Y3, Y5
+	VMOVUPS     Y4, Y6
+	VMOVUPS     all3fb8aa3b<>+0(SB), Y7
+	VFMADD213PS all4b40005f<>+0(SB), Y7, Y5
+	VFMADD213PS all4b40005f<>+0(SB), Y7, Y6
+	VSUBPS      all4b40005f<>+0(SB), Y5, Y7
+	VSUBPS      all4b40005f<>+0(SB), Y6, Y8
+	VPSLLD      $0x17, Y5, Y5
+	VPSLLD      $0x17, Y6, Y6
+	VMOVUPS     all2f800000<>+0(SB), Y9
+	VFMADD231PS allbf318000<>+0(SB), Y7, Y3
+	VFMADD231PS allbf318000<>+0(SB), Y8, Y4
+	VFMADD231PS all395e8083<>+0(SB), Y7, Y3
+	VFMADD231PS all395e8083<>+0(SB), Y8, Y4
+	VMOVUPS     all3ab5121b<>+0(SB), Y7
+	VMOVUPS     all3ab5121b<>+0(SB), Y8
+	VFMADD213PS all3c091cf0<>+0(SB), Y3, Y7
+	VFMADD213PS all3c091cf0<>+0(SB), Y4, Y8
+	VFMADD213PS all3d2aac79<>+0(SB), Y3, Y7
+	VFMADD213PS all3d2aac79<>+0(SB), Y4, Y8
+	VFMADD213PS all3e2aaa49<>+0(SB), Y3, Y7
+	VFMADD213PS all3e2aaa49<>+0(SB), Y4, Y8
+	VFMADD213PS all3efffffe<>+0(SB), Y3, Y7
+	VFMADD213PS all3efffffe<>+0(SB), Y4, Y8
+	VFMADD213PS all3f800000<>+0(SB), Y3, Y7
+	VFMADD213PS all3f800000<>+0(SB), Y4, Y8
+	VFMADD213PS all3f800000<>+0(SB), Y3, Y7
+	VFMADD213PS all3f800000<>+0(SB), Y4, Y8
+	VFMADD213PS all2f800000<>+0(SB), Y7, Y5
+	VFMADD213PS all2f800000<>+0(SB), Y8, Y6
+	VDIVPS      Y5, Y9, Y3
+	VDIVPS      Y6, Y9, Y4
+	VMULPS      Y3, Y1, Y1
+	VMULPS      Y4, Y2, Y2
+	VMOVUPS     Y1, (SI)
+	VMOVUPS     Y2, 32(SI)
+	ADDQ        $0x00000040, SI
+	SUBQ        $0x10, DI
+	CMPQ        DI, $0x10
+	JGE         loop4
+
+done5:
+	CMPQ DI, $0x08
+	JL   done7
+
+loop6:
+	VMOVUPS     (AX), Y1
+	LEAQ        (AX)(CX*1), AX
+	VXORPS      all80000000<>+0(SB), Y1, Y2
+	VMOVUPS     allc1a00000<>+0(SB), Y3
+	VMAXPS      Y2, Y3, Y2
+	VMOVUPS     all42d00000<>+0(SB), Y3
+	VMINPS      Y2, Y3, Y2
+	VMOVUPS     Y2, Y3
+	VMOVUPS     all3fb8aa3b<>+0(SB), Y4
+	VFMADD213PS all4b40005f<>+0(SB), Y4, Y3
+	VSUBPS      all4b40005f<>+0(SB), Y3, Y4
+	VPSLLD      $0x17, Y3, Y3
+	VMOVUPS     all2f800000<>+0(SB), Y5
+	VFMADD231PS allbf318000<>+0(SB), Y4, Y2
+	VFMADD231PS all395e8083<>+0(SB), Y4, Y2
+	VMOVUPS     all3ab5121b<>+0(SB), Y4
+	VFMADD213PS all3c091cf0<>+0(SB), Y2, Y4
+	VFMADD213PS all3d2aac79<>+0(SB), Y2, Y4
+	VFMADD213PS all3e2aaa49<>+0(SB), Y2, Y4
+	VFMADD213PS all3efffffe<>+0(SB), Y2, Y4
+	VFMADD213PS all3f800000<>+0(SB), Y2, Y4
+	VFMADD213PS all3f800000<>+0(SB), Y2, Y4
+	VFMADD213PS all2f800000<>+0(SB), Y4, Y3
+	VDIVPS      Y3, Y5, Y2
+	VMULPS      Y2, Y1, Y1
+	VMOVUPS     Y1, (SI)
+	ADDQ        $0x00000020, SI
+	SUBQ        $0x08, DI
+	CMPQ        DI, $0x08
+	JGE         loop6
+
+done7:
+	CMPQ        DI, $0x00
+	JE          skip8
+	VMASKMOVPS  (AX), Y0, Y1
+	VXORPS      all80000000<>+0(SB), Y1, Y2
+	VMOVUPS     allc1a00000<>+0(SB), Y3
+	VMAXPS      Y2, Y3, Y2
+	VMOVUPS     all42d00000<>+0(SB), Y3
+	VMINPS      Y2, Y3, Y2
+	VMOVUPS     Y2, Y3
+	VMOVUPS     all3fb8aa3b<>+0(SB), Y4
+	VFMADD213PS all4b40005f<>+0(SB), Y4, Y3
+	VSUBPS      all4b40005f<>+0(SB), Y3, Y4
+	VPSLLD      $0x17, Y3, Y3
+	VMOVUPS     all2f800000<>+0(SB), Y5
+	VFMADD231PS allbf318000<>+0(SB), Y4, Y2
+	VFMADD231PS all395e8083<>+0(SB), Y4, Y2
+	VMOVUPS     all3ab5121b<>+0(SB), Y4
+	VFMADD213PS all3c091cf0<>+0(SB), Y2, Y4
+	VFMADD213PS all3d2aac79<>+0(SB), Y2, Y4
+	VFMADD213PS all3e2aaa49<>+0(SB), Y2, Y4
+	VFMADD213PS all3efffffe<>+0(SB), Y2, Y4
+	VFMADD213PS all3f800000<>+0(SB), Y2, Y4
+	VFMADD213PS all3f800000<>+0(SB), Y2, Y4
+	VFMADD213PS all2f800000<>+0(SB), Y4, Y3
+	VDIVPS      Y3, Y5, Y2
+	VMULPS      Y2, Y1, Y1
+	VMASKMOVPS  Y1, Y0, (SI)
+
+skip8:
+	SUBQ $0x01, BX
+	CMPQ BX, $0x01
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// func round_to_float16AVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX, F16C
+TEXT ·round_to_float16AVX2(SB), NOSPLIT, $64-64
+	MOVQ    x_Col+40(FP), AX
+	IMUL3Q  $0x08, AX, CX
+	LEAQ    32(SP), DX
+	ANDQ    $-32, DX
+	MOVQ    cols+56(FP), AX
+	ANDQ    $0x07, AX
+	LEAQ    tailMasks<>+0(SB), BX
+	NEGQ    AX
+	VMOVUPS 32(BX)(AX*4), Y0
+	MOVQ    rows+48(FP), BX
+	CMPQ    BX, $0x01
+	JL      done2
+
+loop1:
+	MOVQ         cols+56(FP), DI
+	MOVQ         dst_P+0(FP), SI
+	MOVQ         dst_Row+8(FP), AX
+	ADDQ         AX, dst_P+0(FP)
+	MOVQ         x_P+24(FP), AX
+	MOVQ         x_Row+32(FP), R8
+	ADDQ         R8, x_P+24(FP)
+	TESTQ        CX, CX
+	JNE          walks3
+	VBROADCASTSS (AX), Y1
+	VMOVUPS      Y1, (DX)
+	LEAQ         (DX), AX
+
+walks3:
+	CMPQ DI, $0x10
+	JL   done5
+
+loop4:
+	VMOVUPS   (AX), Y1
+	VMOVUPS   (AX)(CX*1), Y2
+	LEAQ      (AX)(CX*2), AX
+	VCVTPS2PH $0x00, Y1, X1
+	VCVTPS2PH $0x00, Y2, X2
+	VCVTPH2PS X1, Y1
+	VCVTPH2PS X2, Y2
+	VMOVUPS   Y1, (SI)
+	VMOVUPS   Y2, 32(SI)
+	ADDQ      $0x00000040, SI
+	SUBQ      $0x10, DI
+	CMPQ      DI, $0x10
+	JGE       loop4
+
+done5:
+	CMPQ DI, $0x08
+	JL   done7
+
+loop6:
+	VMOVUPS   (AX), Y1
+	LEAQ      (AX)(CX*1), AX
+	VCVTPS2PH $0x00, Y1, X1
+	VCVTPH2PS X1, Y1
+	VMOVUPS   Y1, (SI)
+	ADDQ      $0x00000020, SI
+	SUBQ      $0x08, DI
+	CMPQ      DI, $0x08
+	JGE       loop6
+
+done7:
+	CMPQ       DI, $0x00
+	JE         skip8
+	VMASKMOVPS (AX), Y0, Y1
+	VCVTPS2PH  $0x00, Y1, X1
+	VCVTPH2PS  X1, Y1
+	VMASKMOVPS Y1, Y0, (SI)
+
+skip8:
+	SUBQ $0x01, BX
+	CMPQ BX, $0x01
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// func mul_addAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, y struct{P uintptr; Row int; Col int}, z struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX
+TEXT ·mul_addAVX2(SB), NOSPLIT, $128-112
+	MOVQ    x_Col+40(FP), AX
+	IMUL3Q  $0x08, AX, CX
+	MOVQ    y_Col+64(FP), AX
+	IMUL3Q  $0x08, AX, BX
+	MOVQ    z_Col+88(FP), AX
+	IMUL3Q  $0x08, AX, DI
+	LEAQ    32(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    cols+104(FP), AX
+	ANDQ    $0x07, AX
+	LEAQ    tailMasks<>+0(SB), DX
+	NEGQ    AX
+	VMOVUPS 32(DX)(AX*4), Y0
+	MOVQ    rows+96(FP), R9
+	CMPQ    R9, $0x01
+	JL      done2
+
+loop1:
+	MOVQ         cols+104(FP), R11
+	MOVQ         dst_P+0(FP), R10
+	MOVQ         dst_Row+8(FP), AX
+	ADDQ         AX, dst_P+0(FP)
+	MOVQ         x_P+24(FP), AX
+	MOVQ         x_Row+32(FP), DX
+	ADDQ         DX, x_P+24(FP)
+	TESTQ        CX, CX
+	JNE          walks3
+	VBROADCASTSS (AX), Y1
+	VMOVUPS      Y1, (R8)
+	LEAQ         (R8), AX
+
+walks3:
+	MOVQ         y_P+48(FP), DX
+	MOVQ         y_Row+56(FP), SI
+	ADDQ         SI, y_P+48(FP)
+	TESTQ        BX, BX
+	JNE          walks4
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      Y1, 32(R8)
+	LEAQ         32(R8), DX
+
+walks4:
+	MOVQ         z_P+72(FP), SI
+	MOVQ         z_Row+80(FP), R12
+	ADDQ         R12, z_P+72(FP)
+	TESTQ        DI, DI
+	JNE          walks5
+	VBROADCASTSS (SI), Y1
+	VMOVUPS      Y1, 64(R8)
+	LEAQ         64(R8), SI
+
+walks5:
+	CMPQ R11, $0x10
+	JL   done7
+
+loop6:
+	VMOVUPS (AX), Y1
+	VMOVUPS (AX)(CX*1), Y2
+	LEAQ    (AX)(CX*2), AX
+	VMOVUPS (DX), Y3
+	VMOVUPS (DX)(BX*1), Y4
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI), Y5
+	VMOVUPS (SI)(DI*1), Y6
+	LEAQ    (SI)(DI*2), SI
+	VMULPS  Y3, Y1, Y1
+	VMULPS  Y4, Y2, Y2
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VMOVUPS Y1, (R10)
+	VMOVUPS Y2, 32(R10)
+	ADDQ    $0x00000040, R10
+	SUBQ    $0x10, R11
+	CMPQ    R11, $0x10
+	JGE     loop6
+
+done7:
+	CMPQ R11, $0x08
+	JL   done9
+
+loop8:
+	VMOVUPS (AX), Y1
+	LEAQ    (AX)(CX*1), AX
+	VMOVUPS (DX), Y2
+	LEAQ    (DX)(BX*1), DX
+	VMOVUPS (SI), Y3
+	LEAQ    (SI)(DI*1), SI
+	VMULPS  Y2, Y1, Y1
+	VADDPS  Y3, Y1, Y1
+	VMOVUPS Y1, (R10)
+	ADDQ    $0x00000020, R10
+	SUBQ    $0x08, R11
+	CMPQ    R11, $0x08
+	JGE     loop8
+
+done9:
+	CMPQ       R11, $0x00
+	JE         skip10
+	VMASKMOVPS (AX), Y0, Y1
+	VMASKMOVPS (DX), Y0, Y2
+	VMASKMOVPS (SI), Y0, Y3
+	VMULPS     Y2, Y1, Y1
+	VADDPS     Y3, Y1, Y1
+	VMASKMOVPS Y1, Y0, (R10)
+
+skip10:
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
 
 // func addAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, y struct{P uintptr; Row int; Col int}, rows int, cols int)
 // Requires: AVX
@@ -3482,6 +3841,106 @@ done2:
 	VZEROUPPER
 	RET
 
+// func equal_int32AVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, y struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX, AVX2
+TEXT ·equal_int32AVX2(SB), NOSPLIT, $96-88
+	MOVQ   x_Col+40(FP), AX
+	IMUL3Q $0x08, AX, CX
+	MOVQ   y_Col+64(FP), AX
+	IMUL3Q $0x08, AX, BX
+	LEAQ   32(SP), SI
+	ANDQ   $-32, SI
+	MOVQ   rows+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done2
+
+loop1:
+	MOVQ         cols+80(FP), R9
+	MOVQ         dst_P+0(FP), R8
+	MOVQ         dst_Row+8(FP), AX
+	ADDQ         AX, dst_P+0(FP)
+	MOVQ         x_P+24(FP), AX
+	MOVQ         x_Row+32(FP), DX
+	ADDQ         DX, x_P+24(FP)
+	TESTQ        CX, CX
+	JNE          walks3
+	VBROADCASTSS (AX), Y0
+	VMOVUPS      Y0, (SI)
+	LEAQ         (SI), AX
+
+walks3:
+	MOVQ         y_P+48(FP), DX
+	MOVQ         y_Row+56(FP), R10
+	ADDQ         R10, y_P+48(FP)
+	TESTQ        BX, BX
+	JNE          walks4
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, 32(SI)
+	LEAQ         32(SI), DX
+
+walks4:
+	CMPQ R9, $0x10
+	JL   done6
+
+loop5:
+	VMOVUPS      (AX), Y0
+	VMOVUPS      (AX)(CX*1), Y1
+	LEAQ         (AX)(CX*2), AX
+	VMOVUPS      (DX), Y2
+	VMOVUPS      (DX)(BX*1), Y3
+	LEAQ         (DX)(BX*2), DX
+	VXORPS       Y2, Y0, Y0
+	VXORPS       Y3, Y1, Y1
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCMPPS       $0x00, all00000000<>+0(SB), Y0, Y0
+	VCMPPS       $0x00, all00000000<>+0(SB), Y1, Y1
+	VANDPS       all00000001<>+0(SB), Y0, Y0
+	VANDPS       all00000001<>+0(SB), Y1, Y1
+	VEXTRACTI128 $0x01, Y0, X2
+	VPACKSSDW    X2, X0, X2
+	VPACKUSWB    X2, X2, X2
+	VMOVQ        X2, (R8)
+	VEXTRACTI128 $0x01, Y1, X0
+	VPACKSSDW    X0, X1, X0
+	VPACKUSWB    X0, X0, X0
+	VMOVQ        X0, 8(R8)
+	ADDQ         $0x00000010, R8
+	SUBQ         $0x10, R9
+	CMPQ         R9, $0x10
+	JGE          loop5
+
+done6:
+	CMPQ R9, $0x08
+	JL   done8
+
+loop7:
+	VMOVUPS      (AX), Y0
+	LEAQ         (AX)(CX*1), AX
+	VMOVUPS      (DX), Y1
+	LEAQ         (DX)(BX*1), DX
+	VXORPS       Y1, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VCMPPS       $0x00, all00000000<>+0(SB), Y0, Y0
+	VANDPS       all00000001<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPACKSSDW    X1, X0, X1
+	VPACKUSWB    X1, X1, X1
+	VMOVQ        X1, (R8)
+	ADDQ         $0x00000008, R8
+	SUBQ         $0x08, R9
+	CMPQ         R9, $0x08
+	JGE          loop7
+
+done8:
+	SUBQ $0x01, DI
+	CMPQ DI, $0x01
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
 // func whereAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, y struct{P uintptr; Row int; Col int}, z struct{P uintptr; Row int; Col int}, rows int, cols int)
 // Requires: AVX, AVX2
 TEXT ·whereAVX2(SB), NOSPLIT, $128-112
@@ -4330,6 +4789,225 @@ skip7:
 	JGE          loop1
 
 done2:
+	VZEROUPPER
+	RET
+
+// func findAVX2(x struct{P uintptr; Row int; Col int}, cols int, limit float32, sign uint32) (at int)
+// Requires: AVX
+TEXT ·findAVX2(SB), NOSPLIT, $0-48
+	MOVQ         x_P+0(FP), AX
+	MOVQ         cols+24(FP), CX
+	VBROADCASTSS sign+36(FP), Y0
+	VBROADCASTSS limit+32(FP), Y1
+	VXORPS       Y0, Y1, Y1
+	CMPQ         CX, $0x08
+	JL           done3
+
+loop2:
+	VXORPS  (AX), Y0, Y2
+	VCMPPS  $0x16, Y1, Y2, Y2
+	VTESTPS Y2, Y2
+	JNE     found1
+	ADDQ    $0x20, AX
+	SUBQ    $0x08, CX
+	CMPQ    CX, $0x08
+	JGE     loop2
+
+done3:
+found1:
+	MOVQ cols+24(FP), AX
+	SUBQ CX, AX
+	MOVQ AX, at+40(FP)
+	VZEROUPPER
+	RET
+
+// func argmax_downAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX
+TEXT ·argmax_downAVX2(SB), NOSPLIT, $0-64
+	MOVQ dst_P+0(FP), AX
+	MOVQ x_P+24(FP), CX
+	MOVQ cols+56(FP), DX
+	CMPQ DX, $0x10
+	JL   done2
+
+loop1:
+	MOVQ    CX, BX
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS (BX), Y1
+	VMOVUPS 32(BX), Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	MOVQ    rows+48(FP), SI
+	CMPQ    SI, $0x01
+	JL      done4
+
+loop3:
+	VMOVUPS (BX), Y7
+	VMOVUPS 32(BX), Y8
+	VCMPPS  $0x1e, Y1, Y7, Y9
+	VCMPPS  $0x1e, Y2, Y8, Y10
+	VANDPS  Y0, Y9, Y9
+	VANDPS  Y0, Y10, Y10
+	VMAXPS  Y9, Y3, Y3
+	VMAXPS  Y10, Y4, Y4
+	VMAXPS  Y7, Y1, Y1
+	VMAXPS  Y8, Y2, Y2
+	VCMPPS  $0x03, Y7, Y7, Y7
+	VCMPPS  $0x03, Y8, Y8, Y8
+	VORPS   Y7, Y5, Y5
+	VORPS   Y8, Y6, Y6
+	VADDPS  all3f800000<>+0(SB), Y0, Y0
+	ADDQ    x_Row+32(FP), BX
+	SUBQ    $0x01, SI
+	CMPQ    SI, $0x01
+	JGE     loop3
+
+done4:
+	VORPS   Y5, Y3, Y0
+	VORPS   Y6, Y4, Y1
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    $0x00000040, AX
+	ADDQ    $0x00000040, CX
+	SUBQ    $0x10, DX
+	CMPQ    DX, $0x10
+	JGE     loop1
+
+done2:
+	CMPQ DX, $0x08
+	JL   done6
+
+loop5:
+	MOVQ    CX, BX
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS (BX), Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	MOVQ    rows+48(FP), SI
+	CMPQ    SI, $0x01
+	JL      done8
+
+loop7:
+	VMOVUPS (BX), Y4
+	VCMPPS  $0x1e, Y1, Y4, Y5
+	VANDPS  Y0, Y5, Y5
+	VMAXPS  Y5, Y2, Y2
+	VMAXPS  Y4, Y1, Y1
+	VCMPPS  $0x03, Y4, Y4, Y4
+	VORPS   Y4, Y3, Y3
+	VADDPS  all3f800000<>+0(SB), Y0, Y0
+	ADDQ    x_Row+32(FP), BX
+	SUBQ    $0x01, SI
+	CMPQ    SI, $0x01
+	JGE     loop7
+
+done8:
+	VORPS   Y3, Y2, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x00000020, AX
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x08, DX
+	CMPQ    DX, $0x08
+	JGE     loop5
+
+done6:
+	VZEROUPPER
+	RET
+
+// func argmin_downAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX
+TEXT ·argmin_downAVX2(SB), NOSPLIT, $0-64
+	MOVQ dst_P+0(FP), AX
+	MOVQ x_P+24(FP), CX
+	MOVQ cols+56(FP), DX
+	CMPQ DX, $0x10
+	JL   done2
+
+loop1:
+	MOVQ    CX, BX
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS (BX), Y1
+	VMOVUPS 32(BX), Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	MOVQ    rows+48(FP), SI
+	CMPQ    SI, $0x01
+	JL      done4
+
+loop3:
+	VMOVUPS (BX), Y7
+	VMOVUPS 32(BX), Y8
+	VCMPPS  $0x11, Y1, Y7, Y9
+	VCMPPS  $0x11, Y2, Y8, Y10
+	VANDPS  Y0, Y9, Y9
+	VANDPS  Y0, Y10, Y10
+	VMAXPS  Y9, Y3, Y3
+	VMAXPS  Y10, Y4, Y4
+	VMINPS  Y7, Y1, Y1
+	VMINPS  Y8, Y2, Y2
+	VCMPPS  $0x03, Y7, Y7, Y7
+	VCMPPS  $0x03, Y8, Y8, Y8
+	VORPS   Y7, Y5, Y5
+	VORPS   Y8, Y6, Y6
+	VADDPS  all3f800000<>+0(SB), Y0, Y0
+	ADDQ    x_Row+32(FP), BX
+	SUBQ    $0x01, SI
+	CMPQ    SI, $0x01
+	JGE     loop3
+
+done4:
+	VORPS   Y5, Y3, Y0
+	VORPS   Y6, Y4, Y1
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    $0x00000040, AX
+	ADDQ    $0x00000040, CX
+	SUBQ    $0x10, DX
+	CMPQ    DX, $0x10
+	JGE     loop1
+
+done2:
+	CMPQ DX, $0x08
+	JL   done6
+
+loop5:
+	MOVQ    CX, BX
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS (BX), Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	MOVQ    rows+48(FP), SI
+	CMPQ    SI, $0x01
+	JL      done8
+
+loop7:
+	VMOVUPS (BX), Y4
+	VCMPPS  $0x11, Y1, Y4, Y5
+	VANDPS  Y0, Y5, Y5
+	VMAXPS  Y5, Y2, Y2
+	VMINPS  Y4, Y1, Y1
+	VCMPPS  $0x03, Y4, Y4, Y4
+	VORPS   Y4, Y3, Y3
+	VADDPS  all3f800000<>+0(SB), Y0, Y0
+	ADDQ    x_Row+32(FP), BX
+	SUBQ    $0x01, SI
+	CMPQ    SI, $0x01
+	JGE     loop7
+
+done8:
+	VORPS   Y3, Y2, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x00000020, AX
+	ADDQ    $0x00000020, CX
+	SUBQ    $0x08, DX
+	CMPQ    DX, $0x08
+	JGE     loop5
+
+done6:
 	VZEROUPPER
 	RET
 
@@ -11093,14 +11771,14 @@ GLOBL all40580000<>(SB), RODATA|NOPTR, $32
 // func depthwiseAVX2(w struct{Dst uintptr; X uintptr; Weights uintptr; Bias uintptr; DstStep int; XStep int; Pixels int; Channels int; Taps []struct{X int; Weight int}; Relu bool})
 // Requires: AVX, FMA3
 TEXT ·depthwiseAVX2(SB), NOSPLIT, $0-96
-	CMPQ w_Channels+56(FP), $0x20
+	CMPQ w_Channels+56(FP), $0x10
 	JL   done2
 
 loop1:
 	MOVQ w_Dst+0(FP), AX
 	MOVQ w_X+8(FP), CX
 	MOVQ w_Pixels+48(FP), DX
-	CMPQ DX, $0x02
+	CMPQ DX, $0x07
 	JL   done4
 
 loop3:
@@ -11112,6 +11790,12 @@ loop3:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	VXORPS Y12, Y12, Y12
+	VXORPS Y13, Y13, Y13
 	MOVQ   w_Taps_base+64(FP), BX
 	MOVQ   w_XStep+40(FP), SI
 	MOVQ   w_Taps_len+72(FP), DI
@@ -11121,21 +11805,30 @@ loop3:
 loop5:
 	MOVQ        (BX), R8
 	MOVQ        8(BX), R9
-	ADDQ        CX, R8
 	ADDQ        w_Weights+16(FP), R9
-	VMOVUPS     (R9), Y8
-	VMOVUPS     32(R9), Y9
-	VMOVUPS     64(R9), Y10
-	VMOVUPS     96(R9), Y11
-	VFMADD231PS (R8), Y8, Y0
-	VFMADD231PS 32(R8), Y9, Y1
-	VFMADD231PS 64(R8), Y10, Y2
-	VFMADD231PS 96(R8), Y11, Y3
+	VMOVUPS     (R9), Y14
+	VMOVUPS     32(R9), Y15
+	ADDQ        CX, R8
+	VFMADD231PS (R8), Y14, Y0
+	VFMADD231PS 32(R8), Y15, Y1
 	ADDQ        SI, R8
-	VFMADD231PS (R8), Y8, Y4
-	VFMADD231PS 32(R8), Y9, Y5
-	VFMADD231PS 64(R8), Y10, Y6
-	VFMADD231PS 96(R8), Y11, Y7
+	VFMADD231PS (R8), Y14, Y2
+	VFMADD231PS 32(R8), Y15, Y3
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y14, Y4
+	VFMADD231PS 32(R8), Y15, Y5
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y14, Y6
+	VFMADD231PS 32(R8), Y15, Y7
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y14, Y8
+	VFMADD231PS 32(R8), Y15, Y9
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y14, Y10
+	VFMADD231PS 32(R8), Y15, Y11
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y14, Y12
+	VFMADD231PS 32(R8), Y15, Y13
 	ADDQ        SI, R8
 	ADDQ        $0x10, BX
 	SUBQ        $0x01, DI
@@ -11146,141 +11839,80 @@ done6:
 	CMPQ    w_Bias+24(FP), $0x00
 	JE      skip7
 	MOVQ    w_Bias+24(FP), BX
-	VMOVUPS (BX), Y8
-	VMOVUPS 32(BX), Y9
-	VMOVUPS 64(BX), Y10
-	VMOVUPS 96(BX), Y11
-	VADDPS  Y8, Y0, Y0
-	VADDPS  Y9, Y1, Y1
-	VADDPS  Y10, Y2, Y2
-	VADDPS  Y11, Y3, Y3
-	VADDPS  Y8, Y4, Y4
-	VADDPS  Y9, Y5, Y5
-	VADDPS  Y10, Y6, Y6
-	VADDPS  Y11, Y7, Y7
+	VMOVUPS (BX), Y14
+	VMOVUPS 32(BX), Y15
+	VADDPS  Y14, Y0, Y0
+	VADDPS  Y15, Y1, Y1
+	VADDPS  Y14, Y2, Y2
+	VADDPS  Y15, Y3, Y3
+	VADDPS  Y14, Y4, Y4
+	VADDPS  Y15, Y5, Y5
+	VADDPS  Y14, Y6, Y6
+	VADDPS  Y15, Y7, Y7
+	VADDPS  Y14, Y8, Y8
+	VADDPS  Y15, Y9, Y9
+	VADDPS  Y14, Y10, Y10
+	VADDPS  Y15, Y11, Y11
+	VADDPS  Y14, Y12, Y12
+	VADDPS  Y15, Y13, Y13
 
 skip7:
 	CMPB   w_Relu+88(FP), $0x00
 	JE     linear8
-	VXORPS Y8, Y8, Y8
-	VMAXPS Y0, Y8, Y0
-	VMAXPS Y1, Y8, Y1
-	VMAXPS Y2, Y8, Y2
-	VMAXPS Y3, Y8, Y3
-	VMAXPS Y4, Y8, Y4
-	VMAXPS Y5, Y8, Y5
-	VMAXPS Y6, Y8, Y6
-	VMAXPS Y7, Y8, Y7
+	VXORPS Y14, Y14, Y14
+	VMAXPS Y0, Y14, Y0
+	VMAXPS Y1, Y14, Y1
+	VMAXPS Y2, Y14, Y2
+	VMAXPS Y3, Y14, Y3
+	VMAXPS Y4, Y14, Y4
+	VMAXPS Y5, Y14, Y5
+	VMAXPS Y6, Y14, Y6
+	VMAXPS Y7, Y14, Y7
+	VMAXPS Y8, Y14, Y8
+	VMAXPS Y9, Y14, Y9
+	VMAXPS Y10, Y14, Y10
+	VMAXPS Y11, Y14, Y11
+	VMAXPS Y12, Y14, Y12
+	VMAXPS Y13, Y14, Y13
 
 linear8:
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
-	VMOVUPS Y2, 64(AX)
-	VMOVUPS Y3, 96(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
 	ADDQ    w_DstStep+32(FP), AX
 	ADDQ    SI, CX
 	VMOVUPS Y4, (AX)
 	VMOVUPS Y5, 32(AX)
-	VMOVUPS Y6, 64(AX)
-	VMOVUPS Y7, 96(AX)
 	ADDQ    w_DstStep+32(FP), AX
 	ADDQ    SI, CX
-	SUBQ    $0x02, DX
-	CMPQ    DX, $0x02
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y8, (AX)
+	VMOVUPS Y9, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y10, (AX)
+	VMOVUPS Y11, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y12, (AX)
+	VMOVUPS Y13, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x07, DX
+	CMPQ    DX, $0x07
 	JGE     loop3
 
 done4:
-	CMPQ DX, $0x01
+	CMPQ DX, $0x04
 	JL   done10
 
 loop9:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   w_Taps_base+64(FP), BX
-	MOVQ   w_XStep+40(FP), SI
-	MOVQ   w_Taps_len+72(FP), DI
-	CMPQ   DI, $0x01
-	JL     done12
-
-loop11:
-	MOVQ        (BX), R8
-	MOVQ        8(BX), R9
-	ADDQ        CX, R8
-	ADDQ        w_Weights+16(FP), R9
-	VMOVUPS     (R9), Y4
-	VMOVUPS     32(R9), Y5
-	VMOVUPS     64(R9), Y6
-	VMOVUPS     96(R9), Y7
-	VFMADD231PS (R8), Y4, Y0
-	VFMADD231PS 32(R8), Y5, Y1
-	VFMADD231PS 64(R8), Y6, Y2
-	VFMADD231PS 96(R8), Y7, Y3
-	ADDQ        SI, R8
-	ADDQ        $0x10, BX
-	SUBQ        $0x01, DI
-	CMPQ        DI, $0x01
-	JGE         loop11
-
-done12:
-	CMPQ    w_Bias+24(FP), $0x00
-	JE      skip13
-	MOVQ    w_Bias+24(FP), BX
-	VMOVUPS (BX), Y4
-	VMOVUPS 32(BX), Y5
-	VMOVUPS 64(BX), Y6
-	VMOVUPS 96(BX), Y7
-	VADDPS  Y4, Y0, Y0
-	VADDPS  Y5, Y1, Y1
-	VADDPS  Y6, Y2, Y2
-	VADDPS  Y7, Y3, Y3
-
-skip13:
-	CMPB   w_Relu+88(FP), $0x00
-	JE     linear14
-	VXORPS Y4, Y4, Y4
-	VMAXPS Y0, Y4, Y0
-	VMAXPS Y1, Y4, Y1
-	VMAXPS Y2, Y4, Y2
-	VMAXPS Y3, Y4, Y3
-
-linear14:
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	VMOVUPS Y2, 64(AX)
-	VMOVUPS Y3, 96(AX)
-	ADDQ    w_DstStep+32(FP), AX
-	ADDQ    SI, CX
-	SUBQ    $0x01, DX
-	CMPQ    DX, $0x01
-	JGE     loop9
-
-done10:
-	ADDQ $0x00000080, w_Dst+0(FP)
-	ADDQ $0x00000080, w_X+8(FP)
-	ADDQ $0x00000080, w_Weights+16(FP)
-	CMPQ w_Bias+24(FP), $0x00
-	JE   skip15
-	ADDQ $0x00000080, w_Bias+24(FP)
-
-skip15:
-	SUBQ $0x20, w_Channels+56(FP)
-	CMPQ w_Channels+56(FP), $0x20
-	JGE  loop1
-
-done2:
-	CMPQ w_Channels+56(FP), $0x10
-	JL   done17
-
-loop16:
-	MOVQ w_Dst+0(FP), AX
-	MOVQ w_X+8(FP), CX
-	MOVQ w_Pixels+48(FP), DX
-	CMPQ DX, $0x04
-	JL   done19
-
-loop18:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -11293,15 +11925,15 @@ loop18:
 	MOVQ   w_XStep+40(FP), SI
 	MOVQ   w_Taps_len+72(FP), DI
 	CMPQ   DI, $0x01
-	JL     done21
+	JL     done12
 
-loop20:
+loop11:
 	MOVQ        (BX), R8
 	MOVQ        8(BX), R9
-	ADDQ        CX, R8
 	ADDQ        w_Weights+16(FP), R9
 	VMOVUPS     (R9), Y8
 	VMOVUPS     32(R9), Y9
+	ADDQ        CX, R8
 	VFMADD231PS (R8), Y8, Y0
 	VFMADD231PS 32(R8), Y9, Y1
 	ADDQ        SI, R8
@@ -11317,11 +11949,11 @@ loop20:
 	ADDQ        $0x10, BX
 	SUBQ        $0x01, DI
 	CMPQ        DI, $0x01
-	JGE         loop20
+	JGE         loop11
 
-done21:
+done12:
 	CMPQ    w_Bias+24(FP), $0x00
-	JE      skip22
+	JE      skip13
 	MOVQ    w_Bias+24(FP), BX
 	VMOVUPS (BX), Y8
 	VMOVUPS 32(BX), Y9
@@ -11334,9 +11966,9 @@ done21:
 	VADDPS  Y8, Y6, Y6
 	VADDPS  Y9, Y7, Y7
 
-skip22:
+skip13:
 	CMPB   w_Relu+88(FP), $0x00
-	JE     linear23
+	JE     linear14
 	VXORPS Y8, Y8, Y8
 	VMAXPS Y0, Y8, Y0
 	VMAXPS Y1, Y8, Y1
@@ -11347,7 +11979,7 @@ skip22:
 	VMAXPS Y6, Y8, Y6
 	VMAXPS Y7, Y8, Y7
 
-linear23:
+linear14:
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    w_DstStep+32(FP), AX
@@ -11366,13 +11998,13 @@ linear23:
 	ADDQ    SI, CX
 	SUBQ    $0x04, DX
 	CMPQ    DX, $0x04
-	JGE     loop18
+	JGE     loop9
 
-done19:
+done10:
 	CMPQ DX, $0x02
-	JL   done25
+	JL   done16
 
-loop24:
+loop15:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -11381,15 +12013,15 @@ loop24:
 	MOVQ   w_XStep+40(FP), SI
 	MOVQ   w_Taps_len+72(FP), DI
 	CMPQ   DI, $0x01
-	JL     done27
+	JL     done18
 
-loop26:
+loop17:
 	MOVQ        (BX), R8
 	MOVQ        8(BX), R9
-	ADDQ        CX, R8
 	ADDQ        w_Weights+16(FP), R9
 	VMOVUPS     (R9), Y4
 	VMOVUPS     32(R9), Y5
+	ADDQ        CX, R8
 	VFMADD231PS (R8), Y4, Y0
 	VFMADD231PS 32(R8), Y5, Y1
 	ADDQ        SI, R8
@@ -11399,11 +12031,11 @@ loop26:
 	ADDQ        $0x10, BX
 	SUBQ        $0x01, DI
 	CMPQ        DI, $0x01
-	JGE         loop26
+	JGE         loop17
 
-done27:
+done18:
 	CMPQ    w_Bias+24(FP), $0x00
-	JE      skip28
+	JE      skip19
 	MOVQ    w_Bias+24(FP), BX
 	VMOVUPS (BX), Y4
 	VMOVUPS 32(BX), Y5
@@ -11412,16 +12044,16 @@ done27:
 	VADDPS  Y4, Y2, Y2
 	VADDPS  Y5, Y3, Y3
 
-skip28:
+skip19:
 	CMPB   w_Relu+88(FP), $0x00
-	JE     linear29
+	JE     linear20
 	VXORPS Y4, Y4, Y4
 	VMAXPS Y0, Y4, Y0
 	VMAXPS Y1, Y4, Y1
 	VMAXPS Y2, Y4, Y2
 	VMAXPS Y3, Y4, Y3
 
-linear29:
+linear20:
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    w_DstStep+32(FP), AX
@@ -11432,15 +12064,93 @@ linear29:
 	ADDQ    SI, CX
 	SUBQ    $0x02, DX
 	CMPQ    DX, $0x02
-	JGE     loop24
+	JGE     loop15
 
-done25:
+done16:
 	CMPQ DX, $0x01
+	JL   done22
+
+loop21:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   w_Taps_base+64(FP), BX
+	MOVQ   w_XStep+40(FP), SI
+	MOVQ   w_Taps_len+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done24
+
+loop23:
+	MOVQ        (BX), R8
+	MOVQ        8(BX), R9
+	ADDQ        w_Weights+16(FP), R9
+	VMOVUPS     (R9), Y2
+	VMOVUPS     32(R9), Y3
+	ADDQ        CX, R8
+	VFMADD231PS (R8), Y2, Y0
+	VFMADD231PS 32(R8), Y3, Y1
+	ADDQ        SI, R8
+	ADDQ        $0x10, BX
+	SUBQ        $0x01, DI
+	CMPQ        DI, $0x01
+	JGE         loop23
+
+done24:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip25
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y2
+	VMOVUPS 32(BX), Y3
+	VADDPS  Y2, Y0, Y0
+	VADDPS  Y3, Y1, Y1
+
+skip25:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear26
+	VXORPS Y2, Y2, Y2
+	VMAXPS Y0, Y2, Y0
+	VMAXPS Y1, Y2, Y1
+
+linear26:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     loop21
+
+done22:
+	ADDQ $0x00000040, w_Dst+0(FP)
+	ADDQ $0x00000040, w_X+8(FP)
+	ADDQ $0x00000040, w_Weights+16(FP)
+	CMPQ w_Bias+24(FP), $0x00
+	JE   skip27
+	ADDQ $0x00000040, w_Bias+24(FP)
+
+skip27:
+	SUBQ $0x10, w_Channels+56(FP)
+	CMPQ w_Channels+56(FP), $0x10
+	JGE  loop1
+
+done2:
+	CMPQ w_Channels+56(FP), $0x08
+	JL   done29
+
+loop28:
+	MOVQ w_Dst+0(FP), AX
+	MOVQ w_X+8(FP), CX
+	MOVQ w_Pixels+48(FP), DX
+	CMPQ DX, $0x07
 	JL   done31
 
 loop30:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
 	MOVQ   w_Taps_base+64(FP), BX
 	MOVQ   w_XStep+40(FP), SI
 	MOVQ   w_Taps_len+72(FP), DI
@@ -11450,12 +12160,22 @@ loop30:
 loop32:
 	MOVQ        (BX), R8
 	MOVQ        8(BX), R9
-	ADDQ        CX, R8
 	ADDQ        w_Weights+16(FP), R9
-	VMOVUPS     (R9), Y2
-	VMOVUPS     32(R9), Y3
-	VFMADD231PS (R8), Y2, Y0
-	VFMADD231PS 32(R8), Y3, Y1
+	VMOVUPS     (R9), Y7
+	ADDQ        CX, R8
+	VFMADD231PS (R8), Y7, Y0
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y7, Y1
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y7, Y2
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y7, Y3
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y7, Y4
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y7, Y5
+	ADDQ        SI, R8
+	VFMADD231PS (R8), Y7, Y6
 	ADDQ        SI, R8
 	ADDQ        $0x10, BX
 	SUBQ        $0x01, DI
@@ -11466,121 +12186,28 @@ done33:
 	CMPQ    w_Bias+24(FP), $0x00
 	JE      skip34
 	MOVQ    w_Bias+24(FP), BX
-	VMOVUPS (BX), Y2
-	VMOVUPS 32(BX), Y3
-	VADDPS  Y2, Y0, Y0
-	VADDPS  Y3, Y1, Y1
+	VMOVUPS (BX), Y7
+	VADDPS  Y7, Y0, Y0
+	VADDPS  Y7, Y1, Y1
+	VADDPS  Y7, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+	VADDPS  Y7, Y4, Y4
+	VADDPS  Y7, Y5, Y5
+	VADDPS  Y7, Y6, Y6
 
 skip34:
 	CMPB   w_Relu+88(FP), $0x00
 	JE     linear35
-	VXORPS Y2, Y2, Y2
-	VMAXPS Y0, Y2, Y0
-	VMAXPS Y1, Y2, Y1
+	VXORPS Y7, Y7, Y7
+	VMAXPS Y0, Y7, Y0
+	VMAXPS Y1, Y7, Y1
+	VMAXPS Y2, Y7, Y2
+	VMAXPS Y3, Y7, Y3
+	VMAXPS Y4, Y7, Y4
+	VMAXPS Y5, Y7, Y5
+	VMAXPS Y6, Y7, Y6
 
 linear35:
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ    w_DstStep+32(FP), AX
-	ADDQ    SI, CX
-	SUBQ    $0x01, DX
-	CMPQ    DX, $0x01
-	JGE     loop30
-
-done31:
-	ADDQ $0x00000040, w_Dst+0(FP)
-	ADDQ $0x00000040, w_X+8(FP)
-	ADDQ $0x00000040, w_Weights+16(FP)
-	CMPQ w_Bias+24(FP), $0x00
-	JE   skip36
-	ADDQ $0x00000040, w_Bias+24(FP)
-
-skip36:
-	SUBQ $0x10, w_Channels+56(FP)
-	CMPQ w_Channels+56(FP), $0x10
-	JGE  loop16
-
-done17:
-	CMPQ w_Channels+56(FP), $0x08
-	JL   done38
-
-loop37:
-	MOVQ w_Dst+0(FP), AX
-	MOVQ w_X+8(FP), CX
-	MOVQ w_Pixels+48(FP), DX
-	CMPQ DX, $0x08
-	JL   done40
-
-loop39:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	MOVQ   w_Taps_base+64(FP), BX
-	MOVQ   w_XStep+40(FP), SI
-	MOVQ   w_Taps_len+72(FP), DI
-	CMPQ   DI, $0x01
-	JL     done42
-
-loop41:
-	MOVQ        (BX), R8
-	MOVQ        8(BX), R9
-	ADDQ        CX, R8
-	ADDQ        w_Weights+16(FP), R9
-	VMOVUPS     (R9), Y8
-	VFMADD231PS (R8), Y8, Y0
-	ADDQ        SI, R8
-	VFMADD231PS (R8), Y8, Y1
-	ADDQ        SI, R8
-	VFMADD231PS (R8), Y8, Y2
-	ADDQ        SI, R8
-	VFMADD231PS (R8), Y8, Y3
-	ADDQ        SI, R8
-	VFMADD231PS (R8), Y8, Y4
-	ADDQ        SI, R8
-	VFMADD231PS (R8), Y8, Y5
-	ADDQ        SI, R8
-	VFMADD231PS (R8), Y8, Y6
-	ADDQ        SI, R8
-	VFMADD231PS (R8), Y8, Y7
-	ADDQ        SI, R8
-	ADDQ        $0x10, BX
-	SUBQ        $0x01, DI
-	CMPQ        DI, $0x01
-	JGE         loop41
-
-done42:
-	CMPQ    w_Bias+24(FP), $0x00
-	JE      skip43
-	MOVQ    w_Bias+24(FP), BX
-	VMOVUPS (BX), Y8
-	VADDPS  Y8, Y0, Y0
-	VADDPS  Y8, Y1, Y1
-	VADDPS  Y8, Y2, Y2
-	VADDPS  Y8, Y3, Y3
-	VADDPS  Y8, Y4, Y4
-	VADDPS  Y8, Y5, Y5
-	VADDPS  Y8, Y6, Y6
-	VADDPS  Y8, Y7, Y7
-
-skip43:
-	CMPB   w_Relu+88(FP), $0x00
-	JE     linear44
-	VXORPS Y8, Y8, Y8
-	VMAXPS Y0, Y8, Y0
-	VMAXPS Y1, Y8, Y1
-	VMAXPS Y2, Y8, Y2
-	VMAXPS Y3, Y8, Y3
-	VMAXPS Y4, Y8, Y4
-	VMAXPS Y5, Y8, Y5
-	VMAXPS Y6, Y8, Y6
-	VMAXPS Y7, Y8, Y7
-
-linear44:
 	VMOVUPS Y0, (AX)
 	ADDQ    w_DstStep+32(FP), AX
 	ADDQ    SI, CX
@@ -11602,18 +12229,15 @@ linear44:
 	VMOVUPS Y6, (AX)
 	ADDQ    w_DstStep+32(FP), AX
 	ADDQ    SI, CX
-	VMOVUPS Y7, (AX)
-	ADDQ    w_DstStep+32(FP), AX
-	ADDQ    SI, CX
-	SUBQ    $0x08, DX
-	CMPQ    DX, $0x08
-	JGE     loop39
+	SUBQ    $0x07, DX
+	CMPQ    DX, $0x07
+	JGE     loop30
 
-done40:
+done31:
 	CMPQ DX, $0x04
-	JL   done46
+	JL   done37
 
-loop45:
+loop36:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -11622,14 +12246,14 @@ loop45:
 	MOVQ   w_XStep+40(FP), SI
 	MOVQ   w_Taps_len+72(FP), DI
 	CMPQ   DI, $0x01
-	JL     done48
+	JL     done39
 
-loop47:
+loop38:
 	MOVQ        (BX), R8
 	MOVQ        8(BX), R9
-	ADDQ        CX, R8
 	ADDQ        w_Weights+16(FP), R9
 	VMOVUPS     (R9), Y4
+	ADDQ        CX, R8
 	VFMADD231PS (R8), Y4, Y0
 	ADDQ        SI, R8
 	VFMADD231PS (R8), Y4, Y1
@@ -11641,11 +12265,11 @@ loop47:
 	ADDQ        $0x10, BX
 	SUBQ        $0x01, DI
 	CMPQ        DI, $0x01
-	JGE         loop47
+	JGE         loop38
 
-done48:
+done39:
 	CMPQ    w_Bias+24(FP), $0x00
-	JE      skip49
+	JE      skip40
 	MOVQ    w_Bias+24(FP), BX
 	VMOVUPS (BX), Y4
 	VADDPS  Y4, Y0, Y0
@@ -11653,16 +12277,16 @@ done48:
 	VADDPS  Y4, Y2, Y2
 	VADDPS  Y4, Y3, Y3
 
-skip49:
+skip40:
 	CMPB   w_Relu+88(FP), $0x00
-	JE     linear50
+	JE     linear41
 	VXORPS Y4, Y4, Y4
 	VMAXPS Y0, Y4, Y0
 	VMAXPS Y1, Y4, Y1
 	VMAXPS Y2, Y4, Y2
 	VMAXPS Y3, Y4, Y3
 
-linear50:
+linear41:
 	VMOVUPS Y0, (AX)
 	ADDQ    w_DstStep+32(FP), AX
 	ADDQ    SI, CX
@@ -11677,27 +12301,27 @@ linear50:
 	ADDQ    SI, CX
 	SUBQ    $0x04, DX
 	CMPQ    DX, $0x04
-	JGE     loop45
+	JGE     loop36
 
-done46:
+done37:
 	CMPQ DX, $0x02
-	JL   done52
+	JL   done43
 
-loop51:
+loop42:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	MOVQ   w_Taps_base+64(FP), BX
 	MOVQ   w_XStep+40(FP), SI
 	MOVQ   w_Taps_len+72(FP), DI
 	CMPQ   DI, $0x01
-	JL     done54
+	JL     done45
 
-loop53:
+loop44:
 	MOVQ        (BX), R8
 	MOVQ        8(BX), R9
-	ADDQ        CX, R8
 	ADDQ        w_Weights+16(FP), R9
 	VMOVUPS     (R9), Y2
+	ADDQ        CX, R8
 	VFMADD231PS (R8), Y2, Y0
 	ADDQ        SI, R8
 	VFMADD231PS (R8), Y2, Y1
@@ -11705,24 +12329,24 @@ loop53:
 	ADDQ        $0x10, BX
 	SUBQ        $0x01, DI
 	CMPQ        DI, $0x01
-	JGE         loop53
+	JGE         loop44
 
-done54:
+done45:
 	CMPQ    w_Bias+24(FP), $0x00
-	JE      skip55
+	JE      skip46
 	MOVQ    w_Bias+24(FP), BX
 	VMOVUPS (BX), Y2
 	VADDPS  Y2, Y0, Y0
 	VADDPS  Y2, Y1, Y1
 
-skip55:
+skip46:
 	CMPB   w_Relu+88(FP), $0x00
-	JE     linear56
+	JE     linear47
 	VXORPS Y2, Y2, Y2
 	VMAXPS Y0, Y2, Y0
 	VMAXPS Y1, Y2, Y1
 
-linear56:
+linear47:
 	VMOVUPS Y0, (AX)
 	ADDQ    w_DstStep+32(FP), AX
 	ADDQ    SI, CX
@@ -11731,68 +12355,600 @@ linear56:
 	ADDQ    SI, CX
 	SUBQ    $0x02, DX
 	CMPQ    DX, $0x02
-	JGE     loop51
+	JGE     loop42
 
-done52:
+done43:
 	CMPQ DX, $0x01
-	JL   done58
+	JL   done49
 
-loop57:
+loop48:
 	VXORPS Y0, Y0, Y0
 	MOVQ   w_Taps_base+64(FP), BX
 	MOVQ   w_XStep+40(FP), SI
 	MOVQ   w_Taps_len+72(FP), DI
 	CMPQ   DI, $0x01
-	JL     done60
+	JL     done51
 
-loop59:
+loop50:
 	MOVQ        (BX), R8
 	MOVQ        8(BX), R9
-	ADDQ        CX, R8
 	ADDQ        w_Weights+16(FP), R9
 	VMOVUPS     (R9), Y1
+	ADDQ        CX, R8
 	VFMADD231PS (R8), Y1, Y0
 	ADDQ        SI, R8
 	ADDQ        $0x10, BX
 	SUBQ        $0x01, DI
 	CMPQ        DI, $0x01
-	JGE         loop59
+	JGE         loop50
 
-done60:
+done51:
 	CMPQ    w_Bias+24(FP), $0x00
-	JE      skip61
+	JE      skip52
 	MOVQ    w_Bias+24(FP), BX
 	VMOVUPS (BX), Y1
 	VADDPS  Y1, Y0, Y0
 
-skip61:
+skip52:
 	CMPB   w_Relu+88(FP), $0x00
-	JE     linear62
+	JE     linear53
 	VXORPS Y1, Y1, Y1
 	VMAXPS Y0, Y1, Y0
 
-linear62:
+linear53:
 	VMOVUPS Y0, (AX)
 	ADDQ    w_DstStep+32(FP), AX
 	ADDQ    SI, CX
 	SUBQ    $0x01, DX
 	CMPQ    DX, $0x01
-	JGE     loop57
+	JGE     loop48
 
-done58:
+done49:
 	ADDQ $0x00000020, w_Dst+0(FP)
 	ADDQ $0x00000020, w_X+8(FP)
 	ADDQ $0x00000020, w_Weights+16(FP)
 	CMPQ w_Bias+24(FP), $0x00
-	JE   skip63
+	JE   skip54
 	ADDQ $0x00000020, w_Bias+24(FP)
 
-skip63:
+skip54:
 	SUBQ $0x08, w_Channels+56(FP)
 	CMPQ w_Channels+56(FP), $0x08
-	JGE  loop37
+	JGE  loop28
 
-done38:
+done29:
+	VZEROUPPER
+	RET
+
+// func max_poolAVX2(w struct{Dst uintptr; X uintptr; Weights uintptr; Bias uintptr; DstStep int; XStep int; Pixels int; Channels int; Taps []struct{X int; Weight int}; Relu bool})
+// Requires: AVX
+TEXT ·max_poolAVX2(SB), NOSPLIT, $0-96
+	CMPQ w_Channels+56(FP), $0x10
+	JL   done2
+
+loop1:
+	MOVQ w_Dst+0(FP), AX
+	MOVQ w_X+8(FP), CX
+	MOVQ w_Pixels+48(FP), DX
+	CMPQ DX, $0x04
+	JL   done4
+
+loop3:
+	VMOVUPS allff800000<>+0(SB), Y0
+	VMOVUPS allff800000<>+0(SB), Y1
+	VMOVUPS allff800000<>+0(SB), Y2
+	VMOVUPS allff800000<>+0(SB), Y3
+	VMOVUPS allff800000<>+0(SB), Y4
+	VMOVUPS allff800000<>+0(SB), Y5
+	VMOVUPS allff800000<>+0(SB), Y6
+	VMOVUPS allff800000<>+0(SB), Y7
+	MOVQ    w_Taps_base+64(FP), BX
+	MOVQ    w_XStep+40(FP), SI
+	MOVQ    w_Taps_len+72(FP), DI
+	CMPQ    DI, $0x01
+	JL      done6
+
+loop5:
+	MOVQ    (BX), R8
+	ADDQ    CX, R8
+	VMOVUPS (R8), Y8
+	VMAXPS  Y8, Y0, Y9
+	VMAXPS  Y0, Y8, Y10
+	VANDPS  Y10, Y9, Y9
+	VCMPPS  $0x03, Y8, Y0, Y0
+	VORPS   Y0, Y9, Y0
+	VMOVAPS Y0, Y0
+	VMOVUPS 32(R8), Y8
+	VMAXPS  Y8, Y1, Y9
+	VMAXPS  Y1, Y8, Y10
+	VANDPS  Y10, Y9, Y9
+	VCMPPS  $0x03, Y8, Y1, Y1
+	VORPS   Y1, Y9, Y1
+	VMOVAPS Y1, Y1
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y8
+	VMAXPS  Y8, Y2, Y9
+	VMAXPS  Y2, Y8, Y10
+	VANDPS  Y10, Y9, Y9
+	VCMPPS  $0x03, Y8, Y2, Y2
+	VORPS   Y2, Y9, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS 32(R8), Y8
+	VMAXPS  Y8, Y3, Y9
+	VMAXPS  Y3, Y8, Y10
+	VANDPS  Y10, Y9, Y9
+	VCMPPS  $0x03, Y8, Y3, Y3
+	VORPS   Y3, Y9, Y3
+	VMOVAPS Y3, Y3
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y8
+	VMAXPS  Y8, Y4, Y9
+	VMAXPS  Y4, Y8, Y10
+	VANDPS  Y10, Y9, Y9
+	VCMPPS  $0x03, Y8, Y4, Y4
+	VORPS   Y4, Y9, Y4
+	VMOVAPS Y4, Y4
+	VMOVUPS 32(R8), Y8
+	VMAXPS  Y8, Y5, Y9
+	VMAXPS  Y5, Y8, Y10
+	VANDPS  Y10, Y9, Y9
+	VCMPPS  $0x03, Y8, Y5, Y5
+	VORPS   Y5, Y9, Y5
+	VMOVAPS Y5, Y5
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y8
+	VMAXPS  Y8, Y6, Y9
+	VMAXPS  Y6, Y8, Y10
+	VANDPS  Y10, Y9, Y9
+	VCMPPS  $0x03, Y8, Y6, Y6
+	VORPS   Y6, Y9, Y6
+	VMOVAPS Y6, Y6
+	VMOVUPS 32(R8), Y8
+	VMAXPS  Y8, Y7, Y9
+	VMAXPS  Y7, Y8, Y10
+	VANDPS  Y10, Y9, Y9
+	VCMPPS  $0x03, Y8, Y7, Y7
+	VORPS   Y7, Y9, Y7
+	VMOVAPS Y7, Y7
+	ADDQ    SI, R8
+	ADDQ    $0x10, BX
+	SUBQ    $0x01, DI
+	CMPQ    DI, $0x01
+	JGE     loop5
+
+done6:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip7
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y8
+	VMOVUPS 32(BX), Y9
+	VADDPS  Y8, Y0, Y0
+	VADDPS  Y9, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y9, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VADDPS  Y9, Y5, Y5
+	VADDPS  Y8, Y6, Y6
+	VADDPS  Y9, Y7, Y7
+
+skip7:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear8
+	VXORPS Y8, Y8, Y8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+linear8:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x04, DX
+	CMPQ    DX, $0x04
+	JGE     loop3
+
+done4:
+	CMPQ DX, $0x02
+	JL   done10
+
+loop9:
+	VMOVUPS allff800000<>+0(SB), Y0
+	VMOVUPS allff800000<>+0(SB), Y1
+	VMOVUPS allff800000<>+0(SB), Y2
+	VMOVUPS allff800000<>+0(SB), Y3
+	MOVQ    w_Taps_base+64(FP), BX
+	MOVQ    w_XStep+40(FP), SI
+	MOVQ    w_Taps_len+72(FP), DI
+	CMPQ    DI, $0x01
+	JL      done12
+
+loop11:
+	MOVQ    (BX), R8
+	ADDQ    CX, R8
+	VMOVUPS (R8), Y4
+	VMAXPS  Y4, Y0, Y5
+	VMAXPS  Y0, Y4, Y6
+	VANDPS  Y6, Y5, Y5
+	VCMPPS  $0x03, Y4, Y0, Y0
+	VORPS   Y0, Y5, Y0
+	VMOVAPS Y0, Y0
+	VMOVUPS 32(R8), Y4
+	VMAXPS  Y4, Y1, Y5
+	VMAXPS  Y1, Y4, Y6
+	VANDPS  Y6, Y5, Y5
+	VCMPPS  $0x03, Y4, Y1, Y1
+	VORPS   Y1, Y5, Y1
+	VMOVAPS Y1, Y1
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y4
+	VMAXPS  Y4, Y2, Y5
+	VMAXPS  Y2, Y4, Y6
+	VANDPS  Y6, Y5, Y5
+	VCMPPS  $0x03, Y4, Y2, Y2
+	VORPS   Y2, Y5, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS 32(R8), Y4
+	VMAXPS  Y4, Y3, Y5
+	VMAXPS  Y3, Y4, Y6
+	VANDPS  Y6, Y5, Y5
+	VCMPPS  $0x03, Y4, Y3, Y3
+	VORPS   Y3, Y5, Y3
+	VMOVAPS Y3, Y3
+	ADDQ    SI, R8
+	ADDQ    $0x10, BX
+	SUBQ    $0x01, DI
+	CMPQ    DI, $0x01
+	JGE     loop11
+
+done12:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip13
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y4
+	VMOVUPS 32(BX), Y5
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y4, Y2, Y2
+	VADDPS  Y5, Y3, Y3
+
+skip13:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear14
+	VXORPS Y4, Y4, Y4
+	VMAXPS Y0, Y4, Y0
+	VMAXPS Y1, Y4, Y1
+	VMAXPS Y2, Y4, Y2
+	VMAXPS Y3, Y4, Y3
+
+linear14:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x02, DX
+	CMPQ    DX, $0x02
+	JGE     loop9
+
+done10:
+	CMPQ DX, $0x01
+	JL   done16
+
+loop15:
+	VMOVUPS allff800000<>+0(SB), Y0
+	VMOVUPS allff800000<>+0(SB), Y1
+	MOVQ    w_Taps_base+64(FP), BX
+	MOVQ    w_XStep+40(FP), SI
+	MOVQ    w_Taps_len+72(FP), DI
+	CMPQ    DI, $0x01
+	JL      done18
+
+loop17:
+	MOVQ    (BX), R8
+	ADDQ    CX, R8
+	VMOVUPS (R8), Y2
+	VMAXPS  Y2, Y0, Y3
+	VMAXPS  Y0, Y2, Y4
+	VANDPS  Y4, Y3, Y3
+	VCMPPS  $0x03, Y2, Y0, Y0
+	VORPS   Y0, Y3, Y0
+	VMOVAPS Y0, Y0
+	VMOVUPS 32(R8), Y2
+	VMAXPS  Y2, Y1, Y3
+	VMAXPS  Y1, Y2, Y4
+	VANDPS  Y4, Y3, Y3
+	VCMPPS  $0x03, Y2, Y1, Y1
+	VORPS   Y1, Y3, Y1
+	VMOVAPS Y1, Y1
+	ADDQ    SI, R8
+	ADDQ    $0x10, BX
+	SUBQ    $0x01, DI
+	CMPQ    DI, $0x01
+	JGE     loop17
+
+done18:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip19
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y2
+	VMOVUPS 32(BX), Y3
+	VADDPS  Y2, Y0, Y0
+	VADDPS  Y3, Y1, Y1
+
+skip19:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear20
+	VXORPS Y2, Y2, Y2
+	VMAXPS Y0, Y2, Y0
+	VMAXPS Y1, Y2, Y1
+
+linear20:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     loop15
+
+done16:
+	ADDQ $0x00000040, w_Dst+0(FP)
+	ADDQ $0x00000040, w_X+8(FP)
+	ADDQ $0x00000040, w_Weights+16(FP)
+	CMPQ w_Bias+24(FP), $0x00
+	JE   skip21
+	ADDQ $0x00000040, w_Bias+24(FP)
+
+skip21:
+	SUBQ $0x10, w_Channels+56(FP)
+	CMPQ w_Channels+56(FP), $0x10
+	JGE  loop1
+
+done2:
+	CMPQ w_Channels+56(FP), $0x08
+	JL   done23
+
+loop22:
+	MOVQ w_Dst+0(FP), AX
+	MOVQ w_X+8(FP), CX
+	MOVQ w_Pixels+48(FP), DX
+	CMPQ DX, $0x04
+	JL   done25
+
+loop24:
+	VMOVUPS allff800000<>+0(SB), Y0
+	VMOVUPS allff800000<>+0(SB), Y1
+	VMOVUPS allff800000<>+0(SB), Y2
+	VMOVUPS allff800000<>+0(SB), Y3
+	MOVQ    w_Taps_base+64(FP), BX
+	MOVQ    w_XStep+40(FP), SI
+	MOVQ    w_Taps_len+72(FP), DI
+	CMPQ    DI, $0x01
+	JL      done27
+
+loop26:
+	MOVQ    (BX), R8
+	ADDQ    CX, R8
+	VMOVUPS (R8), Y4
+	VMAXPS  Y4, Y0, Y5
+	VMAXPS  Y0, Y4, Y6
+	VANDPS  Y6, Y5, Y5
+	VCMPPS  $0x03, Y4, Y0, Y0
+	VORPS   Y0, Y5, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y4
+	VMAXPS  Y4, Y1, Y5
+	VMAXPS  Y1, Y4, Y6
+	VANDPS  Y6, Y5, Y5
+	VCMPPS  $0x03, Y4, Y1, Y1
+	VORPS   Y1, Y5, Y1
+	VMOVAPS Y1, Y1
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y4
+	VMAXPS  Y4, Y2, Y5
+	VMAXPS  Y2, Y4, Y6
+	VANDPS  Y6, Y5, Y5
+	VCMPPS  $0x03, Y4, Y2, Y2
+	VORPS   Y2, Y5, Y2
+	VMOVAPS Y2, Y2
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y4
+	VMAXPS  Y4, Y3, Y5
+	VMAXPS  Y3, Y4, Y6
+	VANDPS  Y6, Y5, Y5
+	VCMPPS  $0x03, Y4, Y3, Y3
+	VORPS   Y3, Y5, Y3
+	VMOVAPS Y3, Y3
+	ADDQ    SI, R8
+	ADDQ    $0x10, BX
+	SUBQ    $0x01, DI
+	CMPQ    DI, $0x01
+	JGE     loop26
+
+done27:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip28
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y4
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y4, Y1, Y1
+	VADDPS  Y4, Y2, Y2
+	VADDPS  Y4, Y3, Y3
+
+skip28:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear29
+	VXORPS Y4, Y4, Y4
+	VMAXPS Y0, Y4, Y0
+	VMAXPS Y1, Y4, Y1
+	VMAXPS Y2, Y4, Y2
+	VMAXPS Y3, Y4, Y3
+
+linear29:
+	VMOVUPS Y0, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y1, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y2, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y3, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x04, DX
+	CMPQ    DX, $0x04
+	JGE     loop24
+
+done25:
+	CMPQ DX, $0x02
+	JL   done31
+
+loop30:
+	VMOVUPS allff800000<>+0(SB), Y0
+	VMOVUPS allff800000<>+0(SB), Y1
+	MOVQ    w_Taps_base+64(FP), BX
+	MOVQ    w_XStep+40(FP), SI
+	MOVQ    w_Taps_len+72(FP), DI
+	CMPQ    DI, $0x01
+	JL      done33
+
+loop32:
+	MOVQ    (BX), R8
+	ADDQ    CX, R8
+	VMOVUPS (R8), Y2
+	VMAXPS  Y2, Y0, Y3
+	VMAXPS  Y0, Y2, Y4
+	VANDPS  Y4, Y3, Y3
+	VCMPPS  $0x03, Y2, Y0, Y0
+	VORPS   Y0, Y3, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y2
+	VMAXPS  Y2, Y1, Y3
+	VMAXPS  Y1, Y2, Y4
+	VANDPS  Y4, Y3, Y3
+	VCMPPS  $0x03, Y2, Y1, Y1
+	VORPS   Y1, Y3, Y1
+	VMOVAPS Y1, Y1
+	ADDQ    SI, R8
+	ADDQ    $0x10, BX
+	SUBQ    $0x01, DI
+	CMPQ    DI, $0x01
+	JGE     loop32
+
+done33:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip34
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y2
+	VADDPS  Y2, Y0, Y0
+	VADDPS  Y2, Y1, Y1
+
+skip34:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear35
+	VXORPS Y2, Y2, Y2
+	VMAXPS Y0, Y2, Y0
+	VMAXPS Y1, Y2, Y1
+
+linear35:
+	VMOVUPS Y0, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	VMOVUPS Y1, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x02, DX
+	CMPQ    DX, $0x02
+	JGE     loop30
+
+done31:
+	CMPQ DX, $0x01
+	JL   done37
+
+loop36:
+	VMOVUPS allff800000<>+0(SB), Y0
+	MOVQ    w_Taps_base+64(FP), BX
+	MOVQ    w_XStep+40(FP), SI
+	MOVQ    w_Taps_len+72(FP), DI
+	CMPQ    DI, $0x01
+	JL      done39
+
+loop38:
+	MOVQ    (BX), R8
+	ADDQ    CX, R8
+	VMOVUPS (R8), Y1
+	VMAXPS  Y1, Y0, Y2
+	VMAXPS  Y0, Y1, Y3
+	VANDPS  Y3, Y2, Y2
+	VCMPPS  $0x03, Y1, Y0, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    SI, R8
+	ADDQ    $0x10, BX
+	SUBQ    $0x01, DI
+	CMPQ    DI, $0x01
+	JGE     loop38
+
+done39:
+	CMPQ    w_Bias+24(FP), $0x00
+	JE      skip40
+	MOVQ    w_Bias+24(FP), BX
+	VMOVUPS (BX), Y1
+	VADDPS  Y1, Y0, Y0
+
+skip40:
+	CMPB   w_Relu+88(FP), $0x00
+	JE     linear41
+	VXORPS Y1, Y1, Y1
+	VMAXPS Y0, Y1, Y0
+
+linear41:
+	VMOVUPS Y0, (AX)
+	ADDQ    w_DstStep+32(FP), AX
+	ADDQ    SI, CX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     loop36
+
+done37:
+	ADDQ $0x00000020, w_Dst+0(FP)
+	ADDQ $0x00000020, w_X+8(FP)
+	ADDQ $0x00000020, w_Weights+16(FP)
+	CMPQ w_Bias+24(FP), $0x00
+	JE   skip42
+	ADDQ $0x00000020, w_Bias+24(FP)
+
+skip42:
+	SUBQ $0x08, w_Channels+56(FP)
+	CMPQ w_Channels+56(FP), $0x08
+	JGE  loop22
+
+done23:
 	VZEROUPPER
 	RET
 
@@ -11916,11 +13072,13 @@ loop3:
 	VMAXPS      Y4, Y6, Y4
 	VMOVUPS     Y3, Y6
 	VMOVUPS     Y4, Y7
-	VMOVUPS     all4b40007f<>+0(SB), Y8
-	VFMADD132PS all3fb8aa3b<>+0(SB), Y8, Y6
-	VFMADD132PS all3fb8aa3b<>+0(SB), Y8, Y7
+	VMOVUPS     all3fb8aa3b<>+0(SB), Y8
+	VFMADD213PS all4b40007f<>+0(SB), Y8, Y6
+	VFMADD213PS all4b40007f<>+0(SB), Y8, Y7
 	VSUBPS      all4b40007f<>+0(SB), Y6, Y8
 	VSUBPS      all4b40007f<>+0(SB), Y7, Y9
+	VPSLLD      $0x17, Y6, Y6
+	VPSLLD      $0x17, Y7, Y7
 	VFMADD231PS allbf318000<>+0(SB), Y8, Y3
 	VFMADD231PS allbf318000<>+0(SB), Y9, Y4
 	VFMADD231PS all395e8083<>+0(SB), Y8, Y3
@@ -11939,10 +13097,8 @@ loop3:
 	VFMADD213PS all3f800000<>+0(SB), Y4, Y9
 	VFMADD213PS all3f800000<>+0(SB), Y3, Y8
 	VFMADD213PS all3f800000<>+0(SB), Y4, Y9
-	VPSLLD      $0x17, Y6, Y3
-	VPSLLD      $0x17, Y7, Y4
-	VMULPS      Y3, Y8, Y3
-	VMULPS      Y4, Y9, Y4
+	VMULPS      Y6, Y8, Y3
+	VMULPS      Y7, Y9, Y4
 	VMOVUPS     Y3, (SI)
 	VADDPS      Y3, Y1, Y1
 	VMOVUPS     Y4, 32(SI)
@@ -11962,9 +13118,10 @@ loop5:
 	VMOVUPS     allc2b00000<>+0(SB), Y4
 	VMAXPS      Y3, Y4, Y3
 	VMOVUPS     Y3, Y4
-	VMOVUPS     all4b40007f<>+0(SB), Y6
-	VFMADD132PS all3fb8aa3b<>+0(SB), Y6, Y4
+	VMOVUPS     all3fb8aa3b<>+0(SB), Y6
+	VFMADD213PS all4b40007f<>+0(SB), Y6, Y4
 	VSUBPS      all4b40007f<>+0(SB), Y4, Y6
+	VPSLLD      $0x17, Y4, Y4
 	VFMADD231PS allbf318000<>+0(SB), Y6, Y3
 	VFMADD231PS all395e8083<>+0(SB), Y6, Y3
 	VMOVUPS     all3ab5121b<>+0(SB), Y6
@@ -11974,8 +13131,7 @@ loop5:
 	VFMADD213PS all3efffffe<>+0(SB), Y3, Y6
 	VFMADD213PS all3f800000<>+0(SB), Y3, Y6
 	VFMADD213PS all3f800000<>+0(SB), Y3, Y6
-	VPSLLD      $0x17, Y4, Y3
-	VMULPS      Y3, Y6, Y3
+	VMULPS      Y4, Y6, Y3
 	VMOVUPS     Y3, (SI)
 	VADDPS      Y3, Y1, Y1
 	ADDQ        $0x00000020, SI
@@ -11991,9 +13147,10 @@ done6:
 	VMOVUPS     allc2b00000<>+0(SB), Y3
 	VMAXPS      Y2, Y3, Y2
 	VMOVUPS     Y2, Y3
-	VMOVUPS     all4b40007f<>+0(SB), Y4
-	VFMADD132PS all3fb8aa3b<>+0(SB), Y4, Y3
+	VMOVUPS     all3fb8aa3b<>+0(SB), Y4
+	VFMADD213PS all4b40007f<>+0(SB), Y4, Y3
 	VSUBPS      all4b40007f<>+0(SB), Y3, Y4
+	VPSLLD      $0x17, Y3, Y3
 	VFMADD231PS allbf318000<>+0(SB), Y4, Y2
 	VFMADD231PS all395e8083<>+0(SB), Y4, Y2
 	VMOVUPS     all3ab5121b<>+0(SB), Y4
@@ -12003,8 +13160,7 @@ done6:
 	VFMADD213PS all3efffffe<>+0(SB), Y2, Y4
 	VFMADD213PS all3f800000<>+0(SB), Y2, Y4
 	VFMADD213PS all3f800000<>+0(SB), Y2, Y4
-	VPSLLD      $0x17, Y3, Y2
-	VMULPS      Y2, Y4, Y2
+	VMULPS      Y3, Y4, Y2
 	VANDPS      Y0, Y2, Y2
 	VMASKMOVPS  Y2, Y0, (SI)
 	VADDPS      Y2, Y1, Y1

@@ -90,9 +90,9 @@ func halfTo[D unsigned](from, to tensor.DType) Unary {
 }
 
 // RoundToHalf returns the routine that rounds float32 values to what a half-precision dtype can hold.
-func RoundToHalf(half tensor.DType) Unary {
+func (s *Set) RoundToHalf(half tensor.DType) Unary {
 	if half == tensor.Float16 {
-		return mapUnary(func(x float32) float32 { return fromFloat16(toFloat16(x)) })
+		return s.Unary(RoundToFloat16, tensor.Float32)
 	}
 	return mapUnary(func(x float32) float32 { return fromBFloat16(toBFloat16(x)) })
 }

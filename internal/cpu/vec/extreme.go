@@ -1,5 +1,7 @@
 package vec
 
+import "unsafe"
+
 // Extreme updates the best values so far and their int64 positions. NaN beats
 // all, and ties go to the lower position, so tiles may come in any order.
 type Extreme struct {
@@ -7,6 +9,8 @@ type Extreme struct {
 	Take func(best, bestAt, x Tile, first, rowStep, colStep, rows, cols int)
 	// Merge takes in other best values and their positions.
 	Merge func(best, bestAt, x, at Tile, rows, cols int)
+	// Find returns the first column of one row that is NaN or beats the element at limit, or cols if none does.
+	Find func(x Tile, cols int, limit unsafe.Pointer) int
 }
 
 func extreme[T number](largest bool) Extreme {
@@ -35,7 +39,14 @@ func extreme[T number](largest bool) Extreme {
 			}
 		}
 	}
-	return Extreme{take, merge}
+	find := func(x Tile, cols int, limit unsafe.Pointer) (j int) {
+		rivals, holder := lineOf[T](x, 0), *(*T)(limit)
+		for j < cols && (largest && *rivals.at(j) <= holder || !largest && *rivals.at(j) >= holder) {
+			j++
+		}
+		return j
+	}
+	return Extreme{take, merge, find}
 }
 
 func loses[T number](rival, holder T, largest bool) bool {

@@ -5,6 +5,8 @@ package vec
 var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]any{
 	"abs":              absAVX2,
 	"add":              addAVX2,
+	"argmax_down":      argmax_downAVX2,
+	"argmin_down":      argmin_downAVX2,
 	"ceil":             ceilAVX2,
 	"copy":             copyAVX2,
 	"cos":              cosAVX2,
@@ -12,12 +14,14 @@ var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]a
 	"div":              divAVX2,
 	"dot":              dotAVX2,
 	"equal":            equalAVX2,
+	"equal_int32":      equal_int32AVX2,
 	"erf":              erfAVX2,
 	"exp":              expAVX2,
 	"features":         featuresAVX2,
 	"few_bfloat16":     few_bfloat16AVX2,
 	"few_float16":      few_float16AVX2,
 	"few_float32":      few_float32AVX2,
+	"find":             findAVX2,
 	"floor":            floorAVX2,
 	"from_bfloat16":    from_bfloat16AVX2,
 	"from_float16":     from_float16AVX2,
@@ -29,8 +33,10 @@ var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]a
 	"less_equal":       less_equalAVX2,
 	"log":              logAVX2,
 	"max":              maxAVX2,
+	"max_pool":         max_poolAVX2,
 	"min":              minAVX2,
 	"mul":              mulAVX2,
+	"mul_add":          mul_addAVX2,
 	"multiply_float32": multiply_float32AVX2,
 	"multiply_float64": multiply_float64AVX2,
 	"neg":              negAVX2,
@@ -38,7 +44,9 @@ var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]a
 	"powers":           powersAVX2,
 	"prefetch":         prefetchAVX2,
 	"round":            roundAVX2,
+	"round_to_float16": round_to_float16AVX2,
 	"sigmoid":          sigmoidAVX2,
+	"silu":             siluAVX2,
 	"sin":              sinAVX2,
 	"smallest":         smallestAVX2,
 	"sqrt":             sqrtAVX2,
@@ -55,6 +63,8 @@ var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]a
 var avx512 = assembly{lanes: 16, height: 6, panelVectors: 4, routines: map[string]any{
 	"abs":              absAVX512,
 	"add":              addAVX512,
+	"argmax_down":      argmax_downAVX512,
+	"argmin_down":      argmin_downAVX512,
 	"ceil":             ceilAVX512,
 	"copy":             copyAVX512,
 	"cos":              cosAVX512,
@@ -62,11 +72,13 @@ var avx512 = assembly{lanes: 16, height: 6, panelVectors: 4, routines: map[strin
 	"div":              divAVX512,
 	"dot":              dotAVX512,
 	"equal":            equalAVX512,
+	"equal_int32":      equal_int32AVX512,
 	"erf":              erfAVX512,
 	"exp":              expAVX512,
 	"few_bfloat16":     few_bfloat16AVX512,
 	"few_float16":      few_float16AVX512,
 	"few_float32":      few_float32AVX512,
+	"find":             findAVX512,
 	"floor":            floorAVX512,
 	"from_bfloat16":    from_bfloat16AVX512,
 	"from_float16":     from_float16AVX512,
@@ -78,14 +90,18 @@ var avx512 = assembly{lanes: 16, height: 6, panelVectors: 4, routines: map[strin
 	"less_equal":       less_equalAVX512,
 	"log":              logAVX512,
 	"max":              maxAVX512,
+	"max_pool":         max_poolAVX512,
 	"min":              minAVX512,
 	"mul":              mulAVX512,
+	"mul_add":          mul_addAVX512,
 	"multiply_float32": multiply_float32AVX512,
 	"multiply_float64": multiply_float64AVX512,
 	"neg":              negAVX512,
 	"powers":           powersAVX512,
 	"round":            roundAVX512,
+	"round_to_float16": round_to_float16AVX512,
 	"sigmoid":          sigmoidAVX512,
+	"silu":             siluAVX512,
 	"sin":              sinAVX512,
 	"smallest":         smallestAVX512,
 	"sqrt":             sqrtAVX512,
@@ -103,6 +119,12 @@ func absAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
 func addAVX2(dst, x, y Tile, rows, cols int)
+
+//go:noescape
+func argmax_downAVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
+func argmin_downAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
 func ceilAVX2(dst, x Tile, rows, cols int)
@@ -126,6 +148,9 @@ func dotAVX2(dst, x, y Tile, rows, cols int)
 func equalAVX2(dst, x, y Tile, rows, cols int)
 
 //go:noescape
+func equal_int32AVX2(dst, x, y Tile, rows, cols int)
+
+//go:noescape
 func erfAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
@@ -142,6 +167,9 @@ func few_float16AVX2(dst, x, panels Tile, rows, count, depth, turn, ahead int)
 
 //go:noescape
 func few_float32AVX2(dst, x, panels Tile, rows, count, depth, turn, ahead int)
+
+//go:noescape
+func findAVX2(x Tile, cols int, limit float32, sign uint32) (at int)
 
 //go:noescape
 func floorAVX2(dst, x Tile, rows, cols int)
@@ -177,10 +205,16 @@ func logAVX2(dst, x Tile, rows, cols int)
 func maxAVX2(dst, x, y Tile, rows, cols int)
 
 //go:noescape
+func max_poolAVX2(w Windows)
+
+//go:noescape
 func minAVX2(dst, x, y Tile, rows, cols int)
 
 //go:noescape
 func mulAVX2(dst, x, y Tile, rows, cols int)
+
+//go:noescape
+func mul_addAVX2(dst, x, y, z Tile, rows, cols int)
 
 //go:noescape
 func multiply_float32AVX2(p Panel)
@@ -204,7 +238,13 @@ func prefetchAVX2(start uintptr, step, rows, bytes int)
 func roundAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
+func round_to_float16AVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
 func sigmoidAVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
+func siluAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
 func sinAVX2(dst, x Tile, rows, cols int)
@@ -246,6 +286,12 @@ func absAVX512(dst, x Tile, rows, cols int)
 func addAVX512(dst, x, y Tile, rows, cols int)
 
 //go:noescape
+func argmax_downAVX512(dst, x Tile, rows, cols int)
+
+//go:noescape
+func argmin_downAVX512(dst, x Tile, rows, cols int)
+
+//go:noescape
 func ceilAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
@@ -267,6 +313,9 @@ func dotAVX512(dst, x, y Tile, rows, cols int)
 func equalAVX512(dst, x, y Tile, rows, cols int)
 
 //go:noescape
+func equal_int32AVX512(dst, x, y Tile, rows, cols int)
+
+//go:noescape
 func erfAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
@@ -280,6 +329,9 @@ func few_float16AVX512(dst, x, panels Tile, rows, count, depth, turn, ahead int)
 
 //go:noescape
 func few_float32AVX512(dst, x, panels Tile, rows, count, depth, turn, ahead int)
+
+//go:noescape
+func findAVX512(x Tile, cols int, limit float32, sign uint32) (at int)
 
 //go:noescape
 func floorAVX512(dst, x Tile, rows, cols int)
@@ -315,10 +367,16 @@ func logAVX512(dst, x Tile, rows, cols int)
 func maxAVX512(dst, x, y Tile, rows, cols int)
 
 //go:noescape
+func max_poolAVX512(w Windows)
+
+//go:noescape
 func minAVX512(dst, x, y Tile, rows, cols int)
 
 //go:noescape
 func mulAVX512(dst, x, y Tile, rows, cols int)
+
+//go:noescape
+func mul_addAVX512(dst, x, y, z Tile, rows, cols int)
 
 //go:noescape
 func multiply_float32AVX512(p Panel)
@@ -336,7 +394,13 @@ func powersAVX512(totals, x, highest Tile, rows, cols int)
 func roundAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
+func round_to_float16AVX512(dst, x Tile, rows, cols int)
+
+//go:noescape
 func sigmoidAVX512(dst, x Tile, rows, cols int)
+
+//go:noescape
+func siluAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
 func sinAVX512(dst, x Tile, rows, cols int)

@@ -92,6 +92,23 @@ func gather[T unsigned](dst, x, indices Tile, step, rows, cols int) {
 	}
 }
 
+// Scatter copies each element of the row x to the place in the row dst that its int64 index names, if that is in [from, to).
+type Scatter func(dst, x, indices Tile, from, to, cols int)
+
+// ScatterOf returns the Scatter for elements of a size.
+func ScatterOf(size int) Scatter {
+	return bySize[Scatter](size, scatter[uint8], scatter[uint16], scatter[uint32], scatter[uint64])
+}
+
+func scatter[T unsigned](dst, x, indices Tile, from, to, cols int) {
+	places, updates, picks := lineOf[T](dst, 0), lineOf[T](x, 0), lineOf[int64](indices, 0)
+	for j := range cols {
+		if index := int(*picks.at(j)); index >= from && index < to {
+			*places.at(index) = *updates.at(j)
+		}
+	}
+}
+
 // Count fills an int64 tile with first + i*rowStep + j*colStep.
 func Count(dst Tile, first, rowStep, colStep, rows, cols int) {
 	for i := range rows {

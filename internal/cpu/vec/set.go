@@ -14,9 +14,10 @@ import (
 // A look-up of something that a dtype does not take returns nil.
 type Set struct {
 	// Name is "avx512", "avx2" or "go".
-	Name      string
-	Depthwise func(Windows)
-	Softmax   Softmax
+	Name               string
+	Depthwise, MaxPool func(Windows)
+	MulAdd             Ternary
+	Softmax            Softmax
 	// WinogradIn and WinogradOut are nil where the set has none.
 	WinogradIn, WinogradOut Transform
 
@@ -55,7 +56,7 @@ const Portable = "go"
 
 func portable() *Set {
 	softmax := Softmax{unaryOf(foldLargest[float32]), binaryOf(powers)}
-	return &Set{Name: Portable, Depthwise: depthwise, Softmax: softmax, copy32: move[uint32], where32: where[uint32], byDType: [...]*routines{
+	return &Set{Name: Portable, Depthwise: depthwise, MaxPool: maxPool, MulAdd: mulAdd, Softmax: softmax, copy32: move[uint32], where32: where[uint32], byDType: [...]*routines{
 		tensor.Bool: boolRoutines(),
 		tensor.Int8: integerRoutines[int8](), tensor.Int16: integerRoutines[int16](),
 		tensor.Int32: integerRoutines[int32](), tensor.Int64: integerRoutines[int64](),
@@ -63,7 +64,7 @@ func portable() *Set {
 		tensor.Uint32: integerRoutines[uint32](), tensor.Uint64: integerRoutines[uint64](),
 		tensor.Float16:  halfRoutines(tensor.Float16, fromFloat16, toFloat16),
 		tensor.BFloat16: halfRoutines(tensor.BFloat16, fromBFloat16, toBFloat16),
-		tensor.Float32:  floatRoutines[float32](), tensor.Float64: floatRoutines[float64](),
+		tensor.Float32:  singleRoutines(), tensor.Float64: floatRoutines[float64](),
 	}}
 }
 

@@ -2,6 +2,7 @@ package vec
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -88,6 +89,81 @@ func TestWavesAreWithinTwoUlpEvenBesideTheirZeros(t *testing.T) {
 	})
 }
 
+func TestCompoundsRoundAsTheirPartsDo(t *testing.T) {
+	const f32 = tensor.Float32
+	x := slices.Clone(specials)
+	for v := float32(-120); v < 120; v += 0.013 {
+		x = append(x, v, v*1e3, v*1e-7)
+	}
+	for _, name := range Supported() {
+		s, _ := New(name)
+		got, want, half := make([]float32, len(x)), make([]float32, len(x)), Tile{P: unsafe.Pointer(&make([]uint16, len(x))[0]), Col: 2}
+		compare := func(op ir.Op, what string) {
+			s.Unary(op, f32)(row(got), row(x), 1, len(x))
+			for i := range x {
+				if got[i] != want[i] && (!isNaN(got[i]) || !isNaN(want[i])) {
+					t.Fatalf("%s: %s of %v is %v, not %v", name, what, x[i], got[i], want[i])
+				}
+			}
+		}
+		s.Unary(ir.Sigmoid, f32)(row(want), row(x), 1, len(x))
+		s.Binary(ir.Mul, f32)(row(want), row(want), row(x), 1, len(x))
+		compare(SiLU, "SiLU")
+		s.Cast(f32, tensor.Float16)(half, row(x), 1, len(x))
+		s.Cast(tensor.Float16, f32)(row(want), half, 1, len(x))
+		compare(RoundToFloat16, "the rounding")
+	}
+}
+
+func TestPowersAreRoundedAlmostExactly(t *testing.T) {
+	var x, y []float32
+	for _, base := range specials {
+		for _, exponent := range append([]float32{3, -3, 4, 1e-30}, specials...) {
+			x, y = append(x, base), append(y, exponent)
+		}
+	}
+	rng := rand.New(rand.NewPCG(7, 8))
+	for range 100_000 {
+		base := []float32{math.Float32frombits(rng.Uint32() >> 1), 1 + float32(rng.NormFloat64()*1e-3), float32(rng.IntN(12))}[rng.IntN(3)]
+		wide := float32((600*rng.Float64() - 300) / math.Log2(float64(base)))
+		x, y = append(x, base, base), append(y, wide, float32(rng.IntN(9)-2))
+	}
+	got := make([]float32, len(x))
+	portable().Binary(ir.Pow, tensor.Float32)(row(got), row(x), row(y), 1, len(x))
+	for i := range x {
+		if exact := math.Pow(float64(x[i]), float64(y[i])); !(ulpsOff(got[i], exact) <= 0.501) {
+			t.Fatalf("%v to the power of %v is %v, not %v", x[i], y[i], got[i], exact)
+		}
+	}
+}
+
+func TestVectorsFindTheExtremesThatPlainGoFinds(t *testing.T) {
+	eachAssembly(t, func(t *testing.T, s *Set) {
+		rng := rand.New(rand.NewPCG(9, 10))
+		for round := range 600 {
+			rows, cols, combine := 1+rng.IntN(20), 1+rng.IntN(200), []ir.Combine{ir.ArgMax, ir.ArgMin}[rng.IntN(2)]
+			values, rare := make([]float32, rows*cols), 1+rng.IntN(300)
+			for i := range values {
+				values[i] = []float32{float32(rng.IntN(41) - 20), specials[4], specials[5], specials[rng.IntN(2)]}[round%4]
+				if rng.IntN(rare) == 0 {
+					values[i] = specials[rng.IntN(10)]
+				}
+			}
+			x, down, limit := Tile{unsafe.Pointer(&values[0]), 4 * cols, 4}, rng.IntN(2), &values[rng.IntN(len(values))]
+			results := func(s *Set) []int64 {
+				e := s.Extreme(combine, tensor.Float32)
+				best := slices.Repeat([]float32{float32(combine.Identity(tensor.Float32).Float(0))}, 200)
+				places := slices.Repeat([]int64{math.MaxInt64}, len(best))
+				e.Take(Tile{unsafe.Pointer(&best[0]), 4 * (1 - down), 4 * down}, Tile{unsafe.Pointer(&places[0]), 8 * (1 - down), 8 * down}, x, 5, down, 1-down, rows, cols)
+				return append(places, int64(e.Find(x, cols, unsafe.Pointer(limit))))
+			}
+			if got, want := results(s), results(portable()); !slices.Equal(got, want) {
+				t.Fatalf("round %d, %v of %d x %d: got %v, not %v", round, combine, rows, cols, got, want)
+			}
+		}
+	})
+}
+
 func ulpsOff(got float32, exact float64) float64 {
 	if got == float32(exact) || isNaN(got) && isNaN(exact) {
 		return 0
@@ -146,6 +222,12 @@ func TestAssemblyMatchesPlainGo(t *testing.T) {
 	unary := func(f Unary) routine { return func(dst Tile, a []Tile, rows, cols int) { f(dst, a[0], rows, cols) } }
 	routines := []exact{{"where", []tensor.DType{f32, tensor.Bool, f32, f32}, func(s *Set) routine {
 		return func(dst Tile, a []Tile, rows, cols int) { s.Where(4)(dst, a[0], a[1], a[2], rows, cols) }
+	}}, {"mul_add", []tensor.DType{f32, f32, f32, f32}, func(s *Set) routine {
+		return func(dst Tile, a []Tile, rows, cols int) { s.MulAdd(dst, a[0], a[1], a[2], rows, cols) }
+	}}, {"equal", []tensor.DType{tensor.Bool, tensor.Int32, tensor.Int32}, func(s *Set) routine {
+		return func(dst Tile, a []Tile, rows, cols int) {
+			s.Binary(ir.Equal, tensor.Int32)(dst, a[0], a[1], rows, cols)
+		}
 	}}}
 	for _, op := range []ir.Op{ir.Add, ir.Sub, ir.Mul, ir.Div, ir.Max, ir.Min, ir.Equal, ir.Less, ir.LessEqual} {
 		result := map[bool]tensor.DType{false: f32, true: tensor.Bool}[op.IsComparison()]
@@ -153,8 +235,8 @@ func TestAssemblyMatchesPlainGo(t *testing.T) {
 			return func(dst Tile, a []Tile, rows, cols int) { s.Binary(op, f32)(dst, a[0], a[1], rows, cols) }
 		}})
 	}
-	for _, op := range []ir.Op{ir.Neg, ir.Abs, ir.Sqrt, ir.Round} {
-		routines = append(routines, exact{op.String(), []tensor.DType{f32, f32}, func(s *Set) routine { return unary(s.Unary(op, f32)) }})
+	for _, op := range []ir.Op{ir.Neg, ir.Abs, ir.Sqrt, ir.Round, RoundToFloat16} {
+		routines = append(routines, exact{fmt.Sprint(op), []tensor.DType{f32, f32}, func(s *Set) routine { return unary(s.Unary(op, f32)) }})
 	}
 	for _, combine := range []ir.Combine{ir.Sum, ir.Largest, ir.Smallest} {
 		routines = append(routines, exact{combine.String(), []tensor.DType{f32, f32}, func(s *Set) routine { return unary(s.Fold(combine, f32)) }})
