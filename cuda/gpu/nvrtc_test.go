@@ -22,7 +22,7 @@ import (
 
 // oldestArch and newestArch bound the architectures of the kernel files that not all GPUs run.
 var (
-	oldestArch = map[string]int{"gemm_sm80.cu": 80, "flash_sm80.cu": 80, "skinny.cu": 80, "strip.cuh": 80, "warp_rows.cuh": 80, "paged_sm80.cu": 80,
+	oldestArch = map[string]int{"gemm_sm80.cu": 80, "flash_sm80.cu": 80, "skinny.cu": 80, "strip.cuh": 80, "strip_quantized.cuh": 80, "warp_rows.cuh": 80, "paged_sm80.cu": 80,
 		"flash_sm90.cu": 90, "gemm_sm90.cu": 90, "gemm_sm90_producer.cuh": 90, "hopper.cuh": 90}
 	newestArch = map[string]int{"flash_sm90.cu": 90, "gemm_sm90.cu": 90, "gemm_sm90_producer.cuh": 90, "hopper.cuh": 90}
 )

@@ -86,7 +86,7 @@ func (p paged) splits(t *Target, tiles int) (splits, leastSpan int) {
 	if tiles > StreamCounters {
 		return 1, leastSpan
 	}
-	return min(ceilDiv(blocksPerMultiprocessor*t.arch.Multiprocessors, tiles), ceilDiv(p.mostKeys(), leastSpan), mostSplits), leastSpan
+	return min(ceilDiv(blocksPerMultiprocessor*t.arch.Multiprocessors, tiles), max(p.mostKeys()/leastSpan, 1), mostSplits), leastSpan
 }
 
 func (p paged) mostKeys() int { return p.table.Shape[1] * p.cache.Shape[3] }

@@ -3,6 +3,7 @@ package codegen
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -10,13 +11,10 @@ import (
 	"github.com/tensord/tensord/plan"
 )
 
-// skinny runs products of few rows with large weights, as a decoder's step has them.
-// It reads the same packed weights as the families that take more rows.
+// skinny runs products of few rows with large weights, as a decoder's step has them. It reads
+// the same packed weights as the families that take more rows. It also runs all products with quantised weights.
 var skinny = family{name: "skinny", ops: []ir.Op{ir.MatMul}, needs: mmaSync,
 	prepare: prepareSkinny, fuses: fusesSkinny, lower: lowerSkinny, configs: namesOf(skinnyConfigs)}
-
-// weightFormat is the Params of a product for skinny.cu.
-type weightFormat struct{ Bits int }
 
 // skinnyConfig is a tile of skinny.cu, and how many blocks split its K.
 type skinnyConfig struct{ rows, columns, splitK int }
@@ -45,6 +43,9 @@ func (t *Target) streamsWeights(p problem) bool {
 }
 
 func prepareSkinny(t *Target, b *ir.Builder, p problem) *ir.Value {
+	if quantized := prepareQuantized(b, p); quantized != nil {
+		return quantized
+	}
 	mostRows := 64
 	if t.arch.has(wgmma) { // which splits K within a cluster, and so ends sooner when the sums are many
 		mostRows = 16
@@ -62,9 +63,6 @@ type skinnyGemm struct {
 }
 
 func fusesSkinny(_ *Target, k *backend.Kernel) bool { return newGemm(k).fusesInQuads() }
-
-// weightBytes returns those of a column for so much of K.
-func (p skinnyGemm) weightBytes(k int) int { return k * p.Bits / 8 }
 
 // skinnyShare says how a product is dealt out.
 type skinnyShare struct {
@@ -88,6 +86,9 @@ func (p skinnyGemm) share(arch Arch, c skinnyConfig) skinnyShare {
 	w := skinnyShare{rowTiles: ceilDiv(p.m, c.rows), columnTiles: ceilDiv(p.n, c.columns)}
 	w.stageK = max(min(stageWeights*8/p.Bits/c.columns, stageRows/2/c.rows), 32*warpsK, tileK)
 	stageBytes := 2*c.rows*w.stageK + c.columns*p.weightBytes(w.stageK)
+	if p.isQuantized() && p.Group == 0 { // a Stage has room for one group all the same
+		stageBytes += 4 * c.columns
+	}
 	w.stages = min(max((arch.sharedBytes()/2-1<<10)/stageBytes, fewestStages), mostStages)
 	w.sharedBytes = max(w.stages*stageBytes, 4*warpsK*c.rows*(c.columns+4))
 	w.splitLength = roundUp(ceilDiv(p.k, c.splitK), w.stageK)
@@ -100,6 +101,7 @@ func (p skinnyGemm) cycles(arch Arch, c skinnyConfig) float64 {
 	const (
 		fairBytes, mostBytes = 18, 28 // in a cycle: while all fetch from memory, and alone
 		products             = 1100   // of mma.sync, in a cycle
+		unpacked             = 50     // weights in a cycle
 		latency              = 1200
 	)
 	w := p.share(arch, c)
@@ -109,6 +111,9 @@ func (p skinnyGemm) cycles(arch Arch, c skinnyConfig) float64 {
 	rows, rounds := min(p.m, c.rows), ceilDiv(w.tiles()*w.splitK, arch.Multiprocessors)
 	fetched := c.columns*p.weightBytes(w.splitLength) + 2*rows*w.splitLength
 	fetching, multiplying := float64(fetched)/mostBytes, float64(c.rows*c.columns*w.splitLength)/products
+	if p.isQuantized() {
+		multiplying += float64(c.columns*w.splitLength) / unpacked
+	}
 	memory := float64(p.n*p.weightBytes(p.k)) / float64(fairBytes*arch.Multiprocessors)
 	// Of two that memory bounds, the one that leaves the multiprocessors more slack is the safer.
 	cycles := max(memory, float64(rounds)*max(fetching, multiplying)) + float64(rounds)*(fetching+multiplying+latency)/8
@@ -128,7 +133,7 @@ func lowerSkinny(t *Target, k *backend.Kernel) (lowered, error) {
 	l := p.write(t.arch, configFor(p.m))
 	if p.m > 1 { // a single row has an epilogue of its own
 		withVariants(l.launches[0], func() (variants []backend.Launch) {
-			for rows := 8; rows <= 64; rows *= 2 {
+			for rows := 8; rows <= 64 || p.isQuantized() && rows <= 4096; rows *= 2 {
 				variants = append(variants, p.write(t.arch, configFor(rows)).launches...)
 			}
 			return variants
@@ -140,7 +145,7 @@ func lowerSkinny(t *Target, k *backend.Kernel) (lowered, error) {
 func (p skinnyGemm) write(arch Arch, c skinnyConfig) lowered {
 	s, w := newWriter(p.Kernel), p.share(arch, c)
 	defer s.release()
-	isConstant := p.Buffers[p.b.Buffer].Constant
+	isConstant := !slices.ContainsFunc(p.Operands[1:], func(x backend.Operand) bool { return !p.Buffers[x.Buffer].Constant })
 	s.buffer("x", p.a.Buffer, p.a.Offset)
 	s.pointer("weights", "char", Ref{p.b.Buffer, p.b.Offset * p.b.DType.Size()})
 	s.pointer("parts", "f32", Ref{Buffer: Scratch})
@@ -152,15 +157,18 @@ func (p skinnyGemm) write(arch Arch, c skinnyConfig) lowered {
 	s.index("k", p.k)
 	s.index("x_row", p.a.Strides[0])
 	s.index("split_length", w.splitLength)
-	s.index("strip_stride", 1)
-	s.index("tile_stride", p.b.Shape[1]/32)
+	s.index("strips", ceilDiv(p.n, 32))
+	s.index("k_tiles", ceilDiv(p.k, tileK))
 	s.divisor("row_tiles", w.rowTiles)
-	s.line("#define QUANTISED false\ntypedef %s Factor;\ntypedef f32 Acc;", cTypes[p.Anchor.DType])
+	s.line("#define QUANTIZED %t\ntypedef %s Factor;\ntypedef f32 Acc;", p.isQuantized(), cTypes[p.Anchor.DType])
 	s.line("constexpr int BM = %d, BN = %d, BK = %d, STAGES = %d, BITS = %d;", c.rows, c.columns, w.stageK, w.stages, p.Bits)
 	p.writeEpilogue(s, 8, quadEpilogue)
 	s.include("warp.cuh")
 	s.include("arrival.cuh")
 	s.include("strip.cuh")
+	if p.isQuantized() {
+		p.writeLevels(s)
+	}
 	s.include("skinny.cu")
 	config := plan.LaunchConfig{Grid: [3]int{w.tiles(), w.splitK}, Block: [3]int{skinnyThreads}, SharedBytes: w.sharedBytes}
 	l := lowered{launches: []backend.Launch{s.launch(name(c.name(), p.Expr), config)}}

@@ -33,7 +33,7 @@ struct Tile {
     rows = least(queries * p.heads_per_group.size - first, ROWS);
     first_seen = most(position(query(p, 0)) - p.before, 0);
     idx from = first_seen / 16 * 16, to = most(position(query(p, rows - 1)) + 1, from);
-    idx span = (most((to - from + gridDim.y - 1) / gridDim.y, p.least_span) + 63) / 64 * 64;
+    idx wanted = most(least((to - from) / p.least_span, gridDim.y), 1), span = ((to - from) / wanted + 64) / 64 * 64;
     splits = most((to - from + span - 1) / span, 1), first_key = least(from + blockIdx.y * span, to), end_key = least(first_key + span, to);
   }
 
@@ -114,7 +114,7 @@ template <class F> DEVICE void attend_pages(const Params &p, F attend) {
   if (!has_work && blockIdx.y > 0) return;
   idx tail = Tile::start_of(p, p.streams) * p.row_length;
   if (has_work && p.indices_are_ready)
-    _Pragma("unroll 2") for (idx key = tile.first_key + threadIdx.x; key < least(tile.end_key, tile.first_key + p.least_span); key += THREADS) {
+    _Pragma("unroll 2") for (idx key = tile.first_key + threadIdx.x; key < least(tile.end_key, tile.first_key + 2 * p.least_span); key += THREADS) {
       const T *row = p.cache + tile.offset(p, key);
       for (int column = 0; column < p.width; column += 128 / sizeof(T)) prefetch_line(row + column), prefetch_line(row + p.cache_values + column);
     }

@@ -14,16 +14,22 @@ struct Stage {
   Strip::Stage strips[WARPS_N];
 };
 
-// start_rows leaves the rows beyond the edge as they are: nothing of them reaches another row.
-DEVICE void start_rows(const Params &p, Stage &stage, const Factor *x, int rows, idx first_k) {
-  constexpr int ROW_CHUNKS = BK / 8, ROW_STEP = THREADS / ROW_CHUNKS;
-  u32 chunk = threadIdx.x % ROW_CHUNKS;
-  idx k = first_k + chunk * 8;
-  EACH((BM + ROW_STEP - 1) / ROW_STEP) {
-    int row = j * ROW_STEP + threadIdx.x / ROW_CHUNKS;
-    if (row < rows) cp_async_16(stage.x[chunk / 8] + swizzled(row, chunk), x + row * p.x_row + (k < p.k ? k : 0), k < p.k);
+// Rows is a thread's share of x. Those beyond the edge are not copied: nothing of them reaches another row.
+struct Rows {
+  static constexpr int ROW_CHUNKS = BK / 8, ROW_STEP = THREADS / ROW_CHUNKS;
+  const Factor *first;
+  int left;
+
+  static METHOD u32 own_row() { return threadIdx.x / ROW_CHUNKS; }
+  static METHOD u32 own_chunk() { return threadIdx.x % ROW_CHUNKS; }
+
+  METHOD Rows(const Params &p, idx m0, int rows) : first(p.x + (m0 + (idx)own_row()) * p.x_row + own_chunk() * 8), left(rows - own_row()) {}
+
+  METHOD void start_copy(const Params &p, Stage &stage, idx k) const {
+    EACH((BM + ROW_STEP - 1) / ROW_STEP) if (j * ROW_STEP < left)
+      cp_async_16(stage.x[own_chunk() / 8] + swizzled(j * ROW_STEP + own_row(), own_chunk()), first + (j * ROW_STEP * p.x_row + k), k + (idx)own_chunk() * 8 < p.k);
   }
-}
+};
 
 // Run is 8 neighbouring results of a row, with what their epilogue loads. A quad of lanes has 32.
 struct Run {
@@ -93,22 +99,22 @@ KERNEL(THREADS, 2) {
   n0 *= OUT_N;
   int rows = p.m - m0 < BM ? p.m - m0 : BM, lane = threadIdx.x % 32, runs = rows * RUNS;
   idx first_k = blockIdx.y * p.split_length, end_k = first_k + p.split_length < p.k ? first_k + p.split_length : p.k;
-  idx own_column = n0 + warp_n() * 32 % OUT_N;
-  const Factor *x = p.x + m0 * p.x_row;
-
   // A strip beyond the edge repeats the first, and is never stored.
+  idx own_column = n0 + warp_n() * 32 % OUT_N, own_strip = ((own_column < p.n ? own_column : n0) + warp_n() * 32 / OUT_N * p.n) / 32;
+
   if (!p.starts_early) pdl_wait();
-  Strip strip(p, ((own_column < p.n ? own_column : n0) + warp_n() * 32 / OUT_N * p.n) / 32);
+  Strip strip(p, own_strip, first_k);
+  Rows x(p, m0, rows);
   auto start_stage = [&](int stage, idx k, bool with_weights) {
     if (k < end_k && with_weights) strip.start_copy(p, stages[stage].strips[warp_n()], k);
-    if (k < end_k) start_rows(p, stages[stage], x, rows, k);
+    if (k < end_k) x.start_copy(p, stages[stage], k);
     cp_async_commit();
   };
   // The first weights travel while the kernel before this one still runs.
   if (p.starts_early) {
     _Pragma("unroll 1") for (int stage = 0; stage < STAGES && first_k + stage * BK < end_k; stage++)
       strip.start_copy(p, stages[stage].strips[warp_n()], first_k + stage * BK);
-    if (p.prefetches && m0 == 0) strip.prefetch(p, first_k + STAGES * BK, end_k);
+    if (p.prefetches && m0 == 0) strip.prefetch(p, end_k - first_k - STAGES * BK);
     pdl_wait();
   }
   _Pragma("unroll 1") for (int stage = 0; stage < STAGES - 1; stage++) start_stage(stage, first_k + stage * BK, !p.starts_early);
@@ -116,6 +122,8 @@ KERNEL(THREADS, 2) {
   // Where registers allow, the epilogue's loads do not wait for the main loop.
   constexpr bool FETCHES_EARLY = BM <= 16;
   Run run;
+  f32 scales[4];
+  if (FETCHES_EARLY) Strip::load_scales(p, own_strip, scales);
   run.place(p, m0, n0, threadIdx.x);
   if (FETCHES_EARLY && threadIdx.x - lane < runs) run.fetch_loads(p);
 
@@ -130,10 +138,11 @@ KERNEL(THREADS, 2) {
   }
 
   f32 *of_warps = (f32 *)dynamic_shared();
+  if (!FETCHES_EARLY) Strip::load_scales(p, own_strip, scales);
   __syncthreads();
   UNROLL for (int i = 0; i < BM / 4; i++) EACH(4)
     of_warps[(warp_k() * BM + i / 2 * 8 + lane % 4 * 2 + i % 2) * SUM_PITCH + warp_n() * 32 + j * 8 + lane / 4] =
-        strip.scaled(acc[i / 2][j / 2][j % 2 * 2 + i % 2], j);
+        acc[i / 2][j / 2][j % 2 * 2 + i % 2] * scales[j];
   __syncthreads();
 
   if (gridDim.y > 1) {

@@ -43,4 +43,17 @@ template <bool IS_BF16> DEVICE unsigned pair_fma(unsigned x, unsigned y, unsigne
   else asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(z));
   return x;
 }
+
+// half_twice repeats one half of a pair. Spelled so, it costs pair_fma no instruction.
+template <int WHICH> DEVICE unsigned half_twice(unsigned pair) {
+  if constexpr (WHICH == 0) asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low}; }" : "+r"(pair));
+  else asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high}; }" : "+r"(pair));
+  return pair;
+}
+
+// and_xor is x & mask ^ bits in one instruction, where the compiler takes two for constants.
+DEVICE unsigned and_xor(unsigned x, unsigned mask, unsigned bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(x) : "r"(mask), "r"(bits));
+  return x;
+}
 #endif

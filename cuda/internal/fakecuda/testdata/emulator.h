@@ -150,6 +150,9 @@ template <bool IS_BF16> DEVICE unsigned pair_fma(unsigned x, unsigned y, unsigne
   return to_pair<IS_BF16>(one(0), one(1));
 }
 
+template <int WHICH> DEVICE unsigned half_twice(unsigned pair) { return (pair >> 16 * WHICH & 0xffff) * 0x10001; }
+DEVICE unsigned and_xor(unsigned x, unsigned mask, unsigned bits) { return x & mask ^ bits; }
+
 DEVICE unsigned count_round(unsigned *counter, unsigned last) {
   unsigned old = *counter;
   return *counter = old >= last ? 0 : old + 1, old;
