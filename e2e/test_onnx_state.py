@@ -97,6 +97,7 @@ def test_decoding_with_stored_caches(server, device, shared, kernel_cache, step)
         assert tokens[-1] == expected.argmax()
         up, down = transferred(answer)
         assert len(json.dumps(body)) < 1024 and up < 1024 and down <= expected.nbytes
+        assert position < 1 or step is step_through_run or answer.headers["X-Plan-Cache"] == "hit"
         assert position < 3 or compiled(kernel_cache) == known, f"token {position} compiled a kernel"
     assert device == "cpu" or known
     for name in CACHES:

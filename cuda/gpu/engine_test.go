@@ -12,6 +12,7 @@ import (
 	"github.com/tensord/tensord/internal/cpu"
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/ir"
+	"github.com/tensord/tensord/internal/testing/toydecoder"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -85,3 +86,36 @@ func TestAnEngineOnTwoGPUs(t *testing.T) {
 		clients.Wait()
 	}
 }
+
+func TestAClientStepsADecoderWithStoredCaches(t *testing.T) {
+	onBoth(t, func(t *testing.T, device backend.Backend) {
+		processor, err := cpu.New(cpu.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		e, err := engine.New(engine.Config{CPU: processor, Placement: engine.Placement{Strict: true}, OpenGPUs: func() ([]backend.Backend, error) {
+			return []backend.Backend{unclosed{device, device.(backend.BlockCopier)}}, nil
+		}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer e.Close()
+		c := toydecoder.NewClient(t, e, toydecoder.New(toydecoder.Quirks{}), 2)
+		c.Device = "cpu"
+		c.Step(15)
+		c.Device = "cuda"
+		c.Step(1)
+		if result := c.Step(1); !result.CacheHit || result.Executed != "cuda:0" || result.HostToDevice > 512 {
+			t.Errorf("got %+v", result.Report)
+		}
+		c.CheckCaches()
+	})
+}
+
+// unclosed is a device that its test closes, and not an engine.
+type unclosed struct {
+	backend.Backend
+	backend.BlockCopier
+}
+
+func (unclosed) Close() error { return nil }

@@ -15,11 +15,17 @@ import (
 // checkStores keeps promotion from changing a stored name's dtype unnoticed.
 func (a *attempt) checkStores(st *trace.Stage) error {
 	for i, out := range st.Stores {
-		name := a.script.Stores[i].Name
-		if old, replaced := a.writer.Replaces(name); replaced && old.DType != out.DType && !out.Cast {
-			return fault.Errorf(fault.DTypeChange, "the run would change the dtype of tensor %q from %v to %v; "+
-				"add a cast step to the dtype that you want, or store under another name", name, old.DType, out.DType)
+		if err := a.checkDType(a.script.Stores[i].Name, out.DType); err != nil && !out.Cast {
+			return err
 		}
+	}
+	return nil
+}
+
+func (a *attempt) checkDType(name string, dtype tensor.DType) error {
+	if old, replaced := a.writer.Replaces(name); replaced && old.DType != dtype {
+		return fault.Errorf(fault.DTypeChange, "the run would change the dtype of tensor %q from %v to %v; "+
+			"add a cast step to the dtype that you want, or store under another name", name, old.DType, dtype)
 	}
 	return nil
 }
@@ -28,7 +34,7 @@ func (a *attempt) commit(ctx context.Context, st *trace.Stage, outputs []backend
 	contents := make([]store.Content, len(st.Stores))
 	for i, out := range st.Stores {
 		c := &contents[i]
-		*c = store.Content{DType: out.DType, Shape: out.Shape, Backend: a.device.Backend, Extends: a.storedAt(out.Base)}
+		*c = store.Content{DType: out.DType, Shape: out.Shape, Backend: a.device.Backend, Layout: out.Layout, Extends: a.storedAt(out.Base)}
 		if out.Output != bind.Absent {
 			c.Buffer = outputs[out.Output].Buffer
 		}
@@ -36,7 +42,7 @@ func (a *attempt) commit(ctx context.Context, st *trace.Stage, outputs []backend
 		case out.DType == tensor.String:
 			err = a.fillStrings(c, out.Result, outputs)
 		case c.Extends != nil:
-			c.Buffer, err = a.extend(ctx, c.Extends, c.Buffer, out.Bytes())
+			c.Buffer, err = a.extend(ctx, c.Extends.Raw(), c.Buffer, out.Bytes())
 		case c.Buffer == nil:
 			c.Buffer, err = a.alloc(0, false)
 		}
@@ -44,10 +50,14 @@ func (a *attempt) commit(ctx context.Context, st *trace.Stage, outputs []backend
 			return nil, err
 		}
 	}
+	return a.store(ctx, contents)
+}
+
+func (a *attempt) store(ctx context.Context, contents []store.Content) ([]store.Info, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	infos, err = a.writer.Commit(ctx, contents)
+	infos, err := a.writer.Commit(ctx, contents)
 	if err != nil {
 		return nil, finalError{err}
 	}

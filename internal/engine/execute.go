@@ -42,7 +42,19 @@ func (x *executor) execute(ctx context.Context, j *job, d *device, result *Resul
 			buffer.Release()
 		}
 	}()
-	st, err := j.stages.walk(ctx, func(st *trace.Stage) (*tensor.Tensor, error) { return a.runBreak(ctx, st) })
+	if j.options.Instead != nil {
+		s, err := j.options.Instead(ctx, Placed{a})
+		if err != nil {
+			return err
+		} else if s != nil {
+			return a.substitute(ctx, s, result)
+		}
+	}
+	return a.run(ctx, result)
+}
+
+func (a *attempt) run(ctx context.Context, result *Result) error {
+	st, err := a.stages.walk(ctx, func(st *trace.Stage) (*tensor.Tensor, error) { return a.runBreak(ctx, st) })
 	if err != nil {
 		return err
 	}
@@ -121,9 +133,9 @@ func (a *attempt) arg(ctx context.Context, from trace.Feed) (arg backend.Arg, er
 		return arg, nil
 	}
 	if stored != nil {
-		arg.Buffer, err = a.alloc(stored.Bytes, false)
+		arg.Buffer, err = a.alloc(stored.Raw().Bytes, false)
 		if err == nil {
-			err = a.move(ctx, stored, arg.Buffer)
+			err = a.move(ctx, stored.Raw(), arg.Buffer)
 		}
 	} else {
 		var t *tensor.Tensor
@@ -143,13 +155,17 @@ func (a *attempt) arg(ctx context.Context, from trace.Feed) (arg backend.Arg, er
 
 // move copies a stored tensor to the start of a buffer on the attempt's device.
 func (a *attempt) move(ctx context.Context, t *store.Tensor, dst *backend.Buffer) error {
+	a.countMove(t)
+	return t.CopyTo(ctx, a.device.Backend, dst)
+}
+
+func (a *attempt) countMove(t *store.Tensor) {
 	if t.Backend != a.device.Backend {
 		a.report.countDownload(t.Backend, t.Bytes)
 		if a.device.gpu {
 			a.report.HostToDevice += t.Bytes
 		}
 	}
-	return t.CopyTo(ctx, a.device.Backend, dst)
 }
 
 func (r *Report) countDownload(from backend.Backend, bytes int) {
@@ -164,7 +180,7 @@ func (a *attempt) needs(st *trace.Stage) int {
 	for _, from := range st.Inputs {
 		if _, moved := a.args[from]; !moved {
 			if t := a.storedAt(from.Register); t != nil && t.Backend != a.device.Backend {
-				bytes += t.Bytes
+				bytes += t.Raw().Bytes
 			}
 		}
 	}

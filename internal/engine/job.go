@@ -29,7 +29,7 @@ func (e *Engine) RunOp(ctx context.Context, options Options, op string, inputs [
 // Infer runs a model, whose plans no other run can push out of the cache.
 func (e *Engine) Infer(ctx context.Context, r *Inference) (*Result, error) {
 	result, err := e.serve(ctx, r.Options, r.Model, r.bind)
-	if err == nil && !result.CacheHit && e.config.Precompile {
+	if err == nil && !result.CacheHit && e.config.Precompile && r.Instead == nil {
 		e.precompile(r.Unheld(), result.Executed)
 	}
 	return result, err

@@ -43,6 +43,8 @@ type Options struct {
 	Reserve func(bytes int) error
 	// Planning, if set, is called before the run traces, compiles or loads, or waits for another that does, and done afterwards.
 	Planning func() (done func())
+	// Instead, if set, may return another way to answer an inference that stores, or nil.
+	Instead func(context.Context, Placed) (*Substitute, error)
 }
 
 type (

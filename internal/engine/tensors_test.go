@@ -132,6 +132,54 @@ func TestAppendingCostsOnlyTheNewRows(t *testing.T) {
 	}
 }
 
+func TestAppendingAlongALaterAxis(t *testing.T) {
+	const first, appends = 400, 60
+	for axis := 1; axis <= 2; axis++ {
+		gpu := newFakeGPU(t, 0, plenty)
+		r := start(t, engine.Config{}, gpu)
+		// Each element is made of its three indices.
+		part := func(from, to int) *tensor.Tensor {
+			shape := tensor.Shape{3, 2, 2}
+			shape[axis] = to - from
+			x := tensor.New(tensor.Float32, shape)
+			for i := range x.Len() {
+				at := []int{i / shape[2] / shape[1], i / shape[2] % shape[1], i % shape[2]}
+				at[axis] += from
+				x.SetFloat(i, float64(at[0]*1e6+at[1]*1e3+at[2]))
+			}
+			return x
+		}
+		r.put("", "x", part(0, first))
+		var early *engine.Download
+		for length := first; length < first+2*appends; length += 2 {
+			run := storing(defaults, fmt.Sprintf(`x = concat x more @{"axis":%d}`, axis))
+			run.Inputs = []engine.Input{{Name: "more", Operand: engine.Operand{Tensor: part(length, length+2)}}}
+			if result := r.must(run); result.CacheHit != (length > first+4) {
+				t.Fatalf("at %d: %+v", length, result.Report)
+			}
+			if length == first+6 {
+				early, _ = r.Open(t.Context(), "", "x", nil)
+			}
+		}
+		want := part(0, first+2*appends)
+		if copied := gpu.copied.Load(); copied > 3*int64(len(want.Data)) {
+			t.Errorf("%d appends copied %d bytes for a tensor of %d", appends, copied, len(want.Data))
+		}
+		old, err := early.ReadAll()
+		early.Close()
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantValues(t, old, valuesOf(part(0, first+8))...)
+		r.holds("x", valuesOf(want)...)
+		for _, options := range []engine.Options{defaults, on("cpu")} {
+			wantValues(t, r.must(request(options, "mul x 1")).Outputs[0].Tensor, valuesOf(want)...)
+		}
+		r.must(storing(defaults, "x = concat x x"))
+		r.holds("x", slices.Repeat(valuesOf(want), 2)...)
+	}
+}
+
 func TestConcatsThatAreNoPlainAppend(t *testing.T) {
 	eachBackend(t, engine.Config{}, func(t *testing.T, r *rig) {
 		r.put("", "x", tensor.Of(tensor.Shape{1, 1}, float32(1)))

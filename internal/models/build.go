@@ -154,6 +154,9 @@ func (v *Version) load(ctx context.Context, p recipe) error {
 	if err := v.check(ctx); err != nil {
 		return err
 	}
+	if err := v.proveDecoder(ctx); err != nil {
+		return err
+	}
 	v.takeImages(graph, p.source)
 	v.Model.Task = v.step
 	if v.decoder != nil {

@@ -39,6 +39,9 @@ func (v *Version) Infer(ctx context.Context, r *Request) (*engine.Result, error)
 		}
 	}
 	v.sortInputs(r.Inputs)
+	if v.stepper != nil {
+		v.stepper.Offer(&r.Inference)
+	}
 	outcome, err := v.scheduler.Infer(ctx, r)
 	v.stats.answered(arrived, outcome, err)
 	if err == nil {

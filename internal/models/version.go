@@ -15,6 +15,7 @@ import (
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/models/config"
+	"github.com/tensord/tensord/internal/pastkv"
 	"github.com/tensord/tensord/internal/sched"
 	"github.com/tensord/tensord/internal/tasks"
 	"github.com/tensord/tensord/tensor"
@@ -53,6 +54,8 @@ type Version struct {
 	hasRows   bool
 	scheduler *sched.Scheduler
 	stats     *Stats
+	// stepper is set for a decoder whose caches can be paged.
+	stepper *pastkv.Stepper
 	// forImages, if set, runs the Task's graph, which otherwise is Model.
 	forImages *Version
 	// decoder is set if the Task is to generate.

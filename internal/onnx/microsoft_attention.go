@@ -109,6 +109,11 @@ func lowerGroupQueryAttention(b *ir.Builder, n *call) *ir.Value {
 	queries, total := q.Shape[2], n.needInt(6)
 	filled := b.Full(tensor.Int64, tensor.Shape{q.Shape[0], 1}, 0)
 	lengths := plus(b, b.Reshape(b.Cast(n.in(5), tensor.Int64), filled.Shape), 1)
+	known, unpadded := b.Known(lengths)
+	unpadded = unpadded && !slices.ContainsFunc(tensor.As[int64](known.Data), func(length int64) bool { return length != int64(total) })
+	if unpadded {
+		lengths = b.Broadcast(index(b, total), lengths.Shape)
+	}
 	if total != queries { // else it is the first prompt, which may be padded
 		filled = b.Sub(lengths, index(b, queries))
 	}
@@ -124,7 +129,11 @@ func lowerGroupQueryAttention(b *ir.Builder, n *call) *ir.Value {
 		cos, sin := b.Gather(n.ranked(7, 2), positions, 0), b.Gather(n.ranked(8, 2), positions, 0)
 		q, k = rotate(b, q, cos, sin, n.flag("rotary_interleaved")), rotate(b, k, cos, sin, n.flag("rotary_interleaved"))
 	}
-	k, v = writeCache(b, n.optional(3), k, filled, total), writeCache(b, n.optional(4), v, filled, total)
+	if joined := afterPast(b, n.optional(3), k); unpadded && joined.Shape[2] == total {
+		k, v = joined, afterPast(b, n.optional(4), v)
+	} else {
+		k, v = writeCache(b, n.optional(3), k, filled, total), writeCache(b, n.optional(4), v, filled, total)
+	}
 	n.set(1, k)
 	n.set(2, v)
 

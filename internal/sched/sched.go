@@ -218,7 +218,7 @@ func (s *Scheduler) classify(j *job) error {
 
 // admit gives a job to the first batcher that takes it.
 func (s *Scheduler) admit(j *job, batchers ...Batcher) {
-	if s.config.Unbatched || len(j.IfVersion) > 0 || j.Profile || j.Resident { // a guard or a profile belongs to one run
+	if s.config.Unbatched || len(j.IfVersion) > 0 || j.Profile || j.Resident || j.Instead != nil { // these belong to one run
 		return
 	}
 	for _, batcher := range batchers {

@@ -45,7 +45,7 @@ func (b *streamBatcher) holdStored(j *job) bool {
 			sj.Inputs[i].Operand, read = engine.Operand{Held: read[0]}, read[1:]
 		}
 	}
-	return !slices.ContainsFunc(sj.read, func(t *store.Tensor) bool { return t.Buffer == nil }) // on disk only
+	return !slices.ContainsFunc(sj.read, func(t *store.Tensor) bool { return t.Buffer == nil || t.Layout.IsPaged() }) // a batch copies rows
 }
 
 // commit stores a job's part of a batch. It reports false, and has stored nothing, if the job must run alone.

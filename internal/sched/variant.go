@@ -171,18 +171,7 @@ func (v *variant) traceText(ctx context.Context, length int, traced *ir.Graph) (
 		text.HasTokens = append(text.HasTokens, in.hasTokens)
 	}
 	text.Graph, err = compile.Recognise(ctx, traced)
-	return text, cmp.Or(err, checkPositions(traced, length))
-}
-
-// checkPositions fails for a length that a table of positions does not reach, which otherwise only a run would show.
-func checkPositions(g *ir.Graph, length int) error {
-	return ir.Try(func() {
-		for _, v := range g.Values {
-			if v.Op == ir.CheckIndex && v.IsConstant() && v.Elements() == length {
-				new(ir.Builder).Known(ir.Extract(v).Outputs[0])
-			}
-		}
-	})
+	return text, cmp.Or(err, axes.CheckPositions(traced, length))
 }
 
 // probe builds a text's graph for one layout, whose sizes are like no others.

@@ -29,11 +29,13 @@ type Info struct {
 // Tensor is one version of a stored tensor. It never changes.
 type Tensor struct {
 	Info
-	// Backend and Buffer are nil on Disk. The elements are at the buffer's start.
+	// Backend and Buffer are nil on Disk. The elements are at the buffer's start, as Layout has them.
 	// What follows them belongs to later versions that append to this one.
 	Backend backend.Backend
 	Buffer  *backend.Buffer
+	Layout  Layout
 
+	sealed bool
 	ttl    time.Duration
 	expiry *time.Timer // under the store's lock
 	files  *fileSet    // nil unless persisted
@@ -70,17 +72,18 @@ func (t *Tensor) Reader(ctx context.Context, offset, size int) io.Reader {
 		return bytes.NewReader(nil)
 	case t.Buffer == nil:
 		return t.files.reader(offset, size)
-	case t.Buffer.Host != nil:
+	case t.Buffer.Host != nil && !t.Layout.IsPaged():
 		return bytes.NewReader(t.Buffer.Host[offset : offset+size])
 	}
 	return bufio.NewReaderSize(&deviceReader{ctx: ctx, tensor: t, at: offset, end: offset + size}, min(size, readChunk))
 }
 
-// CopyTo copies the elements to the start of a buffer on any device.
+// CopyTo copies the elements to the start of a buffer on any device, in row-major order.
 func (t *Tensor) CopyTo(ctx context.Context, device backend.Backend, dst *backend.Buffer) error {
 	switch {
 	case t.Bytes == 0:
 		return nil
+	case t.Layout.IsPaged():
 	case device == t.Backend:
 		return device.Copy(ctx, dst, 0, t.Buffer, 0, t.Bytes)
 	case dst.Host != nil && t.Buffer != nil:
@@ -100,7 +103,13 @@ func (r *deviceReader) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	n := min(len(p), r.end-r.at)
-	if err := r.tensor.Backend.Download(r.ctx, &sliceWriter{p}, r.tensor.Buffer, r.at, n); err != nil {
+	var err error
+	if r.tensor.Layout.IsPaged() {
+		n, err = r.tensor.readPages(r.ctx, p[:n], r.at)
+	} else {
+		err = r.tensor.Backend.Download(r.ctx, &sliceWriter{p}, r.tensor.Buffer, r.at, n)
+	}
+	if err != nil {
 		return 0, err
 	}
 	r.at += n

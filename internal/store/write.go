@@ -79,7 +79,8 @@ type Content struct {
 	Backend backend.Backend
 	// Buffer is retained by the store.
 	Buffer *backend.Buffer
-	// Extends, if set, is the replaced tensor, whose elements these start with. Only the rest then goes to disk.
+	Layout Layout
+	// Extends, if set, is the replaced tensor, whose buffer's content this one's starts with. Of a row-major tensor only the rest then goes to disk.
 	Extends *Tensor
 }
 
@@ -293,7 +294,7 @@ func (c change) durable() bool {
 func (w *Writer) describe(name string, content Content) change {
 	s := w.store
 	old := s.tensors[key{w.intent.Session, name}]
-	t := &Tensor{Backend: content.Backend, Buffer: content.Buffer, Info: Info{
+	t := &Tensor{Backend: content.Backend, Buffer: content.Buffer, Layout: content.Layout, Info: Info{
 		Name: name, DType: content.DType, Shape: content.Shape, Bytes: content.bytes(),
 		Device: content.Backend.Device().ID, Version: s.nextVersion(),
 	}}
@@ -310,7 +311,7 @@ func (w *Writer) describe(name string, content Content) change {
 	if t.ttl != 0 {
 		t.ExpiresAt = time.Now().Add(t.ttl)
 	}
-	return change{name: name, old: old, next: t, extends: extends}
+	return change{name: name, old: old, next: t, extends: extends && !t.Layout.IsPaged()}
 }
 
 // Delete removes a session's own tensor, or a shared one.

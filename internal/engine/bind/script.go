@@ -123,6 +123,9 @@ func (s *Script) AppendSignature(key []byte, stored []*store.Tensor, named bool)
 		switch {
 		case r.Read > 0:
 			key = appendType(append(key, 's'), stored[r.Read-1].DType, stored[r.Read-1].Shape)
+			if l := stored[r.Read-1].Layout; l != (store.Layout{}) {
+				key = appendInts(append(key, 'p'), l.Axis, l.Page, l.Part, l.Parts)
+			}
 		case r.Tensor != nil:
 			key = appendType(append(key, 't'), r.Tensor.DType, r.Tensor.Shape)
 		case r.Literal != nil:

@@ -56,6 +56,8 @@ func (r Result) Bytes() int { return r.Shape.Bytes(r.DType) }
 // StoredResult is a result that goes to the store.
 type StoredResult struct {
 	Result
+	// Layout is how the output has its elements.
+	Layout store.Layout
 	// Base is bind.Absent, or the register of the replaced tensor, which this one starts with. The output is then only the rest.
 	Base int
 	// Cast says that the request asked for the dtype.
@@ -136,17 +138,12 @@ func (t *tracer) finalStage(named bool) *Stage {
 		st.Fetches = append(st.Fetches, emit(t.fetchedRegister(i), v, v, !t.script.Resident && !t.script.Holds(i)))
 	}
 	for _, res := range t.script.Stores {
-		v := t.value(res.Register)
-		computed, base := v, t.script.StoredRegister(res.Name)
-		if base != bind.Absent {
-			// Numbers may happen to equal the handles of the strings that they replace.
-			if rest, extends := t.after(t.values[base], v); extends && t.isText(base) == t.isText(res.Register) {
-				computed = rest
-			} else {
-				base = bind.Absent
-			}
+		base := t.script.StoredRegister(res.Name)
+		computed, layout, extends := t.storing(res.Register, base)
+		if !extends {
+			base = bind.Absent
 		}
-		st.Stores = append(st.Stores, StoredResult{emit(res.Register, v, computed, false), base, t.cast[res.Register]})
+		st.Stores = append(st.Stores, StoredResult{emit(res.Register, t.value(res.Register), computed, false), layout, base, t.cast[res.Register]})
 	}
 	if len(outputs) > 0 {
 		t.setGraph(st, ir.Extract(outputs...), named)
@@ -184,28 +181,6 @@ func (t *tracer) describe(dtype tensor.DType, v *ir.Value, outputs *[]*ir.Value)
 		result.Output, *outputs = len(*outputs), append(*outputs, v)
 	}
 	return result
-}
-
-// after returns the rows that v has after those of base, nil for none, if v plainly starts with base.
-func (t *tracer) after(base, v *ir.Value) (rest *ir.Value, extends bool) {
-	var parts []*ir.Value
-	for v != base {
-		if v.Op != ir.Concat || v.Attr != 0 {
-			return nil, false
-		}
-		t.b.Origin = v.Origin
-		for _, part := range slices.Backward(v.Args[1:]) {
-			parts = append(parts, part)
-		}
-		v = v.Args[0]
-	}
-	if _, strings := t.whole[base]; base.Op != ir.Input && !strings {
-		return nil, false
-	} else if len(parts) == 0 {
-		return nil, true
-	}
-	slices.Reverse(parts)
-	return t.b.Concat(0, parts...), true
 }
 
 // Stages traces a script in step with its run: the trace pauses at each graph break until it gets the answer.

@@ -90,7 +90,7 @@ func (t *tracer) run(ctx context.Context) {
 		t.b.Origin = ir.Origin{Op: "input"}
 		switch {
 		case reg.Read > 0:
-			t.values[r] = t.input(Feed{Register: r}, t.stored[reg.Read-1].DType, t.stored[reg.Read-1].Shape)
+			t.values[r] = t.storedInput(r, t.stored[reg.Read-1])
 			t.text[r] = t.stored[reg.Read-1].DType == tensor.String
 		case reg.Tensor != nil:
 			t.values[r] = t.input(Feed{Register: r}, reg.Tensor.DType, reg.Tensor.Shape)

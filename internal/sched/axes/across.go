@@ -11,6 +11,9 @@ import (
 // acrossTokens rebuilds a primitive that combines the tokens of a text, so that neither
 // another text nor the filling takes part. It returns nil for one that does not.
 func (r *rebuilder) acrossTokens(v *ir.Value, d demand) *ir.Value {
+	if r.texts.step != nil {
+		return r.attendInStep(v, d)
+	}
 	switch v.Op {
 	case ir.CheckIndex:
 		return r.checkIndex(v, d)

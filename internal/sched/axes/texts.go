@@ -61,6 +61,8 @@ type texts struct {
 	Layout
 	b           *ir.Builder
 	description *ir.Value
+	// step stands in for the description, if the texts have a past.
+	step *Step
 	// pairs says that Length was needed.
 	pairs bool
 	// biases holds the masks of attention that have a value for each pair of tokens.
@@ -71,6 +73,9 @@ type texts struct {
 func (t *texts) part(from, count int, along role) *ir.Value {
 	shape := tensor.Shape{1, 1, 1}
 	shape[along] = count
+	if t.step != nil {
+		return t.b.Cast(t.b.Reshape(t.step.part(t.b, from, count), shape), tensor.Int64)
+	}
 	return t.b.Cast(t.b.Reshape(t.b.Slice(t.description, 0, from, count, 1), shape), tensor.Int64)
 }
 
@@ -163,8 +168,12 @@ type Joined struct {
 // Build makes the graph that gives each text of a layout the outputs that the traced graph's
 // arithmetic gives it alone. It fails as the builder does, also for a graph that cannot be laid out so.
 func (m Text) Build(b *ir.Builder, l Layout, inputs []*ir.Value, description *ir.Value) Joined {
-	r := &rebuilder{b: b, traced: [roleCount]int{m.Rows, m.Length, m.Length}}
-	r.texts = &texts{Layout: l, b: b, description: description, biases: map[*ir.Value]bool{}}
+	return m.build(&texts{Layout: l, b: b, description: description, biases: map[*ir.Value]bool{}}, inputs)
+}
+
+func (m Text) build(t *texts, inputs []*ir.Value) Joined {
+	b := t.b
+	r := &rebuilder{b: b, traced: [roleCount]int{m.Rows, m.Length, m.Length}, texts: t}
 	roles := map[int]units{}
 	replace := func(old *ir.Value, shape tensor.Shape) *ir.Value { return b.Reshape(inputs[old.Attr.(int)], shape) }
 	for _, v := range m.Graph.Values {
@@ -172,13 +181,17 @@ func (m Text) Build(b *ir.Builder, l Layout, inputs []*ir.Value, description *ir
 			roles[v.Attr.(int)] = r.ends(v, m.HasTokens[v.Attr.(int)]).at
 		}
 	}
+	g := r.startWith(m.Graph, roles, replace)
+	if t.step != nil {
+		t.step.numberAttentions(g)
+	}
 	var joined Joined
-	for _, out := range r.startWith(m.Graph, roles, replace).Outputs {
+	for _, out := range g.Outputs {
 		hasTokens := r.tokens[out.ID] != nil
 		joined.Outputs = append(joined.Outputs, r.value(out, out, r.ends(out, hasTokens)))
 		joined.HasTokens = append(joined.HasTokens, hasTokens)
 	}
-	if l.Packed {
+	if t.Packed {
 		joined.Biases = len(r.texts.biases)
 		joined.Pairs = r.texts.pairs || joined.Biases > 0
 	}

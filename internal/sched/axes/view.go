@@ -220,6 +220,9 @@ func (r *rebuilder) pick(a *access, user *ir.Value, sourceDim, position int, d d
 	if position != 0 && position != r.traced[token]-1 || d.at[row] == 0 {
 		refuse(user, "picks a token that is neither the first nor the last")
 	}
+	if position == 0 && r.texts.step != nil {
+		refuse(user, "picks the first token, which an earlier step had")
+	}
 	if index := r.texts.end(position != 0); index != nil {
 		a.offsets = append(a.offsets, offset{r.ofText(user, index, d), a.strides[sourceDim]})
 	}
