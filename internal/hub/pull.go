@@ -20,7 +20,7 @@ const (
 
 // settings are the patterns of the small files that serving reads.
 var settings = []string{
-	"config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json",
+	"config.json", "generation_config.json", "genai_config.json", "preprocessor_config.json", "processor_config.json",
 	"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
 	"modules.json", "config_sentence_transformers.json", "sentence_*_config.json", "[0-9]*_*/config.json",
 }

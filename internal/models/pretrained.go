@@ -23,6 +23,7 @@ import (
 	"github.com/tensord/tensord/internal/mapped"
 	"github.com/tensord/tensord/internal/models/config"
 	"github.com/tensord/tensord/internal/onnx"
+	"github.com/tensord/tensord/internal/pastkv"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/internal/tasks"
 	"github.com/tensord/tensord/internal/transformer"
@@ -220,6 +221,10 @@ func (v *Version) readPretrained(ctx context.Context, from pretrained) (*engine.
 		return nil, err
 	}
 	v.Defaults.Precision = cmp.Or(r.Pretrained.Precision, backend.FP16)
+	if pastkv.Resembles(network) { // its task waits for the proof
+		v.exportedTo = described
+		return network, nil
+	}
 	if v.decoder != nil {
 		v.Task, err = tasks.NewGenerating(described, network, v.decoder, r.TaskLimits())
 	} else {

@@ -79,7 +79,10 @@ func (r *Repository) OpenTask(ctx context.Context, name, does string, fits ...fu
 	}
 	v, err := r.Use(ctx, name, "")
 	if err == nil && v.Task == nil {
-		v.Release()
+		defer v.Release()
+		if v.notGenerating != nil {
+			return nil, invalidf("model %q takes only tensors, at POST /v2/models/%s/infer; it cannot generate: %v", name, name, v.notGenerating)
+		}
 		return nil, invalidf("model %q takes only tensors, at POST /v2/models/%s/infer", name, name)
 	}
 	return v, err

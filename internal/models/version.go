@@ -56,6 +56,9 @@ type Version struct {
 	stats     *Stats
 	// stepper is set for a decoder whose caches can be paged.
 	stepper *pastkv.Stepper
+	// exportedTo is the folder of a decoder with past and present caches, if it has one. notGenerating says why such a decoder has no Task.
+	exportedTo    *tasks.Folder
+	notGenerating error
 	// forImages, if set, runs the Task's graph, which otherwise is Model.
 	forImages *Version
 	// decoder is set if the Task is to generate.

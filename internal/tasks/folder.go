@@ -52,7 +52,7 @@ const (
 )
 
 // Marks are the files by which a folder shows that it is laid out as on the Hub.
-var Marks = []string{transformer.ConfigFile, modulesFile, PreprocessorFile}
+var Marks = []string{transformer.ConfigFile, modulesFile, PreprocessorFile, "genai_config.json"}
 
 // readFile returns nil for a file that is not there.
 func readFile(folder, name string) ([]byte, error) {

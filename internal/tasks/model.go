@@ -134,6 +134,13 @@ func NewGenerating(folder *Folder, network *engine.Model, sizes *decoder.Model, 
 	return m, err
 }
 
+// NewGeneratingIDs is NewGenerating for a decoder without a folder, which takes and gives token ids.
+func NewGeneratingIDs(sizes *decoder.Model, limits Limits) (m *Model, err error) {
+	m = &Model{Folder: &Folder{Config: &transformer.Config{}}, Task: Generate, textOutput: -1, imageOutput: -1, Limits: limits.OrDefaults()}
+	m.Completer, err = completion.New(func(string) ([]byte, error) { return nil, nil }, nil, sizes.Context, sizes.Vocabulary)
+	return m, err
+}
+
 // sentenceEmbedding is the output of an export that has run sentence-transformers' modules already.
 const sentenceEmbedding = "sentence_embedding"
 

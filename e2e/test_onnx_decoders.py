@@ -1,0 +1,81 @@
+"""ONNX decoders generate, and are stepped, over a paged cache. ONNX Runtime checks each token."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from cases.greedy import compare
+from onnx import TensorProto, helper, numpy_helper
+
+WIDTH, HEADS, SHARED, SIZE, VOCABULARY, CONTEXT = 64, 4, 2, 16, 128, 96
+
+
+def write_genai(folder, **attention):
+    """Two layers with 4-bit weights, as ONNX Runtime's GenAI spells them: lengths come from the mask, and a head's size is left open."""
+    random, nodes = np.random.default_rng(0), []
+    angles = np.outer(np.arange(CONTEXT), 1e4 ** -(np.arange(0, SIZE, 2) / SIZE))
+    floats = {"cos": np.cos(angles), "sin": np.sin(angles), "norm": np.ones(WIDTH), "table": random.standard_normal((VOCABULARY, WIDTH))}
+    weights = {name: x.astype(np.float32) for name, x in floats.items()} | {"one": np.array(1), "axis": np.array([1])}
+
+    def add(op, inputs, more=(), **attributes):
+        domain, _, op = op.rpartition(".")
+        nodes.append(helper.make_node(op, inputs, [f"y{len(nodes)}", *more], domain=domain, **attributes))
+        return nodes[-1].output[0]
+
+    def linear(x, columns):
+        names = f"codes{len(nodes)}", f"scales{len(nodes)}"
+        weights.update(zip(names, (random.integers(0, 256, (columns, 2, 16), np.uint8), np.full(2 * columns, 0.05, np.float32)), strict=True))
+        return add("com.microsoft.MatMulNBits", [x, *names], K=WIDTH, N=columns, bits=4, block_size=32)
+
+    last = add("Cast", [add("Sub", [add("ReduceSum", ["attention_mask", "axis"], keepdims=0), "one"])], to=TensorProto.INT32)
+    total = add("Cast", [add("Gather", [add("Shape", ["attention_mask"]), "one"])], to=TensorProto.INT32)
+    x, caches = add("Gather", ["table", "input_ids"]), [f"{layer}.{part}" for layer in range(2) for part in ("key", "value")]
+    for pair in caches[:2], caches[2:]:
+        packed = linear(add("SimplifiedLayerNormalization", [x, "norm"]), (HEADS + 2 * SHARED) * SIZE)
+        inputs = [packed, "", "", *(f"past_key_values.{name}" for name in pair), last, total, "cos", "sin"]
+        heads = {"num_heads": HEADS, "kv_num_heads": SHARED, "do_rotary": 1} | attention
+        x = add("Add", [x, linear(add("com.microsoft.GroupQueryAttention", inputs, [f"present.{name}" for name in pair], **heads), WIDTH)])
+    nodes.append(helper.make_node("Identity", [linear(x, VOCABULARY)], ["logits"]))
+
+    port = helper.make_tensor_value_info
+    inputs = [port("input_ids", TensorProto.INT64, ["batch", "new"]), port("attention_mask", TensorProto.INT64, ["batch", "total"])]
+    inputs += [port(f"past_key_values.{name}", TensorProto.FLOAT, ["batch", SHARED, "past", "size"]) for name in caches]
+    outputs = [port(name, TensorProto.FLOAT, None) for name in ("logits", *(f"present.{name}" for name in caches))]
+    graph = helper.make_graph(nodes, "decoder", inputs, outputs, [numpy_helper.from_array(x, name) for name, x in weights.items()])
+    folder.mkdir()
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), folder / "model.onnx")
+    (folder / "genai_config.json").write_text(json.dumps({"model": {"eos_token_id": 2, "decoder": {"head_size": SIZE}}}))
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    root = tmp_path_factory.mktemp("decoders")
+    write_genai(root / "plain")
+    write_genai(root / "windowed", local_window_size=20, softcap=3.0)
+    write_genai(root / "sinks", smooth_softmax=1)
+    return root
+
+
+@pytest.fixture(scope="module")
+def server(start_module_server, models):
+    return start_module_server("--models", models, "--precision", "exact")
+
+
+@pytest.mark.parametrize("name", ["plain", "windowed"])
+def test_a_folder_of_genai(server, models, name):
+    assert "0 near ties" in compare(server.hostport, models / name, 40)
+    assert server.request("GET", f"/v1/models/{name}").json()["task"]["max_tokens"] == CONTEXT
+
+
+def test_an_uploaded_export_of_pytorch(server, shared):
+    folder = shared / "models" / "llama-step"
+    assert server.request("PUT", "/v1/models/llama-step", (folder / "model.onnx").read_bytes()).status == 201
+    assert "0 near ties" in compare(server.hostport, folder, 40)
+
+
+def test_what_cannot_be_proved_is_refused_with_the_reason(server):
+    answer = server.request("POST", "/v1/completions", {"model": "sinks", "prompt": [1]})
+    assert answer.status == 400 and b"cannot generate: the attention at" in answer.body
+    assert server.request("GET", "/v2/models/sinks/ready").status == 200
