@@ -87,6 +87,20 @@ def test_openai_refusals(writer):
         writer.completions.create(model=DECODER, prompt="word " * 9000, stream=True)
 
 
+def test_the_python_client_generates(writer):
+    client = tensord.connect(str(writer.base_url).removesuffix("/v1/"))
+    model, question = client.model(DECODER), CHAT["messages"][0]["content"]
+    answer = model.chat(question, temperature=0)
+    assert (answer, answer.finish_reason, answer.usage["completion_tokens"], client.last.executed) == (ANSWER, "stop", USAGE[1], "cpu")
+    pieces = list(model.chat(CHAT["messages"], temperature=0, stream=True))
+    assert "".join(pieces) == ANSWER and len(pieces) > 2 and [piece.finish_reason for piece in pieces[-2:]] == [None, "stop"]
+    assert model.complete("🦊" * 6, max_tokens=12, temperature=0) == "🦊" * 4
+    assert next(model.complete("🦊" * 6, max_tokens=5000, temperature=0, ignore_eos=True, stream=True)) == "🦊"
+    assert client.model(DECODER.split("/")[1]).task("generate", [question], temperature=0).numpy().tolist() == [ANSWER]
+    with pytest.raises(tensord.InvalidRequest, match="min_p"):
+        next(model.chat(question, min_p=0.5, stream=True))
+
+
 def test_langchain(server, monkeypatch):
     import openai
     import tiktoken

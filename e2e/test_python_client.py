@@ -333,22 +333,39 @@ def test_a_restart_costs_no_request(start_server):
             call()
 
 
+PIECE = b'HTTP/1.1 200 OK\r\n\r\ndata: {"choices": [{"text": "a"}]}\n\n'
+
+
+def download(client):
+    client.get("x")
+
+
+def generate(client):
+    list(client.model("m").complete("a", stream=True))
+
+
 @pytest.mark.parametrize(
-    ("answer", "error"),
+    ("call", "answer", "error"),
     [
-        (b"HTTP/1.1 200 OK\r\nContent-Length: 8\r\nX-Tensor-Dtype: int32\r\nX-Tensor-Shape: 2\r\n\r\n1234", tensord.ConnectionFailed),
-        (b"HTTP/1.1 503 Service Unavailable\r\n\r\n<html>No server is available</html>", tensord.Unavailable),
+        (download, b"HTTP/1.1 200 OK\r\nContent-Length: 8\r\nX-Tensor-Dtype: int32\r\nX-Tensor-Shape: 2\r\n\r\n1234", tensord.ConnectionFailed),
+        (download, b"HTTP/1.1 503 Service Unavailable\r\n\r\n<html>No server is available</html>", tensord.Unavailable),
+        (generate, PIECE, tensord.ConnectionFailed),
+        (generate, PIECE + b'data: {"choices": [{"te', tensord.ConnectionFailed),
+        (generate, PIECE + b'data: {"error": {"message": "too late", "code": "timeout"}}\n\n', tensord.Timeout),
     ],
 )
-def test_a_cut_download_and_a_proxys_page(answer, error):
+def test_an_answer_that_is_cut_or_a_proxys(call, answer, error):
     def serve():
         with listener.accept()[0] as connection:
             connection.recv(4096)
             connection.sendall(answer)
+            connection.shutdown(socket.SHUT_WR)
+            while connection.recv(4096):  # closing with a request unread would reset the connection
+                pass
 
     with socket.create_server(("127.0.0.1", 0)) as listener, pytest.raises(error):
-        threading.Thread(target=serve).start()
-        tensord.connect(f"http://127.0.0.1:{listener.getsockname()[1]}").get("x")
+        threading.Thread(target=serve, daemon=True).start()
+        call(tensord.connect(f"http://127.0.0.1:{listener.getsockname()[1]}"))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -6,7 +6,7 @@
     print(rows.numpy(), server.last.executed)
 """
 
-from ._answers import Event, Label, ModelInfo, Ranked, Report, TensorInfo
+from ._answers import Event, Generated, Label, ModelInfo, Ranked, Report, TensorInfo
 from ._errors import (
     Busy,
     Canceled,
@@ -38,6 +38,7 @@ __all__ = [
     "Error",
     "Event",
     "FallbackWarning",
+    "Generated",
     "InvalidRequest",
     "Label",
     "Model",

@@ -91,6 +91,15 @@ class Ranked(TypedDict):
     score: float
 
 
+class Generated(str):
+    """A generated text, or a piece of one."""
+
+    finish_reason: str | None = None
+    """Is "stop", or "length" if a limit cut it short. Of the pieces, only the last has one."""
+    usage: dict[str, Any] | None = None
+    """The counts of tokens, for a whole text."""
+
+
 class Event(TypedDict):
     seq: int
     time: str

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import base64
 import functools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+import json
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, overload
 from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._answers import Label, ModelInfo, Ranked
+from ._answers import Generated, Label, ModelInfo, Ranked
+from ._errors import ConnectionFailed, refusal
 from ._graph import StoredTensor, Tensor, add_step, check_reach
-from ._wire import Array, Message
+from ._http import with_query
+from ._wire import Array, Message, to_json
 
 if TYPE_CHECKING:
     from ._server import Server
 
 Item = str | bytes
 """A text, or the bytes of an image's file."""
+Conversation = str | Sequence[Mapping[str, Any]]
+"""A user's question, or messages with a "role" and a "content"."""
+Pieces = Generator[Generated, None, None]
 
 
 class Model:
@@ -103,6 +109,51 @@ class Model:
         """Returns a record for each row of a table, such as pandas' `frame.to_dict("records")`."""
         predictions: list[dict[str, Any]] = self._post("/predict", {"records": list(records)})
         return predictions
+
+    @overload
+    def chat(self, messages: Conversation, *, stream: Literal[False] = False, **fields: Any) -> Generated: ...
+    @overload
+    def chat(self, messages: Conversation, *, stream: Literal[True], **fields: Any) -> Pieces: ...
+    def chat(self, messages: Conversation, *, stream: bool = False, **fields: Any) -> Generated | Pieces:
+        """Returns the assistant's answer, or with `stream` its pieces as they come. Dropping those ends the generation."""
+        turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else [dict(turn) for turn in messages]
+        return self._generate("/v1/chat/completions", {"messages": turns, **fields}, stream)
+
+    @overload
+    def complete(self, prompt: str, *, stream: Literal[False] = False, **fields: Any) -> Generated: ...
+    @overload
+    def complete(self, prompt: str, *, stream: Literal[True], **fields: Any) -> Pieces: ...
+    def complete(self, prompt: str, *, stream: bool = False, **fields: Any) -> Generated | Pieces:
+        """As `chat`, for what follows a plain text."""
+        return self._generate("/v1/completions", {"prompt": prompt, **fields}, stream)
+
+    def _generate(self, route: str, body: dict[str, Any], stream: bool) -> Generated | Pieces:
+        if body.get("n", 1) != 1 or not isinstance(body.get("prompt", ""), str):
+            raise ValueError("this call gives one text; for several, use threads or Server.request")
+        if stream:
+            return self._pieces(route, body)
+        answer = self._post(route, body)
+        text = _generated(answer["choices"][0])
+        text.usage = answer["usage"]
+        return text
+
+    def _pieces(self, route: str, body: dict[str, Any]) -> Pieces:
+        with self.server.open("POST", with_query(route, self._target()), [to_json(body | {"stream": True})]) as events:
+            for data in (line.removeprefix(b"data:").strip() for line in events if line.startswith(b"data:") and line.endswith(b"\n")):
+                if data == b"[DONE]":
+                    events.read()
+                    return
+                event = json.loads(data)
+                if "error" in event:
+                    raise refusal(event)
+                yield from (piece for piece in map(_generated, event["choices"]) if piece or piece.finish_reason)
+        raise ConnectionFailed("the connection ended before the text did")
+
+
+def _generated(choice: Mapping[str, Any]) -> Generated:
+    text = Generated(choice.get("text") or (choice.get("message") or choice.get("delta") or {}).get("content") or "")
+    text.finish_reason = choice.get("finish_reason")
+    return text
 
 
 def _spelled(items: Sequence[Item]) -> list[str]:
