@@ -61,14 +61,23 @@ func (g *generation) tokenizer() *text.Tokenizer { return g.version.Task.Tokeniz
 
 func (g *generation) Begin(report *engine.Report) error {
 	g.scope.Report, g.begun = *report, make([]bool, g.Choices())
-	return g.open()
+	err := g.open()
+	// The accumulator of OpenAI's client needs a chat's choices to begin in their order.
+	for i := 0; g.chat && i < len(g.begun) && err == nil; i++ {
+		err = g.sendDelta(&completion.Delta{Choice: i})
+	}
+	return err
 }
 
 func (g *generation) Delta(d completion.Delta) error {
 	if d.Text == "" && d.Finish == "" && (len(d.Tokens) == 0 || !g.Logprobs && !g.withIDs) {
 		return nil
 	}
-	g.chunk = append(g.appendChoice(append(g.chunk[:0], g.head...), &d, !g.begun[d.Choice]), ']')
+	return g.sendDelta(&d)
+}
+
+func (g *generation) sendDelta(d *completion.Delta) error {
+	g.chunk = append(g.appendChoice(append(g.chunk[:0], g.head...), d, !g.begun[d.Choice]), ']')
 	g.begun[d.Choice] = true
 	return g.send(g.chunk)
 }
