@@ -95,6 +95,13 @@ def test_serve(follow):
         assert part in printed
 
 
+@needs_hub
+def test_generate(follow):
+    printed = follow("docs/generate.md")
+    for part in '"content":"The capital of France is Paris."', '"text":" four, five,"', "The capital of Italy is Rome", "Milo":
+        assert part in printed
+
+
 def test_stream(follow, files, shared):
     shutil.copy(shared / "real-models/silero_vad/model.onnx", files / "silero_vad.onnx")
     printed = follow("docs/streams.md")

@@ -222,7 +222,7 @@ func TestAnswerServiceExample(t *testing.T) {
 	text, _ := os.ReadFile("../examples/answer_service.json")
 	_ = json.Unmarshal(text, &graph) // the server has read it
 	messages := []map[string]string{{"role": "system", "content": graph.Steps[1].Attrs.System}, {"role": "user", "content": strings.Join(append(run("search", "results"), "who"), "\n\n")}}
-	want := h.complete(`"messages": %s, "temperature": 0, "max_tokens": 60`, asJSON(messages)).Choices[0].Message.Content
+	want := h.complete(`"messages": %s, "temperature": 0, "max_tokens": 60, "stop": "."`, asJSON(messages)).Choices[0].Message.Content
 	if got := run("answer", "answer"); want == "" || !slices.Equal(got, []string{want}) {
 		t.Errorf("got %q, want %q", got, want)
 	}

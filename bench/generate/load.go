@@ -147,6 +147,9 @@ func (l *load) firstToken() (float64, []*answer, error) {
 // together runs a crowd with prompts of 100 to 400 tokens, and calls meanwhile once each has a token.
 // From start to end all of them were decoding.
 func (l *load) together(length int, meanwhile func() error) (answers []*answer, start, end time.Time, err error) {
+	if *device == "cpu" { // it takes many more steps to read the prompts
+		length *= 3
+	}
 	var streams errgroup.Group
 	var begun sync.WaitGroup
 	for range crowd {

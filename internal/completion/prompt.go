@@ -72,7 +72,7 @@ func (m *Model) encode(p *Prompt, variables map[string]any) (e text.Encoding, er
 
 // render returns a chat as the model's template writes it.
 func (m *Model) render(p *Prompt, given map[string]any) (string, error) {
-	// Templates in use need a hundredth of the first, and half of the second.
+	// This is enough for any chat, unless the template's work grows with the square of the messages. Then it is for a few hundred.
 	const leastBudget, budgetPerByte = 8 << 20, 64
 	if m.noChat != nil {
 		return "", m.noChat
