@@ -177,6 +177,16 @@ func (b *Builder) simplifyElementwise(v *Value) *Value {
 	if v.Op == Pow && isSplat(v.Args[1], 2) {
 		return b.Mul(v.Args[0], v.Args[0])
 	}
+	// A general power takes a hundred instructions, and GELU's tanh form has a cube.
+	if v.Op == Pow && isSplat(v.Args[1], 3) {
+		x := b.Widen(v.Args[0])
+		return b.Cast(b.Mul(b.Mul(x, x), x), v.DType)
+	}
+	if v.Op == Pow && isSplat(v.Args[1], 4) {
+		x := b.Widen(v.Args[0])
+		square := b.Mul(x, x)
+		return b.Cast(b.Mul(square, square), v.DType)
+	}
 	if v.Op == LessEqual && v.Args[0].Splat() != nil { // exporters spell a full mask as "position >= 0"
 		least, isWhole := affine(v.Args[0])
 		if l, ok := affine(v.Args[1]); ok && isWhole {

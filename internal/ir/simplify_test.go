@@ -72,6 +72,8 @@ func TestWhatIsLeftOfAGraph(t *testing.T) {
 		{"times zero keeps NaN", "const view mul", func(b *Builder, x *Value) *Value { return b.Mul(x, b.Scalar(f32, 0)) }},
 		{"a known condition", "", func(b *Builder, x *Value) *Value { return b.Where(b.Scalar(tensor.Bool, 0), b.Apply(Exp, x), x) }},
 		{"a square", "mul", func(b *Builder, x *Value) *Value { return b.Apply(Pow, x, b.Scalar(f32, 2)) }},
+		{"a cube", "mul mul", func(b *Builder, x *Value) *Value { return b.Apply(Pow, x, b.Scalar(f32, 3)) }},
+		{"a fourth power", "mul mul", func(b *Builder, x *Value) *Value { return b.Apply(Pow, x, b.Scalar(f32, 4)) }},
 		{"widened and narrowed", "", func(b *Builder, x *Value) *Value { return b.Cast(b.Cast(b.Input(f16, x.Shape), f32), f16) }},
 		{"narrowed and widened", "cast cast", func(b *Builder, x *Value) *Value { return b.Cast(b.Cast(x, f16), f32) }},
 		{"views that cancel", "", func(b *Builder, x *Value) *Value {
