@@ -229,3 +229,15 @@ func TestQuantizedWeightsStaySmall(t *testing.T) {
 		}
 	}
 }
+
+func TestQuantizedProjectionsAreMerged(t *testing.T) {
+	cases := named(backendtest.Cases(), "^dequantize/merged/.*float16")
+	for i, want := range []int{2, 2, 5} {
+		g, _ := cases[i].Build()
+		names, _ := kernelNames(t, g, plannedFor(90), compile.Options{})
+		if got := strings.Count(strings.Join(names, " "), "skinny"); got != want {
+			t.Errorf("%s has %d products, not %d: %v", cases[i].Name, got, want, names)
+		}
+	}
+	runEach(t, cases, len(cases), "skinny")
+}

@@ -131,7 +131,7 @@ func mergeProducts(u *unit) ir.Rule {
 }
 
 func isProjection(v *ir.Value) bool {
-	return v.Op == ir.MatMul && v.Rank() == 2 && !v.Args[0].IsConstant() && isStoredWeight(v.Args[1])
+	return v.Op == ir.MatMul && v.Rank() == 2 && !v.Args[0].IsConstant() && (isStoredWeight(v.Args[1]) || isQuantizedWeight(v.Args[1]))
 }
 
 func isStoredWeight(v *ir.Value) bool {
@@ -154,13 +154,18 @@ func storedAgain(b *ir.Builder, v *ir.Value) *ir.Value {
 }
 
 // joinWeights joins before it widens, so that a target can keep the stored width.
-func joinWeights(b *ir.Builder, stored []*ir.Value, dtype tensor.DType) *ir.Value {
+func joinWeights(b *ir.Builder, old []*ir.Value, dtype tensor.DType) *ir.Value {
+	if slices.ContainsFunc(old, isQuantizedWeight) {
+		return joinQuantizedWeights(b, old, dtype)
+	}
+	stored := ir.Map(old, func(w *ir.Value) *ir.Value { return storedAgain(b, w) })
 	if slices.ContainsFunc(stored, func(w *ir.Value) bool { return w.DType != stored[0].DType }) {
 		stored = ir.Map(stored, func(w *ir.Value) *ir.Value { return b.Cast(w, dtype) })
 	}
 	return b.Cast(b.Concat(1, stored...), dtype)
 }
 
+// sliceOfMerged returns nil if the members' weights cannot be joined.
 func sliceOfMerged(b *ir.Builder, input *ir.Value, members []projection, wanted *ir.Value) *ir.Value {
 	var weights, biases []*ir.Value
 	start, width := 0, 0
@@ -169,14 +174,18 @@ func sliceOfMerged(b *ir.Builder, input *ir.Value, members []projection, wanted 
 			start = width
 		}
 		width += p.result.Shape[1]
-		weights = append(weights, storedAgain(b, p.weights))
+		weights = append(weights, p.weights)
 		if p.bias != nil {
 			biases = append(biases, perChannel(b, weightAgain(b, p.bias)))
 		} else {
 			biases = append(biases, b.Const(tensor.New(wanted.DType, p.result.Shape[1:])))
 		}
 	}
-	merged := b.MatMul(input, joinWeights(b, weights, wanted.DType))
+	joined := joinWeights(b, weights, wanted.DType)
+	if joined == nil {
+		return nil
+	}
+	merged := b.MatMul(input, joined)
 	if slices.ContainsFunc(members, func(p projection) bool { return p.bias != nil }) {
 		merged = b.Add(merged, b.Concat(0, biases...))
 	}

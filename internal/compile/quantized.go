@@ -112,3 +112,42 @@ func byChannel(b *ir.Builder, y *ir.Value, channels int) (quantized, bool) {
 	q := quantized{b.View(source.Args[0], y.Shape, l), vector(source.Args[1]), vector(source.Args[2])}
 	return q, q.scale != nil && q.zero != nil
 }
+
+func isQuantizedWeight(v *ir.Value) bool {
+	for v.Op == ir.View || v.Op == ir.Cast {
+		v = v.Args[0]
+	}
+	return v.Op == ir.Dequantize
+}
+
+// constantAgain returns a constant that the new graph may not have yet.
+func constantAgain(b *ir.Builder, v *ir.Value) *ir.Value {
+	return b.Like(v, ir.Map(v.Args, func(arg *ir.Value) *ir.Value { return constantAgain(b, arg) })...)
+}
+
+// joinQuantizedWeights puts matrices side by side as one Dequantize. It returns nil unless all are quantised alike.
+func joinQuantizedWeights(b *ir.Builder, old []*ir.Value, dtype tensor.DType) *ir.Value {
+	var first ir.QuantizedMatrix
+	var codes, scales, zeros []*ir.Value
+	for i, w := range old {
+		q, ok := b.QuantizedMatrix(constantAgain(b, w))
+		if i == 0 {
+			first = q
+		}
+		if !ok || q.Bits != first.Bits || q.Block != first.Block || q.Scale.DType != first.Scale.DType || q.Zero.DType != first.Zero.DType ||
+			q.Codes.Shape[1]%(8/q.Bits) != 0 {
+			return nil
+		}
+		codes, scales, zeros = append(codes, q.Codes), append(scales, q.Scale), append(zeros, q.Zero)
+	}
+	// One number for all stays one, since kernels have quicker ways for it.
+	join := func(parts []*ir.Value) *ir.Value {
+		if slices.ContainsFunc(parts, func(v *ir.Value) bool { return v.Splat() == nil || sourceOf(v) != sourceOf(parts[0]) }) {
+			return b.Concat(0, parts...)
+		}
+		return b.View(parts[0], nil, ir.Layout{})
+	}
+	all := b.Concat(0, codes...)
+	rows := b.Dequantize(b.PackBits(all, first.Bits), join(scales), join(zeros), all.Shape, ir.DequantizeAttr{Bits: first.Bits, Block: []int{1, first.Block}})
+	return b.Transpose(b.Cast(rows, dtype), 1, 0)
+}

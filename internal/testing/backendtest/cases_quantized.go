@@ -93,6 +93,18 @@ func (t *table) addWeightOnlyProducts() {
 			m.MatMul(x, m.Slice(byRows(m, d, c, 48, 40, 16), 1, 7, 20, 1)), m.MatMul(x, m.Slice(byRows(m, d, c, 64, 20, 16), 0, 8, 48, 1)),
 			m.MatMul(x, m.Cast(byRows(m, f32, c, 48, 20, 16), d)), m.MatMul(m.Transpose(byRows(m, d, c, 48, 20, 16), 1, 0), m.normal(d, 48, 3)))
 	})
+	// The projections of one input are merged where their codings are alike.
+	for _, pair := range [][2]coding{{codings[0], codings[0]}, {codings[1], codings[2]}, {codings[0], codings[4]}} {
+		t.each(fmt.Sprint("dequantize/merged/", pair), large, types(f16, f32), func(m *maker, d tensor.DType) []*ir.Value {
+			x := m.Mul(m.normal(d, 3, 64), m.Scalar(d, 0.25))
+			project := func(c coding, columns int) *ir.Value { return m.MatMul(x, byRows(m, d, c, 64, columns, 32)) }
+			heads := func(c coding, count int) *ir.Value {
+				return m.Transpose(m.Reshape(project(c, 8*count), tensor.Shape{1, 3, count, 8}), 0, 2, 1, 3)
+			}
+			attended := m.Attention(heads(pair[0], 2), heads(pair[1], 1), heads(pair[0], 1), nil, ir.AttentionAttr{Scale: 0.25})
+			return values(attended, m.Mul(m.Apply(ir.Sigmoid, project(pair[0], 32)), project(pair[1], 32)))
+		})
+	}
 	for _, c := range []coding{codings[0], codings[1], codings[4]} {
 		for _, s := range [][4]int{{1, 1024, 520, 32}, {4, 640, 136, 128}, {150, 832, 72, 64}} {
 			t.each(fmt.Sprint("dequantize/matmul", s, "/", c), large, types(f16, f32), func(m *maker, d tensor.DType) []*ir.Value {
