@@ -47,7 +47,7 @@ type quantized struct{ codes, scale, zero *ir.Value }
 // inIntegers returns a product in the QDQ form as a scaled product of integers, or nil if it has another form.
 func inIntegers(b *ir.Builder, old, x, y *ir.Value) *ir.Value {
 	left, ok := byTensor(b, x)
-	if !ok {
+	if !ok || old.Op == ir.Conv && y.Shape[y.Rank()-1] == 1 { // with one channel to a group, integers are no faster
 		return nil
 	}
 	channels := 0

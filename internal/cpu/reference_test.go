@@ -3,8 +3,8 @@ package cpu
 import (
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/tensord/tensord/internal/cpu/vec"
@@ -35,9 +35,10 @@ func TestRandomGraphsMatchReference(t *testing.T) {
 	backendtest.RunRandom(t, newBackend(t, Options{Threads: 3}), nil, 0, count)
 }
 
-// The sets differ only in floats. The tests above take the default one through everything.
+// The sets differ only in floats and quantised work. The tests above take the default one through everything.
 func TestEachInstructionSetMatchesReference(t *testing.T) {
-	floats := slices.DeleteFunc(backendtest.SmallCases(), func(c backendtest.Case) bool { return !strings.Contains(c.Name, "float32") })
+	differs := regexp.MustCompile("float32|^dequantize|^int |^qdq")
+	floats := slices.DeleteFunc(backendtest.SmallCases(), func(c backendtest.Case) bool { return !differs.MatchString(c.Name) })
 	for _, isa := range []string{"avx512", "avx2", vec.Portable} {
 		t.Run(isa, func(t *testing.T) {
 			if !slices.Contains(vec.Supported(), isa) {

@@ -67,8 +67,12 @@ func main() {
 		g.windows()
 		g.attention()
 		g.fewRows()
+		g.integers()
+		g.quantizing()
 		if set == avx2 { // transposing waits for memory, so wider vectors would gain little
 			g.transpose()
+			g.codes()
+			g.byteRoutines()
 			g.processor()
 		}
 		write(strings.ToLower(set.name)+"_amd64.s", g.assembly())
@@ -114,6 +118,8 @@ func (g *gen) declare(stubs, tables *bytes.Buffer) {
 
 // types spells out package vec's structures, which avo cannot see from here.
 var types = strings.NewReplacer(
+	"IntPanel", "struct{ A, B, C uintptr; ARow, CRow, Rows, Quads int; Sums, Zeros, RowSums, Norms, Limits uintptr; Shift int32; Ahead uintptr }",
+	"Codes", "struct{ Words, Scales, Zeros uintptr; ScaleStep, ZeroStep, Blocks, BlockWords int; FloatZeros bool }",
 	"Tile", "struct{ P uintptr; Row, Col int }",
 	"Panel", "struct{ A, B, C uintptr; ARow, BRow, CRow, Rows, Cols, Depth int; Shifts uintptr; Runs []struct{ Start, Length int }; "+
 		"Start uintptr; StartRow int; Bias, Residual uintptr; ResidualRow int; Relu bool; Ahead uintptr; AheadStep int }",

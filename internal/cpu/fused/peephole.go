@@ -25,6 +25,7 @@ func Readers(e *backend.Expr) []int {
 
 // compounded returns e with vec's compound operations in place of pairs of instructions, since each instruction is a pass over a tile.
 func compounded(e *backend.Expr) *backend.Expr {
+	e = withQuantizing(e)
 	readers, given := Readers(e), e
 	for i, in := range given.Instrs {
 		if in.Kind != backend.Apply || in.DType != tensor.Float32 {

@@ -138,6 +138,10 @@ func (p *program) prepareApply(s *step, set *vec.Set) error {
 		s.ternary = set.MulAdd
 	case s.Op == ir.Cast:
 		s.unary = set.Cast(from, s.DType)
+	case s.Op == vec.Quantize, s.Op == vec.Requantize:
+		s.ternary = set.Quantizing(s.Op, s.DType)
+	case s.Op == vec.Dequantize, s.Op == vec.AddScale, s.Op == vec.ScaleAdd:
+		s.ternary = set.Quantizing(s.Op, from)
 	case s.Op == ir.Bitcast, s.Op == ir.Copy:
 		s.unary = s.copy
 	case s.Op.IsBinary():

@@ -36,6 +36,10 @@ func Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, set *vec.Set) *ir.V
 	switch {
 	case old.Op == ir.MatMul:
 		return rewriteProduct(b, args[0], args[1], set)
+	case old.Op == ir.IntMatMul:
+		return rewriteIntProduct(b, args, set)
+	case old.Op == ir.IntConv:
+		return rewriteIntConv(b, old, args, set)
 	case old.Op == ir.Conv:
 		return rewriteConv(b, old, args[0], args[1], set)
 	case old.Op == ir.Reduce:
@@ -65,6 +69,12 @@ func New(k *backend.Kernel, set *vec.Set, threads int) (team.Kernel, error) {
 		return newPaged(k, set, threads), nil
 	case native.Name == recurrentLayer:
 		return newRecurrent(k, set, threads), nil
+	case native.Name == weightOnlyProduct:
+		return newWeightOnly(k, set, threads)
+	case native.Name == integerProduct, native.Name == integerConv:
+		return newInteger(k, set, threads)
+	case native.Name == bytePanels:
+		return newBytePacking(k), nil
 	case native.Name == winogradConv:
 		return newWinograd(k, set, threads)
 	case native.Name == depthwiseConv, native.Name == sumPool, native.Name == maxPool:
@@ -94,6 +104,9 @@ func padColumns(b *ir.Builder, x *ir.Value, unit int) *ir.Value {
 }
 
 func rewriteProduct(b *ir.Builder, x, y *ir.Value, set *vec.Set) *ir.Value {
+	if product := rewriteWeightOnly(b, x, y); product != nil {
+		return product
+	}
 	if y.Rank() != 2 || !y.IsConstant() || x.IsConstant() || y.Splat() != nil || y.Shape[1] <= fewVectors {
 		return b.MatMul(x, y)
 	}

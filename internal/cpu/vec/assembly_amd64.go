@@ -89,6 +89,7 @@ func (s *Set) addAssembly() {
 	for _, dtype := range []tensor.DType{tensor.Float32, tensor.Float16, tensor.BFloat16} {
 		s.byDType[dtype].fewRows = a.routines["few_"+dtype.String()].(FewRows)
 	}
+	s.addQuantized(a)
 	single.kernel.Dot = a.routines["dot"].(binaryFunc)
 }
 

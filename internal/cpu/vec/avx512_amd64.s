@@ -23051,3 +23051,1392 @@ done44:
 other41:
 	VZEROUPPER
 	RET
+
+// func multiply_bytesAVX512(p struct{A uintptr; B uintptr; C uintptr; ARow int; CRow int; Rows int; Quads int; Sums uintptr; Zeros uintptr; RowSums uintptr; Norms uintptr; Limits uintptr; Shift int32; Ahead uintptr})
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiply_bytesAVX512(SB), NOSPLIT, $256-112
+	MOVQ         p_ARow+24(FP), CX
+	MOVQ         p_Ahead+104(FP), DX
+	LEAQ         (CX)(CX*2), AX
+	VBROADCASTSS p_Shift+96(FP), Z0
+	VXORPS       Z1, Z1, Z1
+	MOVQ         p_Sums+56(FP), BX
+	VPMULLD      (BX), Z0, Z2
+	VPMULLD      64(BX), Z0, Z3
+	VPMULLD      128(BX), Z0, Z4
+	VPMULLD      192(BX), Z0, Z0
+	VPSUBD       Z2, Z1, Z2
+	VPSUBD       Z3, Z1, Z3
+	VPSUBD       Z4, Z1, Z4
+	VPSUBD       Z0, Z1, Z0
+	VMOVUPS      Z2, (SP)
+	VMOVUPS      Z3, 64(SP)
+	VMOVUPS      Z4, 128(SP)
+	VMOVUPS      Z0, 192(SP)
+	CMPQ         p_Rows+40(FP), $0x04
+	JL           done2
+
+loop1:
+	MOVQ    p_A+0(FP), BX
+	MOVQ    p_B+8(FP), SI
+	VMOVUPS (SP), Z0
+	VMOVUPS 64(SP), Z1
+	VMOVUPS 128(SP), Z2
+	VMOVUPS 192(SP), Z3
+	VMOVUPS (SP), Z4
+	VMOVUPS 64(SP), Z5
+	VMOVUPS 128(SP), Z6
+	VMOVUPS 192(SP), Z7
+	VMOVUPS (SP), Z8
+	VMOVUPS 64(SP), Z9
+	VMOVUPS 128(SP), Z10
+	VMOVUPS 192(SP), Z11
+	VMOVUPS (SP), Z12
+	VMOVUPS 64(SP), Z13
+	VMOVUPS 128(SP), Z14
+	VMOVUPS 192(SP), Z15
+	MOVQ    p_Quads+48(FP), DI
+	CMPQ    DI, $0x04
+	JL      done4
+
+loop3:
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VBROADCASTSS (BX), Z20
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VBROADCASTSS (BX)(CX*1), Z20
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VBROADCASTSS (BX)(CX*2), Z20
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VBROADCASTSS (BX)(AX*1), Z20
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	VMOVUPS      256(SI), Z16
+	VMOVUPS      320(SI), Z17
+	VMOVUPS      384(SI), Z18
+	VMOVUPS      448(SI), Z19
+	VBROADCASTSS 4(BX), Z20
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VBROADCASTSS 4(BX)(CX*1), Z20
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VBROADCASTSS 4(BX)(CX*2), Z20
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VBROADCASTSS 4(BX)(AX*1), Z20
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	VMOVUPS      512(SI), Z16
+	VMOVUPS      576(SI), Z17
+	VMOVUPS      640(SI), Z18
+	VMOVUPS      704(SI), Z19
+	VBROADCASTSS 8(BX), Z20
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VBROADCASTSS 8(BX)(CX*1), Z20
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VBROADCASTSS 8(BX)(CX*2), Z20
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VBROADCASTSS 8(BX)(AX*1), Z20
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	VMOVUPS      768(SI), Z16
+	VMOVUPS      832(SI), Z17
+	VMOVUPS      896(SI), Z18
+	VMOVUPS      960(SI), Z19
+	VBROADCASTSS 12(BX), Z20
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VBROADCASTSS 12(BX)(CX*1), Z20
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VBROADCASTSS 12(BX)(CX*2), Z20
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VBROADCASTSS 12(BX)(AX*1), Z20
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	PREFETCHT1   (DX)
+	ADDQ         $0x40, DX
+	ADDQ         $0x10, BX
+	ADDQ         $0x00000400, SI
+	SUBQ         $0x04, DI
+	CMPQ         DI, $0x04
+	JGE          loop3
+
+done4:
+	CMPQ DI, $0x02
+	JL   done6
+
+loop5:
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VBROADCASTSS (BX), Z20
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VBROADCASTSS (BX)(CX*1), Z20
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VBROADCASTSS (BX)(CX*2), Z20
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VBROADCASTSS (BX)(AX*1), Z20
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	VMOVUPS      256(SI), Z16
+	VMOVUPS      320(SI), Z17
+	VMOVUPS      384(SI), Z18
+	VMOVUPS      448(SI), Z19
+	VBROADCASTSS 4(BX), Z20
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VBROADCASTSS 4(BX)(CX*1), Z20
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VBROADCASTSS 4(BX)(CX*2), Z20
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VBROADCASTSS 4(BX)(AX*1), Z20
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	PREFETCHT1   (DX)
+	ADDQ         $0x40, DX
+	ADDQ         $0x08, BX
+	ADDQ         $0x00000200, SI
+	SUBQ         $0x02, DI
+	CMPQ         DI, $0x02
+	JGE          loop5
+
+done6:
+	CMPQ         p_Zeros+64(FP), $0x00
+	JE           skip7
+	MOVQ         p_Zeros+64(FP), BX
+	VMOVUPS      (BX), Z16
+	VMOVUPS      64(BX), Z17
+	VMOVUPS      128(BX), Z18
+	VMOVUPS      192(BX), Z19
+	MOVQ         p_RowSums+72(FP), BX
+	VBROADCASTSS (BX), Z20
+	VPMULLD      Z16, Z20, Z21
+	VPMULLD      Z17, Z20, Z22
+	VPMULLD      Z18, Z20, Z23
+	VPMULLD      Z19, Z20, Z20
+	VPSUBD       Z21, Z0, Z0
+	VPSUBD       Z22, Z1, Z1
+	VPSUBD       Z23, Z2, Z2
+	VPSUBD       Z20, Z3, Z3
+	VBROADCASTSS 4(BX), Z20
+	VPMULLD      Z16, Z20, Z21
+	VPMULLD      Z17, Z20, Z22
+	VPMULLD      Z18, Z20, Z23
+	VPMULLD      Z19, Z20, Z20
+	VPSUBD       Z21, Z4, Z4
+	VPSUBD       Z22, Z5, Z5
+	VPSUBD       Z23, Z6, Z6
+	VPSUBD       Z20, Z7, Z7
+	VBROADCASTSS 8(BX), Z20
+	VPMULLD      Z16, Z20, Z21
+	VPMULLD      Z17, Z20, Z22
+	VPMULLD      Z18, Z20, Z23
+	VPMULLD      Z19, Z20, Z20
+	VPSUBD       Z21, Z8, Z8
+	VPSUBD       Z22, Z9, Z9
+	VPSUBD       Z23, Z10, Z10
+	VPSUBD       Z20, Z11, Z11
+	VBROADCASTSS 12(BX), Z20
+	VPMULLD      Z16, Z20, Z16
+	VPMULLD      Z17, Z20, Z17
+	VPMULLD      Z18, Z20, Z18
+	VPMULLD      Z19, Z20, Z19
+	VPSUBD       Z16, Z12, Z12
+	VPSUBD       Z17, Z13, Z13
+	VPSUBD       Z18, Z14, Z14
+	VPSUBD       Z19, Z15, Z15
+	ADDQ         $0x10, p_RowSums+72(FP)
+
+skip7:
+	MOVQ    p_C+16(FP), BX
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z1, 64(BX)
+	VMOVUPS Z2, 128(BX)
+	VMOVUPS Z3, 192(BX)
+	ADDQ    p_CRow+32(FP), BX
+	ADDQ    CX, p_A+0(FP)
+	VMOVUPS Z4, (BX)
+	VMOVUPS Z5, 64(BX)
+	VMOVUPS Z6, 128(BX)
+	VMOVUPS Z7, 192(BX)
+	ADDQ    p_CRow+32(FP), BX
+	ADDQ    CX, p_A+0(FP)
+	VMOVUPS Z8, (BX)
+	VMOVUPS Z9, 64(BX)
+	VMOVUPS Z10, 128(BX)
+	VMOVUPS Z11, 192(BX)
+	ADDQ    p_CRow+32(FP), BX
+	ADDQ    CX, p_A+0(FP)
+	VMOVUPS Z12, (BX)
+	VMOVUPS Z13, 64(BX)
+	VMOVUPS Z14, 128(BX)
+	VMOVUPS Z15, 192(BX)
+	ADDQ    p_CRow+32(FP), BX
+	ADDQ    CX, p_A+0(FP)
+	MOVQ    BX, p_C+16(FP)
+	SUBQ    $0x04, p_Rows+40(FP)
+	CMPQ    p_Rows+40(FP), $0x04
+	JGE     loop1
+
+done2:
+	CMPQ p_Rows+40(FP), $0x03
+	JL   done9
+
+loop8:
+	MOVQ    p_A+0(FP), AX
+	MOVQ    p_B+8(FP), BX
+	VMOVUPS (SP), Z0
+	VMOVUPS 64(SP), Z1
+	VMOVUPS 128(SP), Z2
+	VMOVUPS 192(SP), Z3
+	VMOVUPS (SP), Z4
+	VMOVUPS 64(SP), Z5
+	VMOVUPS 128(SP), Z6
+	VMOVUPS 192(SP), Z7
+	VMOVUPS (SP), Z8
+	VMOVUPS 64(SP), Z9
+	VMOVUPS 128(SP), Z10
+	VMOVUPS 192(SP), Z11
+	MOVQ    p_Quads+48(FP), SI
+	CMPQ    SI, $0x04
+	JL      done11
+
+loop10:
+	VMOVUPS      (BX), Z12
+	VMOVUPS      64(BX), Z13
+	VMOVUPS      128(BX), Z14
+	VMOVUPS      192(BX), Z15
+	VBROADCASTSS (AX), Z16
+	VPDPBUSD     Z12, Z16, Z0
+	VPDPBUSD     Z13, Z16, Z1
+	VPDPBUSD     Z14, Z16, Z2
+	VPDPBUSD     Z15, Z16, Z3
+	VBROADCASTSS (AX)(CX*1), Z16
+	VPDPBUSD     Z12, Z16, Z4
+	VPDPBUSD     Z13, Z16, Z5
+	VPDPBUSD     Z14, Z16, Z6
+	VPDPBUSD     Z15, Z16, Z7
+	VBROADCASTSS (AX)(CX*2), Z16
+	VPDPBUSD     Z12, Z16, Z8
+	VPDPBUSD     Z13, Z16, Z9
+	VPDPBUSD     Z14, Z16, Z10
+	VPDPBUSD     Z15, Z16, Z11
+	VMOVUPS      256(BX), Z12
+	VMOVUPS      320(BX), Z13
+	VMOVUPS      384(BX), Z14
+	VMOVUPS      448(BX), Z15
+	VBROADCASTSS 4(AX), Z16
+	VPDPBUSD     Z12, Z16, Z0
+	VPDPBUSD     Z13, Z16, Z1
+	VPDPBUSD     Z14, Z16, Z2
+	VPDPBUSD     Z15, Z16, Z3
+	VBROADCASTSS 4(AX)(CX*1), Z16
+	VPDPBUSD     Z12, Z16, Z4
+	VPDPBUSD     Z13, Z16, Z5
+	VPDPBUSD     Z14, Z16, Z6
+	VPDPBUSD     Z15, Z16, Z7
+	VBROADCASTSS 4(AX)(CX*2), Z16
+	VPDPBUSD     Z12, Z16, Z8
+	VPDPBUSD     Z13, Z16, Z9
+	VPDPBUSD     Z14, Z16, Z10
+	VPDPBUSD     Z15, Z16, Z11
+	VMOVUPS      512(BX), Z12
+	VMOVUPS      576(BX), Z13
+	VMOVUPS      640(BX), Z14
+	VMOVUPS      704(BX), Z15
+	VBROADCASTSS 8(AX), Z16
+	VPDPBUSD     Z12, Z16, Z0
+	VPDPBUSD     Z13, Z16, Z1
+	VPDPBUSD     Z14, Z16, Z2
+	VPDPBUSD     Z15, Z16, Z3
+	VBROADCASTSS 8(AX)(CX*1), Z16
+	VPDPBUSD     Z12, Z16, Z4
+	VPDPBUSD     Z13, Z16, Z5
+	VPDPBUSD     Z14, Z16, Z6
+	VPDPBUSD     Z15, Z16, Z7
+	VBROADCASTSS 8(AX)(CX*2), Z16
+	VPDPBUSD     Z12, Z16, Z8
+	VPDPBUSD     Z13, Z16, Z9
+	VPDPBUSD     Z14, Z16, Z10
+	VPDPBUSD     Z15, Z16, Z11
+	VMOVUPS      768(BX), Z12
+	VMOVUPS      832(BX), Z13
+	VMOVUPS      896(BX), Z14
+	VMOVUPS      960(BX), Z15
+	VBROADCASTSS 12(AX), Z16
+	VPDPBUSD     Z12, Z16, Z0
+	VPDPBUSD     Z13, Z16, Z1
+	VPDPBUSD     Z14, Z16, Z2
+	VPDPBUSD     Z15, Z16, Z3
+	VBROADCASTSS 12(AX)(CX*1), Z16
+	VPDPBUSD     Z12, Z16, Z4
+	VPDPBUSD     Z13, Z16, Z5
+	VPDPBUSD     Z14, Z16, Z6
+	VPDPBUSD     Z15, Z16, Z7
+	VBROADCASTSS 12(AX)(CX*2), Z16
+	VPDPBUSD     Z12, Z16, Z8
+	VPDPBUSD     Z13, Z16, Z9
+	VPDPBUSD     Z14, Z16, Z10
+	VPDPBUSD     Z15, Z16, Z11
+	PREFETCHT1   (DX)
+	ADDQ         $0x40, DX
+	ADDQ         $0x10, AX
+	ADDQ         $0x00000400, BX
+	SUBQ         $0x04, SI
+	CMPQ         SI, $0x04
+	JGE          loop10
+
+done11:
+	CMPQ SI, $0x02
+	JL   done13
+
+loop12:
+	VMOVUPS      (BX), Z12
+	VMOVUPS      64(BX), Z13
+	VMOVUPS      128(BX), Z14
+	VMOVUPS      192(BX), Z15
+	VBROADCASTSS (AX), Z16
+	VPDPBUSD     Z12, Z16, Z0
+	VPDPBUSD     Z13, Z16, Z1
+	VPDPBUSD     Z14, Z16, Z2
+	VPDPBUSD     Z15, Z16, Z3
+	VBROADCASTSS (AX)(CX*1), Z16
+	VPDPBUSD     Z12, Z16, Z4
+	VPDPBUSD     Z13, Z16, Z5
+	VPDPBUSD     Z14, Z16, Z6
+	VPDPBUSD     Z15, Z16, Z7
+	VBROADCASTSS (AX)(CX*2), Z16
+	VPDPBUSD     Z12, Z16, Z8
+	VPDPBUSD     Z13, Z16, Z9
+	VPDPBUSD     Z14, Z16, Z10
+	VPDPBUSD     Z15, Z16, Z11
+	VMOVUPS      256(BX), Z12
+	VMOVUPS      320(BX), Z13
+	VMOVUPS      384(BX), Z14
+	VMOVUPS      448(BX), Z15
+	VBROADCASTSS 4(AX), Z16
+	VPDPBUSD     Z12, Z16, Z0
+	VPDPBUSD     Z13, Z16, Z1
+	VPDPBUSD     Z14, Z16, Z2
+	VPDPBUSD     Z15, Z16, Z3
+	VBROADCASTSS 4(AX)(CX*1), Z16
+	VPDPBUSD     Z12, Z16, Z4
+	VPDPBUSD     Z13, Z16, Z5
+	VPDPBUSD     Z14, Z16, Z6
+	VPDPBUSD     Z15, Z16, Z7
+	VBROADCASTSS 4(AX)(CX*2), Z16
+	VPDPBUSD     Z12, Z16, Z8
+	VPDPBUSD     Z13, Z16, Z9
+	VPDPBUSD     Z14, Z16, Z10
+	VPDPBUSD     Z15, Z16, Z11
+	PREFETCHT1   (DX)
+	ADDQ         $0x40, DX
+	ADDQ         $0x08, AX
+	ADDQ         $0x00000200, BX
+	SUBQ         $0x02, SI
+	CMPQ         SI, $0x02
+	JGE          loop12
+
+done13:
+	CMPQ         p_Zeros+64(FP), $0x00
+	JE           skip14
+	MOVQ         p_Zeros+64(FP), AX
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VMOVUPS      128(AX), Z14
+	VMOVUPS      192(AX), Z15
+	MOVQ         p_RowSums+72(FP), AX
+	VBROADCASTSS (AX), Z16
+	VPMULLD      Z12, Z16, Z17
+	VPMULLD      Z13, Z16, Z18
+	VPMULLD      Z14, Z16, Z19
+	VPMULLD      Z15, Z16, Z16
+	VPSUBD       Z17, Z0, Z0
+	VPSUBD       Z18, Z1, Z1
+	VPSUBD       Z19, Z2, Z2
+	VPSUBD       Z16, Z3, Z3
+	VBROADCASTSS 4(AX), Z16
+	VPMULLD      Z12, Z16, Z17
+	VPMULLD      Z13, Z16, Z18
+	VPMULLD      Z14, Z16, Z19
+	VPMULLD      Z15, Z16, Z16
+	VPSUBD       Z17, Z4, Z4
+	VPSUBD       Z18, Z5, Z5
+	VPSUBD       Z19, Z6, Z6
+	VPSUBD       Z16, Z7, Z7
+	VBROADCASTSS 8(AX), Z16
+	VPMULLD      Z12, Z16, Z12
+	VPMULLD      Z13, Z16, Z13
+	VPMULLD      Z14, Z16, Z14
+	VPMULLD      Z15, Z16, Z15
+	VPSUBD       Z12, Z8, Z8
+	VPSUBD       Z13, Z9, Z9
+	VPSUBD       Z14, Z10, Z10
+	VPSUBD       Z15, Z11, Z11
+	ADDQ         $0x0c, p_RowSums+72(FP)
+
+skip14:
+	MOVQ    p_C+16(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    p_CRow+32(FP), AX
+	ADDQ    CX, p_A+0(FP)
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    p_CRow+32(FP), AX
+	ADDQ    CX, p_A+0(FP)
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    p_CRow+32(FP), AX
+	ADDQ    CX, p_A+0(FP)
+	MOVQ    AX, p_C+16(FP)
+	SUBQ    $0x03, p_Rows+40(FP)
+	CMPQ    p_Rows+40(FP), $0x03
+	JGE     loop8
+
+done9:
+	CMPQ p_Rows+40(FP), $0x02
+	JL   done16
+
+loop15:
+	MOVQ    p_A+0(FP), AX
+	MOVQ    p_B+8(FP), BX
+	VMOVUPS (SP), Z0
+	VMOVUPS 64(SP), Z1
+	VMOVUPS 128(SP), Z2
+	VMOVUPS 192(SP), Z3
+	VMOVUPS (SP), Z4
+	VMOVUPS 64(SP), Z5
+	VMOVUPS 128(SP), Z6
+	VMOVUPS 192(SP), Z7
+	MOVQ    p_Quads+48(FP), SI
+	CMPQ    SI, $0x04
+	JL      done18
+
+loop17:
+	VMOVUPS      (BX), Z8
+	VMOVUPS      64(BX), Z9
+	VMOVUPS      128(BX), Z10
+	VMOVUPS      192(BX), Z11
+	VBROADCASTSS (AX), Z12
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS (AX)(CX*1), Z12
+	VPDPBUSD     Z8, Z12, Z4
+	VPDPBUSD     Z9, Z12, Z5
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	VMOVUPS      256(BX), Z8
+	VMOVUPS      320(BX), Z9
+	VMOVUPS      384(BX), Z10
+	VMOVUPS      448(BX), Z11
+	VBROADCASTSS 4(AX), Z12
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS 4(AX)(CX*1), Z12
+	VPDPBUSD     Z8, Z12, Z4
+	VPDPBUSD     Z9, Z12, Z5
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	VMOVUPS      512(BX), Z8
+	VMOVUPS      576(BX), Z9
+	VMOVUPS      640(BX), Z10
+	VMOVUPS      704(BX), Z11
+	VBROADCASTSS 8(AX), Z12
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS 8(AX)(CX*1), Z12
+	VPDPBUSD     Z8, Z12, Z4
+	VPDPBUSD     Z9, Z12, Z5
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	VMOVUPS      768(BX), Z8
+	VMOVUPS      832(BX), Z9
+	VMOVUPS      896(BX), Z10
+	VMOVUPS      960(BX), Z11
+	VBROADCASTSS 12(AX), Z12
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS 12(AX)(CX*1), Z12
+	VPDPBUSD     Z8, Z12, Z4
+	VPDPBUSD     Z9, Z12, Z5
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	PREFETCHT1   (DX)
+	ADDQ         $0x40, DX
+	ADDQ         $0x10, AX
+	ADDQ         $0x00000400, BX
+	SUBQ         $0x04, SI
+	CMPQ         SI, $0x04
+	JGE          loop17
+
+done18:
+	CMPQ SI, $0x02
+	JL   done20
+
+loop19:
+	VMOVUPS      (BX), Z8
+	VMOVUPS      64(BX), Z9
+	VMOVUPS      128(BX), Z10
+	VMOVUPS      192(BX), Z11
+	VBROADCASTSS (AX), Z12
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS (AX)(CX*1), Z12
+	VPDPBUSD     Z8, Z12, Z4
+	VPDPBUSD     Z9, Z12, Z5
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	VMOVUPS      256(BX), Z8
+	VMOVUPS      320(BX), Z9
+	VMOVUPS      384(BX), Z10
+	VMOVUPS      448(BX), Z11
+	VBROADCASTSS 4(AX), Z12
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS 4(AX)(CX*1), Z12
+	VPDPBUSD     Z8, Z12, Z4
+	VPDPBUSD     Z9, Z12, Z5
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	PREFETCHT1   (DX)
+	ADDQ         $0x40, DX
+	ADDQ         $0x08, AX
+	ADDQ         $0x00000200, BX
+	SUBQ         $0x02, SI
+	CMPQ         SI, $0x02
+	JGE          loop19
+
+done20:
+	CMPQ         p_Zeros+64(FP), $0x00
+	JE           skip21
+	MOVQ         p_Zeros+64(FP), AX
+	VMOVUPS      (AX), Z8
+	VMOVUPS      64(AX), Z9
+	VMOVUPS      128(AX), Z10
+	VMOVUPS      192(AX), Z11
+	MOVQ         p_RowSums+72(FP), AX
+	VBROADCASTSS (AX), Z12
+	VPMULLD      Z8, Z12, Z13
+	VPMULLD      Z9, Z12, Z14
+	VPMULLD      Z10, Z12, Z15
+	VPMULLD      Z11, Z12, Z12
+	VPSUBD       Z13, Z0, Z0
+	VPSUBD       Z14, Z1, Z1
+	VPSUBD       Z15, Z2, Z2
+	VPSUBD       Z12, Z3, Z3
+	VBROADCASTSS 4(AX), Z12
+	VPMULLD      Z8, Z12, Z8
+	VPMULLD      Z9, Z12, Z9
+	VPMULLD      Z10, Z12, Z10
+	VPMULLD      Z11, Z12, Z11
+	VPSUBD       Z8, Z4, Z4
+	VPSUBD       Z9, Z5, Z5
+	VPSUBD       Z10, Z6, Z6
+	VPSUBD       Z11, Z7, Z7
+	ADDQ         $0x08, p_RowSums+72(FP)
+
+skip21:
+	MOVQ    p_C+16(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    p_CRow+32(FP), AX
+	ADDQ    CX, p_A+0(FP)
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    p_CRow+32(FP), AX
+	ADDQ    CX, p_A+0(FP)
+	MOVQ    AX, p_C+16(FP)
+	SUBQ    $0x02, p_Rows+40(FP)
+	CMPQ    p_Rows+40(FP), $0x02
+	JGE     loop15
+
+done16:
+	CMPQ p_Rows+40(FP), $0x01
+	JL   done23
+
+loop22:
+	MOVQ    p_A+0(FP), AX
+	MOVQ    p_B+8(FP), BX
+	VMOVUPS (SP), Z0
+	VMOVUPS 64(SP), Z1
+	VMOVUPS 128(SP), Z2
+	VMOVUPS 192(SP), Z3
+	MOVQ    p_Quads+48(FP), SI
+	CMPQ    SI, $0x04
+	JL      done25
+
+loop24:
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	VBROADCASTSS (AX), Z8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	VMOVUPS      256(BX), Z4
+	VMOVUPS      320(BX), Z5
+	VMOVUPS      384(BX), Z6
+	VMOVUPS      448(BX), Z7
+	VBROADCASTSS 4(AX), Z8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	VMOVUPS      512(BX), Z4
+	VMOVUPS      576(BX), Z5
+	VMOVUPS      640(BX), Z6
+	VMOVUPS      704(BX), Z7
+	VBROADCASTSS 8(AX), Z8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	VMOVUPS      768(BX), Z4
+	VMOVUPS      832(BX), Z5
+	VMOVUPS      896(BX), Z6
+	VMOVUPS      960(BX), Z7
+	VBROADCASTSS 12(AX), Z8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	PREFETCHT1   (DX)
+	ADDQ         $0x40, DX
+	ADDQ         $0x10, AX
+	ADDQ         $0x00000400, BX
+	SUBQ         $0x04, SI
+	CMPQ         SI, $0x04
+	JGE          loop24
+
+done25:
+	CMPQ SI, $0x02
+	JL   done27
+
+loop26:
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	VBROADCASTSS (AX), Z8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	VMOVUPS      256(BX), Z4
+	VMOVUPS      320(BX), Z5
+	VMOVUPS      384(BX), Z6
+	VMOVUPS      448(BX), Z7
+	VBROADCASTSS 4(AX), Z8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	PREFETCHT1   (DX)
+	ADDQ         $0x40, DX
+	ADDQ         $0x08, AX
+	ADDQ         $0x00000200, BX
+	SUBQ         $0x02, SI
+	CMPQ         SI, $0x02
+	JGE          loop26
+
+done27:
+	CMPQ         p_Zeros+64(FP), $0x00
+	JE           skip28
+	MOVQ         p_Zeros+64(FP), AX
+	VMOVUPS      (AX), Z4
+	VMOVUPS      64(AX), Z5
+	VMOVUPS      128(AX), Z6
+	VMOVUPS      192(AX), Z7
+	MOVQ         p_RowSums+72(FP), AX
+	VBROADCASTSS (AX), Z8
+	VPMULLD      Z4, Z8, Z4
+	VPMULLD      Z5, Z8, Z5
+	VPMULLD      Z6, Z8, Z6
+	VPMULLD      Z7, Z8, Z7
+	VPSUBD       Z4, Z0, Z0
+	VPSUBD       Z5, Z1, Z1
+	VPSUBD       Z6, Z2, Z2
+	VPSUBD       Z7, Z3, Z3
+	ADDQ         $0x04, p_RowSums+72(FP)
+
+skip28:
+	MOVQ    p_C+16(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    p_CRow+32(FP), AX
+	ADDQ    CX, p_A+0(FP)
+	MOVQ    AX, p_C+16(FP)
+	SUBQ    $0x01, p_Rows+40(FP)
+	CMPQ    p_Rows+40(FP), $0x01
+	JGE     loop22
+
+done23:
+	VZEROUPPER
+	RET
+
+// func add_scaleAVX512(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, y struct{P uintptr; Row int; Col int}, z struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX, AVX512F
+TEXT ·add_scaleAVX512(SB), NOSPLIT, $256-112
+	MOVQ   x_Col+40(FP), AX
+	IMUL3Q $0x10, AX, CX
+	MOVQ   y_Col+64(FP), AX
+	IMUL3Q $0x10, AX, BX
+	MOVQ   z_Col+88(FP), AX
+	IMUL3Q $0x10, AX, DI
+	LEAQ   64(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   cols+104(FP), AX
+	ANDQ   $0x0f, AX
+	XORQ   DX, DX
+	BTSQ   AX, DX
+	DECQ   DX
+	KMOVW  DX, K1
+	MOVQ   rows+96(FP), R9
+	CMPQ   R9, $0x01
+	JL     done2
+
+loop1:
+	MOVQ         cols+104(FP), R11
+	MOVQ         dst_P+0(FP), R10
+	MOVQ         dst_Row+8(FP), AX
+	ADDQ         AX, dst_P+0(FP)
+	MOVQ         x_P+24(FP), AX
+	MOVQ         x_Row+32(FP), DX
+	ADDQ         DX, x_P+24(FP)
+	TESTQ        CX, CX
+	JNE          walks3
+	VBROADCASTSS (AX), Z0
+	VMOVUPS      Z0, (R8)
+	LEAQ         (R8), AX
+
+walks3:
+	MOVQ         y_P+48(FP), DX
+	MOVQ         y_Row+56(FP), SI
+	ADDQ         SI, y_P+48(FP)
+	TESTQ        BX, BX
+	JNE          walks4
+	VBROADCASTSS (DX), Z0
+	VMOVUPS      Z0, 64(R8)
+	LEAQ         64(R8), DX
+
+walks4:
+	MOVQ         z_P+72(FP), SI
+	MOVQ         z_Row+80(FP), R12
+	ADDQ         R12, z_P+72(FP)
+	TESTQ        DI, DI
+	JNE          walks5
+	VBROADCASTSS (SI), Z0
+	VMOVUPS      Z0, 128(R8)
+	LEAQ         128(R8), SI
+
+walks5:
+	CMPQ R11, $0x40
+	JL   done7
+
+loop6:
+	VMOVUPS   (AX), Z0
+	VMOVUPS   (AX)(CX*1), Z1
+	LEAQ      (AX)(CX*2), AX
+	VMOVUPS   (AX), Z2
+	VMOVUPS   (AX)(CX*1), Z3
+	LEAQ      (AX)(CX*2), AX
+	VMOVUPS   (DX), Z4
+	VMOVUPS   (DX)(BX*1), Z5
+	LEAQ      (DX)(BX*2), DX
+	VMOVUPS   (DX), Z6
+	VMOVUPS   (DX)(BX*1), Z7
+	LEAQ      (DX)(BX*2), DX
+	VMOVUPS   (SI), Z8
+	VMOVUPS   (SI)(DI*1), Z9
+	LEAQ      (SI)(DI*2), SI
+	VMOVUPS   (SI), Z10
+	VMOVUPS   (SI)(DI*1), Z11
+	LEAQ      (SI)(DI*2), SI
+	VPADDD    Z4, Z0, Z0
+	VPADDD    Z5, Z1, Z1
+	VPADDD    Z6, Z2, Z2
+	VPADDD    Z7, Z3, Z3
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+	VCVTDQ2PS Z3, Z3
+	VMULPS    Z8, Z0, Z0
+	VMULPS    Z9, Z1, Z1
+	VMULPS    Z10, Z2, Z2
+	VMULPS    Z11, Z3, Z3
+	VMOVUPS   Z0, (R10)
+	VMOVUPS   Z1, 64(R10)
+	VMOVUPS   Z2, 128(R10)
+	VMOVUPS   Z3, 192(R10)
+	ADDQ      $0x00000100, R10
+	SUBQ      $0x40, R11
+	CMPQ      R11, $0x40
+	JGE       loop6
+
+done7:
+	CMPQ R11, $0x10
+	JL   done9
+
+loop8:
+	VMOVUPS   (AX), Z0
+	LEAQ      (AX)(CX*1), AX
+	VMOVUPS   (DX), Z1
+	LEAQ      (DX)(BX*1), DX
+	VMOVUPS   (SI), Z2
+	LEAQ      (SI)(DI*1), SI
+	VPADDD    Z1, Z0, Z0
+	VCVTDQ2PS Z0, Z0
+	VMULPS    Z2, Z0, Z0
+	VMOVUPS   Z0, (R10)
+	ADDQ      $0x00000040, R10
+	SUBQ      $0x10, R11
+	CMPQ      R11, $0x10
+	JGE       loop8
+
+done9:
+	CMPQ      R11, $0x00
+	JE        skip10
+	VMOVUPS.Z (AX), K1, Z0
+	VMOVUPS.Z (DX), K1, Z1
+	VMOVUPS.Z (SI), K1, Z2
+	VPADDD    Z1, Z0, Z0
+	VCVTDQ2PS Z0, Z0
+	VMULPS    Z2, Z0, Z0
+	VMOVUPS   Z0, K1, (R10)
+
+skip10:
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// func scale_addAVX512(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, y struct{P uintptr; Row int; Col int}, z struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX, AVX512F
+TEXT ·scale_addAVX512(SB), NOSPLIT, $256-112
+	MOVQ   x_Col+40(FP), AX
+	IMUL3Q $0x10, AX, CX
+	MOVQ   y_Col+64(FP), AX
+	IMUL3Q $0x10, AX, BX
+	MOVQ   z_Col+88(FP), AX
+	IMUL3Q $0x10, AX, DI
+	LEAQ   64(SP), R8
+	ANDQ   $-64, R8
+	MOVQ   cols+104(FP), AX
+	ANDQ   $0x0f, AX
+	XORQ   DX, DX
+	BTSQ   AX, DX
+	DECQ   DX
+	KMOVW  DX, K1
+	MOVQ   rows+96(FP), R9
+	CMPQ   R9, $0x01
+	JL     done2
+
+loop1:
+	MOVQ         cols+104(FP), R11
+	MOVQ         dst_P+0(FP), R10
+	MOVQ         dst_Row+8(FP), AX
+	ADDQ         AX, dst_P+0(FP)
+	MOVQ         x_P+24(FP), AX
+	MOVQ         x_Row+32(FP), DX
+	ADDQ         DX, x_P+24(FP)
+	TESTQ        CX, CX
+	JNE          walks3
+	VBROADCASTSS (AX), Z0
+	VMOVUPS      Z0, (R8)
+	LEAQ         (R8), AX
+
+walks3:
+	MOVQ         y_P+48(FP), DX
+	MOVQ         y_Row+56(FP), SI
+	ADDQ         SI, y_P+48(FP)
+	TESTQ        BX, BX
+	JNE          walks4
+	VBROADCASTSS (DX), Z0
+	VMOVUPS      Z0, 64(R8)
+	LEAQ         64(R8), DX
+
+walks4:
+	MOVQ         z_P+72(FP), SI
+	MOVQ         z_Row+80(FP), R12
+	ADDQ         R12, z_P+72(FP)
+	TESTQ        DI, DI
+	JNE          walks5
+	VBROADCASTSS (SI), Z0
+	VMOVUPS      Z0, 128(R8)
+	LEAQ         128(R8), SI
+
+walks5:
+	CMPQ R11, $0x40
+	JL   done7
+
+loop6:
+	VMOVUPS   (AX), Z0
+	VMOVUPS   (AX)(CX*1), Z1
+	LEAQ      (AX)(CX*2), AX
+	VMOVUPS   (AX), Z2
+	VMOVUPS   (AX)(CX*1), Z3
+	LEAQ      (AX)(CX*2), AX
+	VMOVUPS   (DX), Z4
+	VMOVUPS   (DX)(BX*1), Z5
+	LEAQ      (DX)(BX*2), DX
+	VMOVUPS   (DX), Z6
+	VMOVUPS   (DX)(BX*1), Z7
+	LEAQ      (DX)(BX*2), DX
+	VMOVUPS   (SI), Z8
+	VMOVUPS   (SI)(DI*1), Z9
+	LEAQ      (SI)(DI*2), SI
+	VMOVUPS   (SI), Z10
+	VMOVUPS   (SI)(DI*1), Z11
+	LEAQ      (SI)(DI*2), SI
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+	VCVTDQ2PS Z3, Z3
+	VMULPS    Z4, Z0, Z0
+	VMULPS    Z5, Z1, Z1
+	VMULPS    Z6, Z2, Z2
+	VMULPS    Z7, Z3, Z3
+	VADDPS    Z8, Z0, Z0
+	VADDPS    Z9, Z1, Z1
+	VADDPS    Z10, Z2, Z2
+	VADDPS    Z11, Z3, Z3
+	VMOVUPS   Z0, (R10)
+	VMOVUPS   Z1, 64(R10)
+	VMOVUPS   Z2, 128(R10)
+	VMOVUPS   Z3, 192(R10)
+	ADDQ      $0x00000100, R10
+	SUBQ      $0x40, R11
+	CMPQ      R11, $0x40
+	JGE       loop6
+
+done7:
+	CMPQ R11, $0x10
+	JL   done9
+
+loop8:
+	VMOVUPS   (AX), Z0
+	LEAQ      (AX)(CX*1), AX
+	VMOVUPS   (DX), Z1
+	LEAQ      (DX)(BX*1), DX
+	VMOVUPS   (SI), Z2
+	LEAQ      (SI)(DI*1), SI
+	VCVTDQ2PS Z0, Z0
+	VMULPS    Z1, Z0, Z0
+	VADDPS    Z2, Z0, Z0
+	VMOVUPS   Z0, (R10)
+	ADDQ      $0x00000040, R10
+	SUBQ      $0x10, R11
+	CMPQ      R11, $0x10
+	JGE       loop8
+
+done9:
+	CMPQ      R11, $0x00
+	JE        skip10
+	VMOVUPS.Z (AX), K1, Z0
+	VMOVUPS.Z (DX), K1, Z1
+	VMOVUPS.Z (SI), K1, Z2
+	VCVTDQ2PS Z0, Z0
+	VMULPS    Z1, Z0, Z0
+	VADDPS    Z2, Z0, Z0
+	VMOVUPS   Z0, K1, (R10)
+
+skip10:
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// func add_int32AVX512(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, y struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX, AVX512F
+TEXT ·add_int32AVX512(SB), NOSPLIT, $192-88
+	MOVQ   x_Col+40(FP), AX
+	IMUL3Q $0x10, AX, CX
+	MOVQ   y_Col+64(FP), AX
+	IMUL3Q $0x10, AX, BX
+	LEAQ   64(SP), SI
+	ANDQ   $-64, SI
+	MOVQ   cols+80(FP), AX
+	ANDQ   $0x0f, AX
+	XORQ   DX, DX
+	BTSQ   AX, DX
+	DECQ   DX
+	KMOVW  DX, K1
+	MOVQ   rows+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done2
+
+loop1:
+	MOVQ         cols+80(FP), R9
+	MOVQ         dst_P+0(FP), R8
+	MOVQ         dst_Row+8(FP), AX
+	ADDQ         AX, dst_P+0(FP)
+	MOVQ         x_P+24(FP), AX
+	MOVQ         x_Row+32(FP), DX
+	ADDQ         DX, x_P+24(FP)
+	TESTQ        CX, CX
+	JNE          walks3
+	VBROADCASTSS (AX), Z0
+	VMOVUPS      Z0, (SI)
+	LEAQ         (SI), AX
+
+walks3:
+	MOVQ         y_P+48(FP), DX
+	MOVQ         y_Row+56(FP), R10
+	ADDQ         R10, y_P+48(FP)
+	TESTQ        BX, BX
+	JNE          walks4
+	VBROADCASTSS (DX), Z0
+	VMOVUPS      Z0, 64(SI)
+	LEAQ         64(SI), DX
+
+walks4:
+	CMPQ R9, $0x40
+	JL   done6
+
+loop5:
+	VMOVUPS (AX), Z0
+	VMOVUPS (AX)(CX*1), Z1
+	LEAQ    (AX)(CX*2), AX
+	VMOVUPS (AX), Z2
+	VMOVUPS (AX)(CX*1), Z3
+	LEAQ    (AX)(CX*2), AX
+	VMOVUPS (DX), Z4
+	VMOVUPS (DX)(BX*1), Z5
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (DX), Z6
+	VMOVUPS (DX)(BX*1), Z7
+	LEAQ    (DX)(BX*2), DX
+	VPADDD  Z4, Z0, Z0
+	VPADDD  Z5, Z1, Z1
+	VPADDD  Z6, Z2, Z2
+	VPADDD  Z7, Z3, Z3
+	VMOVUPS Z0, (R8)
+	VMOVUPS Z1, 64(R8)
+	VMOVUPS Z2, 128(R8)
+	VMOVUPS Z3, 192(R8)
+	ADDQ    $0x00000100, R8
+	SUBQ    $0x40, R9
+	CMPQ    R9, $0x40
+	JGE     loop5
+
+done6:
+	CMPQ R9, $0x10
+	JL   done8
+
+loop7:
+	VMOVUPS (AX), Z0
+	LEAQ    (AX)(CX*1), AX
+	VMOVUPS (DX), Z1
+	LEAQ    (DX)(BX*1), DX
+	VPADDD  Z1, Z0, Z0
+	VMOVUPS Z0, (R8)
+	ADDQ    $0x00000040, R8
+	SUBQ    $0x10, R9
+	CMPQ    R9, $0x10
+	JGE     loop7
+
+done8:
+	CMPQ      R9, $0x00
+	JE        skip9
+	VMOVUPS.Z (AX), K1, Z0
+	VMOVUPS.Z (DX), K1, Z1
+	VPADDD    Z1, Z0, Z0
+	VMOVUPS   Z0, K1, (R8)
+
+skip9:
+	SUBQ $0x01, DI
+	CMPQ DI, $0x01
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// func sub_int32AVX512(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, y struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX, AVX512F
+TEXT ·sub_int32AVX512(SB), NOSPLIT, $192-88
+	MOVQ   x_Col+40(FP), AX
+	IMUL3Q $0x10, AX, CX
+	MOVQ   y_Col+64(FP), AX
+	IMUL3Q $0x10, AX, BX
+	LEAQ   64(SP), SI
+	ANDQ   $-64, SI
+	MOVQ   cols+80(FP), AX
+	ANDQ   $0x0f, AX
+	XORQ   DX, DX
+	BTSQ   AX, DX
+	DECQ   DX
+	KMOVW  DX, K1
+	MOVQ   rows+72(FP), DI
+	CMPQ   DI, $0x01
+	JL     done2
+
+loop1:
+	MOVQ         cols+80(FP), R9
+	MOVQ         dst_P+0(FP), R8
+	MOVQ         dst_Row+8(FP), AX
+	ADDQ         AX, dst_P+0(FP)
+	MOVQ         x_P+24(FP), AX
+	MOVQ         x_Row+32(FP), DX
+	ADDQ         DX, x_P+24(FP)
+	TESTQ        CX, CX
+	JNE          walks3
+	VBROADCASTSS (AX), Z0
+	VMOVUPS      Z0, (SI)
+	LEAQ         (SI), AX
+
+walks3:
+	MOVQ         y_P+48(FP), DX
+	MOVQ         y_Row+56(FP), R10
+	ADDQ         R10, y_P+48(FP)
+	TESTQ        BX, BX
+	JNE          walks4
+	VBROADCASTSS (DX), Z0
+	VMOVUPS      Z0, 64(SI)
+	LEAQ         64(SI), DX
+
+walks4:
+	CMPQ R9, $0x40
+	JL   done6
+
+loop5:
+	VMOVUPS (AX), Z0
+	VMOVUPS (AX)(CX*1), Z1
+	LEAQ    (AX)(CX*2), AX
+	VMOVUPS (AX), Z2
+	VMOVUPS (AX)(CX*1), Z3
+	LEAQ    (AX)(CX*2), AX
+	VMOVUPS (DX), Z4
+	VMOVUPS (DX)(BX*1), Z5
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (DX), Z6
+	VMOVUPS (DX)(BX*1), Z7
+	LEAQ    (DX)(BX*2), DX
+	VPSUBD  Z4, Z0, Z0
+	VPSUBD  Z5, Z1, Z1
+	VPSUBD  Z6, Z2, Z2
+	VPSUBD  Z7, Z3, Z3
+	VMOVUPS Z0, (R8)
+	VMOVUPS Z1, 64(R8)
+	VMOVUPS Z2, 128(R8)
+	VMOVUPS Z3, 192(R8)
+	ADDQ    $0x00000100, R8
+	SUBQ    $0x40, R9
+	CMPQ    R9, $0x40
+	JGE     loop5
+
+done6:
+	CMPQ R9, $0x10
+	JL   done8
+
+loop7:
+	VMOVUPS (AX), Z0
+	LEAQ    (AX)(CX*1), AX
+	VMOVUPS (DX), Z1
+	LEAQ    (DX)(BX*1), DX
+	VPSUBD  Z1, Z0, Z0
+	VMOVUPS Z0, (R8)
+	ADDQ    $0x00000040, R8
+	SUBQ    $0x10, R9
+	CMPQ    R9, $0x10
+	JGE     loop7
+
+done8:
+	CMPQ      R9, $0x00
+	JE        skip9
+	VMOVUPS.Z (AX), K1, Z0
+	VMOVUPS.Z (DX), K1, Z1
+	VPSUBD    Z1, Z0, Z0
+	VMOVUPS   Z0, K1, (R8)
+
+skip9:
+	SUBQ $0x01, DI
+	CMPQ DI, $0x01
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// func from_int32AVX512(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX, AVX512F
+TEXT ·from_int32AVX512(SB), NOSPLIT, $128-64
+	MOVQ   x_Col+40(FP), AX
+	IMUL3Q $0x10, AX, CX
+	LEAQ   64(SP), DX
+	ANDQ   $-64, DX
+	MOVQ   cols+56(FP), AX
+	ANDQ   $0x0f, AX
+	XORQ   BX, BX
+	BTSQ   AX, BX
+	DECQ   BX
+	KMOVW  BX, K1
+	MOVQ   rows+48(FP), BX
+	CMPQ   BX, $0x01
+	JL     done2
+
+loop1:
+	MOVQ         cols+56(FP), DI
+	MOVQ         dst_P+0(FP), SI
+	MOVQ         dst_Row+8(FP), AX
+	ADDQ         AX, dst_P+0(FP)
+	MOVQ         x_P+24(FP), AX
+	MOVQ         x_Row+32(FP), R8
+	ADDQ         R8, x_P+24(FP)
+	TESTQ        CX, CX
+	JNE          walks3
+	VBROADCASTSS (AX), Z0
+	VMOVUPS      Z0, (DX)
+	LEAQ         (DX), AX
+
+walks3:
+	CMPQ DI, $0x40
+	JL   done5
+
+loop4:
+	VMOVUPS   (AX), Z0
+	VMOVUPS   (AX)(CX*1), Z1
+	LEAQ      (AX)(CX*2), AX
+	VMOVUPS   (AX), Z2
+	VMOVUPS   (AX)(CX*1), Z3
+	LEAQ      (AX)(CX*2), AX
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+	VCVTDQ2PS Z3, Z3
+	VMOVUPS   Z0, (SI)
+	VMOVUPS   Z1, 64(SI)
+	VMOVUPS   Z2, 128(SI)
+	VMOVUPS   Z3, 192(SI)
+	ADDQ      $0x00000100, SI
+	SUBQ      $0x40, DI
+	CMPQ      DI, $0x40
+	JGE       loop4
+
+done5:
+	CMPQ DI, $0x10
+	JL   done7
+
+loop6:
+	VMOVUPS   (AX), Z0
+	LEAQ      (AX)(CX*1), AX
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   Z0, (SI)
+	ADDQ      $0x00000040, SI
+	SUBQ      $0x10, DI
+	CMPQ      DI, $0x10
+	JGE       loop6
+
+done7:
+	CMPQ      DI, $0x00
+	JE        skip8
+	VMOVUPS.Z (AX), K1, Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   Z0, K1, (SI)
+
+skip8:
+	SUBQ $0x01, BX
+	CMPQ BX, $0x01
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET

@@ -5,12 +5,17 @@ package vec
 var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]any{
 	"abs":              absAVX2,
 	"add":              addAVX2,
+	"add_int32":        add_int32AVX2,
+	"add_scale":        add_scaleAVX2,
 	"argmax_down":      argmax_downAVX2,
 	"argmin_down":      argmin_downAVX2,
 	"ceil":             ceilAVX2,
 	"copy":             copyAVX2,
+	"copy_bytes":       copy_bytesAVX2,
 	"cos":              cosAVX2,
 	"depthwise":        depthwiseAVX2,
+	"dequantize_int8":  dequantize_int8AVX2,
+	"dequantize_uint8": dequantize_uint8AVX2,
 	"div":              divAVX2,
 	"dot":              dotAVX2,
 	"equal":            equalAVX2,
@@ -25,36 +30,52 @@ var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]a
 	"floor":            floorAVX2,
 	"from_bfloat16":    from_bfloat16AVX2,
 	"from_float16":     from_float16AVX2,
+	"from_int32":       from_int32AVX2,
 	"from_uint8":       from_uint8AVX2,
 	"gelu":             geluAVX2,
 	"highest":          highestAVX2,
+	"inspect_bytes":    inspect_bytesAVX2,
 	"largest":          largestAVX2,
 	"less":             lessAVX2,
 	"less_equal":       less_equalAVX2,
 	"log":              logAVX2,
 	"max":              maxAVX2,
+	"max_int8":         max_int8AVX2,
 	"max_pool":         max_poolAVX2,
+	"max_uint8":        max_uint8AVX2,
 	"min":              minAVX2,
 	"mul":              mulAVX2,
 	"mul_add":          mul_addAVX2,
+	"multiply_4_bits":  multiply_4_bitsAVX2,
+	"multiply_8_bits":  multiply_8_bitsAVX2,
+	"multiply_bytes":   multiply_bytesAVX2,
 	"multiply_float32": multiply_float32AVX2,
 	"multiply_float64": multiply_float64AVX2,
 	"neg":              negAVX2,
 	"pause":            pauseAVX2,
 	"powers":           powersAVX2,
 	"prefetch":         prefetchAVX2,
+	"quantize_int8":    quantize_int8AVX2,
+	"quantize_uint8":   quantize_uint8AVX2,
+	"requantize_int8":  requantize_int8AVX2,
+	"requantize_uint8": requantize_uint8AVX2,
 	"round":            roundAVX2,
 	"round_to_float16": round_to_float16AVX2,
+	"scale_add":        scale_addAVX2,
 	"sigmoid":          sigmoidAVX2,
 	"silu":             siluAVX2,
 	"sin":              sinAVX2,
 	"smallest":         smallestAVX2,
 	"sqrt":             sqrtAVX2,
 	"sub":              subAVX2,
+	"sub_int32":        sub_int32AVX2,
 	"sum":              sumAVX2,
+	"sum_bytes":        sum_bytesAVX2,
 	"tanh":             tanhAVX2,
 	"to_float16":       to_float16AVX2,
 	"transpose":        transposeAVX2,
+	"unpack_4_bits":    unpack_4_bitsAVX2,
+	"unpack_8_bits":    unpack_8_bitsAVX2,
 	"where":            whereAVX2,
 	"winograd_in":      winograd_inAVX2,
 	"winograd_out":     winograd_outAVX2,
@@ -63,6 +84,8 @@ var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]a
 var avx512 = assembly{lanes: 16, height: 6, panelVectors: 4, routines: map[string]any{
 	"abs":              absAVX512,
 	"add":              addAVX512,
+	"add_int32":        add_int32AVX512,
+	"add_scale":        add_scaleAVX512,
 	"argmax_down":      argmax_downAVX512,
 	"argmin_down":      argmin_downAVX512,
 	"ceil":             ceilAVX512,
@@ -82,6 +105,7 @@ var avx512 = assembly{lanes: 16, height: 6, panelVectors: 4, routines: map[strin
 	"floor":            floorAVX512,
 	"from_bfloat16":    from_bfloat16AVX512,
 	"from_float16":     from_float16AVX512,
+	"from_int32":       from_int32AVX512,
 	"from_uint8":       from_uint8AVX512,
 	"gelu":             geluAVX512,
 	"highest":          highestAVX512,
@@ -94,18 +118,21 @@ var avx512 = assembly{lanes: 16, height: 6, panelVectors: 4, routines: map[strin
 	"min":              minAVX512,
 	"mul":              mulAVX512,
 	"mul_add":          mul_addAVX512,
+	"multiply_bytes":   multiply_bytesAVX512,
 	"multiply_float32": multiply_float32AVX512,
 	"multiply_float64": multiply_float64AVX512,
 	"neg":              negAVX512,
 	"powers":           powersAVX512,
 	"round":            roundAVX512,
 	"round_to_float16": round_to_float16AVX512,
+	"scale_add":        scale_addAVX512,
 	"sigmoid":          sigmoidAVX512,
 	"silu":             siluAVX512,
 	"sin":              sinAVX512,
 	"smallest":         smallestAVX512,
 	"sqrt":             sqrtAVX512,
 	"sub":              subAVX512,
+	"sub_int32":        sub_int32AVX512,
 	"sum":              sumAVX512,
 	"tanh":             tanhAVX512,
 	"to_float16":       to_float16AVX512,
@@ -121,6 +148,12 @@ func absAVX2(dst, x Tile, rows, cols int)
 func addAVX2(dst, x, y Tile, rows, cols int)
 
 //go:noescape
+func add_int32AVX2(dst, x, y Tile, rows, cols int)
+
+//go:noescape
+func add_scaleAVX2(dst, x, y, z Tile, rows, cols int)
+
+//go:noescape
 func argmax_downAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
@@ -133,10 +166,19 @@ func ceilAVX2(dst, x Tile, rows, cols int)
 func copyAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
+func copy_bytesAVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
 func cosAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
 func depthwiseAVX2(w Windows)
+
+//go:noescape
+func dequantize_int8AVX2(dst, x Tile, rows, cols int, zero, scale float32)
+
+//go:noescape
+func dequantize_uint8AVX2(dst, x Tile, rows, cols int, zero, scale float32)
 
 //go:noescape
 func divAVX2(dst, x, y Tile, rows, cols int)
@@ -181,6 +223,9 @@ func from_bfloat16AVX2(dst, x Tile, rows, cols int)
 func from_float16AVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
+func from_int32AVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
 func from_uint8AVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
@@ -188,6 +233,9 @@ func geluAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
 func highestAVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
+func inspect_bytesAVX2(dst, x Tile, blocks, cols int, flip byte, norms Tile)
 
 //go:noescape
 func largestAVX2(dst, x Tile, rows, cols int)
@@ -205,7 +253,13 @@ func logAVX2(dst, x Tile, rows, cols int)
 func maxAVX2(dst, x, y Tile, rows, cols int)
 
 //go:noescape
+func max_int8AVX2(dst, x, y Tile, rows, cols int)
+
+//go:noescape
 func max_poolAVX2(w Windows)
+
+//go:noescape
+func max_uint8AVX2(dst, x, y Tile, rows, cols int)
 
 //go:noescape
 func minAVX2(dst, x, y Tile, rows, cols int)
@@ -215,6 +269,15 @@ func mulAVX2(dst, x, y Tile, rows, cols int)
 
 //go:noescape
 func mul_addAVX2(dst, x, y, z Tile, rows, cols int)
+
+//go:noescape
+func multiply_4_bitsAVX2(dst, x, sums Tile, rows int, c Codes)
+
+//go:noescape
+func multiply_8_bitsAVX2(dst, x, sums Tile, rows int, c Codes)
+
+//go:noescape
+func multiply_bytesAVX2(p IntPanel)
 
 //go:noescape
 func multiply_float32AVX2(p Panel)
@@ -235,10 +298,25 @@ func powersAVX2(totals, x, highest Tile, rows, cols int)
 func prefetchAVX2(start uintptr, step, rows, bytes int)
 
 //go:noescape
+func quantize_int8AVX2(dst, x Tile, rows, cols int, scale float32, zero int32)
+
+//go:noescape
+func quantize_uint8AVX2(dst, x Tile, rows, cols int, scale float32, zero int32)
+
+//go:noescape
+func requantize_int8AVX2(dst, x Tile, rows, cols int, scale float32, zero int32)
+
+//go:noescape
+func requantize_uint8AVX2(dst, x Tile, rows, cols int, scale float32, zero int32)
+
+//go:noescape
 func roundAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
 func round_to_float16AVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
+func scale_addAVX2(dst, x, y, z Tile, rows, cols int)
 
 //go:noescape
 func sigmoidAVX2(dst, x Tile, rows, cols int)
@@ -259,7 +337,13 @@ func sqrtAVX2(dst, x Tile, rows, cols int)
 func subAVX2(dst, x, y Tile, rows, cols int)
 
 //go:noescape
+func sub_int32AVX2(dst, x, y Tile, rows, cols int)
+
+//go:noescape
 func sumAVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
+func sum_bytesAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
 func tanhAVX2(dst, x Tile, rows, cols int)
@@ -269,6 +353,12 @@ func to_float16AVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
 func transposeAVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
+func unpack_4_bitsAVX2(dst Tile, c Codes)
+
+//go:noescape
+func unpack_8_bitsAVX2(dst Tile, c Codes)
 
 //go:noescape
 func whereAVX2(dst, x, y, z Tile, rows, cols int)
@@ -284,6 +374,12 @@ func absAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
 func addAVX512(dst, x, y Tile, rows, cols int)
+
+//go:noescape
+func add_int32AVX512(dst, x, y Tile, rows, cols int)
+
+//go:noescape
+func add_scaleAVX512(dst, x, y, z Tile, rows, cols int)
 
 //go:noescape
 func argmax_downAVX512(dst, x Tile, rows, cols int)
@@ -343,6 +439,9 @@ func from_bfloat16AVX512(dst, x Tile, rows, cols int)
 func from_float16AVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
+func from_int32AVX512(dst, x Tile, rows, cols int)
+
+//go:noescape
 func from_uint8AVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
@@ -379,6 +478,9 @@ func mulAVX512(dst, x, y Tile, rows, cols int)
 func mul_addAVX512(dst, x, y, z Tile, rows, cols int)
 
 //go:noescape
+func multiply_bytesAVX512(p IntPanel)
+
+//go:noescape
 func multiply_float32AVX512(p Panel)
 
 //go:noescape
@@ -397,6 +499,9 @@ func roundAVX512(dst, x Tile, rows, cols int)
 func round_to_float16AVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
+func scale_addAVX512(dst, x, y, z Tile, rows, cols int)
+
+//go:noescape
 func sigmoidAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
@@ -413,6 +518,9 @@ func sqrtAVX512(dst, x Tile, rows, cols int)
 
 //go:noescape
 func subAVX512(dst, x, y Tile, rows, cols int)
+
+//go:noescape
+func sub_int32AVX512(dst, x, y Tile, rows, cols int)
 
 //go:noescape
 func sumAVX512(dst, x Tile, rows, cols int)

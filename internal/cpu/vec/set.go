@@ -20,8 +20,12 @@ type Set struct {
 	Softmax            Softmax
 	// WinogradIn and WinogradOut are nil where the set has none.
 	WinogradIn, WinogradOut Transform
+	// IntKernel returns the kernel for products of bytes.
+	IntKernel func() *IntKernel
 
+	codes   [2]CodesKernel
 	byDType [tensor.Float64 + 1]*routines
+	copy8   Unary
 	copy32  Unary
 	where32 Ternary
 }
@@ -37,6 +41,8 @@ type routines struct {
 	sortKeys Unary
 	kernel   Kernel
 	fewRows  FewRows
+	// quantizing holds the operations of quantize.go, by the integer dtype that they read or write.
+	quantizing map[ir.Op]Ternary
 }
 
 func numberRoutines[T number]() *routines {
@@ -77,6 +83,7 @@ func New(name string) (*Set, error) {
 		if name == "" || strings.EqualFold(name, supported) {
 			s := portable()
 			s.Name = supported
+			s.addPortableQuantized()
 			s.addAssembly()
 			return s, nil
 		}
@@ -97,7 +104,7 @@ func (s *Set) Where(size int) Ternary {
 
 // Copy returns the routine that copies elements of a size.
 func (s *Set) Copy(size int) Unary {
-	return bySize(size, move[uint8], move[uint16], s.copy32, move[uint64])
+	return bySize(size, s.copy8, move[uint16], s.copy32, move[uint64])
 }
 
 // Cast returns the conversion between two dtypes, which may be the same.

@@ -85,6 +85,11 @@ func (t *table) addWeightOnlyProducts() {
 			return outputs
 		})
 	}
+	t.add("dequantize/matmul/not finite", small, func(m *maker) []*ir.Value {
+		y := byRows(m, f32, codings[1], 64, 20, 32)
+		return values(m.MatMul(m.input(m.sprinkle(m.noise(f32, tensor.Shape{1, 64}), 1, inf)), y),
+			m.MatMul(m.input(m.sprinkle(m.noise(f32, tensor.Shape{3, 64}), 2, nan, -inf)), y))
+	})
 	t.each("dequantize/matmul/forms", small, types(f16, f32), func(m *maker, d tensor.DType) []*ir.Value {
 		c, x := codings[1], m.normal(d, 3, 48)
 		return values(m.Relu(m.Add(m.MatMul(x, byRows(m, d, c, 48, 35, 16)), m.weight(d, 35))),
