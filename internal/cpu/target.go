@@ -28,7 +28,7 @@ func (t *target) Traits() backend.Traits {
 		loose = looseArenaBytes
 	}
 	return backend.Traits{
-		Device: deviceID, SharesHostMemory: true, IntegerProducts: true, Streams: 1,
+		Device: deviceID, SharesHostMemory: true, IntegerProducts: true, Streams: 1, StridedStores: true,
 		MaxRow: 1 << 16, MaxRecompute: 2, RewritesReductions: true, EagerEpilogues: true, LooseArenaBytes: loose,
 		Rates: func(tensor.DType, backend.Precision) backend.Rates {
 			return backend.Rates{Ops: 5e10 * float64(t.threads), MatrixOps: 5e11 * float64(t.threads)}

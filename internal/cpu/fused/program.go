@@ -88,7 +88,7 @@ func newProgram(e *backend.Expr, t tiling, set *vec.Set) (*program, error) {
 	}
 	for _, wanted := range e.Stores {
 		s := &p.steps[wanted.Instr]
-		to := store{p.access(p.stored(wanted.PerRow)), wanted.Buffer, wanted.PerRow}
+		to := store{p.access(p.stored(wanted)), wanted.Buffer, wanted.PerRow}
 		if s.Kind == backend.Apply && s.output == nil && s.form == to.form() && to.inOrder(s.form) && s.PerRow == to.perRow {
 			s.output = &to
 		} else {

@@ -78,8 +78,11 @@ func (t *tiling) access(l ir.Layout) access {
 }
 
 // stored returns the layout that a store writes.
-func (t *tiling) stored(perRow bool) ir.Layout {
-	if !perRow {
+func (t *tiling) stored(s backend.Store) ir.Layout {
+	if s.At.Strides != nil {
+		return s.At
+	}
+	if !s.PerRow {
 		return ir.Dense(t.space[1:])
 	}
 	return ir.Layout{Strides: append(t.space[1:t.kept].Strides(), make([]int, len(t.space)-t.kept)...)}
@@ -154,7 +157,7 @@ func workloadOf(e *backend.Expr, t *tiling) workload {
 		}
 	}
 	for _, store := range e.Stores {
-		touch(t.stored(store.PerRow), store.PerRow)
+		touch(t.stored(store), store.PerRow)
 	}
 	if slices.ContainsFunc(e.Stores, func(s backend.Store) bool { return !s.PerRow }) {
 		w.passes++

@@ -18,7 +18,7 @@ type ending struct {
 // endingOf returns an epilogue as an ending, or nil if it is anything else.
 func endingOf(e *backend.Expr, columns int) *ending {
 	e, axes, ok := e.Split(columns)
-	if !ok || len(e.Stores) != 1 {
+	if !ok || len(e.Stores) != 1 || e.Stores[0].At.Strides != nil {
 		return nil
 	}
 	// peel returns rest and x if at is op(rest, x) and x is as wanted, and else at and nil.
