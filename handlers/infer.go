@@ -1,9 +1,12 @@
 package handlers
 
 import (
+	"slices"
+
 	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/oip"
+	"github.com/tensord/tensord/internal/recycle"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -12,7 +15,7 @@ func infer(c *call) error {
 	if err != nil {
 		return err
 	}
-	asked, err := c.decodeInference(v)
+	asked, body, err := c.decodeInference(v)
 	if err != nil {
 		return err
 	}
@@ -24,21 +27,26 @@ func infer(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.sendInference(response)
+	err = c.sendInference(response)
+	if !slices.ContainsFunc(asked.Inputs, func(in oip.Input) bool { return in.Tensor.DType == tensor.String }) { // strings stay where they are
+		recycle.Put(body)
+	}
+	return err
 }
 
-func (c *call) decodeInference(v *models.Version) (request *oip.Request, err error) {
+// decodeInference also returns the memory in which raw tensors lie.
+func (c *call) decodeInference(v *models.Version) (request *oip.Request, body []byte, err error) {
 	decoder := oip.Decoder{Reserve: c.Reserve}
 	if !c.hasRawTensors() {
 		err = c.decodeJSON(func(s *jsonscan.Scanner) (err error) {
 			request, err = decoder.Decode(s, nil)
 			return err
 		})
-		return request, err
+		return request, nil, err
 	}
 	text, body, err := c.readRawTensors()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if len(text) == 0 {
 		name, t, err := v.RawInput(len(body))
@@ -48,13 +56,13 @@ func (c *call) decodeInference(v *models.Version) (request *oip.Request, err err
 		if err == nil {
 			t, err = oip.FromBytes(t.DType, t.Shape, body, c.Reserve)
 		}
-		return &oip.Request{Inputs: []oip.Input{{Name: name, Tensor: t}}, BinaryOutput: true}, err
+		return &oip.Request{Inputs: []oip.Input{{Name: name, Tensor: t}}, BinaryOutput: true}, body, err
 	}
 	err = c.scanJSON(text, func(s *jsonscan.Scanner) (err error) {
 		request, err = decoder.Decode(s, body)
 		return err
 	})
-	return request, err
+	return request, body, err
 }
 
 func (c *call) sendInference(response *oip.Response) error {

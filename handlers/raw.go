@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"bytes"
 	"cmp"
 	"net/http"
 	"strconv"
@@ -28,7 +29,13 @@ func (c *call) readRawTensors() (text, raw []byte, err error) {
 	} else if length > len(body) {
 		return nil, nil, fault.Errorf(fault.Invalid, "the header %s is %d, and the whole body has only %d bytes", oip.HeaderLength, length, len(body))
 	}
-	return body[:length], body[length:], nil
+	const longestMoved = 64 << 10
+	if length > longestMoved {
+		return body[:length], body[length:], nil
+	}
+	// At the buffer's start the tensors are aligned, which spares each a copy of its own, and the buffer can be recycled.
+	text = bytes.Clone(body[:length])
+	return text, body[:copy(body, body[length:])], nil
 }
 
 // appendRawOutput adds the fields and the closing brace of a run's output whose data follows the JSON.

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/tensord/tensord/internal/recycle"
 	"github.com/tensord/tensord/internal/service"
 )
 
@@ -136,5 +137,7 @@ func serve(ctx context.Context, o *serveOptions) error {
 	if err := proc.config.Metrics.ObserveEngine(proc.config.Engine, proc.config.Models); err != nil {
 		return err
 	}
+	_, _, memoryLimit := proc.config.HostMemory.Usage()
+	go recycle.KeepHeadroom(ctx, memoryLimit)
 	return proc.run(ctx, address)
 }

@@ -1,4 +1,5 @@
-// Package recycle reuses large buffers, which cost about as much to allocate, clear and collect as to fill.
+// Package recycle reuses large buffers, which cost about as much to allocate, clear and collect as to fill, and
+// keeps the collector from running more often than it need.
 package recycle
 
 import (

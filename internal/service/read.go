@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/recycle"
 )
 
 // PaceBytes is what a client must move within Limits.SlowClient.
@@ -62,7 +63,7 @@ func (sc *Scope) Grow(buffer *[]byte, capacity int) error {
 		return err
 	}
 	before := cap(*buffer)
-	*buffer = append(make([]byte, 0, capacity), *buffer...)
+	*buffer = append(recycle.Get(capacity)[:0:capacity], *buffer...)
 	sc.Release(before)
 	return nil
 }
