@@ -63,7 +63,8 @@ class Peer:
 
 
 def stepped(address: str, name: str, peer: Peer, prompt: list[int], count: int) -> Iterator[int]:
-    parameters, tokens, past = {}, prompt, 0
+    parameters: dict[str, str] = {}
+    tokens, past = prompt, 0
     for cache, empty in peer.empty.items():
         call(address, "PUT", f"/v1/tensors/{name}-{cache}", {"dtype": empty.dtype.name, "shape": empty.shape, "data": []})
         parameters |= {f"input:{cache}": f"{name}-{cache}", f"store:{peer.presents[cache]}": f"{name}-{cache}"}

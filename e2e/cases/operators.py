@@ -166,8 +166,9 @@ def others() -> Iterator[Case]:
 
 
 def extras() -> Iterator[Case]:
-    image, boxes = floats(2, 3, 8, 10), f32([[0, 0, 1, 1], [0.2, 0.9, 0.7, 0.1], [-0.3, 0.25, 0.5, 1.4]])
-    yield case("MaxRoiPool", image, f32([[0, 0, 0, 9, 7], [1, 2.5, 1, 4, 8.5], [1, -3, -2, 3, 3], [0, 30, 4, 40, 4]]), pooled_shape=[2, 3])
+    image, boxes = floats(2, 3, 8, 10), f32([[0.0, 0.0, 1.0, 1.0], [0.2, 0.9, 0.7, 0.1], [-0.3, 0.25, 0.5, 1.4]])
+    regions = np.array([[0, 0, 0, 9, 7], [1, 2.5, 1, 4, 8.5], [1, -3, -2, 3, 3], [0, 30, 4, 40, 4]], np.float32)
+    yield case("MaxRoiPool", image, regions, pooled_shape=[2, 3])
     yield case("MaxRoiPool", image, f32([[1, 3, 1, 17, 13]]), pooled_shape=[4, 4], spatial_scale=0.5)
     yield case("DynamicSlice", image, i64([1, -4]), i64([2, 99]), i64([1, 3]), version=9)
     yield case("Cast", np.array(["1.5", "-2e3", "7", "INF", "NaN"], object), to=onnx.TensorProto.FLOAT)
