@@ -12,6 +12,8 @@ type DequantizeAttr struct {
 	Bits int
 	// Block holds, for each axis, how many neighbours share a scale. The last block of an axis may be shorter.
 	Block []int
+	// RoundsInputs lets a product with these weights round its other operand to 16 bits, by the largest of each block.
+	RoundsInputs bool
 }
 
 // blocks returns the shape of the scales of a tensor.
@@ -174,7 +176,8 @@ type QuantizedMatrix struct {
 	// Scale and Zero are [n, blocks]. Scale is a float, and Zero is uint8 or a float; either may be a Splat.
 	Scale, Zero *Value
 	// Block is the number of neighbours along k that share a scale: k itself by tensor or by channel.
-	Bits, Block int
+	Bits, Block  int
+	RoundsInputs bool
 }
 
 // QuantizedMatrix reports whether y is a Dequantize of a matrix, perhaps cast, transposed or cut, and returns it.
@@ -205,7 +208,7 @@ func (b *Builder) QuantizedMatrix(y *Value) (QuantizedMatrix, bool) {
 		k > source.Shape[down] || first+n > source.Shape[across] {
 		return QuantizedMatrix{}, false
 	}
-	q := QuantizedMatrix{Bits: attr.Bits, Block: min(attr.Block[down], k)}
+	q := QuantizedMatrix{Bits: attr.Bits, Block: min(attr.Block[down], k), RoundsInputs: attr.RoundsInputs}
 	part := func(v *Value, block, columns int) *Value {
 		v = b.Transpose(b.Reshape(v, tensor.Shape{v.Shape[axes[0]], v.Shape[axes[1]]}), order...)
 		return b.Slice(b.Slice(b.spread(v, 0, block, source.Shape[across]), 0, first, n, 1), 1, 0, columns, 1)

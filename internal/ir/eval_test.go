@@ -63,7 +63,7 @@ func TestEvalMatchesWorkedValues(t *testing.T) {
 		{"add rounds to half", applying(Add), list(vec(2048.0, 2048).Cast(tensor.Float16), vec(1.0, 3).Cast(tensor.Float16)),
 			vec(2048.0, 2052).Cast(tensor.Float16)},
 		{"dequantize", func(b *Builder, _ []*Value) *Value {
-			return b.Dequantize(b.Const(vec[int8](0x2f, -0x79, 0x01)), b.Const(vec(0.5, 2)), b.Const(vec[int8](1, -2)), tensor.Shape{5}, DequantizeAttr{4, []int{3}})
+			return b.Dequantize(b.Const(vec[int8](0x2f, -0x79, 0x01)), b.Const(vec(0.5, 2)), b.Const(vec[int8](1, -2)), tensor.Shape{5}, DequantizeAttr{Bits: 4, Block: []int{3}})
 		}, nil, vec(-1, 0.5, 3, -12, 6)},
 		{"int matmul", func(b *Builder, in []*Value) *Value { return b.IntMatMul(in[0], in[1], b.Int(tensor.Uint8, 5), in[2]) },
 			list(vec[uint8](255, 0), shaped(vec[int8](127, -128, 1, 2), 2, 2), vec[int8](-128, 0)), vec[int32](63105, -32010)},

@@ -160,7 +160,7 @@ func lowerMatMulNBits(b *ir.Builder, n *call) *ir.Value {
 	columns, depth, block := n.count("N"), n.count("K"), n.count("block_size")
 	blocks := tensor.Shape{columns, ceilDiv(depth, block)}
 	weights := b.Dequantize(n.in(1), b.Reshape(n.in(2), blocks), blockZeroPoints(b, n, blocks, bits),
-		tensor.Shape{columns, blocks[1] * block}, ir.DequantizeAttr{Bits: bits, Block: []int{1, block}})
+		tensor.Shape{columns, blocks[1] * block}, ir.DequantizeAttr{Bits: bits, Block: []int{1, block}, RoundsInputs: n.int("accuracy_level", 0) > 1})
 	return addIf(b, b.MatMul(x, swapLast(b, b.Slice(weights, 1, 0, depth, 1))), n.optional(5))
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -16,6 +17,8 @@ func (g *gen) codes() {
 		k.unpack()
 		k.product()
 	}
+	g.roundBlocks()
+	codesKernel{g, 4}.roundedProduct()
 }
 
 type codesKernel struct {
@@ -140,4 +143,66 @@ func (k codesKernel) rows(height int) {
 		}
 		k.ADDQ(U8(4), sum)
 	})
+}
+
+// roundBlocks pairs each of a word's first four elements with the one four further on, as the halves of a word pair its codes.
+func (g *gen) roundBlocks() {
+	const highHalves = 0b10101010
+	g.function("round_blocks", "(dst, x, units Tile, rows, cols int)")
+	start := func(tile string) reg.Register { return g.get(g.Param(tile).Field("P")) }
+	dst, x, units, most := start("dst"), start("x"), start("units"), g.load(g.number(math.MaxInt16))
+	larger := func(x, y value) value { return g.apply(g.VMAXPS, x, y) }
+	g.while(g.get(g.Param("rows")), 1, func() {
+		largest, cursor := value{g.zero()}, g.clone(x)
+		g.while(g.get(g.Param("cols")), g.lanes(), func() {
+			update(g.VMAXPS, largest, largest, g.abs(g.load(value{at(cursor, 0)})))
+			g.ADDQ(U8(g.bytes), cursor)
+		})
+		unit := g.vector()
+		g.VBROADCASTSS(g.acrossLanes(largest, larger)[0].(reg.VecVirtual).AsX(), unit)
+		factor := g.div(most, value{unit})
+		g.VMOVSS(g.mul(value{unit}, g.number(1.0/math.MaxInt16))[0].(reg.VecVirtual).AsX(), at(units, 0))
+		g.while(g.get(g.Param("cols")), g.lanes(), func() {
+			levels, upper := g.apply(g.VCVTPS2DQ, g.mul(factor, value{at(x, 0)}))[0].(reg.VecVirtual), g.XMM()
+			g.VEXTRACTI128(U8(1), levels, upper)
+			g.VPSLLD(U8(16), upper, upper)
+			g.VPBLENDW(U8(highHalves), upper, levels.AsX(), upper)
+			g.VMOVUPS(upper, at(dst, 0))
+			g.ADDQ(U8(g.bytes), x)
+			g.ADDQ(U8(g.bytes/2), dst)
+		})
+		g.ADDQ(U8(4), units)
+	})
+	g.end()
+}
+
+// roundedProduct masks every second code where it is, and so sums those apart, 16 times too large.
+func (k codesKernel) roundedProduct() {
+	k.function("multiply_rounded", "(dst, x, sums, units Tile, c Codes)")
+	start := func(tile string) reg.Register { return k.get(k.Param(tile).Field("P")) }
+	x, sum, unit, words := start("x"), start("sums"), start("units"), k.clone(k.field("Words"))
+	totals, masks := k.gen.zeros(1, k.vectors())[0], k.load(value{k.gen.bits(0x000f000f)[0], k.gen.bits(0x00f000f0)[0]})
+	k.while(k.field("Blocks"), 1, func() {
+		sums := k.gen.zeros(2, k.vectors())
+		k.eachRow(words, func(row value) {
+			for i := range 4 {
+				if i == 2 {
+					row = k.apply(k.VPSRLD, row, immediate(8))
+				}
+				products := k.apply(k.VPMADDWD, k.and(row, value{masks[i%2]}), value{k.spread(single, at(x, 4*i))})
+				update(k.VPADDD, sums[i%2], sums[i%2], products)
+			}
+			k.ADDQ(U8(16), x)
+		})
+		whole := k.apply(k.VCVTDQ2PS, k.apply(k.VPADDD, sums[0], k.apply(k.VPSRAD, sums[1], immediate(4))))
+		block := k.mul(whole, value{k.spread(single, at(unit, 0))})
+		update(k.VFNMADD231PS, block, k.zeros(), value{k.spread(single, at(sum, 0))})
+		k.addProduct(totals, block, k.scales())
+		k.ADDQ(U8(4), sum)
+		k.ADDQ(U8(4), unit)
+	})
+	for n, to := range k.vectorsAt(start("dst"), k.vectors()) {
+		k.VMOVUPS(totals[n], to)
+	}
+	k.end()
 }

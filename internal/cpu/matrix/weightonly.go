@@ -2,6 +2,7 @@ package matrix
 
 import (
 	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -14,7 +15,10 @@ import (
 // weightOnlyProduct takes [m, k], and the words, scales and zero points of vec.Codes for each panel. It has weightOnlyParams.
 const weightOnlyProduct = "dequantize_matmul"
 
-type weightOnlyParams struct{ Bits, Block int }
+type weightOnlyParams struct {
+	Bits, Block  int
+	RoundsInputs bool
+}
 
 // rewriteWeightOnly returns x times quantised weights, or nil if they have to be expanded.
 func rewriteWeightOnly(b *ir.Builder, x, y *ir.Value) *ir.Value {
@@ -24,7 +28,7 @@ func rewriteWeightOnly(b *ir.Builder, x, y *ir.Value) *ir.Value {
 	if !ok || x.DType == tensor.Float64 || x.IsConstant() {
 		return nil
 	}
-	k, n, params := y.Shape[0], y.Shape[1], weightOnlyParams{max(q.Bits, 4), q.Block}
+	k, n, params := y.Shape[0], y.Shape[1], weightOnlyParams{max(q.Bits, 4), q.Block, q.RoundsInputs}
 	if q.Block == k {
 		params.Block = channelBlock
 	}
@@ -68,6 +72,7 @@ type weightOnly struct {
 	weightOnlyParams
 	set                  *vec.Set
 	codes                vec.CodesKernel
+	factors              []float32 // the kernel's, for a whole block
 	kernel               vec.Kernel
 	k, depth             int // all of it, and one slice
 	x                    Operand
@@ -86,6 +91,7 @@ func newWeightOnly(k *backend.Kernel, set *vec.Set, threads int) (*weightOnly, e
 	}
 	p.codes, p.depth = set.Codes(p.Bits), team.RoundUp(evenDepth(p.k, maxCodesDepth*3/4), p.Block)
 	if p.m <= vec.CodesHeight {
+		p.factors = slices.Repeat(p.codes.Factors, p.Block/len(p.codes.Factors))
 		const itemsPerThread, leastWidth, mostWidth = 4, 4 * vec.CodesWidth, 1024
 		p.height, p.width = p.m, min(max(team.RoundUp(team.Blocks(p.n, itemsPerThread*threads), vec.CodesWidth), leastWidth), mostWidth)
 	} else {
@@ -128,22 +134,28 @@ func (p *weightOnly) Do(w *team.Worker, item int) {
 
 // multiplyCodes reports whether its results are finite. It takes the zero points off last, which would make a NaN of an infinity.
 func (p *weightOnly) multiplyCodes(w *team.Worker, c vec.Tile, at block) bool {
-	blocks, perWord := team.Blocks(p.k, p.Block), len(p.codes.Factors)
+	blocks := team.Blocks(p.k, p.Block)
 	x, sums := tempTile(w, p.m, blocks*p.Block, floatBytes), tempTile(w, p.m, blocks, floatBytes)
+	byBlocks := func(i int) vec.Tile { return vec.Tile{P: x.From(i, 0).P, Row: p.Block * floatBytes, Col: floatBytes} }
 	zero(sums, p.m)
 	p.read.read(x, p.x.Matrix(w.Run, 0), p.m, p.k)
-	factors := vec.Tile{P: w.Temp(p.Block * floatBytes), Col: floatBytes}
-	for i := 0; i < p.Block; i += perWord {
-		copy(unsafe.Slice((*float32)(factors.From(0, i).P), perWord), p.codes.Factors)
-	}
 	for i := range p.m {
-		row := vec.Tile{P: x.From(i, 0).P, Row: p.Block * floatBytes, Col: floatBytes}
-		clear(unsafe.Slice((*float32)(row.P), blocks*p.Block)[p.k:])
-		p.set.Fold(ir.Sum, tensor.Float32)(sums.From(i, 0).Transposed(), row, blocks, p.Block)
-		p.set.Binary(ir.Mul, tensor.Float32)(row, row, factors, blocks, p.Block)
+		clear(unsafe.Slice((*float32)(x.From(i, 0).P), blocks*p.Block)[p.k:])
+		p.set.Fold(ir.Sum, tensor.Float32)(sums.From(i, 0).Transposed(), byBlocks(i), blocks, p.Block)
 	}
-	for j := 0; j < at.cols; j += vec.CodesWidth {
-		p.codes.Multiply(c.From(0, j), x, sums, p.m, p.at(w, 0, at.col+j, p.k))
+	if p.RoundsInputs && p.m == 1 && p.codes.Round != nil {
+		units := tempTile(w, 1, blocks, floatBytes)
+		p.codes.Round(x, x, units, blocks, p.Block)
+		for j := 0; j < at.cols; j += vec.CodesWidth {
+			p.codes.MultiplyRounded(c.From(0, j), x, sums, units, p.at(w, 0, at.col+j, p.k))
+		}
+	} else {
+		for i := range p.m {
+			p.set.Binary(ir.Mul, tensor.Float32)(byBlocks(i), byBlocks(i), vec.Tile{P: unsafe.Pointer(&p.factors[0]), Col: floatBytes}, blocks, p.Block)
+		}
+		for j := 0; j < at.cols; j += vec.CodesWidth {
+			p.codes.Multiply(c.From(0, j), x, sums, p.m, p.at(w, 0, at.col+j, p.k))
+		}
 	}
 	total := (*float32)(sums.P)
 	*total = 0

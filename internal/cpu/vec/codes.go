@@ -29,6 +29,10 @@ type CodesKernel struct {
 	Multiply func(dst, x, sums Tile, rows int, c Codes)
 	// Factors has an entry for each code of a word. They let Multiply mask a code where it is, without shifting it down.
 	Factors []float32
+	// Round writes each row of x, a block, as int16 in the order that MultiplyRounded reads, and to units what a 1 stands for in each;
+	// none of the three has gaps. MultiplyRounded is Multiply for one such row of blocks, without factors. Both may be nil.
+	Round           func(dst, x, units Tile, rows, cols int)
+	MultiplyRounded func(dst, x, sums, units Tile, c Codes)
 }
 
 // Codes returns the kernel for codes of 4 or 8 bits.

@@ -51,6 +51,7 @@ var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]a
 	"multiply_bytes":   multiply_bytesAVX2,
 	"multiply_float32": multiply_float32AVX2,
 	"multiply_float64": multiply_float64AVX2,
+	"multiply_rounded": multiply_roundedAVX2,
 	"neg":              negAVX2,
 	"pause":            pauseAVX2,
 	"powers":           powersAVX2,
@@ -60,6 +61,7 @@ var avx2 = assembly{lanes: 8, height: 6, panelVectors: 2, routines: map[string]a
 	"requantize_int8":  requantize_int8AVX2,
 	"requantize_uint8": requantize_uint8AVX2,
 	"round":            roundAVX2,
+	"round_blocks":     round_blocksAVX2,
 	"round_to_float16": round_to_float16AVX2,
 	"scale_add":        scale_addAVX2,
 	"sigmoid":          sigmoidAVX2,
@@ -286,6 +288,9 @@ func multiply_float32AVX2(p Panel)
 func multiply_float64AVX2(p Panel)
 
 //go:noescape
+func multiply_roundedAVX2(dst, x, sums, units Tile, c Codes)
+
+//go:noescape
 func negAVX2(dst, x Tile, rows, cols int)
 
 //go:noescape
@@ -311,6 +316,9 @@ func requantize_uint8AVX2(dst, x Tile, rows, cols int, scale float32, zero int32
 
 //go:noescape
 func roundAVX2(dst, x Tile, rows, cols int)
+
+//go:noescape
+func round_blocksAVX2(dst, x, units Tile, rows, cols int)
 
 //go:noescape
 func round_to_float16AVX2(dst, x Tile, rows, cols int)

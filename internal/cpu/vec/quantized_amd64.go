@@ -31,6 +31,7 @@ func (s *Set) addQuantized(a *assembly) {
 		s.IntKernel = intKernelVNNI
 	}
 	s.codes[0].Unpack, s.codes[0].Multiply = unpack_4_bitsAVX2, multiply_4_bitsAVX2
+	s.codes[0].Round, s.codes[0].MultiplyRounded = round_blocksAVX2, multiply_roundedAVX2
 	s.codes[1].Unpack, s.codes[1].Multiply = unpack_8_bitsAVX2, multiply_8_bitsAVX2
 	s.byDType[tensor.Int8].addBytes(quantize_int8AVX2, requantize_int8AVX2, dequantize_int8AVX2, max_int8AVX2)
 	s.byDType[tensor.Uint8].addBytes(quantize_uint8AVX2, requantize_uint8AVX2, dequantize_uint8AVX2, max_uint8AVX2)

@@ -2,6 +2,7 @@ package backendtest
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/tensord/tensord/internal/ir"
@@ -89,6 +90,21 @@ func (t *table) addWeightOnlyProducts() {
 		y := byRows(m, f32, codings[1], 64, 20, 32)
 		return values(m.MatMul(m.input(m.sprinkle(m.noise(f32, tensor.Shape{1, 64}), 1, inf)), y),
 			m.MatMul(m.input(m.sprinkle(m.noise(f32, tensor.Shape{3, 64}), 2, nan, -inf)), y))
+	})
+	// Each block of x is of 16-bit integers and reaches their limit, so rounding it loses nothing.
+	t.add("dequantize/matmul/rounded inputs", small, func(m *maker) (outputs []*ir.Value) {
+		for _, block := range []int{16, 32, 512} {
+			rows := m.dequantized(f32, codings[1], tensor.Shape{37, 1024}, 1, block)
+			rows = m.Dequantize(rows.Args[0], rows.Args[1], rows.Args[2], rows.Shape, ir.DequantizeAttr{Bits: 4, Block: []int{1, block}, RoundsInputs: true})
+			x := filled(f32, tensor.Shape{1, 1000}, func(i int) float64 {
+				if i%16 == 0 {
+					return float64(i/block%3) * math.MaxInt16
+				}
+				return float64(i / block % 3 * (m.rng.IntN(2*math.MaxInt16) - math.MaxInt16))
+			})
+			outputs = append(outputs, m.MatMul(m.input(x), m.Transpose(m.Slice(rows, 1, 0, 1000, 1), 1, 0)))
+		}
+		return outputs
 	})
 	t.each("dequantize/matmul/forms", small, types(f16, f32), func(m *maker, d tensor.DType) []*ir.Value {
 		c, x := codings[1], m.normal(d, 3, 48)
