@@ -1,6 +1,7 @@
 package codegen
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 
@@ -80,6 +81,22 @@ type epilogueWriter struct {
 // epilogue, which takes their accumulators; if GATED, those of the right half follow, width further on.
 func (p gemm) writeEpilogue(s *writer, width int, style epilogueStyle) {
 	e, columnAxes, _ := p.epilogue()
+	// The length of the first axis of rows shows nowhere, and is mostly all that a new shape changes.
+	anyRows := *e
+	if len(e.Space) > columnAxes {
+		anyRows.Space = append(tensor.Shape{0}, e.Space[1:]...)
+	}
+	key := (&backend.Kernel{Expr: &anyRows, Precision: p.Precision}).AppendKey(make([]byte, 0, 512))
+	for _, n := range []int{columnAxes, width, int(style), p.n, p.columns(), len(p.Buffers)} {
+		key = binary.AppendUvarint(key, uint64(n))
+	}
+	for _, slot := range p.Buffers {
+		key = append(key, byte(slot.DType))
+	}
+	s.once(key, func() { p.spellEpilogue(s, e, columnAxes, width, style) })
+}
+
+func (p gemm) spellEpilogue(s *writer, e *backend.Expr, columnAxes, width int, style epilogueStyle) {
 	rightHalf := width
 	if columnAxes == 0 || e.Space[len(e.Space)-1]%width != 0 || p.n%width != 0 {
 		width = 1

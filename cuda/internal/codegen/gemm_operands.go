@@ -107,6 +107,9 @@ func padTo(b *ir.Builder, x *ir.Value, before []int, shape tensor.Shape) *ir.Val
 
 // padAxis appends zeros to an axis, up to a multiple of unit.
 func padAxis(b *ir.Builder, x *ir.Value, axis, unit int) *ir.Value {
+	if x.Shape[axis]%unit == 0 && x.IsConstant() {
+		return x
+	}
 	shape := slices.Clone(x.Shape)
 	shape[axis] = roundUp(shape[axis], unit)
 	return padTo(b, x, make([]int, x.Rank()), shape)
@@ -124,13 +127,13 @@ func alignedAndPadded(b *ir.Builder, x *ir.Value) *ir.Value {
 // shared memory wants them: a stage's share is one block of bytes, swizzled already.
 func packWeights(b *ir.Builder, weights *ir.Value) *ir.Value {
 	padded := padAxis(b, padAxis(b, weights, weights.Rank()-1, tileK), 0, 32)
-	columns := padded.Shape[0]
-	if padded.Rank() == 4 { // the taps of a line come together, for a halo to serve them
+	columns, kTiles := padded.Shape[0], padded.Shape[1:].Elements()/tileK
+	if padded.Rank() == 4 && padded.Shape[2] > 1 { // the taps of a line come together, for a halo to serve them
 		padded = b.Copy(b.Transpose(b.Reshape(padded, append(slices.Clone(padded.Shape[:3]), -1, tileK)), 0, 1, 3, 2, 4))
 	}
-	byTiles := b.Transpose(b.Reshape(padded, tensor.Shape{columns, -1, tileK}), 1, 0, 2)
-	vectors := b.Reshape(b.Copy(byTiles), tensor.Shape{-1, 32 * 8, 8})
-	return b.Reshape(b.Gather(vectors, b.Weight(vectorOrder), 1), tensor.Shape{-1, columns, tileK})
+	byTiles := b.Transpose(b.Reshape(padded, tensor.Shape{columns, kTiles, tileK}), 1, 0, 2)
+	vectors := b.Reshape(b.Copy(byTiles), tensor.Shape{kTiles * columns / 32, 32 * 8, 8})
+	return b.Reshape(b.Gather(vectors, b.Weight(vectorOrder), 1), tensor.Shape{kTiles, columns, tileK})
 }
 
 // vectorOrder holds, for each 16 bytes of 32 packed columns, where they come from. The tensor

@@ -27,22 +27,22 @@ type packedGemm struct {
 	kTiles                        int
 }
 
-func newPackedGemm(k *backend.Kernel) packedGemm {
-	p := packedGemm{gemm: newGemm(k), gated: k.IsGated(), kTiles: k.Operands[1].Shape[0]}
+func newPackedGemm(k *backend.Kernel) *packedGemm {
+	p := &packedGemm{gemm: newGemm(k), gated: k.IsGated(), kTiles: k.Operands[1].Shape[0]}
 	p.packedConv, p.convolves = k.Anchor.Attr.(ir.NativeAttr).Params.(packedConv)
 	p.loadsPoints = p.hasPointLoads()
 	return p
 }
 
 // hasPointLoads reports whether the epilogue loads a tensor of the result's size, such as a residual.
-func (p packedGemm) hasPointLoads() bool {
+func (p *packedGemm) hasPointLoads() bool {
 	return p.Expr != nil && slices.ContainsFunc(p.Expr.Instrs, func(in backend.Instr) bool {
 		return in.Kind == backend.Load && !p.Buffers[in.Buffer].Constant
 	})
 }
 
 // width returns the length of a convolution's lines of results.
-func (p packedGemm) width() int { return p.Anchor.Shape[p.Anchor.Rank()-2] }
+func (p *packedGemm) width() int { return p.Anchor.Shape[p.Anchor.Rank()-2] }
 
 func fusesGemmSM90(_ *Target, k *backend.Kernel) bool {
 	p := newPackedGemm(k)
@@ -65,7 +65,7 @@ func lowerGemmSM90(t *Target, k *backend.Kernel) (lowered, error) {
 	}))
 }
 
-func (t *Target) writeGemmSM90(p packedGemm, c tileConfig) backend.Launch {
+func (t *Target) writeGemmSM90(p *packedGemm, c tileConfig) backend.Launch {
 	s, work := newWriter(p.Kernel), t.share(p, c)
 	defer s.release()
 	tensorMap := p.writeCursor(s, c)
@@ -111,7 +111,7 @@ func (t *Target) writeGemmSM90(p packedGemm, c tileConfig) backend.Launch {
 	code.Cluster, code.MaxSharedBytes = c.splitK, t.arch.sharedBytes()
 	// A layer of few rows leaves memory idle, and its time is mostly the wait for its weights.
 	if work.tiles() <= 2*t.arch.Multiprocessors {
-		code.NextWeightsAt = s.places["next_weights"]
+		code.NextWeightsAt = s.place("next_weights")
 	}
 	if p.Buffers[p.b.Buffer].Constant {
 		code.Weights = Span{Ref{p.b.Buffer, 2 * p.b.Offset}, min(2*p.b.Shape.Elements(), mostPrefetchedBytes)}
@@ -120,7 +120,7 @@ func (t *Target) writeGemmSM90(p packedGemm, c tileConfig) backend.Launch {
 }
 
 // prefetchedBytes returns the weights of the tiles in the first row that blocks start with.
-func (p packedGemm) prefetchedBytes(c tileConfig, work workShare) int {
+func (p *packedGemm) prefetchedBytes(c tileConfig, work workShare) int {
 	tiles := work.blocks
 	if p.rowsFirst() {
 		tiles = ceilDiv(tiles, work.rowTiles)
@@ -129,10 +129,10 @@ func (p packedGemm) prefetchedBytes(c tileConfig, work workShare) int {
 }
 
 // rowsFirst has the blocks that run together share the larger operand, so that memory yields it once.
-func (p packedGemm) rowsFirst() bool { return p.n > p.m }
+func (p *packedGemm) rowsFirst() bool { return p.n > p.m }
 
 // writeCursor writes the fields by which the producer walks the left operand, and returns its tensor map.
-func (p packedGemm) writeCursor(s *writer, c tileConfig) driver.TensorMap {
+func (p *packedGemm) writeCursor(s *writer, c tileConfig) driver.TensorMap {
 	tensorMap := driver.TensorMap{IsBF16: p.a.DType == tensor.BFloat16, Rank: len(p.a.Shape), Rows: c.fetchedRows()}
 	// TMA counts axes from the innermost, and wants a stride even for an axis of one.
 	stride := 8
@@ -169,7 +169,7 @@ func (p packedGemm) writeCursor(s *writer, c tileConfig) driver.TensorMap {
 }
 
 // droppedPixels returns the rows that a halo adds to each line of results.
-func (p packedGemm) droppedPixels(c tileConfig) int {
+func (p *packedGemm) droppedPixels(c tileConfig) int {
 	if c.has(halo) {
 		return p.reach(2)
 	}

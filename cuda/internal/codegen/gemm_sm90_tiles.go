@@ -104,7 +104,7 @@ var tileConfigs = func() (all []tileConfig) {
 	return all
 }()
 
-func (c tileConfig) fits(p packedGemm) bool {
+func (c tileConfig) fits(p *packedGemm) bool {
 	hasLines := p.convolves && p.Taps[2] == haloTaps && p.Strides[2] == 1 && p.reach(2) <= haloPixels
 	staysInSlab := !p.isGrouped() || p.slabPitch()%c.columns == 0
 	return c.splitK <= p.kTiles && staysInSlab && (hasLines || !c.has(halo)) && (!p.gated || c.splitK == 1 && c.columns%64 == 0)
@@ -126,7 +126,7 @@ type workShare struct {
 
 func (w workShare) tiles() int { return w.rowTiles * w.columnTiles }
 
-func (t *Target) share(p packedGemm, c tileConfig) workShare {
+func (t *Target) share(p *packedGemm, c tileConfig) workShare {
 	const barrierBytes, mostStages = 512, 16
 	rows, columns := p.m, p.n
 	if c.has(halo) {
@@ -157,7 +157,7 @@ func (t *Target) share(p packedGemm, c tileConfig) workShare {
 }
 
 // gemmSM90Cycles estimates a product's time. Its figures are fitted to BenchmarkConfigs on an H100.
-func (t *Target) gemmSM90Cycles(p packedGemm, c tileConfig) float64 {
+func (t *Target) gemmSM90Cycles(p *packedGemm, c tileConfig) float64 {
 	if !c.fits(p) {
 		return math.Inf(1)
 	}

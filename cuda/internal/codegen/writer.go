@@ -118,24 +118,34 @@ type writer struct {
 	wide   bool // idx has 64 bits
 
 	fields, body []byte
+	text         []byte // the two, joined for a launch
 	params       []byte
 	pointers     []Pointer
 	maps         []TensorMap
-	places       map[string]int // of the named fields, in params
+	named        []namedField
 	fieldCount   int
+}
+
+type namedField struct {
+	name string
+	at   int // in params
+}
+
+// place returns where a named field lies in the parameter.
+func (s *writer) place(name string) int {
+	return s.named[slices.IndexFunc(s.named, func(f namedField) bool { return f.name == name })].at
 }
 
 // narrowLimit leaves int room for a step past the end.
 const narrowLimit = 1 << 29
 
 var writers = sync.Pool{New: func() any {
-	return &writer{places: make(map[string]int, 32), fields: make([]byte, 0, 1<<10), body: make([]byte, 0, 3<<10), params: make([]byte, 0, 512)}
+	return &writer{named: make([]namedField, 0, 32), fields: make([]byte, 0, 1<<10), body: make([]byte, 0, 3<<10), params: make([]byte, 0, 512)}
 }}
 
 // release lets the next writer have this one's memory. Its launches stay whole.
 func (s *writer) release() {
-	clear(s.places)
-	*s = writer{places: s.places, fields: s.fields[:0], body: s.body[:0], params: s.params[:0], pointers: s.pointers[:0]}
+	*s = writer{named: s.named[:0], fields: s.fields[:0], body: s.body[:0], text: s.text, params: s.params[:0], pointers: s.pointers[:0]}
 	writers.Put(s)
 }
 
@@ -190,7 +200,7 @@ func (s *writer) field(ctype, name string, align int, value []byte) string {
 		reference = "p.a" + strconv.Itoa(s.fieldCount)
 		name = reference[len("p."):]
 	} else {
-		reference, s.places[name] = "p."+name, len(s.params)
+		reference, s.named = "p."+name, append(s.named, namedField{name, len(s.params)})
 	}
 	s.fieldCount++
 	s.params = append(s.params, value...)
@@ -221,7 +231,7 @@ func (s *writer) flag(name string, on bool) {
 
 func (s *writer) tensorMap(name string, m driver.TensorMap, of Ref) {
 	s.field("TensorMap", name, driver.TensorMapBytes, make([]byte, driver.TensorMapBytes))
-	s.maps = append(s.maps, TensorMap{m, Pointer{of, s.places[name]}})
+	s.maps = append(s.maps, TensorMap{m, Pointer{of, s.place(name)}})
 }
 
 func (s *writer) scalar(name string, dtype tensor.DType, pattern uint64) string {
@@ -250,11 +260,11 @@ func (s *writer) buffer(name string, buffer, element int) string {
 }
 
 // set changes an idx field for the launches that follow.
-func (s *writer) set(name string, n int) { copy(s.params[s.places[name]:], s.indexBytes(n)) }
+func (s *writer) set(name string, n int) { copy(s.params[s.place(name):], s.indexBytes(n)) }
 
 // repoint changes a pointer field for the launches that follow.
 func (s *writer) repoint(name string, to Ref) {
-	at := slices.IndexFunc(s.pointers, func(p Pointer) bool { return p.At == s.places[name] })
+	at := slices.IndexFunc(s.pointers, func(p Pointer) bool { return p.At == s.place(name) })
 	s.pointers[at].Ref = to
 }
 
@@ -304,8 +314,9 @@ func (s *writer) launch(name string, config plan.LaunchConfig) backend.Launch {
 	for axis := range 3 {
 		config.Grid[axis], config.Block[axis] = max(config.Grid[axis], 1), max(config.Block[axis], 1)
 	}
-	source := unique.Make("#define NAME " + name + "\ntypedef " + index + " idx;\n#include device.cuh\n#include prelude.cuh\nstruct Params {\n" +
-		string(s.fields) + "};\n" + string(s.body))
+	s.text = appendLine(s.text[:0], "#define NAME ", name, "\ntypedef ", index, " idx;\n#include device.cuh\n#include prelude.cuh\nstruct Params {")
+	s.text = append(appendLine(append(s.text, s.fields...), "};"), s.body...)
+	source := unique.Make(string(s.text))              // which copies only a text that is new
 	padded := slices.Concat(s.params, make([]byte, 8)) // the struct's size is rounded up to its alignment
 	return backend.Launch{Name: name, Config: config, Impl: &Code{Generated: source.Value(), shared: source, Params: padded, Pointers: slices.Clone(s.pointers),
 		MaxSharedBytes: config.SharedBytes, PrefersShared: config.SharedBytes > 0, Maps: s.maps}}
