@@ -222,13 +222,22 @@ func Precompile(ctx context.Context, program *backend.Program, arch int, options
 // typicalMultiprocessors holds the count of each architecture's usual card for servers.
 var typicalMultiprocessors = map[int]int{75: 40, 80: 108, 86: 72, 87: 16, 89: 142, 90: 132, 100: 148, 103: 148, 110: 20, 120: 188, 121: 48}
 
+// typicalTargets stay the same, as a device's does, so that their plans share kernels.
+var typicalTargets = sync.OnceValue(func() map[int]*codegen.Target {
+	targets := map[int]*codegen.Target{}
+	for arch, multiprocessors := range typicalMultiprocessors {
+		targets[arch] = codegen.NewTarget("cuda:0", arch, multiprocessors, func() bool { return true })
+	}
+	return targets
+})
+
 // TargetFor returns the target of a typical GPU of a compute capability, such as 90, with cuBLASLt.
 func TargetFor(arch int) (backend.Target, error) {
-	multiprocessors, ok := typicalMultiprocessors[arch]
+	target, ok := typicalTargets()[arch]
 	if !ok {
 		return nil, fmt.Errorf("unknown GPU architecture %d; use 75, 80, 86, 87, 89, 90, 100, 103, 110, 120 or 121", arch)
 	}
-	return codegen.NewTarget("cuda:0", arch, multiprocessors, func() bool { return true }), nil
+	return target, nil
 }
 
 // CompilableTargetFor is TargetFor without the kernels that the installed NVRTC is too old for.

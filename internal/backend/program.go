@@ -31,6 +31,7 @@ func ParsePrecision(name string) (Precision, error) {
 }
 
 // Target is what the compiler knows of a device. It needs no hardware.
+// It never changes, and can be a map's key: the programs of equal targets share their kernels.
 type Target interface {
 	Traits() Traits
 	// Rewrite returns what replaces a MatMul, Conv, Attention, PagedAttention, Sample or Recurrent over args, or nil to

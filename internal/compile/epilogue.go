@@ -105,7 +105,7 @@ func (p *placement) isReadByOneGroup() bool {
 func (f *fuser) attach(product *ir.Value, g *group) bool {
 	g.anchor = product
 	f.buildKernel(g)
-	if !f.target.Fuses(g.kernel.Kernel) {
+	if !f.target.Fuses(&g.kernel.Kernel) {
 		g.anchor, g.kernel = nil, nil
 	}
 	return g.anchor != nil

@@ -136,7 +136,7 @@ func (s spy) Rewrite(b *ir.Builder, old *ir.Value, args []*ir.Value, precision b
 
 func matrixWork(t *testing.T, g *ir.Graph, target backend.Target) map[ir.Op][]*ir.Value {
 	t.Helper()
-	s := spy{target, map[ir.Op][]*ir.Value{}}
+	s := &spy{target, map[ir.Op][]*ir.Value{}}
 	compiled(t, g, s)
 	return s.offered
 }

@@ -265,13 +265,11 @@ func (l *jobBuilder) addKernel(g *group) error {
 	}
 	kernel := g.kernel
 	if kernel.launches == nil {
-		var err error
-		kernel.launches, kernel.scratch, err = l.target.Lower(kernel.Kernel)
-		if err != nil {
+		if err := kernel.lower(); err != nil {
 			return err
 		}
 	}
-	j := &job{kind: launchJob, nodes: g.nodes(), kernel: kernel.Kernel, launches: kernel.launches}
+	j := &job{kind: launchJob, nodes: g.nodes(), kernel: &kernel.Kernel, launches: kernel.launches}
 	j.buffers, j.reads = make([]*memory, len(g.buffers)), make([]*memory, 0, len(g.buffers))
 	for i, v := range g.buffers {
 		m := l.device(v)
@@ -287,7 +285,7 @@ func (l *jobBuilder) addKernel(g *group) error {
 		j.writes = append(j.writes, j.scratch)
 	}
 	l.addFlagged(j)
-	l.count(kernel.Kernel)
+	l.count(&kernel.Kernel)
 	return nil
 }
 

@@ -16,22 +16,6 @@ type kernelBuilder struct {
 	buffers []*ir.Value // the value behind each of the kernel's buffers
 }
 
-// distinctKernel is one of a program's kernels. A model repeats its layers, and
-// equal ones are lowered once, and kept in memory once.
-type distinctKernel struct {
-	*backend.Kernel
-	launches []backend.Launch // nil until it is lowered
-	scratch  int
-}
-
-// kernelTable holds the distinct kernels, and memory that each kernel is drafted in.
-type kernelTable struct {
-	byKey map[string]*distinctKernel
-	draft backend.Kernel
-	expr  backend.Expr
-	key   []byte
-}
-
 // buildKernel sets a group's kernel, and the value behind each of its buffers.
 func (u *unit) buildKernel(g *group) {
 	draft := &u.kernels.draft
@@ -52,35 +36,7 @@ func (u *unit) buildKernel(g *group) {
 	} else {
 		k.buildExpr()
 	}
-	g.kernel, g.buffers = u.kernels.share(g.anchor), k.buffers
-}
-
-// share returns the kernel that equals the draft with an anchor, which may be nil.
-func (t *kernelTable) share(anchor *ir.Value) *distinctKernel {
-	t.key = t.draft.AppendKey(t.key[:0])
-	if anchor != nil {
-		t.key = anchor.AppendKey(t.key)
-		for _, arg := range anchor.Args {
-			t.key = append(t.key, byte(arg.DType))
-		}
-	}
-	if twin := t.byKey[string(t.key)]; twin != nil {
-		return twin
-	}
-	kernel := t.draft
-	kernel.Operands, kernel.Buffers = slices.Clone(kernel.Operands), slices.Clone(kernel.Buffers)
-	if kernel.Expr != nil {
-		kernel.Expr = kernel.Expr.Clone()
-	}
-	if anchor != nil { // the program is not to keep the whole graph
-		alone, _ := ir.ExtractUpTo(func(*ir.Value) bool { return true }, anchor)
-		kernel.Anchor = alone.Outputs[0]
-	}
-	if t.byKey == nil {
-		t.byKey = map[string]*distinctKernel{}
-	}
-	t.byKey[string(t.key)] = &distinctKernel{Kernel: &kernel}
-	return t.byKey[string(t.key)]
+	g.kernel, g.buffers = u.kernels.share(u.target, g.anchor), k.buffers
 }
 
 func (k *kernelBuilder) buffer(v *ir.Value, written bool) int {
