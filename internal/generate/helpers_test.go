@@ -52,7 +52,11 @@ type rig struct {
 }
 
 func rigOn(t testing.TB, e *engine.Engine, model *decoder.Model, config generate.Config) rig {
-	r := rig{generate.New(e, &engine.Model{Name: "decoder"}, model, config), t}
+	return rigOf(t, generate.New(e, &engine.Model{Name: "decoder"}, model, config))
+}
+
+func rigOf(t testing.TB, g *generate.Generator) rig {
+	r := rig{g, t}
 	t.Cleanup(func() {
 		if s := r.Stats(); s.UsedPages+s.Running+s.Waiting > 0 {
 			t.Errorf("at the end: %+v", s)

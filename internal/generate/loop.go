@@ -228,4 +228,3 @@ func (l *loop) addStats(stats *Stats) {
 		stats.CacheBytes += s.pool.size() * l.pageBytes()
 	}
 }
-

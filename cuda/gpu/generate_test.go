@@ -1,0 +1,85 @@
+package gpu_test
+
+import (
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/tensord/tensord/internal/backend"
+	"github.com/tensord/tensord/internal/cpu"
+	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/generate"
+	"github.com/tensord/tensord/internal/mapped"
+	"github.com/tensord/tensord/internal/testing/tinymodels"
+	"github.com/tensord/tensord/internal/transformer"
+)
+
+// TestGenerating has streams of several lengths continue one text, each from another of its tokens.
+func TestGenerating(t *testing.T) {
+	for _, c := range []struct {
+		model     string
+		precision backend.Precision
+		tolerance float64
+	}{{"qwen3-chat", backend.Exact, 1e-4}, {"gpt2", backend.Exact, 1e-4}, {"mistral", backend.FP16, 2e-2}} {
+		t.Run(c.model, func(t *testing.T) {
+			onBoth(t, func(t *testing.T, device backend.Backend) {
+				if os.Getenv("TENSORD_REQUIRE_GPU") != "1" && setting("TENSORD_EMULATE_EVERY", 0) != 1 {
+					t.Skip("takes 20 s on the emulator; set TENSORD_EMULATE_EVERY=1")
+				}
+				g, want := generatorOn(t, device, c.model), tinymodels.Decoders()[c.model]
+				streams := map[int]*generate.Stream{}
+				for _, from := range []int{0, 3, 20} {
+					request := generate.Request{Precision: c.precision, Prompt: slices.Concat(want.Prompt, want.Tokens[:from]), MaxTokens: 5, Logprobs: from > 0}
+					s, err := g.Start(t.Context(), request)
+					if err != nil || s.Report.Executed != "cuda:0" || s.Report.Precision != c.precision {
+						t.Fatalf("got %+v: %v", s.Report, err)
+					}
+					streams[from] = s
+				}
+				for from, s := range streams {
+					for at := from; at < from+5; at++ {
+						got, err := s.Next()
+						if err != nil || got.ID != want.Tokens[at] || from > 0 && math.Abs(float64(got.Logprob)-want.Logprobs[at]) > c.tolerance {
+							t.Fatalf("token %d is %+v, want %d with %v: %v", at, got, want.Tokens[at], want.Logprobs[at], err)
+						}
+					}
+				}
+			})
+		})
+	}
+}
+
+// unclosed leaves the closing of a device to the test that opened it.
+type unclosed struct{ backend.Backend }
+
+func (unclosed) Close() error { return nil }
+
+func generatorOn(t *testing.T, device backend.Backend, name string) *generate.Generator {
+	check := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	folder := tinymodels.Folder(t, name)
+	text, err := os.ReadFile(filepath.Join(folder, transformer.ConfigFile))
+	check(err)
+	config, err := transformer.ParseConfig(text)
+	check(err)
+	model, err := transformer.Open(folder, config, &mapped.Reader{})
+	check(err)
+	processor, err := cpu.New(cpu.Options{})
+	check(err)
+	e, err := engine.New(engine.Config{CPU: processor, Limits: engine.Limits{RunTime: time.Hour}, OpenGPUs: func() ([]backend.Backend, error) {
+		return []backend.Backend{unclosed{device}}, nil
+	}})
+	check(err)
+	g := generate.New(e, &engine.Model{Name: name}, model.Decoder(), generate.Config{CacheTokens: 1024})
+	t.Cleanup(func() {
+		g.Close()
+		check(e.Close())
+	})
+	return g
+}
