@@ -147,7 +147,8 @@ func (b *generateBody) decodePrompts(s *jsonscan.Scanner) error {
 		var p completion.Prompt
 		if len(b.Prompts) == completion.MaxChoices {
 			return fmt.Errorf("a request has at most %d prompts", completion.MaxChoices)
-		} else if s.Peek() == '[' {
+		}
+		if s.Peek() == '[' {
 			p.IDs = []int32{}
 			err = s.Array(func() error {
 				id, err := completion.ReadInt(s, 0, 1<<31-1)

@@ -3,6 +3,7 @@ package handlers
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -82,7 +83,7 @@ func (h *harness) complete(format string, args ...any) (g generated) {
 		route = "POST " + openAIChat
 	}
 	a := h.do(route, body)
-	if a.StatusCode != 200 {
+	if a.StatusCode != http.StatusOK {
 		h.t.Fatalf("%s: %s", body, a.body)
 	} else if !strings.Contains(body, `"stream": true`) {
 		a.decode(&g)
@@ -273,7 +274,7 @@ func FuzzGenerationRoutes(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body string) {
 		h.t = t
 		for _, route := range []string{openAIChat, openAICompletions} {
-			if a := h.do("POST "+route, body); a.StatusCode >= 500 || a.StatusCode == 200 && strings.Contains(a.body, `{"error"`) {
+			if a := h.do("POST "+route, body); a.StatusCode >= 500 || a.StatusCode == http.StatusOK && strings.Contains(a.body, `{"error"`) {
 				t.Errorf("%s: %s", body, a.body)
 			}
 		}

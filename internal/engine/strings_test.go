@@ -200,6 +200,39 @@ func TestTaskPlansServeAllTexts(t *testing.T) {
 	})
 }
 
+// A model that writes strings chooses its own device, and the run's decision must not hide that.
+func TestARunReportsWhereItsStringsWereWritten(t *testing.T) {
+	r := start(t, engine.Config{}, newFakeGPU(t, 0, 1<<26))
+	for _, c := range []struct {
+		device, wroteOn string
+		why             fault.Code
+		alone           bool
+		want            string
+	}{
+		{"cuda", "cuda:0", "", false, "cuda:0"},
+		{"cuda", "cpu", fault.OutOfMemory, false, "cuda:0+cpu"},
+		{"cuda", "cpu", fault.OutOfMemory, true, "cpu"},
+		{"cpu", "cpu", "", false, "cpu"},
+	} {
+		m := &engine.Model{Name: "writer"}
+		m.Task = func(string, ops.Attrs) (*engine.Task, error) {
+			write := func(_ context.Context, run engine.TaskRun, operands []*tensor.Tensor) (*engine.Written, error) {
+				return &engine.Written{Strings: []string{operands[0].Strings()[0] + run.Device}, Executed: c.wroteOn, ReasonCode: c.why}, nil
+			}
+			return &engine.Task{Model: m, Operands: []string{"prompts"}, Output: "text", Write: write}, nil
+		}
+		run := &engine.Request{Options: on(c.device), Fetch: []string{"text", "n"}}
+		run.Steps = append(steps("n = neg [1]"), engine.Step{Pinned: m, Task: "generate", Inputs: []engine.Operand{operand(`["on "]`)}})
+		if c.alone {
+			run.Steps, run.Fetch = run.Steps[1:], nil
+		}
+		result := r.must(run)
+		if got := show(result.Outputs[0].Tensor); got != "[1] [on "+c.device+"]" || result.Executed != c.want || result.ReasonCode != c.why {
+			t.Errorf("%+v: got %s, %+v", c, got, result.Decision)
+		}
+	}
+}
+
 func TestModelWithAVocabulary(t *testing.T) {
 	port := []engine.Port{{Name: "word", DType: tensor.String, AnyRank: true}}
 	next := &engine.Model{

@@ -29,7 +29,7 @@ func CodeOf(err error) Code {
 	return ""
 }
 
-// Recover, if deferred, keeps a panic in one of a request's goroutines from ending the process, as the request's own recovery would.
+// Recover is deferred to keep a panic in one of a request's goroutines from ending the process, as the request's own recovery would.
 func Recover(err *error) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("a part of the request panicked: %v\n%s", cause, debug.Stack())

@@ -49,7 +49,7 @@ func (r *rendering) filter(name string, v any, a arguments) any {
 		}
 		return r.slice(r.items(v), nil, nil, -1)
 	case "list", "first", "last", "join", "sort", "unique", "min", "max", "map", "select", "reject", "selectattr", "rejectattr":
-		if !truth(v) && strings.Contains("map selectattr rejectattr", name) {
+		if !truth(v) && (name == "map" || strings.HasPrefix(name, "select") || strings.HasPrefix(name, "reject")) {
 			return []any{}
 		}
 		return r.listFilter(name, r.items(v), a)

@@ -129,13 +129,13 @@ func (p *parser) lexToken() {
 	switch first, pair := p.rest[:1], p.rest[:min(2, len(p.rest))]; {
 	case first == `"` || first == "'":
 		p.lexString()
-	case strings.Contains(digits, first):
+	case strings.ContainsAny(first, digits):
 		p.lexNumber(word)
 	case word != "":
 		p.emit(identifier, word, nil, len(word))
 	case pair == "==" || pair == "!=" || pair == "<=" || pair == ">=" || pair == "//" || pair == "**":
 		p.emit(sign, pair, nil, 2)
-	case strings.Contains("+-*/%~<>=()[]{}.,:|", first):
+	case strings.ContainsAny(first, "+-*/%~<>=()[]{}.,:|"):
 		p.emit(sign, first, nil, 1)
 	default:
 		failf("unexpected %.10q", p.rest)

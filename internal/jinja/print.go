@@ -90,7 +90,7 @@ func (p *printer) value(v any, level int) {
 	}
 }
 
-func (p *printer) each(brackets string, items []any, level int, print func(any)) {
+func (p *printer) each(brackets string, items []any, level int, write func(any)) {
 	startLine := func(level int) { p.put(p.newline + p.apply(p.indent, "*", level).(string)) }
 	p.put(brackets[:1])
 	for i, item := range items {
@@ -98,7 +98,7 @@ func (p *printer) each(brackets string, items []any, level int, print func(any))
 			p.put(p.comma)
 		}
 		startLine(level + 1)
-		print(item)
+		write(item)
 	}
 	if len(items) > 0 {
 		startLine(level)

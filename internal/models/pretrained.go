@@ -230,12 +230,13 @@ func (v *Version) readPretrained(ctx context.Context, from pretrained) (*engine.
 	} else {
 		v.Task, err = tasks.New(described, network, r.TaskLimits())
 	}
-	if errors.Is(err, tasks.ErrNoTask) {
+	switch {
+	case errors.Is(err, tasks.ErrNoTask):
 		r.Log.Warn("a model has no route for texts or images", "model", v.Config.Name, "reason", err)
 		return network, nil
-	} else if err != nil {
+	case err != nil:
 		return nil, err
-	} else if v.Task.Graph == nil {
+	case v.Task.Graph == nil:
 		return network, nil
 	}
 	if len(v.Config.Inputs) == 0 && v.Config.MaxBatch() == 0 { // so that the metadata shows the optional ones too

@@ -18,7 +18,9 @@ var taskVerbs = map[tasks.Task]string{"": "takes", tasks.Embed: "embeds", tasks.
 // OpenTask is OpenModel for a task, which may be empty for any. The name may be a Hub id,
 // or empty where only one model does the task on that kind of input.
 func (sc *Scope) OpenTask(name string, task tasks.Task, images bool) (*models.Version, error) {
-	takes := func(m *tasks.Model) bool { return task == tasks.Generate || images && m.TakesImages() || !images && m.TakesText() }
+	takes := func(m *tasks.Model) bool {
+		return task == tasks.Generate || images && m.TakesImages() || !images && m.TakesText()
+	}
 	does := func(m *tasks.Model) bool { return task == "" || m.Does(task) }
 	kind := "texts"
 	if images {

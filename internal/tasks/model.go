@@ -59,7 +59,7 @@ type Model struct {
 	*Folder
 	Task Task
 	// Graph takes the token ids of texts, or the pixels of images. It is nil for a model that only generates.
-	Graph     *engine.Model
+	Graph *engine.Model
 	// Completer is set for a model that generates.
 	Completer *completion.Model
 	Limits    Limits
