@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/ir"
@@ -30,8 +31,9 @@ var namedRoles = map[string]role{"input_ids": tokenIDs, "attention_mask": attent
 // lengthAxis is the axis of a cache that counts tokens.
 const lengthAxis = 2
 
+// isCache tells a cache from the pixels of a model of texts and images, which have the same kind of shape.
 func isCache(p ir.Port) bool {
-	return p.DType.IsFloat() && len(p.Shape) == 4 && p.Shape[1] > 0 && p.Shape[lengthAxis] < 0
+	return p.DType.IsFloat() && len(p.Shape) == 4 && p.Shape[1] > 0 && p.Shape[lengthAxis] < 0 && !strings.HasPrefix(p.Name, "pixel")
 }
 
 // Resembles reports whether a model has the inputs of a decoder, which only a proof can make one.
