@@ -67,7 +67,7 @@ func writeOperand(s *writer, name string, x backend.Operand, alongK bool, run in
 }
 
 func returnAddress(s *writer, x backend.Operand, offset string) string {
-	return fmt.Sprintf("return %s + (present ? line.offset + %s : 0);", s.buffer("", x.Buffer, x.Offset), offset)
+	return fmt.Sprintf("return %s + (present ? line.offset + %s : 0);", s.pointer("", cTypes[x.DType], Ref{x.Buffer, x.Offset * x.DType.Size()}), offset)
 }
 
 func writeMatrix(s *writer, name string, x backend.Operand, lineAxis, kAxis, width int, acrossLines bool) {

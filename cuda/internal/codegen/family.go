@@ -59,6 +59,8 @@ var families = []family{
 	gemmSM80,
 	cublasLt,
 	simt,
+	gemmInt8,
+	{name: "int_in_floats", ops: []ir.Op{ir.IntMatMul, ir.IntConv}, prepare: prepareIntInFloats},
 	forest,
 	persistentRNN,
 	{name: "spelled_recurrent", ops: []ir.Op{ir.Recurrent}, prepare: decompose},

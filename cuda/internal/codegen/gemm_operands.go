@@ -148,13 +148,13 @@ var vectorOrder = func() *ir.Constant {
 	return ir.NewWeight(order)
 }()
 
-// aligned returns x, of half precision, laid out so that its rows start at multiples of 16 bytes and are dense.
+// aligned returns x laid out so that its rows start at multiples of 16 bytes and are dense.
 func aligned(b *ir.Builder, x *ir.Value) *ir.Value {
 	_, l := x.Source()
-	last := x.Rank() - 1
-	aligned := l.Strides[last] == 1 && l.Offset%8 == 0
+	last, vector := x.Rank()-1, 16/x.DType.Size()
+	aligned := l.Strides[last] == 1 && l.Offset%vector == 0
 	for axis, stride := range l.Strides[:last] {
-		aligned = aligned && (x.Shape[axis] == 1 || stride > 0 && stride%8 == 0)
+		aligned = aligned && (x.Shape[axis] == 1 || stride > 0 && stride%vector == 0)
 	}
 	if aligned {
 		return x

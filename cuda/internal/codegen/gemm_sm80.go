@@ -119,7 +119,7 @@ func (t *Target) gemmSM80Cycles(p gemm, c warpTiling) float64 {
 func writeGemmSM80(p gemm, c warpTiling) backend.Launch {
 	s := newWriter(p.Kernel)
 	const sharedPerMultiprocessor = 226 << 10
-	s.line("typedef %s Factor;\ntypedef f32 Acc;", cTypes[p.Anchor.DType])
+	s.line("typedef %s Factor;\ntypedef %s Acc;", cTypes[p.a.DType], cTypes[widened(p.Anchor.DType)])
 	s.line("constexpr int BM = %d, BN = %d, BK = %d, WARPS_M = %d, WARPS_N = %d, STAGES = %d, BLOCKS = %d;",
 		c.rows, c.columns, c.k, c.warpRows, c.warpColumns, c.stages, min(sharedPerMultiprocessor/c.sharedBytes(), 4, 32768/(c.rows*c.columns)))
 	rowTiles, columnTiles := ceilDiv(p.m, c.rows), ceilDiv(p.n, c.columns)
@@ -136,5 +136,9 @@ func writeGemmSM80(p gemm, c warpTiling) backend.Launch {
 	s.include("gemm_sm80.cu")
 	config := grid(p.batch*rowTiles*columnTiles, 32*c.warpRows*c.warpColumns)
 	config.SharedBytes = c.sharedBytes()
-	return s.launch(name(c.String(), p.Expr), config)
+	prefix := c.String()
+	if p.Anchor.DType == tensor.Int32 {
+		prefix += "_int8"
+	}
+	return s.launch(name(prefix, p.Expr), config)
 }

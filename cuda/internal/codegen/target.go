@@ -55,6 +55,7 @@ func (t *Target) Traits() backend.Traits {
 		StridedStores:    true,
 		GatedEpilogues:   true,
 		FoldsNorms:       t.arch.has(wgmma) && !slices.Contains(t.refused.families, "gemm_sm90"),
+		IntegerProducts:  t.offers(&gemmInt8, ir.IntMatMul),
 		Streams:          Streams,
 		MaxRow:           1 << 16,
 		MaxRecompute:     12,

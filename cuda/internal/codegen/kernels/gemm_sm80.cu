@@ -3,7 +3,8 @@
 //
 // WARPS_M x WARPS_N warps compute a tile of BM x BN, from a ring of STAGES tiles of BK.
 // The accumulators then pass through shared memory, so that the epilogue has whole vectors.
-constexpr bool IS_BF16 = same<Factor, bf16>;
+// With integer sums a Factor is two bytes, which are signed in B, and in A if it is.
+constexpr bool MMA_VARIANT = same<Factor, bf16> || same<Factor, i16>;
 constexpr int THREADS = 32 * WARPS_M * WARPS_N, WM = BM / WARPS_M, WN = BN / WARPS_N;
 constexpr int STAGE_ELEMENTS = (BM + BN) * BK, ACC_PITCH = BN + 8;
 
@@ -79,7 +80,7 @@ KERNEL(THREADS, BLOCKS) {
   pdl_wait();
   _Pragma("unroll 1") for (int stage = 0; stage < STAGES - 1; stage++) start_stage(stage, stage * BK);
 
-  f32 acc[WM / 16][WN / 8][4] = {};
+  Acc acc[WM / 16][WN / 8][4] = {};
   int stage = 0;
   _Pragma("unroll 1") for (idx first_k = 0; first_k < p.k; first_k += BK) {
     cp_async_wait<STAGES - 2>();
@@ -89,17 +90,17 @@ KERNEL(THREADS, BLOCKS) {
       u32 x[WM / 16][4], y[WN / 16][4];
       EACH(WM / 16) TileA::load_fragment<true>(x[j], a_tile, warp_m + j * 16, k);
       EACH(WN / 16) TileB::load_fragment<false>(y[j], b_tile, warp_n + j * 16, k);
-      UNROLL for (int i = 0; i < WM / 16; i++) EACH(WN / 8) mma_sync<IS_BF16>(acc[i][j], x[i], y[j / 2][j % 2 * 2], y[j / 2][j % 2 * 2 + 1]);
+      UNROLL for (int i = 0; i < WM / 16; i++) EACH(WN / 8) mma_sync<MMA_VARIANT>(acc[i][j], x[i], y[j / 2][j % 2 * 2], y[j / 2][j % 2 * 2 + 1]);
       // The stage before this one is free, and the tensor cores have work while its addresses are computed.
       if (k == 0) start_stage(stage == 0 ? STAGES - 1 : stage - 1, first_k + (STAGES - 1) * BK);
     }
     stage = stage == STAGES - 1 ? 0 : stage + 1;
   }
 
-  f32 *results = (f32 *)dynamic_shared();
+  Acc *results = (Acc *)dynamic_shared();
   __syncthreads();
   UNROLL for (int i = 0; i < WM / 8; i++) EACH(WN / 8) {
-    f32 pair[2] = {acc[i / 2][j][i % 2 * 2], acc[i / 2][j][i % 2 * 2 + 1]};
+    Acc pair[2] = {acc[i / 2][j][i % 2 * 2], acc[i / 2][j][i % 2 * 2 + 1]};
     store(results + (warp_m + i * 8 + lane / 4) * ACC_PITCH + warp_n + j * 8 + lane % 4 * 2, pair);
   }
   __syncthreads();
@@ -117,9 +118,9 @@ KERNEL(THREADS, BLOCKS) {
     UNROLL for (int i = 0; i < GROUP; i++) {
       int row = first + i * ROW_STEP;
       if (m0 + row >= p.m) break;
-      f32 own[GATED ? 2 : 1][8];
+      Acc own[GATED ? 2 : 1][8];
       EACH(GATED ? 2 : 1) load(own[j], results + row * ACC_PITCH + j * OUT_N + run);
-      EACH(8 / V) if (n0 + run + j * V < p.n) epilogue(p, first_row + row, column + j * V, (f32 *)own + j * V, by_column, by_point[i]);
+      EACH(8 / V) if (n0 + run + j * V < p.n) epilogue(p, first_row + row, column + j * V, (Acc *)own + j * V, by_column, by_point[i]);
     }
   }
 }

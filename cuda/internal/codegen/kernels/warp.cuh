@@ -37,6 +37,15 @@ template <bool IS_BF16> DEVICE void mma_sync(float (&acc)[4], const unsigned (&a
   else MMA_SYNC("f16");
 }
 
+// For integers it is 16 x 32 bytes by 32 x 8 signed ones, and the sums wrap.
+template <bool IS_SIGNED> DEVICE void mma_sync(int (&acc)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#define MMA_SYNC_INT8(type) asm("mma.sync.aligned.m16n8k32.row.col.s32." type ".s8.s32 " \
+    "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+r"(acc[0]), "+r"(acc[1]), "+r"(acc[2]), "+r"(acc[3]) \
+    : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (IS_SIGNED) MMA_SYNC_INT8("s8");
+  else MMA_SYNC_INT8("u8");
+}
+
 // pair_fma returns x * y + z for two halves at once.
 template <bool IS_BF16> DEVICE unsigned pair_fma(unsigned x, unsigned y, unsigned z) {
   if constexpr (IS_BF16) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(z));

@@ -145,6 +145,16 @@ template <bool IS_BF16> DEVICE void mma_sync(float (&acc)[4], const unsigned (&a
     }
 }
 
+template <bool IS_SIGNED> DEVICE void mma_sync(int (&acc)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  unsigned own[6] = {a[0], a[1], a[2], a[3], b0, b1}, lane = threadIdx.x % 32;
+  auto all = (const signed char(*)[12][4])machine->gather_warp(own, sizeof(own));
+  for (int i = 0; i < 4; i++)
+    for (int k = 0; k < 32; k++) {
+      int left = all[lane / 4 * 4 + k % 16 / 4][k / 16 * 2 + i / 2][k % 4], right = all[(lane % 4 * 2 + i % 2) * 4 + k % 16 / 4][4 + k / 16][k % 4];
+      acc[i] = (unsigned)acc[i] + (IS_SIGNED ? left : left & 0xff) * right;
+    }
+}
+
 template <bool IS_BF16> DEVICE unsigned pair_fma(unsigned x, unsigned y, unsigned z) {
   auto one = [&](int which) { return fmaf(half_of<IS_BF16>(x, which), half_of<IS_BF16>(y, which), half_of<IS_BF16>(z, which)); };
   return to_pair<IS_BF16>(one(0), one(1));
