@@ -1,6 +1,7 @@
 package gpu_test
 
 import (
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tensord/tensord/cuda/gpu"
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
 	"github.com/tensord/tensord/internal/engine"
@@ -52,10 +54,27 @@ func TestGenerating(t *testing.T) {
 	}
 }
 
-// unclosed leaves the closing of a device to the test that opened it.
-type unclosed struct{ backend.Backend }
-
-func (unclosed) Close() error { return nil }
+func TestEachTokenIsOneGraph(t *testing.T) {
+	if testing.Short() {
+		t.Skip("compiles two plans")
+	}
+	const tokens = 8
+	device, fake := emulatedGPU(t, gpu.Options{})
+	want := tinymodels.Decoders()["llama"]
+	s, err := generatorOn(t, device, "llama").Start(t.Context(), generate.Request{Precision: backend.FP16, Prompt: want.Prompt, MaxTokens: tokens})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, id := range want.Tokens[:tokens] {
+		if token, err := s.Next(); err != nil || token.ID != id {
+			t.Fatalf("token %d is %d, not %d: %v", i, token.ID, id, err)
+		}
+	}
+	// The prompt and the first step are each their plan's first run.
+	if graphs := fake.Ask("count", "cuGraphLaunch"); graphs != fmt.Sprint(tokens-2) {
+		t.Errorf("%d tokens took %s graphs", tokens, graphs)
+	}
+}
 
 func generatorOn(t *testing.T, device backend.Backend, name string) *generate.Generator {
 	check := func(err error) {
@@ -73,7 +92,7 @@ func generatorOn(t *testing.T, device backend.Backend, name string) *generate.Ge
 	processor, err := cpu.New(cpu.Options{})
 	check(err)
 	e, err := engine.New(engine.Config{CPU: processor, Limits: engine.Limits{RunTime: time.Hour}, OpenGPUs: func() ([]backend.Backend, error) {
-		return []backend.Backend{unclosed{device}}, nil
+		return []backend.Backend{unclosed{device, device.(backend.BlockCopier)}}, nil
 	}})
 	check(err)
 	g := generate.New(e, &engine.Model{Name: name}, model.Decoder(), generate.Config{CacheTokens: 1024})
