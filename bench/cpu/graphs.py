@@ -53,6 +53,11 @@ def argmax(axis: int) -> tuple[onnx.ModelProto, Arrays]:
     return parsed(f"argmax (float[1000,1000] x) => (int64[1000] y) {{ y = ArgMax<axis = {axis}, keepdims = 0>(x) }}"), {"x": noise(1000, 1000)}
 
 
+def sum_down() -> tuple[onnx.ModelProto, Arrays]:
+    text = "sums (float[1000,1000] x) => (float[1000] y) <int64[1] axes = {0}> { y = ReduceSum<keepdims = 0>(x, axes) }"
+    return parsed(text), {"x": noise(1000, 1000)}
+
+
 def top(rows: int, length: int, k: int) -> tuple[onnx.ModelProto, Arrays]:
     kept = f"[{rows},{k}]"
     text = f"top (float[{rows},{length}] x) => (float{kept} y, int64{kept} at) <int64[1] k = {{{k}}}> {{ y, at = TopK(x, k) }}"
@@ -64,6 +69,7 @@ GRAPHS: dict[str, Callable[[], tuple[onnx.ModelProto, Arrays]]] = {
     "pow": power,
     "argmax": lambda: argmax(1),
     "argmax-down": lambda: argmax(0),
+    "sum-down": sum_down,
     "sort": lambda: top(1, 1_000_000, 1_000_000),
     "sort-rows": lambda: top(10_000, 100, 100),
     "top10": lambda: top(1, 1_000_000, 10),

@@ -100,7 +100,7 @@ func perRow(values []float32) vec.Tile {
 func (a *attention) Do(w *team.Worker, item int) {
 	at := a.queryBlock(w.Run, item)
 	if a.Packed {
-		a.clearTail(w.Run, at.matrix, item%a.slots())
+		a.clearTail(w.Run, item)
 	}
 	if at.rows == 0 {
 		return
@@ -156,14 +156,11 @@ func (a *attention) following(r *team.Run, at queryBlock, item int) [4]stretch {
 	}
 	size := a.reader.fromSize
 	ahead := [4]stretch{{a.resultsOf(r, at), at.rows, a.valueSize * size}}
-	for _, later := range [...]int{item + 1, item + 2} { // a packed text may leave a slot empty
-		if next := a.queryBlock(r, min(later, a.batch*a.slots()-1)); next.rows > 0 {
-			keys := min(next.length, maxKeys)
-			ahead[1] = stretch{a.queriesOf(r, next), next.rows, a.depth * size}
-			ahead[2] = stretch{a.keysOf(r, &a.k, next), keys, a.depth * size}
-			ahead[3] = stretch{a.keysOf(r, &a.v, next), keys, a.valueSize * size}
-			break
-		}
+	if next := a.queryBlock(r, min(item+1, a.batch*a.slots()-1)); next.rows > 0 {
+		keys := min(next.length, maxKeys)
+		ahead[1] = stretch{a.queriesOf(r, next), next.rows, a.depth * size}
+		ahead[2] = stretch{a.keysOf(r, &a.k, next), keys, a.depth * size}
+		ahead[3] = stretch{a.keysOf(r, &a.v, next), keys, a.valueSize * size}
 	}
 	return ahead
 }

@@ -25,6 +25,14 @@ func (a *attention) slots() int {
 	return team.Blocks(a.m, a.height)
 }
 
+// place returns an item's matrix of queries, and its slot. A packed text's heads follow each other, since their rows are neighbours in memory.
+func (a *attention) place(item int) (matrix, slot int) {
+	if a.Packed {
+		return item % a.batch, item / a.batch
+	}
+	return item / a.slots(), item % a.slots()
+}
+
 func (a *attention) texts() int { return a.starts.Shape[0] - 1 }
 
 func (a *attention) startOf(r *team.Run, text int) int {
@@ -36,7 +44,8 @@ func (a *attention) startOf(r *team.Run, text int) int {
 }
 
 func (a *attention) queryBlock(r *team.Run, item int) queryBlock {
-	at, slot := queryBlock{matrix: item / a.slots(), length: a.keys}, item%a.slots()
+	matrix, slot := a.place(item)
+	at := queryBlock{matrix: matrix, length: a.keys}
 	queries, height := a.m, a.height
 	if a.Packed {
 		text := sort.Search(a.texts()-1, func(i int) bool { return a.startOf(r, i+1)/a.height+i+1 > slot })
@@ -54,8 +63,9 @@ func (a *attention) queryBlock(r *team.Run, item int) queryBlock {
 	return at
 }
 
-// clearTail zeroes a slot's share of the rows behind the last packed text.
-func (a *attention) clearTail(r *team.Run, matrix, slot int) {
+// clearTail zeroes an item's share of the rows behind the last packed text.
+func (a *attention) clearTail(r *team.Run, item int) {
+	matrix, slot := a.place(item)
 	for row := max(slot*a.height, a.startOf(r, a.texts())); row < min((slot+1)*a.height, a.m); row++ {
 		clear(unsafe.Slice((*byte)(a.resultsOf(r, queryBlock{matrix: matrix, row: row}).P), a.valueSize*a.reader.fromSize))
 	}

@@ -62,7 +62,7 @@ func (w window) taps(in region, weightRow int) []vec.Tap {
 }
 
 func newDepthwise(k *backend.Kernel, set *vec.Set) (*depthwise, error) {
-	const maxPixels = 128
+	const maxPixels, enoughLines = 128, 16
 	shape, last, native := k.Anchor.Shape, k.Anchor.Rank()-1, k.Anchor.Attr.(ir.NativeAttr)
 	space := planar(shape[1:last], 1)
 	d := &depthwise{
@@ -78,19 +78,21 @@ func newDepthwise(k *backend.Kernel, set *vec.Set) (*depthwise, error) {
 	}
 	d.channels = min(team.RoundUp(team.Blocks(shape[last], team.Blocks(shape[last], boxChannels)), 2*d.lanes), team.RoundUp(shape[last], d.lanes))
 	line := d.window.reach(1, d.pixels) * d.channels
-	for d.lines < space[0] && (d.lines < 2*(d.window.kernel[0]-d.window.strides[0]) || d.window.reach(0, d.lines+1)*line <= boxInput) {
+	overlap := d.window.kernel[0] - d.window.strides[0] // the lines that two boxes both read
+	for d.lines < space[0] && (d.lines < min(2*overlap, enoughLines) || d.window.reach(0, d.lines+1)*line <= boxInput) {
 		d.lines++
 	}
 	d.lines = team.Blocks(space[0], team.Blocks(space[0], d.lines))
 	d.boxes = shape[0] * team.Blocks(space[0], d.lines) * team.Blocks(space[1], d.pixels) * team.Blocks(shape[last], d.channels)
 	d.inImage = d.window.taps(region{vec.Tile{Row: d.x.Strides[2] * floatBytes}, d.x.Strides[1] * floatBytes}, weightRow)
 	d.inRoom = d.window.taps(region{vec.Tile{Row: d.channels * floatBytes}, line * floatBytes}, weightRow)
+	prepare, ragged := newBiasedOutput, shape[last]%d.lanes != 0
+	if ragged { // the routine reads and writes whole vectors
+		prepare = newOutput
+	}
 	var err error
-	d.out, err = newBiasedOutput(k, d.channels, set)
-	if shape[last]%d.lanes != 0 { // the routine reads and writes whole vectors
-		d.out, err = newOutput(k, d.channels, set)
-		d.out.direct = nil
-	} else if e := d.out.direct; e != nil && e.residual != nil {
+	d.out, err = prepare(k, d.channels, set)
+	if e := d.out.direct; e != nil && (ragged || e.residual != nil) {
 		d.out.direct = nil
 	}
 	return d, err
