@@ -56,6 +56,11 @@ func New(e *backend.Expr, set *vec.Set) (*Kernel, error) {
 	if len(k.passes) == 2 && len(k.passes[1].each) == 0 {
 		k.parts = max(min(enoughItems/k.groupCount, k.sweepCount/tilesPerItem), 1)
 	}
+	for i := range p.steps {
+		if r := p.steps[i].reduce; r != nil && k.parts > 1 && r.chain*team.Blocks(k.sweepCount, k.parts) <= plainAdditions {
+			r.drainEvery = 0 // each part is a short sum, and so is that of the parts
+		}
+	}
 	return k, nil
 }
 

@@ -18,6 +18,8 @@ type reduction struct {
 	fold     vec.Unary
 	combine  vec.Binary
 
+	// chain counts the additions to one accumulator for each tile.
+	chain int
 	// A long float32 sum is drained into float64 totals after this many tiles.
 	drainEvery int
 	totals     register
@@ -51,12 +53,12 @@ func (p *program) prepareReduce(s *step, set *vec.Set) error {
 	if r.fold == nil && r.extreme.Take == nil {
 		return fault.Errorf(fault.UnsupportedDType, "the CPU backend has no %v of %v", s.Combine, from)
 	}
-	chain := 1 // the additions to one accumulator for each tile
+	r.chain = 1
 	if p.rowAxis >= p.kept {
-		chain = p.rows
+		r.chain = p.rows
 	}
-	if s.Combine == ir.Sum && from == tensor.Float32 && chain*p.sweep() > plainAdditions {
-		r.drainEvery, r.narrow = team.Blocks(plainAdditions/4, chain), set.Cast(tensor.Float64, from)
+	if s.Combine == ir.Sum && from == tensor.Float32 && r.chain*p.sweep() > plainAdditions {
+		r.drainEvery, r.narrow = team.Blocks(plainAdditions/4, r.chain), set.Cast(tensor.Float64, from)
 		r.totals = p.newRegister(s.form, tensor.Float64.Size())
 		r.copyBeside = set.Copy(tensor.Float64.Size())
 	}
