@@ -2,8 +2,13 @@ package handlers
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
+	"sync"
 	"testing"
+
+	"github.com/tensord/tensord/tensor"
 )
 
 func TestRunsTakeAndGiveRawTensors(t *testing.T) {
@@ -29,4 +34,28 @@ func TestRunsTakeAndGiveRawTensors(t *testing.T) {
 	send("POST /v1/run", run, raw+"\x00").expect(400, "1 bytes follow the JSON")
 	send("POST /v1/run", "", "").expect(400)
 	h.do("POST /v1/run", run, "Inference-Header-Content-Length: 1000").expect(400, "the whole body has only")
+}
+
+// Bodies this large take turns in the same memory, and the JSON's length decides how far their tensors move.
+func TestLargeRawInferencesEachGetTheirOwnAnswer(t *testing.T) {
+	h := newHarness(t)
+	h.loadScale(2, "{}")
+	var clients sync.WaitGroup
+	for client := range 4 {
+		clients.Go(func() {
+			for round := range 8 {
+				rows, value := 20_000-round, float32(1+8*client+round)
+				filled := func(x float32) string {
+					return string(tensor.Of(tensor.Shape{rows, 2}, slices.Repeat([]float32{x, -x}, rows)...).Data)
+				}
+				text := fmt.Sprintf(`{"inputs":[{"name":"x","datatype":"FP32","shape":[%d,2],"parameters":{"binary_data_size":%d}}],`+
+					`"parameters":{"binary_data_output":true}}%*s`, rows, 8*rows, round, "")
+				got := h.do("POST /v2/models/m/infer", text+filled(value), fmt.Sprint("Inference-Header-Content-Length: ", len(text))).expect(200)
+				if !strings.HasSuffix(got.body, filled(2*value)) {
+					t.Errorf("client %d got a wrong answer in round %d", client, round)
+				}
+			}
+		})
+	}
+	clients.Wait()
 }
