@@ -33,7 +33,7 @@ type Options struct {
 	Threads int
 	// MemoryLimit is in bytes. The default is half of the host's memory, or of its control group's.
 	MemoryLimit int
-	// ISA forces "avx512", "avx2" or "go". The default is $TENSORD_CPU_ISA, and else the fastest.
+	// ISA forces "avx512", "avx2", "neon" or "go". The default is $TENSORD_CPU_ISA, and else the fastest.
 	ISA string
 }
 
@@ -87,7 +87,8 @@ func features() []string {
 		{"avx", syscpu.X86.HasAVX}, {"avx2", syscpu.X86.HasAVX2}, {"fma", syscpu.X86.HasFMA},
 		{"avx512f", syscpu.X86.HasAVX512F}, {"avx512bw", syscpu.X86.HasAVX512BW},
 		{"avx512dq", syscpu.X86.HasAVX512DQ}, {"avx512vl", syscpu.X86.HasAVX512VL},
-		{"neon", syscpu.ARM64.HasASIMD}, {"sve", syscpu.ARM64.HasSVE},
+		{"avx512vnni", syscpu.X86.HasAVX512VNNI},
+		{"dotprod", syscpu.ARM64.HasASIMDDP}, {"neon", syscpu.ARM64.HasASIMD}, {"sve", syscpu.ARM64.HasSVE},
 	} {
 		if feature.present {
 			found = append(found, feature.name)

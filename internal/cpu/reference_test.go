@@ -39,7 +39,7 @@ func TestRandomGraphsMatchReference(t *testing.T) {
 func TestEachInstructionSetMatchesReference(t *testing.T) {
 	differs := regexp.MustCompile("float32|^dequantize|^int |^qdq")
 	floats := slices.DeleteFunc(backendtest.SmallCases(), func(c backendtest.Case) bool { return !differs.MatchString(c.Name) })
-	for _, isa := range []string{"avx512", "avx2", vec.Portable} {
+	for _, isa := range []string{"avx512", "avx2", "neon", vec.Portable} {
 		t.Run(isa, func(t *testing.T) {
 			if !slices.Contains(vec.Supported(), isa) {
 				t.Skipf("this processor lacks %s", isa)

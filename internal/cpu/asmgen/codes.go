@@ -17,6 +17,9 @@ func (g *gen) codes() {
 		k.unpack()
 		k.product()
 	}
+}
+
+func (g *gen) roundedCodes() {
 	g.roundBlocks()
 	codesKernel{g, 4}.roundedProduct()
 }

@@ -174,6 +174,12 @@ func (g *gen) write(e element, v Op, to Mem) {
 	switch {
 	case e == single:
 		g.VMOVUPS(v, to)
+	case e == half && g.isa == neon:
+		g.VMOVQ(g.toHalf(v), to)
+	case g.isa == neon:
+		g.VPACKSSDW(v, v, v)
+		g.VPACKUSWB(v, v, v)
+		g.VMOVSS(v, to)
 	case e == half:
 		g.VMOVUPS(g.toHalf(v), to) // converting into memory is slow on AMD's processors
 	case g.hasMasks():

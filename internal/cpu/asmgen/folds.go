@@ -13,6 +13,9 @@ func (g *gen) folds() {
 	g.fold("smallest", infinity, false, g.minimum, nil)
 	// The minimum takes fewer instructions to get NaN and the zeros right.
 	g.fold("largest", -infinity, false, g.minimum, g.neg)
+	if g.isa == neon {
+		return
+	}
 	g.find()
 	g.firstDown("argmax_down", false)
 	g.firstDown("argmin_down", true)
@@ -128,13 +131,15 @@ func (g *gen) fold(name string, identity float32, products bool, combine func(x,
 	g.end()
 }
 
+// Orders of four lanes.
+const swapHalves, swapNeighbours = 0b01_00_11_10, 0b10_11_00_01
+
 // acrossLanes combines all lanes of a vector into the first.
 func (g *gen) acrossLanes(v value, combine func(x, y value) value) value {
-	const swapHalves, swapNeighbours = 0b01_00_11_10, 0b10_11_00_01
 	if g.hasMasks() {
 		v = combine(v, g.apply(g.VSHUFF32X4, v, v, immediate(swapHalves)))
 		v = combine(v, g.apply(g.VSHUFF32X4, v, v, immediate(swapNeighbours)))
-	} else {
+	} else if g.isa == avx2 {
 		upper := g.YMM()
 		g.VEXTRACTF128(U8(1), v[0], upper.AsX())
 		v = combine(v, value{upper})

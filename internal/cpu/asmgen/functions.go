@@ -141,10 +141,16 @@ func (g *gen) wave(a value, quarters uint32) value {
 
 // minimum is NaN if either is, and takes -0 before +0: one of the two orders yields each.
 func (g *gen) minimum(x, y value) value {
+	if g.isa == neon {
+		return g.apply(g.VMINPS, x, y)
+	}
 	return g.or(g.apply(g.VMINPS, x, y), g.apply(g.VMINPS, y, x))
 }
 
 func (g *gen) maximum(x, y value) value {
+	if g.isa == neon {
+		return g.apply(g.VMAXPS, x, y)
+	}
 	if g.hasMasks() {
 		const largerWithItsSign = 0b01_01 // orders the zeros, but passes over a NaN
 		larger := g.apply(g.VRANGEPS, x, y, immediate(largerWithItsSign))

@@ -11,13 +11,13 @@ const intHeight, quad, chunkQuads = 4, 4, 32
 
 func (g *gen) integers() {
 	g.integerProduct()
-	if !g.hasMasks() {
+	if g.isa == avx2 {
 		g.inspectBytes()
 		g.sumBytes()
 	}
 }
 
-// integerKernel writes some rows of the kernel that vec.IntPanel describes. With AVX-512 it needs VNNI.
+// integerKernel writes some rows of the kernel that vec.IntPanel describes. With AVX-512 it needs VNNI, and with NEON the dot product.
 type integerKernel struct {
 	*gen
 	sums []value
@@ -50,7 +50,7 @@ func (k *integerKernel) block(height int) {
 	for range height {
 		k.sums = append(k.sums, k.load(k.start))
 	}
-	if k.hasMasks() {
+	if k.isa != avx2 {
 		k.steps(k.clone(k.field("Quads")), 1, func(sums value, a, b []value) { update(k.VPDPBUSD, sums, k.spreadQuad(a[0]), b[0]) })
 	} else {
 		k.guardedSteps()
@@ -210,7 +210,7 @@ func (g *gen) inspectBytes() {
 		return g.apply(g.VPMAXUW, x, g.or(g.apply(g.VPSRLD, x, immediate(16)), g.apply(g.VPSLLD, x, immediate(16))))
 	}
 	g.while(inMemory(g.Param("blocks")), 1, func() {
-		const swapNeighbours, highHalves = 0b10_11_00_01, 0b10101010
+		const highHalves = 0b10101010
 		dst, to := rows("dst")
 		src, from := rows("x")
 		norms := g.clone(field("norms", "P"))

@@ -18,7 +18,11 @@ type precision struct {
 
 func (g *gen) products() {
 	g.product("multiply_float32", precision{4, g.VBROADCASTSS, g.VFMADD231PS, g.VADDPS, g.VMAXPS})
-	g.product("multiply_float64", precision{8, g.VBROADCASTSD, g.VFMADD231PD, g.VADDPD, g.VMAXPD})
+	spreadDouble := g.VBROADCASTSD
+	if g.isa == neon { // that has no form for 16 bytes
+		spreadDouble = g.VMOVDDUP
+	}
+	g.product("multiply_float64", precision{8, spreadDouble, g.VFMADD231PD, g.VADDPD, g.VMAXPD})
 }
 
 // productKernel writes the matrix kernel for rows of so many vectors.

@@ -72,26 +72,33 @@ func (g *gen) alongRows(tiles []string, sizes, counts []int, f func(rows []reg.R
 func (g *gen) quantize(name string, signed bool, narrow instruction, scaled func(x, scale value) value) {
 	g.function(name, "(dst, x Tile, rows, cols int, scale float32, zero int32)")
 	scale, limit, zero := g.parameter("scale"), g.load(g.number(math.MaxInt16)), g.parameter("zero")
-	order, indices := g.YMM(), g.GP64()
-	g.MOVQ(U64(0x0703060205010400), indices) // packing works within the halves of a vector
-	g.VMOVQ(indices, order.AsX())
-	g.VPMOVZXBD(order.AsX(), order)
+	inOrder := func(packed value) value { return packed }
+	if g.isa == avx2 { // packing works within the halves of a vector
+		order, indices := g.YMM(), g.GP64()
+		g.MOVQ(U64(0x0703060205010400), indices)
+		g.VMOVQ(indices, order.AsX())
+		g.VPMOVZXBD(order.AsX(), order)
+		inOrder = func(packed value) value { return g.apply(g.VPERMD, value{order}, packed) }
+	}
 	forNaN := g.neg(g.apply(g.VCVTDQ2PS, zero))
 	zero = g.apply(g.VPACKSSDW, zero, zero)
 	g.alongRows([]string{"dst", "x"}, []int{1, 4}, []int{4 * g.lanes(), g.lanes()}, func(rows []reg.Register, count int) {
 		var words value
 		for _, from := range g.vectorsAt(rows[1], count/g.lanes()) {
 			x := scaled(g.load(value{from}), scale)
-			if signed { // a NaN would become the least integer, and is to become 0
+			if signed || g.isa == neon { // a NaN is to become 0, and AVX2 makes the least integer of it
 				x = g.where(g.compare(unordered, x, x), forNaN, x)
 			}
 			words = append(words, g.apply(g.VCVTPS2DQ, g.apply(g.VMINPS, limit, x))...)
 		}
 		halves := g.apply(g.VPADDSW, g.apply(g.VPACKSSDW, value{words.at(0), words.at(2)}, value{words.at(1), words.at(3)}), zero)
-		packed := g.apply(g.VPERMD, value{order}, g.apply(narrow, halves[:1], halves[1:]))[0]
-		if count == g.lanes() {
+		packed := inOrder(g.apply(narrow, halves[:1], halves[1:]))[0]
+		switch count {
+		case 4:
+			g.VMOVSS(packed, at(rows[0], 0))
+		case 8:
 			g.VMOVQ(packed.(reg.VecVirtual).AsX(), at(rows[0], 0))
-		} else {
+		default:
 			g.VMOVUPS(packed, at(rows[0], 0))
 		}
 	})
@@ -110,8 +117,8 @@ func (g *gen) copyBytes() {
 		left, offset := g.clone(cols), g.GP64()
 		g.XORQ(offset, offset)
 		g.while(left, 2*g.bytes, func() {
-			move(g.YMM(), offset, 0)
-			move(g.YMM(), offset, g.bytes)
+			move(g.vector(), offset, 0)
+			move(g.vector(), offset, g.bytes)
 			g.ADDQ(U8(2*g.bytes), offset)
 		})
 		g.while(left, half, func() {

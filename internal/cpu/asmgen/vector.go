@@ -16,10 +16,14 @@ type value []Op
 func (v value) at(i int) Op { return v[i%len(v)] }
 
 func (g *gen) vector() reg.VecVirtual {
-	if g.hasMasks() {
+	switch g.isa {
+	case avx512:
 		return g.ZMM()
+	case avx2:
+		return g.YMM()
+	default:
+		return g.XMM()
 	}
-	return g.YMM()
 }
 
 func (g *gen) zero() reg.VecVirtual {

@@ -19656,74 +19656,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func transposeAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
-// Requires: AVX
-TEXT ·transposeAVX2(SB), NOSPLIT, $0-64
-	MOVQ dst_Row+8(FP), AX
-	MOVQ x_Col+40(FP), CX
-	MOVQ dst_P+0(FP), DX
-	MOVQ x_P+24(FP), BX
-	MOVQ cols+56(FP), SI
-	CMPQ SI, $0x08
-	JL   done2
-
-loop1:
-	MOVQ DX, DI
-	MOVQ BX, R8
-	MOVQ rows+48(FP), R9
-	CMPQ R9, $0x04
-	JL   done4
-
-loop3:
-	MOVQ        R8, R10
-	VMOVUPS     (R10), X0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), X1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), X2
-	ADDQ        CX, R10
-	VMOVUPS     (R10), X3
-	ADDQ        CX, R10
-	VINSERTF128 $0x01, (R10), Y0, Y0
-	ADDQ        CX, R10
-	VINSERTF128 $0x01, (R10), Y1, Y1
-	ADDQ        CX, R10
-	VINSERTF128 $0x01, (R10), Y2, Y2
-	ADDQ        CX, R10
-	VINSERTF128 $0x01, (R10), Y3, Y3
-	ADDQ        CX, R10
-	VUNPCKLPS   Y1, Y0, Y4
-	VUNPCKLPS   Y3, Y2, Y5
-	VUNPCKHPS   Y1, Y0, Y6
-	VUNPCKHPS   Y3, Y2, Y7
-	VUNPCKLPD   Y5, Y4, Y8
-	VMOVUPS     Y8, (DI)
-	ADDQ        AX, DI
-	VUNPCKHPD   Y5, Y4, Y4
-	VMOVUPS     Y4, (DI)
-	ADDQ        AX, DI
-	VUNPCKLPD   Y7, Y6, Y4
-	VMOVUPS     Y4, (DI)
-	ADDQ        AX, DI
-	VUNPCKHPD   Y7, Y6, Y4
-	VMOVUPS     Y4, (DI)
-	ADDQ        AX, DI
-	ADDQ        $0x10, R8
-	SUBQ        $0x04, R9
-	CMPQ        R9, $0x04
-	JGE         loop3
-
-done4:
-	ADDQ $0x20, DX
-	LEAQ (BX)(CX*8), BX
-	SUBQ $0x08, SI
-	CMPQ SI, $0x08
-	JGE  loop1
-
-done2:
-	VZEROUPPER
-	RET
-
 // func unpack_4_bitsAVX2(dst struct{P uintptr; Row int; Col int}, c struct{Words uintptr; Scales uintptr; Zeros uintptr; ScaleStep int; ZeroStep int; Blocks int; BlockWords int; FloatZeros bool})
 // Requires: AVX, AVX2, MMX+
 TEXT ·unpack_4_bitsAVX2(SB), NOSPLIT, $0-88
@@ -21396,209 +21328,6 @@ DATA all0000ff00<>+16(SB)/8, $0x0000ff000000ff00
 DATA all0000ff00<>+24(SB)/8, $0x0000ff000000ff00
 GLOBL all0000ff00<>(SB), RODATA|NOPTR, $32
 
-// func round_blocksAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, units struct{P uintptr; Row int; Col int}, rows int, cols int)
-// Requires: AVX, AVX2
-TEXT ·round_blocksAVX2(SB), NOSPLIT, $0-88
-	MOVQ    dst_P+0(FP), AX
-	MOVQ    x_P+24(FP), CX
-	MOVQ    units_P+48(FP), DX
-	VMOVUPS all46fffe00<>+0(SB), Y0
-	MOVQ    rows+72(FP), BX
-	CMPQ    BX, $0x01
-	JL      done2
-
-loop1:
-	VXORPS Y1, Y1, Y1
-	MOVQ   CX, SI
-	MOVQ   cols+80(FP), DI
-	CMPQ   DI, $0x08
-	JL     done4
-
-loop3:
-	VMOVUPS (SI), Y2
-	VANDPS  all7fffffff<>+0(SB), Y2, Y2
-	VMAXPS  Y2, Y1, Y1
-	ADDQ    $0x20, SI
-	SUBQ    $0x08, DI
-	CMPQ    DI, $0x08
-	JGE     loop3
-
-done4:
-	VEXTRACTF128 $0x01, Y1, X3
-	VMAXPS       Y3, Y1, Y1
-	VPERMILPS    $0x4e, Y1, Y2
-	VMAXPS       Y2, Y1, Y1
-	VPERMILPS    $0xb1, Y1, Y2
-	VMAXPS       Y2, Y1, Y1
-	VBROADCASTSS X1, Y1
-	VDIVPS       Y1, Y0, Y2
-	VMULPS       all38000100<>+0(SB), Y1, Y1
-	VMOVSS       X1, (DX)
-	MOVQ         cols+80(FP), SI
-	CMPQ         SI, $0x08
-	JL           done6
-
-loop5:
-	VMULPS       (CX), Y2, Y1
-	VCVTPS2DQ    Y1, Y1
-	VEXTRACTI128 $0x01, Y1, X3
-	VPSLLD       $0x10, X3, X3
-	VPBLENDW     $0xaa, X3, X1, X3
-	VMOVUPS      X3, (AX)
-	ADDQ         $0x20, CX
-	ADDQ         $0x10, AX
-	SUBQ         $0x08, SI
-	CMPQ         SI, $0x08
-	JGE          loop5
-
-done6:
-	ADDQ $0x04, DX
-	SUBQ $0x01, BX
-	CMPQ BX, $0x01
-	JGE  loop1
-
-done2:
-	VZEROUPPER
-	RET
-
-DATA all46fffe00<>+0(SB)/8, $0x46fffe0046fffe00
-DATA all46fffe00<>+8(SB)/8, $0x46fffe0046fffe00
-DATA all46fffe00<>+16(SB)/8, $0x46fffe0046fffe00
-DATA all46fffe00<>+24(SB)/8, $0x46fffe0046fffe00
-GLOBL all46fffe00<>(SB), RODATA|NOPTR, $32
-
-DATA all38000100<>+0(SB)/8, $0x3800010038000100
-DATA all38000100<>+8(SB)/8, $0x3800010038000100
-DATA all38000100<>+16(SB)/8, $0x3800010038000100
-DATA all38000100<>+24(SB)/8, $0x3800010038000100
-GLOBL all38000100<>(SB), RODATA|NOPTR, $32
-
-// func multiply_roundedAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, sums struct{P uintptr; Row int; Col int}, units struct{P uintptr; Row int; Col int}, c struct{Words uintptr; Scales uintptr; Zeros uintptr; ScaleStep int; ZeroStep int; Blocks int; BlockWords int; FloatZeros bool})
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·multiply_roundedAVX2(SB), NOSPLIT, $0-160
-	MOVQ    x_P+24(FP), AX
-	MOVQ    sums_P+48(FP), CX
-	MOVQ    units_P+72(FP), DX
-	MOVQ    c_Words+96(FP), BX
-	VXORPS  Y0, Y0, Y0
-	VXORPS  Y1, Y1, Y1
-	VMOVUPS all000f000f<>+0(SB), Y2
-	VMOVUPS all00f000f0<>+0(SB), Y3
-	CMPQ    c_Blocks+136(FP), $0x01
-	JL      done2
-
-loop1:
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	MOVQ   c_BlockWords+144(FP), SI
-	CMPQ   SI, $0x01
-	JL     done4
-
-loop3:
-	PREFETCHT0   2048(BX)
-	VMOVUPS      (BX), Y8
-	VMOVUPS      32(BX), Y9
-	VANDPS       Y2, Y8, Y10
-	VANDPS       Y2, Y9, Y11
-	VBROADCASTSS (AX), Y12
-	VPMADDWD     Y12, Y10, Y10
-	VPMADDWD     Y12, Y11, Y11
-	VPADDD       Y10, Y4, Y4
-	VPADDD       Y11, Y5, Y5
-	VANDPS       Y3, Y8, Y10
-	VANDPS       Y3, Y9, Y11
-	VBROADCASTSS 4(AX), Y12
-	VPMADDWD     Y12, Y10, Y10
-	VPMADDWD     Y12, Y11, Y11
-	VPADDD       Y10, Y6, Y6
-	VPADDD       Y11, Y7, Y7
-	VPSRLD       $0x08, Y8, Y8
-	VPSRLD       $0x08, Y9, Y9
-	VANDPS       Y2, Y8, Y10
-	VANDPS       Y2, Y9, Y11
-	VBROADCASTSS 8(AX), Y12
-	VPMADDWD     Y12, Y10, Y10
-	VPMADDWD     Y12, Y11, Y11
-	VPADDD       Y10, Y4, Y4
-	VPADDD       Y11, Y5, Y5
-	VANDPS       Y3, Y8, Y8
-	VANDPS       Y3, Y9, Y9
-	VBROADCASTSS 12(AX), Y10
-	VPMADDWD     Y10, Y8, Y8
-	VPMADDWD     Y10, Y9, Y9
-	VPADDD       Y8, Y6, Y6
-	VPADDD       Y9, Y7, Y7
-	ADDQ         $0x10, AX
-	ADDQ         $0x40, BX
-	SUBQ         $0x01, SI
-	CMPQ         SI, $0x01
-	JGE          loop3
-
-done4:
-	VPSRAD       $0x04, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VPADDD       Y6, Y4, Y4
-	VPADDD       Y7, Y5, Y5
-	VCVTDQ2PS    Y4, Y4
-	VCVTDQ2PS    Y5, Y5
-	VBROADCASTSS (DX), Y6
-	VMULPS       Y6, Y4, Y4
-	VMULPS       Y6, Y5, Y5
-	MOVQ         c_Zeros+112(FP), SI
-	VXORPS       Y6, Y6, Y6
-	VXORPS       Y7, Y7, Y7
-	MOVQ         c_ZeroStep+128(FP), DI
-	ADDQ         DI, c_Zeros+112(FP)
-	CMPB         c_FloatZeros+152(FP), $0x00
-	JNE          floats5
-	VPMOVZXBD    (SI), Y6
-	VCVTDQ2PS    Y6, Y6
-	VPMOVZXBD    8(SI), Y7
-	VCVTDQ2PS    Y7, Y7
-	JMP          loaded6
-
-floats5:
-	VMOVUPS (SI), Y6
-	VMOVUPS 32(SI), Y7
-
-loaded6:
-	VBROADCASTSS (CX), Y8
-	VFNMADD231PS Y8, Y6, Y4
-	VFNMADD231PS Y8, Y7, Y5
-	MOVQ         c_Scales+104(FP), SI
-	MOVQ         c_ScaleStep+120(FP), DI
-	ADDQ         DI, c_Scales+104(FP)
-	VMOVUPS      (SI), Y6
-	VMOVUPS      32(SI), Y7
-	VFMADD231PS  Y6, Y4, Y0
-	VFMADD231PS  Y7, Y5, Y1
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, DX
-	SUBQ         $0x01, c_Blocks+136(FP)
-	CMPQ         c_Blocks+136(FP), $0x01
-	JGE          loop1
-
-done2:
-	MOVQ    dst_P+0(FP), AX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	VZEROUPPER
-	RET
-
-DATA all000f000f<>+0(SB)/8, $0x000f000f000f000f
-DATA all000f000f<>+8(SB)/8, $0x000f000f000f000f
-DATA all000f000f<>+16(SB)/8, $0x000f000f000f000f
-DATA all000f000f<>+24(SB)/8, $0x000f000f000f000f
-GLOBL all000f000f<>(SB), RODATA|NOPTR, $32
-
-DATA all00f000f0<>+0(SB)/8, $0x00f000f000f000f0
-DATA all00f000f0<>+8(SB)/8, $0x00f000f000f000f0
-DATA all00f000f0<>+16(SB)/8, $0x00f000f000f000f0
-DATA all00f000f0<>+24(SB)/8, $0x00f000f000f000f0
-GLOBL all00f000f0<>(SB), RODATA|NOPTR, $32
-
 // func quantize_uint8AVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int, scale float32, zero int32)
 // Requires: AVX, AVX2
 TEXT ·quantize_uint8AVX2(SB), NOSPLIT, $0-72
@@ -21686,6 +21415,12 @@ done6:
 done2:
 	VZEROUPPER
 	RET
+
+DATA all46fffe00<>+0(SB)/8, $0x46fffe0046fffe00
+DATA all46fffe00<>+8(SB)/8, $0x46fffe0046fffe00
+DATA all46fffe00<>+16(SB)/8, $0x46fffe0046fffe00
+DATA all46fffe00<>+24(SB)/8, $0x46fffe0046fffe00
+GLOBL all46fffe00<>(SB), RODATA|NOPTR, $32
 
 // func requantize_uint8AVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int, scale float32, zero int32)
 // Requires: AVX, AVX2
@@ -22237,6 +21972,271 @@ done6:
 done2:
 	VZEROUPPER
 	RET
+
+// func transposeAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX
+TEXT ·transposeAVX2(SB), NOSPLIT, $0-64
+	MOVQ dst_Row+8(FP), AX
+	MOVQ x_Col+40(FP), CX
+	MOVQ dst_P+0(FP), DX
+	MOVQ x_P+24(FP), BX
+	MOVQ cols+56(FP), SI
+	CMPQ SI, $0x08
+	JL   done2
+
+loop1:
+	MOVQ DX, DI
+	MOVQ BX, R8
+	MOVQ rows+48(FP), R9
+	CMPQ R9, $0x04
+	JL   done4
+
+loop3:
+	MOVQ        R8, R10
+	VMOVUPS     (R10), X0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), X1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), X2
+	ADDQ        CX, R10
+	VMOVUPS     (R10), X3
+	ADDQ        CX, R10
+	VINSERTF128 $0x01, (R10), Y0, Y0
+	ADDQ        CX, R10
+	VINSERTF128 $0x01, (R10), Y1, Y1
+	ADDQ        CX, R10
+	VINSERTF128 $0x01, (R10), Y2, Y2
+	ADDQ        CX, R10
+	VINSERTF128 $0x01, (R10), Y3, Y3
+	ADDQ        CX, R10
+	VUNPCKLPS   Y1, Y0, Y4
+	VUNPCKLPS   Y3, Y2, Y5
+	VUNPCKHPS   Y1, Y0, Y6
+	VUNPCKHPS   Y3, Y2, Y7
+	VUNPCKLPD   Y5, Y4, Y8
+	VMOVUPS     Y8, (DI)
+	ADDQ        AX, DI
+	VUNPCKHPD   Y5, Y4, Y4
+	VMOVUPS     Y4, (DI)
+	ADDQ        AX, DI
+	VUNPCKLPD   Y7, Y6, Y4
+	VMOVUPS     Y4, (DI)
+	ADDQ        AX, DI
+	VUNPCKHPD   Y7, Y6, Y4
+	VMOVUPS     Y4, (DI)
+	ADDQ        AX, DI
+	ADDQ        $0x10, R8
+	SUBQ        $0x04, R9
+	CMPQ        R9, $0x04
+	JGE         loop3
+
+done4:
+	ADDQ $0x20, DX
+	LEAQ (BX)(CX*8), BX
+	SUBQ $0x08, SI
+	CMPQ SI, $0x08
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// func round_blocksAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, units struct{P uintptr; Row int; Col int}, rows int, cols int)
+// Requires: AVX, AVX2
+TEXT ·round_blocksAVX2(SB), NOSPLIT, $0-88
+	MOVQ    dst_P+0(FP), AX
+	MOVQ    x_P+24(FP), CX
+	MOVQ    units_P+48(FP), DX
+	VMOVUPS all46fffe00<>+0(SB), Y0
+	MOVQ    rows+72(FP), BX
+	CMPQ    BX, $0x01
+	JL      done2
+
+loop1:
+	VXORPS Y1, Y1, Y1
+	MOVQ   CX, SI
+	MOVQ   cols+80(FP), DI
+	CMPQ   DI, $0x08
+	JL     done4
+
+loop3:
+	VMOVUPS (SI), Y2
+	VANDPS  all7fffffff<>+0(SB), Y2, Y2
+	VMAXPS  Y2, Y1, Y1
+	ADDQ    $0x20, SI
+	SUBQ    $0x08, DI
+	CMPQ    DI, $0x08
+	JGE     loop3
+
+done4:
+	VEXTRACTF128 $0x01, Y1, X3
+	VMAXPS       Y3, Y1, Y1
+	VPERMILPS    $0x4e, Y1, Y2
+	VMAXPS       Y2, Y1, Y1
+	VPERMILPS    $0xb1, Y1, Y2
+	VMAXPS       Y2, Y1, Y1
+	VBROADCASTSS X1, Y1
+	VDIVPS       Y1, Y0, Y2
+	VMULPS       all38000100<>+0(SB), Y1, Y1
+	VMOVSS       X1, (DX)
+	MOVQ         cols+80(FP), SI
+	CMPQ         SI, $0x08
+	JL           done6
+
+loop5:
+	VMULPS       (CX), Y2, Y1
+	VCVTPS2DQ    Y1, Y1
+	VEXTRACTI128 $0x01, Y1, X3
+	VPSLLD       $0x10, X3, X3
+	VPBLENDW     $0xaa, X3, X1, X3
+	VMOVUPS      X3, (AX)
+	ADDQ         $0x20, CX
+	ADDQ         $0x10, AX
+	SUBQ         $0x08, SI
+	CMPQ         SI, $0x08
+	JGE          loop5
+
+done6:
+	ADDQ $0x04, DX
+	SUBQ $0x01, BX
+	CMPQ BX, $0x01
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+DATA all38000100<>+0(SB)/8, $0x3800010038000100
+DATA all38000100<>+8(SB)/8, $0x3800010038000100
+DATA all38000100<>+16(SB)/8, $0x3800010038000100
+DATA all38000100<>+24(SB)/8, $0x3800010038000100
+GLOBL all38000100<>(SB), RODATA|NOPTR, $32
+
+// func multiply_roundedAVX2(dst struct{P uintptr; Row int; Col int}, x struct{P uintptr; Row int; Col int}, sums struct{P uintptr; Row int; Col int}, units struct{P uintptr; Row int; Col int}, c struct{Words uintptr; Scales uintptr; Zeros uintptr; ScaleStep int; ZeroStep int; Blocks int; BlockWords int; FloatZeros bool})
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·multiply_roundedAVX2(SB), NOSPLIT, $0-160
+	MOVQ    x_P+24(FP), AX
+	MOVQ    sums_P+48(FP), CX
+	MOVQ    units_P+72(FP), DX
+	MOVQ    c_Words+96(FP), BX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS all000f000f<>+0(SB), Y2
+	VMOVUPS all00f000f0<>+0(SB), Y3
+	CMPQ    c_Blocks+136(FP), $0x01
+	JL      done2
+
+loop1:
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   c_BlockWords+144(FP), SI
+	CMPQ   SI, $0x01
+	JL     done4
+
+loop3:
+	PREFETCHT0   2048(BX)
+	VMOVUPS      (BX), Y8
+	VMOVUPS      32(BX), Y9
+	VANDPS       Y2, Y8, Y10
+	VANDPS       Y2, Y9, Y11
+	VBROADCASTSS (AX), Y12
+	VPMADDWD     Y12, Y10, Y10
+	VPMADDWD     Y12, Y11, Y11
+	VPADDD       Y10, Y4, Y4
+	VPADDD       Y11, Y5, Y5
+	VANDPS       Y3, Y8, Y10
+	VANDPS       Y3, Y9, Y11
+	VBROADCASTSS 4(AX), Y12
+	VPMADDWD     Y12, Y10, Y10
+	VPMADDWD     Y12, Y11, Y11
+	VPADDD       Y10, Y6, Y6
+	VPADDD       Y11, Y7, Y7
+	VPSRLD       $0x08, Y8, Y8
+	VPSRLD       $0x08, Y9, Y9
+	VANDPS       Y2, Y8, Y10
+	VANDPS       Y2, Y9, Y11
+	VBROADCASTSS 8(AX), Y12
+	VPMADDWD     Y12, Y10, Y10
+	VPMADDWD     Y12, Y11, Y11
+	VPADDD       Y10, Y4, Y4
+	VPADDD       Y11, Y5, Y5
+	VANDPS       Y3, Y8, Y8
+	VANDPS       Y3, Y9, Y9
+	VBROADCASTSS 12(AX), Y10
+	VPMADDWD     Y10, Y8, Y8
+	VPMADDWD     Y10, Y9, Y9
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y9, Y7, Y7
+	ADDQ         $0x10, AX
+	ADDQ         $0x40, BX
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          loop3
+
+done4:
+	VPSRAD       $0x04, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VPADDD       Y6, Y4, Y4
+	VPADDD       Y7, Y5, Y5
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS (DX), Y6
+	VMULPS       Y6, Y4, Y4
+	VMULPS       Y6, Y5, Y5
+	MOVQ         c_Zeros+112(FP), SI
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	MOVQ         c_ZeroStep+128(FP), DI
+	ADDQ         DI, c_Zeros+112(FP)
+	CMPB         c_FloatZeros+152(FP), $0x00
+	JNE          floats5
+	VPMOVZXBD    (SI), Y6
+	VCVTDQ2PS    Y6, Y6
+	VPMOVZXBD    8(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	JMP          loaded6
+
+floats5:
+	VMOVUPS (SI), Y6
+	VMOVUPS 32(SI), Y7
+
+loaded6:
+	VBROADCASTSS (CX), Y8
+	VFNMADD231PS Y8, Y6, Y4
+	VFNMADD231PS Y8, Y7, Y5
+	MOVQ         c_Scales+104(FP), SI
+	MOVQ         c_ScaleStep+120(FP), DI
+	ADDQ         DI, c_Scales+104(FP)
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, DX
+	SUBQ         $0x01, c_Blocks+136(FP)
+	CMPQ         c_Blocks+136(FP), $0x01
+	JGE          loop1
+
+done2:
+	MOVQ    dst_P+0(FP), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VZEROUPPER
+	RET
+
+DATA all000f000f<>+0(SB)/8, $0x000f000f000f000f
+DATA all000f000f<>+8(SB)/8, $0x000f000f000f000f
+DATA all000f000f<>+16(SB)/8, $0x000f000f000f000f
+DATA all000f000f<>+24(SB)/8, $0x000f000f000f000f
+GLOBL all000f000f<>(SB), RODATA|NOPTR, $32
+
+DATA all00f000f0<>+0(SB)/8, $0x00f000f000f000f0
+DATA all00f000f0<>+8(SB)/8, $0x00f000f000f000f0
+DATA all00f000f0<>+16(SB)/8, $0x00f000f000f000f0
+DATA all00f000f0<>+24(SB)/8, $0x00f000f000f000f0
+GLOBL all00f000f0<>(SB), RODATA|NOPTR, $32
 
 // func pauseAVX2()
 TEXT ·pauseAVX2(SB), NOSPLIT, $0

@@ -3,6 +3,7 @@ package vec
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"unsafe"
 
 	"github.com/tensord/tensord/tensor"
@@ -26,7 +27,7 @@ type IntPanel struct {
 	// A is uint8 rows, and B is int8 [Quads, width, Quad]. Quads is even.
 	A, B, C                 unsafe.Pointer
 	ARow, CRow, Rows, Quads int
-	// Sums is one row. Zeros, unless nil, is another, and RowSums then a column.
+	// Sums is a row with the sum of each column of B. Zeros, unless nil, is another row, and RowSums then a column.
 	Sums, Zeros, RowSums unsafe.Pointer
 	// Norms has a row of Bounds for each IntHeight rows of A, and Limits one for B, each as long as BoundsRow says.
 	Norms, Limits unsafe.Pointer
@@ -72,15 +73,16 @@ func SetLimits(limits []Bounds, panel []int8, width int) {
 type IntKernel struct {
 	Width    int
 	Multiply func(IntPanel)
-	// Inspect copies blocks of IntHeight rows, which may stay in place, with the bits of flip turned over, and writes their norms.
+	// Inspect copies blocks of IntHeight rows, which may stay in place, with the bits of flip turned over, and writes their
+	// norms. What it leaves in dst is for the other two routines alone.
 	Inspect func(dst, x Tile, blocks, cols int, flip byte, norms Tile)
-	// SumRows adds each row's bytes to the int32 that starts that row of dst.
+	// SumRows adds the bytes of each row that Inspect wrote to the int32 that starts that row of dst.
 	SumRows Unary
 }
 
 const portableIntWidth = 8
 
-var portableIntKernel = IntKernel{Width: portableIntWidth, Multiply: multiplyBytes, Inspect: flipBytes, SumRows: sumBytes}
+var portableIntKernel = IntKernel{Width: portableIntWidth, Multiply: multiplyBytes, Inspect: flipBytes, SumRows: sumBytes(0)}
 
 func multiplyBytes(p IntPanel) {
 	type row = [portableIntWidth]int32
@@ -114,10 +116,15 @@ func flipBytes(dst, x Tile, blocks, cols int, flip byte, _ Tile) {
 	}
 }
 
-func sumBytes(dst, x Tile, rows, cols int) {
-	for i := range rows {
-		for _, element := range unsafe.Slice(lineOf[uint8](x, i).at(0), cols) {
-			*lineOf[int32](dst, i).at(0) += int32(element)
+// sumBytes returns SumRows for bytes that are kept with some bits turned over.
+func sumBytes(flip byte) Unary {
+	return func(dst, x Tile, rows, cols int) {
+		for i := range rows {
+			var sum int32
+			for _, element := range unsafe.Slice(lineOf[uint8](x, i).at(0), cols) {
+				sum += int32(element ^ flip)
+			}
+			*lineOf[int32](dst, i).at(0) += sum
 		}
 	}
 }
@@ -143,13 +150,15 @@ func (k *IntKernel) multipliesExactly(a []byte, b []int8, rows int) bool {
 	depth, x := len(b)/k.Width, Tile{unsafe.Pointer(&a[0]), len(a) / (2 * IntHeight), 1}
 	boundsRow := BoundsRow(depth / Quad)
 	norms, limits := make([]byte, 2*boundsRow), make([]Bounds, boundsRow/4)
-	k.Inspect(x, x, 2, (depth+RowUnit-1)/RowUnit*RowUnit, 0, Tile{P: unsafe.Pointer(&norms[0]), Row: boundsRow})
+	given := slices.Clone(a)
+	k.Inspect(x, Tile{unsafe.Pointer(&given[0]), x.Row, 1}, 2, (depth+RowUnit-1)/RowUnit*RowUnit, 0, Tile{P: unsafe.Pointer(&norms[0]), Row: boundsRow})
 	SetLimits(limits, b, k.Width)
-	terms, got := make([]int32, 2*k.Width+rows), make([]int32, rows*k.Width)
-	for i := range terms {
-		terms[i] = int32(i*i - 500)
+	sums, zeros, rowSums, got := make([]int32, k.Width), make([]int32, k.Width), make([]int32, rows), make([]int32, rows*k.Width)
+	for i, weight := range b {
+		sums[i/Quad%k.Width] += int32(weight)
+		zeros[i/Quad%k.Width] = int32(weight)
 	}
-	sums, zeros, rowSums := terms, terms[k.Width:], terms[2*k.Width:]
+	k.SumRows(Tile{P: unsafe.Pointer(&rowSums[0]), Row: 4}, x, rows, RowUnit) // any numbers will do
 	k.Multiply(IntPanel{
 		A: x.P, B: unsafe.Pointer(&b[0]), C: unsafe.Pointer(&got[0]), ARow: x.Row, CRow: 4 * k.Width, Rows: rows, Quads: depth / Quad,
 		Sums: unsafe.Pointer(&sums[0]), Zeros: unsafe.Pointer(&zeros[0]), RowSums: unsafe.Pointer(&rowSums[0]), Shift: shift,
@@ -159,7 +168,7 @@ func (k *IntKernel) multipliesExactly(a []byte, b []int8, rows int) bool {
 		i, j := n/k.Width, n%k.Width
 		want := -shift*sums[j] - rowSums[i]*zeros[j]
 		for d := range depth {
-			want += int32(a[i*x.Row+d]) * int32(b[(d/Quad*k.Width+j)*Quad+d%Quad])
+			want += int32(given[i*x.Row+d]) * int32(b[(d/Quad*k.Width+j)*Quad+d%Quad])
 		}
 		if got[n] != want {
 			return false

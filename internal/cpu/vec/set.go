@@ -13,7 +13,7 @@ import (
 // strides, and are fastest where elements are neighbours or repeat along a row.
 // A look-up of something that a dtype does not take returns nil.
 type Set struct {
-	// Name is "avx512", "avx2" or "go".
+	// Name is "avx512", "avx2", "neon" or "go".
 	Name               string
 	Depthwise, MaxPool func(Windows)
 	MulAdd             Ternary

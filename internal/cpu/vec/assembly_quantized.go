@@ -1,41 +1,23 @@
+//go:build amd64 || arm64
+
 package vec
 
 import (
-	"log/slog"
+	"fmt"
 	"math"
-	"sync"
-
-	"golang.org/x/sys/cpu"
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
 )
 
-var (
-	intKernelAVX2 = IntKernel{Width: 16, Multiply: multiply_bytesAVX2, Inspect: inspect_bytesAVX2, SumRows: sum_bytesAVX2}
-	// intKernelVNNI has not run on a processor of its kind, so it must pass a check before its first use.
-	intKernelVNNI = sync.OnceValue(func() *IntKernel {
-		k := intKernelAVX2
-		k.Width, k.Multiply = 64, multiply_bytesAVX512
-		if !k.passesCheck() {
-			slog.Warn("the VNNI kernel failed its check, so integer products use AVX2")
-			return &intKernelAVX2
-		}
-		return &k
-	})
-)
-
 func (s *Set) addQuantized(a *assembly) {
-	s.IntKernel = func() *IntKernel { return &intKernelAVX2 }
-	if a == &avx512 && cpu.X86.HasAVX512VNNI {
-		s.IntKernel = intKernelVNNI
+	for i, bits := range []int{4, 8} {
+		s.codes[i].Unpack = base.routines[fmt.Sprintf("unpack_%d_bits", bits)].(func(Tile, Codes))
+		s.codes[i].Multiply = base.routines[fmt.Sprintf("multiply_%d_bits", bits)].(func(Tile, Tile, Tile, int, Codes))
 	}
-	s.codes[0].Unpack, s.codes[0].Multiply = unpack_4_bitsAVX2, multiply_4_bitsAVX2
-	s.codes[0].Round, s.codes[0].MultiplyRounded = round_blocksAVX2, multiply_roundedAVX2
-	s.codes[1].Unpack, s.codes[1].Multiply = unpack_8_bitsAVX2, multiply_8_bitsAVX2
-	s.byDType[tensor.Int8].addBytes(quantize_int8AVX2, requantize_int8AVX2, dequantize_int8AVX2, max_int8AVX2)
-	s.byDType[tensor.Uint8].addBytes(quantize_uint8AVX2, requantize_uint8AVX2, dequantize_uint8AVX2, max_uint8AVX2)
-	s.copy8 = copyBytes
+	s.addBytes(tensor.Int8)
+	s.addBytes(tensor.Uint8)
+	s.copy8 = copyBytes()
 	sums := s.byDType[tensor.Int32]
 	sums.quantizing[AddScale] = a.ternary("add_scale", sums.quantizing[AddScale])
 	sums.quantizing[ScaleAdd] = a.ternary("scale_add", sums.quantizing[ScaleAdd])
@@ -60,14 +42,15 @@ type (
 	dequantizeFunc = func(dst, x Tile, rows, cols int, zero, scale float32)
 )
 
-// addBytes wraps AVX2's routines for int8 or uint8, which serve AVX-512 too.
-func (r *routines) addBytes(quantize, requantize quantizeFunc, dequantize dequantizeFunc, largest binaryFunc) {
-	const lanes, bytes = 8, 32
+// addBytes wraps the routines for int8 or uint8.
+func (s *Set) addBytes(dtype tensor.DType) {
+	routine := func(name string) any { return base.routines[name+"_"+dtype.String()] }
+	r, dequantize, largest := s.byDType[dtype], routine("dequantize").(dequantizeFunc), routine("max").(binaryFunc)
 	// byTensor gives fast the whole vectors of a tile that has one y and one z. It may refuse those.
 	byTensor := func(op ir.Op, dstSize, size int, fast func(dst, x Tile, rows, cols int, y, z float32) bool) {
 		plain := r.quantizing[op]
 		r.quantizing[op] = func(dst, x, y, z Tile, rows, cols int) {
-			whole, isOne := cols&^(lanes-1), y.Col == 0 && z.Col == 0 && (rows == 1 || y.Row == 0 && z.Row == 0)
+			whole, isOne := base.whole(cols), y.Col == 0 && z.Col == 0 && (rows == 1 || y.Row == 0 && z.Row == 0)
 			if dst.Col != dstSize || x.Col != size || !isOne || !fast(dst, x, rows, whole, *(*float32)(y.P), *(*float32)(z.P)) {
 				whole = 0
 			}
@@ -76,7 +59,7 @@ func (r *routines) addBytes(quantize, requantize quantizeFunc, dequantize dequan
 			}
 		}
 	}
-	for op, fast := range map[ir.Op]quantizeFunc{Quantize: quantize, Requantize: requantize} {
+	for op, fast := range map[ir.Op]quantizeFunc{Quantize: routine("quantize").(quantizeFunc), Requantize: routine("requantize").(quantizeFunc)} {
 		byTensor(op, 1, 4, func(dst, x Tile, rows, cols int, scale, zero float32) bool {
 			isLevel := zero >= math.MinInt8 && zero <= math.MaxUint8 && float32(int32(zero)) == zero
 			if isLevel {
@@ -93,7 +76,7 @@ func (r *routines) addBytes(quantize, requantize quantizeFunc, dequantize dequan
 	r.binary[ir.Max] = func(dst, x, y Tile, rows, cols int) {
 		whole := 0
 		if dst.Col == 1 && x.Col == 1 && y.Col == 1 {
-			whole = cols &^ (bytes - 1)
+			whole = cols &^ (4*base.lanes - 1)
 			largest(dst, x, y, rows, whole)
 		}
 		if whole < cols {
@@ -103,11 +86,14 @@ func (r *routines) addBytes(quantize, requantize quantizeFunc, dequantize dequan
 }
 
 // copyBytes spares short rows the call to memmove.
-func copyBytes(dst, x Tile, rows, cols int) {
+func copyBytes() Unary {
 	const shortest, longest = 16, 1024
-	if dst.Col == 1 && x.Col == 1 && cols >= shortest && cols <= longest {
-		copy_bytesAVX2(dst, x, rows, cols)
-	} else {
-		move[uint8](dst, x, rows, cols)
+	fast := base.routines["copy_bytes"].(unaryFunc)
+	return func(dst, x Tile, rows, cols int) {
+		if dst.Col == 1 && x.Col == 1 && cols >= shortest && cols <= longest {
+			fast(dst, x, rows, cols)
+		} else {
+			move[uint8](dst, x, rows, cols)
+		}
 	}
 }

@@ -1,9 +1,9 @@
+//go:build amd64 || arm64
+
 package vec
 
 import (
 	"unsafe"
-
-	"golang.org/x/sys/cpu"
 
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
@@ -23,26 +23,8 @@ type (
 	binaryFunc = func(dst, x, y Tile, rows, cols int)
 )
 
-func supportedAssembly() []string {
-	const f16c = 1 << 29
-	switch x := cpu.X86; {
-	case !x.HasAVX2 || !x.HasFMA || featuresAVX2()&f16c == 0:
-		return nil
-	case x.HasAVX512F && x.HasAVX512DQ && x.HasAVX512BW && x.HasAVX512VL:
-		return []string{"avx512", "avx2"}
-	default:
-		return []string{"avx2"}
-	}
-}
-
-// Pause tells the processor that the caller is in a loop that waits.
-func Pause() { pauseAVX2() }
-
-// Prefetch asks for the first bytes of rows that are step apart. The memory need not exist.
-func Prefetch(start uintptr, step, rows, bytes int) { prefetchAVX2(start, step, rows, bytes) }
-
 func (s *Set) addAssembly() {
-	a, ok := map[string]*assembly{"avx2": &avx2, "avx512": &avx512}[s.Name]
+	a, ok := assemblies[s.Name]
 	if !ok {
 		return
 	}
@@ -65,9 +47,6 @@ func (s *Set) addAssembly() {
 	for _, combine := range []ir.Combine{ir.Sum, ir.Largest, ir.Smallest} {
 		single.fold[combine] = a.fold(combine, single.fold[combine])
 	}
-	for _, combine := range []ir.Combine{ir.ArgMax, ir.ArgMin} {
-		single.extreme[combine] = a.extreme(combine, single.extreme[combine])
-	}
 	for _, from := range []tensor.DType{tensor.Float16, tensor.BFloat16, tensor.Uint8} {
 		casts := s.byDType[from].cast
 		casts[tensor.Float32] = a.unary("from_"+from.String(), casts[tensor.Float32], 4, from.Size())
@@ -82,7 +61,7 @@ func (s *Set) addAssembly() {
 		k := &s.byDType[dtype].kernel
 		k.Height, k.Lanes, k.Multiply = a.height, a.lanes*4/dtype.Size(), a.routines["multiply_"+dtype.String()].(func(Panel))
 		k.Width = a.panelVectors * k.Lanes
-		if a == &avx2 {
+		if a == base {
 			k.rowsPerPrefetch = 4
 		}
 	}
@@ -90,6 +69,7 @@ func (s *Set) addAssembly() {
 		s.byDType[dtype].fewRows = a.routines["few_"+dtype.String()].(FewRows)
 	}
 	s.addQuantized(a)
+	s.addOwn(a)
 	single.kernel.Dot = a.routines["dot"].(binaryFunc)
 }
 
@@ -207,6 +187,7 @@ func (a *assembly) fold(combine ir.Combine, plain Unary) Unary {
 func (a *assembly) copy() Unary {
 	const side = 8 // of what is transposed at once
 	fast := a.routines["copy"].(unaryFunc)
+	transpose, _ := base.routines["transpose"].(unaryFunc)
 	return func(dst, x Tile, rows, cols int) {
 		if dst.Gapless(cols) && x.Gapless(cols) {
 			rows, cols = 1, rows*cols
@@ -216,9 +197,9 @@ func (a *assembly) copy() Unary {
 		switch {
 		case dst.Col == 4 && x.fits(4) && cols >= fewLanes:
 			fast(dst, x, rows, cols)
-		case dst.Col == 4 && x.Col != 4 && x.Row == 4 && rows >= side && cols >= side:
+		case transpose != nil && dst.Col == 4 && x.Col != 4 && x.Row == 4 && rows >= side && cols >= side:
 			down, across := rows&^(side-1), cols&^(side-1)
-			transposeAVX2(dst, x, down, across)
+			transpose(dst, x, down, across)
 			if across < cols {
 				move[uint32](dst.From(0, across).Transposed(), x.From(0, across).Transposed(), cols-across, down)
 			}
