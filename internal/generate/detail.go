@@ -111,7 +111,7 @@ func (l *loop) drawInDetail(st *step, logits *store.Tensor) error {
 	st.setTokens(result.Outputs[0])
 	for row, p := range st.parts {
 		q, token := p.sequence, &st.drawn[row]
-		if p.draws && q.penalizes() {
+		if p.draws && q.penalizes() && token.ID != noToken {
 			q.seen.at(token.ID).drawn++
 		}
 		if p.draws && q.wantsLogprobs() {

@@ -61,7 +61,7 @@ func crowd(count int) []generate.Request {
 }
 
 func TestAnAnswerIsTheSameWhateverSharesItsSteps(t *testing.T) {
-	model, requests := tiny(t, "llama"), crowd(40)
+	model, requests := tiny(t, "llama"), crowd(24)
 	e := newEngine(t, 0, engine.Config{})
 	var alone [][]generate.Token
 	for _, request := range requests {

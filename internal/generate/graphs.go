@@ -27,6 +27,15 @@ func variant(owner *engine.Model, outputs ...string) *engine.Model {
 	return m
 }
 
+// noToken is drawn from logits that have overflowed.
+const noToken = -1
+
+// checked replaces the tokens whose logit is not finite. Sample picks such a one if there is a NaN or an overflow.
+func checked(b *ir.Builder, drawn, logits *ir.Value) *ir.Value {
+	own := b.Squeeze(b.GatherElements(logits, b.Unsqueeze(drawn, 1), 1), 1)
+	return b.Where(b.IsNaN(b.Sub(own, own)), b.Int(drawn.DType, noToken), drawn)
+}
+
 // stepModel returns the graph of a step. Its caches have the dtype that they are given in.
 func stepModel(owner *engine.Model, model *decoder.Model) *engine.Model {
 	m := variant(owner, outTokens, outLogits)
@@ -46,7 +55,7 @@ func stepModel(owner *engine.Model, model *decoder.Model) *engine.Model {
 			ir.Failf("a step of %d streams gives logits of the shape %v, for a vocabulary of %d", streams, logits.Shape, model.Vocabulary)
 		}
 		b.Origin = ir.Origin{Name: "sample"}
-		return []*ir.Value{b.Sample(logits, in[inSettings]), b.Cast(logits, tensor.Float32)}
+		return []*ir.Value{checked(b, b.Sample(logits, in[inSettings]), logits), b.Cast(logits, tensor.Float32)}
 	}
 	return m
 }
@@ -66,7 +75,7 @@ func detailModel(owner *engine.Model) *engine.Model {
 		changed = b.Reshape(b.Scatter(changed, places, b.Add(x, shifts), 0, ir.Replace), logits.Shape)
 		drawn, logprobs := b.Sample(changed, settings), b.LogSoftmax(logits, 1)
 		top := b.ArgSort(logits, 1, min(MaxTopLogprobs, logits.Shape[1]), true)
-		return []*ir.Value{drawn, b.GatherElements(logprobs, b.Unsqueeze(drawn, 1), 1), top, b.GatherElements(logprobs, top, 1)}
+		return []*ir.Value{checked(b, drawn, logits), b.GatherElements(logprobs, b.Unsqueeze(drawn, 1), 1), top, b.GatherElements(logprobs, top, 1)}
 	}
 	return m
 }

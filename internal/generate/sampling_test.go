@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/tensord/tensord/internal/decoder"
+	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/generate"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/tensor"
@@ -84,6 +85,18 @@ func TestPenalties(t *testing.T) {
 		r := newRig(t, constant(c.logits...), generate.Config{})
 		if got := ids(r.run(generate.Request{Prompt: []int32{0}, MaxTokens: len(c.want), Sampling: c.Sampling})); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
+
+func TestLogitsThatOverflowEndTheStream(t *testing.T) {
+	for _, spoiled := range []float64{math.NaN(), math.Inf(1)} {
+		r := newRig(t, constant(1, float32(spoiled), 2), generate.Config{})
+		for _, sampling := range []generate.Sampling{{}, {Temperature: 1}, {PresencePenalty: 1}} {
+			tokens, err := readAll(r.start(generate.Request{Prompt: []int32{0}, Sampling: sampling}))
+			if len(tokens) > 0 || fault.CodeOf(err) != fault.InvalidModel {
+				t.Errorf("%v with %+v: got %v and %v", spoiled, sampling, tokens, err)
+			}
 		}
 	}
 }

@@ -3,6 +3,8 @@ package generate
 import (
 	"math/rand/v2"
 	"slices"
+
+	"github.com/tensord/tensord/internal/fault"
 )
 
 // headroom is the most tokens of an answer that admission counts on. Most answers end long before their
@@ -201,6 +203,11 @@ func (s *scheduler) finish(st *step) {
 			continue
 		}
 		token := st.drawn[row]
+		if token.ID == noToken {
+			s.end(q, fault.Errorf(fault.InvalidModel, "the model's logits after %d tokens are not finite; if it overflows at fp16, "+
+				"set precision to bf16 or exact", len(q.tokens)))
+			continue
+		}
 		q.tokens, q.pending = append(q.tokens, token.ID), q.pending-1
 		s.publish(q)
 		if slices.Contains(q.End, token.ID) {

@@ -146,7 +146,7 @@ func (st *step) follow() error {
 	}
 	for row, p := range st.parts {
 		if p.from != known {
-			st.ints(inTokens)[st.ints(inStarts)[row]] = before.drawn[p.from].ID
+			st.ints(inTokens)[st.ints(inStarts)[row]] = max(before.drawn[p.from].ID, 0) // after noToken the result is not used
 		}
 	}
 	return nil
