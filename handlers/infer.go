@@ -28,7 +28,7 @@ func infer(c *call) error {
 		return err
 	}
 	err = c.sendInference(response)
-	if !slices.ContainsFunc(asked.Inputs, func(in oip.Input) bool { return in.Tensor.DType == tensor.String }) { // strings stay where they are
+	if !slices.ContainsFunc(asked.Inputs, func(in oip.Input) bool { return in.DType == tensor.String }) { // strings stay where they are
 		recycle.Put(body)
 	}
 	return err

@@ -181,11 +181,12 @@ func (w *workload) cost(t *tiling) float64 {
 		overhead += perRagged
 	}
 	cost := float64(w.instrs+w.reductions) * overhead / cols
-	if t.colAxis >= t.kept {
+	switch {
+	case t.colAxis >= t.kept:
 		cost += float64(w.reductions) * perFold / cols
-	} else if t.rowAxis >= t.kept {
+	case t.rowAxis >= t.kept:
 		cost += float64(w.positions) * perWinner / rows
-	} else {
+	default:
 		cost += float64(w.positions) * perWinner
 	}
 	for i, strides := range w.strides {
