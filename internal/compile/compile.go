@@ -55,6 +55,7 @@ type pass struct {
 var passes = []pass{
 	{"offload", rewrite(offload)},        // first: later passes blur which operator a value came from
 	{"recurrent", rewrite(fitRecurrent)}, // early: the products that it makes go through the other passes
+	{"widen", rewrite(widenDecoder)},
 	{"recognise", rewrite(recognise)},
 	{"quantized", rewrite(joinQuantized)}, // before layout, which moves views between the steps of a dequantisation
 	{"layout", rewrite(sinkViews)},        // after recognise, whose patterns are spelled in logical order

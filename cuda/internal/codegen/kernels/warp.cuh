@@ -2,7 +2,7 @@
 // The tests' emulator supplies its own version of this file.
 #ifndef EMULATED
 DEVICE char *dynamic_shared() {
-  extern __shared__ __align__(16) char base[];
+  extern __shared__ __align__(128) char base[];
   return base;
 }
 
