@@ -107,7 +107,7 @@ func TestAnUploadIsCancelledOrItIsTooLate(t *testing.T) {
 	p.click(".upload .icon-button")
 	p.see(".upload", "too late to cancel")
 	free()
-	p.see(".details", "late", "Precision fp16")
+	p.see(".details", "late", "Precision on a GPU fp16")
 	p.holds(`!document.querySelector(".upload")`)
 	p.lacks("tbody", "waiting")
 }

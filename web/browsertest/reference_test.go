@@ -25,6 +25,7 @@ func TestEachExampleOfTheReferenceRunsAsShown(t *testing.T) {
 		"sentence-transformers/all-MiniLM-L6-v2":                     "bert",
 		"cross-encoder/ms-marco-MiniLM-L6-v2":                        "bert-reranker",
 		"distilbert/distilbert-base-uncased-finetuned-sst-2-english": "modernbert-classifier",
+		"HuggingFaceTB/SmolLM2-135M-Instruct":                        "llama",
 	} {
 		publish(t, hub, id, standIn)
 	}

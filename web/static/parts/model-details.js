@@ -20,6 +20,9 @@ export function residence({ resident = [] }) {
   return [...Map.groupBy(resident, ({ device }) => device)].map(([device, parts]) => ({ device, size: parts.reduce((sum, part) => sum + part.bytes, 0) }));
 }
 
+/** A decoder's own `batching` is about its embeddings. @param {Model} model @returns {Model["batching"]} */
+export const batchingOf = ({ task, batching }) => (task?.name === "generate" ? { mode: "continuous", max_rows: 0 } : batching);
+
 /** @param {string} name @param {AbortSignal} signal @param {() => Promise<void>} reload */
 export function modelDetails(name, signal, reload) {
   const segment = encodeURIComponent(name);
@@ -82,15 +85,16 @@ export function modelDetails(name, signal, reload) {
         Resident: ready && (residence(model).map(({ device, size }) => `${bytes(size)} on ${device}`).join(", ") || "nowhere now"),
         Pinned: model.pin && "never evicted",
         Device: model.device,
-        Precision: model.precision,
+        "Precision on a GPU": model.precision,
         Kept: model.persisted && "on disk",
         Requests: ready && [round(answered + failed), failed > 0 && h("span", "critical toned", ` (${round(failed)} failed)`)],
         Hub: model.hub?.replace(/(@\w{7})\w*$/, "$1"),
       }));
+      const batching = batchingOf(model);
       const overall = overallMicros(traffic);
       rate.show(history.map((sample) => [sample.seconds, sample.rate]), {});
       latency.show(history.map((sample) => [sample.seconds, sample.micros]), { last: traffic.lastMicros, note: overall === undefined ? "" : `overall ${duration(overall)}` });
-      update(batches, h("h3", "", "Batching"), model.batching && batchingText(model.batching), batchChart(traffic.batches));
+      update(batches, h("h3", "", "Batching"), batching && batchingText(batching), batching?.mode !== "continuous" && batchChart(traffic.batches));
     },
   };
 }

@@ -7,7 +7,7 @@ import { poll } from "../lib/poll.js";
 import { readTraffic, trafficOf } from "../lib/traffic.js";
 import { browser } from "../parts/browser.js";
 import { codeBlock, prose } from "../parts/code.js";
-import { modelDetails, residence, statePill } from "../parts/model-details.js";
+import { batchingOf, modelDetails, residence, statePill } from "../parts/model-details.js";
 import { empty, pollErrors } from "../parts/notice.js";
 import { uploader } from "../parts/uploads.js";
 import { field, heading, needs, option, pill, precisions } from "../parts/widgets.js";
@@ -80,7 +80,7 @@ export default function modelsView(root, signal) {
     columns: [
       { title: "State", order: (/** @type {Model} */ model) => model.state, cell: statePill },
       { title: "Resident", class: "minor", order: (model) => residence(model).reduce((sum, { size }) => sum + size, 0), cell: residentCell },
-      { title: "Batching", class: "minor", order: (model) => model.batching?.mode ?? "", cell: (model) => model.batching?.mode ?? nothing() },
+      { title: "Batching", class: "minor", order: (model) => batchingOf(model)?.mode ?? "", cell: (model) => batchingOf(model)?.mode ?? nothing() },
       measured("Requests/s", ({ history }) => history.at(-1)?.rate, round),
       measured("Latency", ({ lastMicros }) => lastMicros, duration, "minor"),
     ],
