@@ -114,6 +114,18 @@ func (l *loop) releaseIfIdle() bool {
 		return false
 	}
 	defer l.opening.Release(1)
+	return l.releaseCache()
+}
+
+// releaseAtClose waits for a request that is still on its way to being refused.
+func (l *loop) releaseAtClose() {
+	_ = l.opening.Acquire(context.Background(), 1) // fails only with its context
+	defer l.opening.Release(1)
+	l.releaseCache()
+}
+
+// releaseCache needs l.opening.
+func (l *loop) releaseCache() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.busy || l.cache == nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
@@ -43,9 +44,28 @@ func (e askingStep) Run(ctx context.Context, run *backend.Run) error {
 }
 
 func withGPU(t *testing.T, memoryLimit int, before func() error) *engine.Engine {
-	return newEngine(t, 0, engine.Config{OpenGPUs: func() ([]backend.Backend, error) {
+	return newEngine(t, 0, engine.Config{OpenGPUs: posing(memoryLimit, before)})
+}
+
+func posing(memoryLimit int, before func() error) func() ([]backend.Backend, error) {
+	return func() ([]backend.Backend, error) {
 		return []backend.Backend{&posingGPU{must(cpu.New(cpu.Options{MemoryLimit: memoryLimit})), before}}, nil
-	}})
+	}
+}
+
+func TestAServerPlansAGPUsShapesAhead(t *testing.T) {
+	e := newEngine(t, 0, engine.Config{Precompile: true, OpenGPUs: posing(0, func() error { return nil })})
+	r := rigOn(t, e, tiny(t, "llama"), generate.Config{})
+	r.run(generate.Request{Prompt: []int32{1}, MaxTokens: 1})
+	const shapes = 1 + 2*5 + 3*12
+	for deadline := time.Now().Add(time.Minute); e.Stats().Plans <= shapes && time.Now().Before(deadline); { // the first knew no size of the cache
+		time.Sleep(time.Millisecond)
+	}
+	before := e.Stats().PlanMisses
+	r.together(slices.DeleteFunc(crowd(24), func(r generate.Request) bool { return r.FrequencyPenalty != 0 }))
+	if misses := e.Stats().PlanMisses - before; misses > 1 { // the last may not have been compiled yet
+		t.Errorf("%d steps had to plan", misses)
+	}
 }
 
 func TestACacheThatDoesNotFitTheGPUFallsBack(t *testing.T) {

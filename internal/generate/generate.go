@@ -126,7 +126,7 @@ func (g *Generator) Close() {
 	g.goroutines.Wait()
 	for _, l := range loops {
 		l.stopReclaiming()
-		l.releaseIfIdle()
+		l.releaseAtClose()
 	}
 }
 

@@ -17,7 +17,7 @@ import (
 	"github.com/tensord/tensord/internal/store"
 )
 
-// A GPU reads 512 tokens in about the time of three steps of decoding, and a CPU about 32.
+// A step with a chunk of a prompt should take no more than a few of pure decoding.
 var (
 	gpuPace = pace{alone: 512, beside: 512}
 	cpuPace = pace{alone: 256, beside: 24}

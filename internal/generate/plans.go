@@ -44,17 +44,27 @@ func (l *loop) plan(ctx context.Context, s shape, pages int, detailed bool) erro
 	return l.engine.Warm(ctx, l.inference(s.inputs(), cache, detailed))
 }
 
-// planAhead has the shapes around a step's planned in the background, so that no stream waits for that when another joins. It needs l.mu.
+// planAhead has the shapes of a step's width and of the next planned in the background, so that no stream waits for that
+// when another joins. On the CPU planning takes no longer than a few steps, and would take their cores. It needs l.mu.
 func (l *loop) planAhead(st *step) {
-	group, pages := planGroup{st.width, st.detailed}, l.pages
-	if l.planned[group] || !l.engine.Precompiles() {
+	if !l.device.Device().GPU || !l.engine.Precompiles() {
 		return
 	}
-	l.planned[group] = true
+	var shapes []shape
+	for _, width := range []int{st.width, shapeFor(1, 1, st.width+1, l.decoder.Context).width} {
+		if group := (planGroup{width, st.detailed}); !l.planned[group] {
+			l.planned[group] = true
+			shapes = append(shapes, shapesLike(width, l.config.Streams, l.decoder.Context)...)
+		}
+	}
+	if len(shapes) == 0 {
+		return
+	}
+	pages := l.pages
 	l.goroutines.Go(func() {
 		<-st.done
-		for _, s := range shapesLike(group.width, l.scheduler.pace.alone, l.config.Streams, l.decoder.Context) {
-			if l.plan(l.ctx, s, pages, group.detailed) != nil {
+		for _, s := range shapes {
+			if l.plan(l.ctx, s, pages, st.detailed) != nil {
 				return // the step that needs the shape will tell of it
 			}
 		}

@@ -35,9 +35,9 @@ func shapeFor(tokens, streams, pages, context int) shape {
 	return s
 }
 
-// shapesLike returns all the shapes of a width, up to so many tokens and streams.
-func shapesLike(width, tokens, streams, context int) (all []shape) {
-	for _, t := range tokenCounts[:slices.Index(tokenCounts, tokens)+1] {
+// shapesLike returns all the shapes of a width, for up to so many streams.
+func shapesLike(width, streams, context int) (all []shape) {
+	for _, t := range tokenCounts {
 		for _, s := range streamCounts {
 			all = append(all, shapeFor(t, min(s, streams), width, context))
 		}
