@@ -18,3 +18,4 @@ for isa in '' go; do
   TENSORD_CPU_ISA=$isa env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
     "$PYTHON" bench/cpu/against_peers.py --rounds 1 --seconds 0.01 "${cases[@]}" >/dev/null
 done
+"$PYTHON" bench/cpu/quantized.py --rounds 1 --seconds 0.01 --folder "$fresh" nbits.0:1 nbits.4:1 >/dev/null

@@ -289,13 +289,18 @@ def write(folder: Path, described: Case) -> None:
     nodes, fed = [node], [] if is_minifloat(inputs[0]) else tensors[:1]  # the protocol carries no minifloat
     if name == "QuantizeLinear" and is_minifloat(inputs[2]):
         nodes.append(helper.make_node("Cast", ["y0"], ["widened"], to=onnx.TensorProto.FLOAT))
+    save(folder, nodes, fed, tensors[len(fed) :], version)
+
+
+def save(folder: Path, nodes: list[onnx.NodeProto], fed: list[onnx.TensorProto], weights: list[onnx.TensorProto], version: int) -> None:
+    """Writes a case with up to one input, whose outputs are the last node's."""
     ports = [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in fed]
-    graph = helper.make_graph(nodes, "case", ports, [onnx.ValueInfoProto(name=y) for y in nodes[-1].output if y], tensors[len(fed) :])
-    opsets = [helper.make_opsetid("", version)] + [helper.make_opsetid(domain, 1)] * bool(domain)
+    graph = helper.make_graph(nodes, "case", ports, [onnx.ValueInfoProto(name=y) for y in nodes[-1].output if y], weights)
+    opsets = [helper.make_opsetid("", version)] + [helper.make_opsetid(node.domain, 1) for node in nodes if node.domain]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    results = ort.InferenceSession(model.SerializeToString(), options).run(None, {x.name: np.asarray(inputs[0]) for x in fed})
+    results = ort.InferenceSession(model.SerializeToString(), options).run(None, {x.name: numpy_helper.to_array(x) for x in fed})
     data = folder / "test_data_set_0"
     data.mkdir(parents=True, exist_ok=True)
     for x in fed:

@@ -134,11 +134,12 @@ func joinQuantizedWeights(b *ir.Builder, old []*ir.Value, dtype tensor.DType) *i
 		if i == 0 {
 			first = q
 		}
-		if !ok || q.Bits != first.Bits || q.Block != first.Block || q.Scale.DType != first.Scale.DType || q.Zero.DType != first.Zero.DType ||
+		if !ok || q.Bits != first.Bits || q.Block != first.Block || q.RoundsInputs != first.RoundsInputs ||
+			q.Scale.DType != first.Scale.DType || q.Zero.DType != first.Zero.DType ||
 			q.Codes.Shape[1]%(8/q.Bits) != 0 {
 			return nil
 		}
-		codes, scales, zeros = append(codes, q.Codes), append(scales, q.Scale), append(zeros, q.Zero)
+		codes, scales, zeros = append(codes, b.PackedCodes(q)), append(scales, q.Scale), append(zeros, q.Zero)
 	}
 	// One number for all stays one, since kernels have quicker ways for it.
 	join := func(parts []*ir.Value) *ir.Value {
@@ -148,6 +149,7 @@ func joinQuantizedWeights(b *ir.Builder, old []*ir.Value, dtype tensor.DType) *i
 		return b.View(parts[0], nil, ir.Layout{})
 	}
 	all := b.Concat(0, codes...)
-	rows := b.Dequantize(b.PackBits(all, first.Bits), join(scales), join(zeros), all.Shape, ir.DequantizeAttr{Bits: first.Bits, Block: []int{1, first.Block}})
+	attr := ir.DequantizeAttr{Bits: first.Bits, Block: []int{1, first.Block}, RoundsInputs: first.RoundsInputs}
+	rows := b.Dequantize(all, join(scales), join(zeros), tensor.Shape{all.Shape[0], first.Codes.Shape[1]}, attr)
 	return b.Transpose(b.Cast(rows, dtype), 1, 0)
 }

@@ -146,10 +146,9 @@ func (b *Builder) scaled(codes, scale, zero *Value, block []int) *Value {
 	return b.Reshape(b.Cast(b.Mul(levels, b.Reshape(scale, blocks)), dtype), codes.Shape)
 }
 
-// GatherDequantized is Gather of a Dequantize. It picks codes and scales, so the table is never expanded.
+// GatherDequantized is Gather of a Dequantize, at checked indices. It picks codes and scales, so the table is never expanded.
 func (b *Builder) GatherDequantized(table, indices *Value, axis int) *Value {
 	attr, last := table.Attr.(DequantizeAttr), table.Rank()-1
-	indices = b.CheckIndex(indices, table.Shape[axis])
 	var codes *Value
 	if axis < last && table.Shape[last]%(8/attr.Bits) == 0 {
 		rows := b.Reshape(table.Args[0], append(slices.Clone(table.Shape[:last]), -1))
@@ -178,6 +177,17 @@ type QuantizedMatrix struct {
 	// Block is the number of neighbours along k that share a scale: k itself by tensor or by channel.
 	Bits, Block  int
 	RoundsInputs bool
+
+	// stored is the packed rows, where the model has them so already.
+	stored *Value
+}
+
+// PackedCodes returns PackBits of q's Codes, whose rows fill whole bytes. It spares a model's own rows the way there and back.
+func (b *Builder) PackedCodes(q QuantizedMatrix) *Value {
+	if q.stored != nil {
+		return q.stored
+	}
+	return b.PackBits(q.Codes, q.Bits)
 }
 
 // QuantizedMatrix reports whether y is a Dequantize of a matrix, perhaps cast, transposed or cut, and returns it.
@@ -228,5 +238,12 @@ func (b *Builder) QuantizedMatrix(y *Value) (QuantizedMatrix, bool) {
 	}
 	blocks := ceilDiv(k, q.Block)
 	q.Codes, q.Scale, q.Zero = part(codes, 1, k), part(source.Args[1], attr.Block[across], blocks), part(zero, attr.Block[across], blocks)
+	if perByte := 8 / attr.Bits; strides[down] == 1 && strides[across]%perByte == 0 && k%perByte == 0 {
+		rows := b.Bitcast(b.Reshape(source.Args[0], tensor.Shape{source.Shape[across], -1}), tensor.Uint8)
+		if source.Args[0].DType.IsSigned() { // the top bit of each code
+			rows = b.Apply(Xor, rows, b.Int(tensor.Uint8, 255/(1<<attr.Bits-1)<<(attr.Bits-1)))
+		}
+		q.stored = b.Slice(b.Slice(rows, 0, first, n, 1), 1, 0, k/perByte, 1)
+	}
 	return q, true
 }

@@ -53,7 +53,12 @@ func rewriteWeightOnly(b *ir.Builder, x, y *ir.Value) *ir.Value {
 		}
 		return b.Broadcast(v, tensor.Shape{panels, blocks, vec.CodesWidth, 1})
 	}
-	codes := b.PackBits(padColumns(b, q.Codes, params.Block), params.Bits)
+	var codes *ir.Value
+	if q.Bits == params.Bits && k*q.Bits%8 == 0 {
+		codes = padColumns(b, b.PackedCodes(q), params.Block*q.Bits/8)
+	} else {
+		codes = b.PackBits(padColumns(b, q.Codes, params.Block), params.Bits)
+	}
 	if q.Zero.DType.IsFloat() {
 		q.Zero = b.Cast(q.Zero, tensor.Float32)
 	}
