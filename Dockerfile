@@ -10,10 +10,9 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG VERSION=devel
-RUN make dist VERSION="$VERSION" \
-    && mkdir -p /out/bin /out/share/doc/tensord \
-    && tar -xzf dist/tensord-*.tar.gz -C /out/share/doc/tensord --strip-components=1 \
-    && mv /out/share/doc/tensord/tensord /out/bin/
+RUN make dist VERSION="$VERSION" ARCHS="$(go env GOARCH)" \
+    && mkdir /release \
+    && tar -xzf dist/tensord-*.tar.gz -C /release --strip-components=1
 
 # Only what tensord opens. The NVIDIA runtime mounts the driver's library and NVML.
 FROM ${CUDA_IMAGE} AS cuda
@@ -37,9 +36,11 @@ ENTRYPOINT ["tensord"]
 CMD ["serve"]
 
 FROM base AS cpu
-COPY --from=build /out /usr/local
+COPY --from=build /release/tensord /usr/local/bin/
+COPY --from=build /release/LICENSE /release/THIRD_PARTY_LICENSES /usr/local/share/doc/tensord/
 
 FROM base AS gpu
 COPY --from=cuda /libraries /opt/cuda
-COPY --from=build /out /usr/local
+COPY --from=build /release/tensord /usr/local/bin/
+COPY --from=build /release/LICENSE /release/THIRD_PARTY_LICENSES /usr/local/share/doc/tensord/
 ENV TENSORD_CUDA_PATH=/opt/cuda NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -5,9 +5,11 @@ GO ?= go
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 # gRPC's trace page needs text/template, whose reflection keeps every method in the binary: 5 MB of an idle server.
 TAGS = -tags grpcnotrace
-DIST = tensord-$(VERSION)-$(shell $(GO) env GOOS)-$(shell $(GO) env GOARCH)
+ARCHS ?= amd64 arm64
+# Without -trimpath, a release reuses what other builds have compiled.
+DISTFLAGS ?= -trimpath
 
-.PHONY: build run test generate install dist clean
+.PHONY: build run test generate install dist wheel clean
 
 build:
 	$(GO) build $(TAGS) -ldflags '-X main.release=$(VERSION)' -o bin/tensord ./cmd/server
@@ -56,19 +58,10 @@ install: build
 	install -m 755 bin/tensord '$(DESTDIR)$(PREFIX)/bin/tensord'
 
 dist:
-	rm -rf 'dist/$(DIST)'
-	$(GO) build $(TAGS) -trimpath -ldflags '-s -w -X main.release=$(VERSION)' -o 'dist/$(DIST)/tensord' ./cmd/server
-	cp -R README.md LICENSE openapi.yaml docs examples 'dist/$(DIST)/'
-	$(GO) list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/server | sort -u | \
-	while read -r module folder; do \
-		for file in "$$folder"/LICEN[CS]E* "$$folder"/NOTICE*; do \
-			if [ -f "$$file" ]; then printf '\n== %s ==\n\n' "$$module"; cat "$$file"; fi; \
-		done; \
-	done > 'dist/$(DIST)/THIRD_PARTY_LICENSES'
-	for file in web/static/*/LICENSE; do printf '\n== %s ==\n\n' "$$file"; cat "$$file"; done >> 'dist/$(DIST)/THIRD_PARTY_LICENSES'
-	tar -C dist -czf 'dist/$(DIST).tar.gz' '$(DIST)'
-	rm -rf 'dist/$(DIST)'
-	@echo 'dist/$(DIST).tar.gz'
+	GO='$(GO)' TAGS='$(TAGS)' DISTFLAGS='$(DISTFLAGS)' VERSION='$(VERSION)' release/archives.sh $(ARCHS)
+
+wheel:
+	$(or $(PYTHON),python3) -m pip wheel --quiet --no-deps --wheel-dir dist ./api/python
 
 clean:
 	rm -rf bin dist

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,11 +47,11 @@ class Answer:
 class Server:
     """A running `tensord serve` on a free loopback port."""
 
-    def __init__(self, log_file: Path, *args: str | Path, env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, log_file: Path, *args: str | Path, env: Mapping[str, str] | None = None, command: Sequence[str | Path] = (BINARY,)) -> None:
         self.log_file = log_file
         with log_file.open("wb") as log:
             self.process = subprocess.Popen(
-                [BINARY, "serve", "--addr", "127.0.0.1:0", *args],
+                [*command, "serve", "--addr", "127.0.0.1:0", *args],
                 stdout=log,
                 stderr=log,
                 env={**os.environ, **(env or {})},

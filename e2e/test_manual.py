@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from links import dead_links
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "bench/README.md", ROOT / "examples/README.md", *(ROOT / "docs").glob("*.md")]
@@ -126,18 +127,8 @@ def test_readme_names_every_page():
     assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme] == []
 
 
-def anchors(page):
-    return {re.sub(r"[^\w -]", "", title).replace(" ", "-").lower() for title in re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)}
-
-
 def test_no_link_is_dead():
-    dead = []
-    for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)):
-            target = page.parent / path if path else page
-            if not target.exists() or (anchor and anchor not in anchors(target)):
-                dead.append(f"{page.name}: {path}#{anchor}")
-    assert dead == []
+    assert list(dead_links(ROOT, PAGES)) == []
 
 
 def test_the_chart_shows_the_benchmarks_output():
