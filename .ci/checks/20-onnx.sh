@@ -26,7 +26,7 @@ cases 21 simple
 generated=$TOOLS/operator-cases
 rm -rf "$generated"
 PYTHONPATH=$runtime "$PYTHON" e2e/cases/operators.py "$generated"
-"$PYTHON" e2e/cases/quantized.py "$generated"
+"$PYTHON" e2e/cases/quantized_weights.py "$generated"
 cases "$(find "$generated" -name model.onnx | wc -l)" "$generated" --rtol 1e-3 --atol 1e-4
 
 trainers=$(pip_folder --no-deps scikit-learn==1.8.0 skl2onnx==1.20.0 onnxmltools==1.16.0 xgboost-cpu==3.4.1 lightgbm==4.7.0 \

@@ -1,6 +1,6 @@
 """Writes ONNX test cases, with ONNX Runtime's outputs, whose quantised weights are constants large enough to stay whole.
 
-quantized.py DIR
+quantized_weights.py DIR
 """
 
 import itertools
