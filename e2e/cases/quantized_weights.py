@@ -12,7 +12,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import onnxruntime as ort
-from onnx import helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 from operators import Array, f32, floats, i8, i32, i64, integers, save, u8, uniform
 
 # A step is an operator, its inputs and its attributes. An input is an array, another step, FED or None.
@@ -69,7 +69,8 @@ def in_integers() -> Iterator[tuple[Array, Step]]:
 
 
 def write(folder: Path, fed: Array, last: Step) -> None:
-    nodes, weights = [], []
+    nodes: list[NodeProto] = []
+    weights: list[TensorProto] = []
 
     def name(value: Any) -> str:
         if value is None or isinstance(value, str):

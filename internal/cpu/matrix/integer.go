@@ -37,7 +37,8 @@ func rewriteIntConv(b *ir.Builder, old *ir.Value, args []*ir.Value, set *vec.Set
 			return b.Sub(b.Cast(x, tensor.Float32), b.Cast(zero, tensor.Float32))
 		}
 		x, weights = centred(x, args[2]), centred(weights, b.Unsqueeze(args[3], ir.AllAxes(old.Rank())[1:]...))
-		sums, offset := rewriteConv(b, b.ConvChannelsLast(x, weights, params.ConvAttr), x, weights, set), b.Scalar(tensor.Float32, whole)
+		like := &ir.Value{Op: ir.Conv, DType: tensor.Float32, Shape: old.Shape, Attr: old.Attr, Args: []*ir.Value{x, weights}}
+		sums, offset := rewriteConv(b, like, x, weights, set), b.Scalar(tensor.Float32, whole)
 		return b.Sub(b.Bitcast(b.Add(sums, offset), tensor.Int32), b.Bitcast(offset, tensor.Int32))
 	case params.isPointwise():
 		pixels, columns := b.Reshape(x, tensor.Shape{-1, x.Shape[last]}), b.Transpose(b.Squeeze(filters, 0), 1, 0)
