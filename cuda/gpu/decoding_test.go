@@ -40,7 +40,7 @@ func TestPagedAttentionOverManyKeysInOneBlock(t *testing.T) {
 }
 
 func TestPagedAttentionOnOrdinaryCores(t *testing.T) {
-	runEach(t, named(backendtest.Cases(), `^paged attention/(.*float32|window.*|random.*|indices.*)$`), 5, "paged_simt")
+	runEach(t, named(backendtest.Cases(), `^paged attention/(.*float32|window.*|random.*|indices.*)$`), 8, "paged_simt")
 }
 
 // drawCase has rows whose logits spread so far, each with settings of its own.

@@ -10,7 +10,7 @@ import (
 )
 
 func TestIntegerProducts(t *testing.T) {
-	runEach(t, named(backendtest.Cases(), "^(int matmul|int conv|qdq)"), 12, "")
+	runEach(t, named(backendtest.Cases(), "^(int matmul|int conv|qdq)"), 14, "")
 }
 
 func TestIntegerProductsTakeTensorCores(t *testing.T) {

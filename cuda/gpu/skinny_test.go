@@ -163,7 +163,7 @@ func TestSkinny(t *testing.T) {
 	}
 	t.Run("emulated", func(t *testing.T) {
 		device, _ := emulatedGPU(t, gpu.Options{})
-		try(t, device, []int{80, 90}, setting("TENSORD_EMULATE_EVERY", 59))
+		try(t, device, []int{80, 90}, setting("TENSORD_EMULATE_EVERY", 97))
 	})
 	t.Run("gpu", func(t *testing.T) { try(t, hopper(t), []int{80, 90}, 1) })
 }
