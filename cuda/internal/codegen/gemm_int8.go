@@ -110,7 +110,8 @@ func inPairs(k *backend.Kernel) *backend.Kernel {
 	}
 	attr := paramsOf[ir.ConvAttr](k)
 	paired.Anchor = &ir.Value{Op: ir.Conv, DType: k.Anchor.DType, Shape: k.Anchor.Shape, Attr: attr}
-	if y := &paired.Operands[1]; attr.Groups == 0 {
+	if attr.Groups == 0 {
+		y := paired.Operands[1]
 		paired.Anchor.Op = ir.MatMul
 		slices.Reverse(y.Shape)
 		slices.Reverse(y.Strides)

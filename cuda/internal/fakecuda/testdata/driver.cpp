@@ -179,7 +179,9 @@ void Block::run() {
   if (all.expected != 0) misused("threads wait at a barrier that others never reach");
 }
 
-void run_grid(Kernel kernel, Dim grid, Dim size, const void *params) {
+void run_grid(Kernel kernel, Dim grid, Dim size, size_t shared, const void *params) {
+  // Dynamic shared memory starts as NaN, and must stay so beyond what the launch has asked for.
+  if (shared > 0) memset(block.shared, 0xff, sizeof(block.shared));
   block.kernel = kernel, block.params = params, block.threads = size.x * size.y * size.z;
   block.machine = {{}, {}, size, grid, [] { block.wait(block.all); }, [](const void *own, int bytes) -> const Words * {
     int thread = block.fibers[block.current].thread;
@@ -192,6 +194,8 @@ void run_grid(Kernel kernel, Dim grid, Dim size, const void *params) {
     block.machine.block = {i % grid.x, i / grid.x % grid.y, i / grid.x / grid.y};
     block.run();
   }
+  char *beyond = block.shared + shared;
+  if (shared > 0 && (*beyond != '\xff' || memcmp(beyond, beyond + 1, sizeof(block.shared) - shared - 1) != 0)) misused("a write beyond shared memory");
 }
 
 struct LaunchConfig { Dim grid, block; unsigned shared; Stream *stream; };
@@ -356,6 +360,7 @@ int cuLaunchKernelEx(const LaunchConfig *config, Kernel kernel, void **params) {
   int threads = size.x * size.y * size.z;
   if (threads % 32 != 0 || threads > kernel(nullptr, nullptr)) return misused("a block beyond the kernel's bounds");
   std::string copy((char *)params[0], kernel(nullptr, params[0]));
-  return issue(config->stream, [=] { run_grid(kernel, grid, size, copy.data()); });
+  size_t shared = config->shared;
+  return issue(config->stream, [=] { run_grid(kernel, grid, size, shared, copy.data()); });
 }
 }
