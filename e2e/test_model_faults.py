@@ -188,3 +188,9 @@ def test_memory_levels_off_over_50_loads(server, device):
         assert server.request("DELETE", "/v1/models/large").status == 204
     settles(held, lambda now: sum(now) <= loaded - len(file) // 2)
     settles(server.memory, lambda now: now <= resident + 2 * len(file))
+
+
+def test_what_is_not_supported_is_refused_at_load_though_sizes_are_open(server):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", "columns"]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Gelu", ["x"], ["y"], approximate="sigmoid")], "open", [x], [y])
+    refused(put(server, "open", helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])), 400, "approximate", "sigmoid")

@@ -1,6 +1,7 @@
 """ONNX decoders generate, and are stepped, over a paged cache. ONNX Runtime checks each token."""
 
 import json
+import shutil
 
 import numpy as np
 import onnx
@@ -49,11 +50,28 @@ def write_genai(folder, **attention):
     (folder / "genai_config.json").write_text(json.dumps({"model": {"eos_token_id": 2, "decoder": {"head_size": SIZE}}}))
 
 
+def write_merged(folder, source):
+    """One file with a graph for the first step and one for the others, as older releases of optimum wrote."""
+    model = onnx.load(shutil.copytree(source, folder) / "model.onnx")
+    branch = helper.make_graph(model.graph.node, "step", [], model.graph.output)
+    branch = onnx.compose.add_prefix_graph(branch, "inner.", rename_inputs=False)
+    outer = {port.name for port in (*model.graph.input, *model.graph.initializer)}
+    for node in branch.node:
+        node.input[:] = [name.removeprefix("inner.") if name.removeprefix("inner.") in outer else name for name in node.input]
+    del model.graph.node[:]
+    names = [port.name for port in model.graph.output]
+    model.graph.node.append(helper.make_node("If", ["use_cache_branch"], names, then_branch=branch, else_branch=branch))
+    model.graph.input.append(helper.make_tensor_value_info("use_cache_branch", TensorProto.BOOL, [1]))
+    onnx.save(model, folder / "model.onnx")
+
+
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     root = tmp_path_factory.mktemp("decoders")
     write_genai(root / "plain")
     write_genai(root / "windowed", local_window_size=20, softcap=3.0)
+    write_genai(root / "sliding", local_window_size=20, softcap=3.0, sliding_window_cache=1)
+    write_merged(root / "merged", root / "plain")
     write_genai(root / "sinks", smooth_softmax=1)
     return root
 
@@ -63,10 +81,19 @@ def server(start_module_server, models):
     return start_module_server("--models", models, "--precision", "exact")
 
 
-@pytest.mark.parametrize("name", ["plain", "windowed"])
+@pytest.mark.parametrize("name", ["plain", "windowed", "merged"])
 def test_a_folder_of_genai(server, models, name):
     assert "0 near ties" in compare(server.hostport, models / name, 40)
     assert server.request("GET", f"/v1/models/{name}").json()["task"]["max_tokens"] == CONTEXT
+
+
+def test_caches_of_a_window_generate_as_whole_ones_do(server):
+    body = {"prompt": [4, 9], "max_tokens": 60, "temperature": 0, "ignore_eos": True, "return_token_ids": True}
+    plain, windowed, sliding = (
+        server.request("POST", "/v1/completions", body | {"model": name}).json()["choices"][0]["token_ids"]
+        for name in ("plain", "windowed", "sliding")
+    )
+    assert sliding == windowed != plain
 
 
 def test_an_uploaded_export_of_pytorch(server, shared):

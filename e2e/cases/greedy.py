@@ -48,7 +48,7 @@ class Peer:
 
     def feed(self, tokens: list[int], past: int) -> dict[str, NDArray[Any]]:
         total = past + len(tokens)
-        fed = {"input_ids": tokens, "attention_mask": [1] * total, "position_ids": list(range(past, total))}
+        fed = {"input_ids": tokens, "attention_mask": [1] * total, "position_ids": list(range(past, total)), "use_cache_branch": past > 0}
         return {port.name: np.array([fed[port.name]]) for port in self.session.get_inputs() if port.name in fed}
 
     def check(self, prompt: list[int], answer: list[int]) -> int:
@@ -69,7 +69,8 @@ def stepped(address: str, name: str, peer: Peer, prompt: list[int], count: int) 
         call(address, "PUT", f"/v1/tensors/{name}-{cache}", {"dtype": empty.dtype.name, "shape": empty.shape, "data": []})
         parameters |= {f"input:{cache}": f"{name}-{cache}", f"store:{peer.presents[cache]}": f"{name}-{cache}"}
     for _ in range(count):
-        inputs = [{"name": key, "datatype": "INT64", "shape": x.shape, "data": x.tolist()} for key, x in peer.feed(tokens, past).items()]
+        fed = peer.feed(tokens, past)
+        inputs = [{"name": key, "datatype": x.dtype.name.upper(), "shape": x.shape, "data": x.tolist()} for key, x in fed.items()]
         (logits,) = call(address, "POST", f"/v2/models/{name}/infer", {"inputs": inputs, "parameters": parameters})["outputs"]
         tokens, past = [int(np.argmax(logits["data"][-logits["shape"][-1] :]))], past + len(tokens)
         yield tokens[0]

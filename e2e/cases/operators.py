@@ -55,7 +55,7 @@ def i64(values: ArrayLike) -> Array:
 
 
 def case(op: str, *inputs: Any, outputs: Any = 1, version: Any = 21, **attributes: Any) -> Case:
-    """Input 0 is fed, and the others are initializers. outputs is a count, or says which are wanted."""
+    """Input 0 is fed, and the others are initializers. outputs is a count, or says which are wanted. compared leaves later ones unread."""
     return op, inputs, [True] * outputs if isinstance(outputs, int) else outputs, version, attributes
 
 
@@ -203,6 +203,12 @@ def hybrid_decoders() -> Iterator[Case]:
     heads = {"outputs": 3, "num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
     yield ms("GroupQueryAttention", *step, smooth_softmax=1, **heads)
     yield ms("GroupQueryAttention", *step, None, None, floats(4), softcap=2.0, **heads)
+    for (capacity, totals), new in itertools.product(((4, (3, 4, 9)), (6, (3, 6, 7, 8, 9, 11))), (1, 3)):
+        for total in totals:  # rows that the cache does not fill are unspecified
+            full = total >= capacity and (total - capacity) % (capacity - 3) == 0
+            given = [floats(1, new, size) for size in (64, 32, 32)] + [floats(1, 2, capacity, 16), floats(1, 2, capacity, 16)]
+            window = heads | {"local_window_size": 4, "sliding_window_cache": 1, "compared": 3 if full else 1}
+            yield ms("GroupQueryAttention", *given, i32([total - 1]), i32(total), cos, sin, **window)
 
 
 def minifloats() -> Iterator[Case]:
@@ -283,19 +289,23 @@ def is_minifloat(value: Any) -> bool:
 def write(folder: Path, described: Case) -> None:
     op, inputs, outputs, version, attributes = described
     domain, _, name = op.rpartition(".")
+    attributes = dict(attributes)
+    compared = attributes.pop("compared", None)
     names = ["" if value is None else f"x{i}" for i, value in enumerate(inputs)]
     tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in zip(names, inputs, strict=True) if name]
     node = helper.make_node(name, names, [f"y{i}" * wanted for i, wanted in enumerate(outputs)], domain=domain, **attributes)
     nodes, fed = [node], [] if is_minifloat(inputs[0]) else tensors[:1]  # the protocol carries no minifloat
     if name == "QuantizeLinear" and is_minifloat(inputs[2]):
         nodes.append(helper.make_node("Cast", ["y0"], ["widened"], to=onnx.TensorProto.FLOAT))
-    save(folder, nodes, fed, tensors[len(fed) :], version)
+    save(folder, nodes, fed, tensors[len(fed) :], version, compared)
 
 
-def save(folder: Path, nodes: list[onnx.NodeProto], fed: list[onnx.TensorProto], weights: list[onnx.TensorProto], version: int) -> None:
+def save(
+    folder: Path, nodes: list[onnx.NodeProto], fed: list[onnx.TensorProto], weights: list[onnx.TensorProto], version: int, compared: int | None = None
+) -> None:
     """Writes a case with up to one input, whose outputs are the last node's."""
     ports = [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in fed]
-    graph = helper.make_graph(nodes, "case", ports, [onnx.ValueInfoProto(name=y) for y in nodes[-1].output if y], weights)
+    graph = helper.make_graph(nodes, "case", ports, [onnx.ValueInfoProto(name=y) for y in nodes[-1].output[:compared] if y], weights)
     opsets = [helper.make_opsetid("", version)] + [helper.make_opsetid(node.domain, 1) for node in nodes if node.domain]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     options = ort.SessionOptions()

@@ -113,6 +113,11 @@ func ONNXFile(files []string) string {
 			return name
 		}
 	}
+	for _, folder := range []string{"", "onnx/"} { // older exports of decoders have a file for each kind of step, and one for both
+		if merged := folder + "decoder_model_merged.onnx"; slices.Contains(files, merged) && !slices.Contains(files, folder+"encoder_model.onnx") {
+			return merged
+		}
+	}
 	models := slices.DeleteFunc(slices.Clone(files), func(name string) bool { return path.Ext(name) != ".onnx" })
 	if len(models) != 1 {
 		return ""

@@ -300,19 +300,21 @@ func (v *Version) checkSteps() (err error) {
 	return err
 }
 
-// check refuses what could answer no request. Only a model with fixed shapes has a single trace that shows it.
+// check refuses what could answer no request. Only a model with fixed shapes has a single trace that
+// shows it. Of another's trace at some sizes only what is not supported counts, since other sizes may fit.
 func (v *Version) check(ctx context.Context) error {
 	if v.Model.Trace == nil {
 		return v.checkSteps()
 	}
-	if slices.ContainsFunc(v.Model.Inputs, func(p engine.Port) bool { return p.Optional || p.AnyRank || slices.Contains(p.Shape, -1) }) {
+	isOpen := slices.ContainsFunc(v.Model.Inputs, func(p engine.Port) bool { return p.Optional || p.AnyRank || slices.Contains(p.Shape, -1) })
+	if isOpen && v.Config.Platform != config.PlatformONNX {
 		return nil
 	}
 	inputs, err := v.SampleInputs(nil, 1)
 	if err == nil {
 		_, err = v.engine().Trace(ctx, &engine.Inference{Model: v.Model, Inputs: inputs})
 	}
-	if errors.Is(err, ir.ErrNeedsData) {
+	if errors.Is(err, ir.ErrNeedsData) || isOpen && !errors.Is(err, onnx.ErrUnsupported) {
 		return nil
 	}
 	return err

@@ -1,7 +1,6 @@
 package onnx
 
 import (
-	"math"
 	"slices"
 
 	"github.com/tensord/tensord/internal/ir"
@@ -95,86 +94,4 @@ func multiHeadOperands(b *ir.Builder, n *call) (q, k, v *ir.Value) {
 		parts[i], start = splitHeads(b, part, n.count("num_heads")), start+part.Shape[2]
 	}
 	return parts[0], parts[1], parts[2]
-}
-
-// lowerGroupQueryAttention keeps caches in which each row of the batch is filled to its own length.
-func lowerGroupQueryAttention(b *ir.Builder, n *call) *ir.Value {
-	q, k, v := groupQueryOperands(b, n)
-	if n.has(14) {
-		normalized := func(x *ir.Value, i int, key string) *ir.Value {
-			return scaled(b, b.NormalizeRMS(x, []int{-1}, n.float(key, n.float("qk_norm_epsilon", 1e-6))), n.in(i), nil, x.DType)
-		}
-		q, k = normalized(q, 14, "q_norm_epsilon"), normalized(k, 15, "k_norm_epsilon")
-	}
-	queries, total := q.Shape[2], n.needInt(6)
-	filled := b.Full(tensor.Int64, tensor.Shape{q.Shape[0], 1}, 0)
-	lengths := plus(b, b.Reshape(b.Cast(n.in(5), tensor.Int64), filled.Shape), 1)
-	known, unpadded := b.Known(lengths)
-	unpadded = unpadded && !slices.ContainsFunc(tensor.As[int64](known.Data), func(length int64) bool { return length != int64(total) })
-	if unpadded {
-		lengths = b.Broadcast(index(b, total), lengths.Shape)
-	}
-	if total != queries { // else it is the first prompt, which may be padded
-		filled = b.Sub(lengths, index(b, queries))
-	}
-	places := b.Add(filled, b.Iota(queries)) // [batch, queries]
-	if n.flag("do_rotary") {
-		positions := places
-		if n.has(9) {
-			positions = n.ranked(9, 2)
-		}
-		if n.has(9) && total == queries { // ONNX Runtime counts a first prompt on from the first of them
-			positions = b.Add(places, pick(b, flat(b, positions), 0, 0))
-		}
-		cos, sin := b.Gather(n.ranked(7, 2), positions, 0), b.Gather(n.ranked(8, 2), positions, 0)
-		q, k = rotate(b, q, cos, sin, n.flag("rotary_interleaved")), rotate(b, k, cos, sin, n.flag("rotary_interleaved"))
-	}
-	if joined := afterPast(b, n.optional(3), k); unpadded && joined.Shape[2] == total {
-		k, v = joined, afterPast(b, n.optional(4), v)
-	} else {
-		k, v = writeCache(b, n.optional(3), k, filled, total), writeCache(b, n.optional(4), v, filled, total)
-	}
-	n.set(1, k)
-	n.set(2, v)
-
-	h := newHeads(n, q, b.Slice(k, 2, 0, total, 1), b.Slice(v, 2, 0, total, 1))
-	age := b.Sub(b.Unsqueeze(places, 1, 3), b.Iota(total))
-	allowed := b.And(b.LessEqual(index(b, 0), age), b.Less(b.Iota(total), along(b, lengths, 0, 4)))
-	if window := n.int("local_window_size", -1); window > 0 {
-		allowed = b.And(allowed, b.Less(age, index(b, window)))
-		h.attr.ZeroMasked = true
-	}
-	h.addBias(b, maskOut(b, allowed, math.Inf(-1)))
-	h.addBias(b, n.optional(10))
-	if n.has(11) || n.int("smooth_softmax", 0) == 1 {
-		h.addSink(b, n.inOr(11, tensor.Float32, 0))
-	}
-	return joinHeads(b, h.attend(b))
-}
-
-// addSink adds a key that takes weight and yields nothing. Each head has its score.
-func (h *heads) addSink(b *ir.Builder, scores *ir.Value) {
-	shape := resized(h.q.Shape, 3, h.k.Shape[2])
-	h.bias = b.Concat(3, b.Broadcast(h.bias, shape), b.Broadcast(along(b, b.Cast(scores, h.bias.DType), 1, 4), resized(shape, 3, 1)))
-	h.k, h.v = padAxis(b, h.k, 2, 0, 1, 0), padAxis(b, h.v, 2, 0, 1, 0)
-}
-
-func groupQueryOperands(b *ir.Builder, n *call) (q, k, v *ir.Value) {
-	count, shared := n.count("num_heads"), n.count("kv_num_heads")
-	if n.has(1) {
-		return splitHeads(b, n.in(0), count), splitHeads(b, n.in(1), shared), splitHeads(b, n.in(2), shared)
-	}
-	parts := split(b, splitHeads(b, n.in(0), count+2*shared), 1, []int{count, shared, shared})
-	return parts[0], parts[1], parts[2]
-}
-
-// writeCache returns, for each row of the batch, what the past has filled, then x, then zeros. The past may be nil.
-func writeCache(b *ir.Builder, past, x, filled *ir.Value, total int) *ir.Value {
-	both := afterPast(b, past, x)
-	fresh, capacity := x.Shape[2], both.Shape[2]-x.Shape[2]
-	shape := resized(both.Shape, 2, max(total, capacity))
-	places, first := positionsAlong(b, shape, 2), along(b, filled, 0, 4)
-	sources := b.Where(b.Less(places, first), places, b.Add(b.Sub(places, first), index(b, capacity)))
-	written := b.Less(places, b.Add(first, index(b, fresh)))
-	return orZero(b, written, b.GatherElements(both, b.Broadcast(orZero(b, written, sources), shape), 2))
 }

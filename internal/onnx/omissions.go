@@ -21,7 +21,7 @@ var omissions = map[string]omission{
 	}},
 	"com.microsoft.GatedAdd": {inputs: []int{3}},
 	"com.microsoft.GroupQueryAttention": {inputs: []int{12, 13, 16}, outputs: []int{3}, attributes: map[string]int{
-		"causal": 1, "kv_cache_bit_width": 0, "qk_output": 0, "sliding_window_cache": 0,
+		"causal": 1, "kv_cache_bit_width": 0, "qk_output": 0,
 	}},
 	"com.microsoft.LinearAttention":                  {attributes: map[string]int{"state_window": 0}},
 	"com.microsoft.MatMulNBits":                      {inputs: []int{4}, attributes: map[string]int{"weight_prepacked": 0}},

@@ -24,6 +24,8 @@ const (
 	attentionMask
 	// positionIDs counts on from the past, [batch, new].
 	positionIDs
+	// cacheBranch is true if there is a past. It picks one of the two graphs in a merged export.
+	cacheBranch
 )
 
 var namedRoles = map[string]role{"input_ids": tokenIDs, "attention_mask": attentionMask, "position_ids": positionIDs}
@@ -52,6 +54,9 @@ func rolesOf(m *engine.Model) ([]role, error) {
 			continue
 		case isCache(p):
 			roles[i] = pastCache
+		case p.Name == "use_cache_branch" && p.Shape.Equal(tensor.Shape{1}):
+			roles[i] = cacheBranch
+			continue
 		case namedRoles[p.Name] != leftOut && len(p.Shape) == 2:
 			roles[i] = namedRoles[p.Name]
 		default:
@@ -86,6 +91,8 @@ func (d *Decoder) feed(b *ir.Builder, s sizes) []*ir.Value {
 			inputs[i] = b.Full(p.DType, tensor.Shape{s.rows, s.total()}, 1)
 		case positionIDs:
 			inputs[i] = b.Broadcast(positions(b, s, p.DType), tensor.Shape{s.rows, s.fresh})
+		case cacheBranch:
+			inputs[i] = b.Full(p.DType, p.Shape, float64(min(s.past, 1)))
 		}
 	}
 	return inputs

@@ -113,6 +113,8 @@ func (c *call) sizes(at engine.Placed) (s sizes, proved bool) {
 			proved = proved && counts(in.Tensor, tensor.Shape{s.rows, s.total()}, 1, 0)
 		case positionIDs:
 			proved = proved && counts(in.Tensor, tensor.Shape{s.rows, s.fresh}, s.past, 1)
+		case cacheBranch:
+			proved = proved && in.Tensor.Float(0) == float64(min(s.past, 1))
 		}
 	}
 	return s, proved

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"testing"
+	"time"
 
 	"github.com/tensord/tensord/internal/backend"
 	"github.com/tensord/tensord/internal/cpu"
@@ -63,6 +64,21 @@ func TestANewLengthNeedsNoPlanAndNoCopy(t *testing.T) {
 		if !c.Step(9).CacheHit || rows == 1 && !c.Step(10).CacheHit {
 			t.Error("prompts of like lengths do not share a plan")
 		}
+	}
+}
+
+func TestTheNextSizeOfCacheIsPlannedAhead(t *testing.T) {
+	e := newEngine(t, engine.Config{Precompile: true})
+	c := toydecoder.NewClient(t, e, toydecoder.New(toydecoder.Quirks{}), 1)
+	c.Step(256)
+	for start := time.Now(); e.Stats().Plans < 2; time.Sleep(time.Millisecond) {
+		if time.Since(start) > time.Minute {
+			t.Fatal("nothing was planned")
+		}
+	}
+	c.Step(1)
+	if plans := e.Stats().Plans; plans != 2 {
+		t.Errorf("the step needed a plan of its own, and there are %d", plans)
 	}
 }
 
