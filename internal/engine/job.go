@@ -114,7 +114,7 @@ func (e *Engine) do(ctx context.Context, j *job, binding func(*bind.Binder) erro
 		err = j.advise(j.begin(ctx, e.store, &e.devices))
 	}
 	if err == nil {
-		j.stages = stageWalker{cache: e.cache, owner: j.owner, script: j.script, stored: j.stored, named: j.named, report: r, planning: j.options.Planning}
+		j.stages = j.newWalker(e.cache)
 		err = body(ctx)
 	}
 	r.Run = max(time.Since(r.Started)-r.Queue-r.Compile-r.Load, 0)

@@ -26,6 +26,10 @@ type stageWalker struct {
 	tracing *trace.Stages // nil until a stage is missing from the tree
 }
 
+func (j *job) newWalker(cache *residency.Cache) stageWalker {
+	return stageWalker{cache: cache, owner: j.owner, script: j.script, stored: j.stored, named: j.named, report: j.report, planning: j.options.Planning}
+}
+
 // first traces the first graph, unless the cache has it or another request is tracing it.
 func (w *stageWalker) first(ctx context.Context) (*residency.Node, error) {
 	if w.tree == nil {

@@ -84,13 +84,13 @@ func (a *attempt) runSubstitute(ctx context.Context, s *Substitute, result *Resu
 	if err := s.bind(b); err != nil {
 		return err
 	}
-	script, stored, stages, check := a.script, a.stored, a.stages, a.options.Check
+	owner, script, stored, stages, check := a.owner, a.script, a.stored, a.stages, a.options.Check
 	defer func() {
 		a.stages.stop()
-		a.script, a.stored, a.stages, a.options.Check = script, stored, stages, check
+		a.owner, a.script, a.stored, a.stages, a.options.Check = owner, script, stored, stages, check
 	}()
-	a.script, a.stored = &b.Script, b.HeldInputs
-	a.stages.script, a.stages.stored, a.stages.tree, a.stages.tracing = a.script, a.stored, nil, nil
+	a.owner, a.script, a.stored = s.Model, &b.Script, b.HeldInputs
+	a.stages = a.newWalker(stages.cache)
 	a.options.Check = func(fetched []Output) error {
 		for i, out := range fetched {
 			out.Shape = s.Shapes[i]

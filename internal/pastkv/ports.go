@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/ir"
@@ -33,14 +32,15 @@ var namedRoles = map[string]role{"input_ids": tokenIDs, "attention_mask": attent
 // lengthAxis is the axis of a cache that counts tokens.
 const lengthAxis = 2
 
-// isCache tells a cache from the pixels of a model of texts and images, which have the same kind of shape.
 func isCache(p ir.Port) bool {
-	return p.DType.IsFloat() && len(p.Shape) == 4 && p.Shape[1] > 0 && p.Shape[lengthAxis] < 0 && !strings.HasPrefix(p.Name, "pixel")
+	return p.DType.IsFloat() && len(p.Shape) == 4 && p.Shape[1] > 0 && p.Shape[lengthAxis] < 0
 }
 
 // Resembles reports whether a model has the inputs of a decoder, which only a proof can make one.
 func Resembles(m *engine.Model) bool {
-	return m.Trace != nil && ir.PortIndex(m.Inputs, "input_ids") >= 0 && slices.ContainsFunc(m.Inputs, isCache)
+	first := slices.IndexFunc(m.Inputs, isCache)
+	// Caches come in pairs, which tells them from an image's pixels.
+	return m.Trace != nil && ir.PortIndex(m.Inputs, "input_ids") >= 0 && first >= 0 && slices.ContainsFunc(m.Inputs[first+1:], isCache)
 }
 
 func rolesOf(m *engine.Model) ([]role, error) {
