@@ -38,8 +38,8 @@ func newClient(t *testing.T, rows int) (*toydecoder.Client, *engine.Engine) {
 	return toydecoder.NewClient(t, e, toydecoder.New(toydecoder.Quirks{}), rows), e
 }
 
-func bufferOf(t *testing.T, e *engine.Engine, name string) *backend.Buffer {
-	stored, err := e.Store().Get("", name)
+func firstBuffer(t *testing.T, e *engine.Engine) *backend.Buffer {
+	stored, err := e.Store().Get("", "cache.0")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -53,9 +53,9 @@ func TestANewLengthNeedsNoPlanAndNoCopy(t *testing.T) {
 		c.Step(221)
 		c.Step(1)
 		for length := 223; length <= 270; length++ {
-			before := bufferOf(t, e, "cache.0")
+			before := firstBuffer(t, e)
 			result, outgrown := c.Step(1), length == 257
-			if result.CacheHit == outgrown || (bufferOf(t, e, "cache.0") == before) == outgrown {
+			if result.CacheHit == outgrown || (firstBuffer(t, e) == before) == outgrown {
 				t.Fatalf("%d rows of %d tokens: %+v", rows, length, result.Report)
 			}
 		}
@@ -141,7 +141,7 @@ func TestStepsMixWithOtherUsesOfTheCaches(t *testing.T) {
 func TestAFailedStepStoresNothing(t *testing.T) {
 	c, e := newClient(t, 1)
 	c.Step(5)
-	before, unknown := bufferOf(t, e, "cache.0"), c.Request(1, c.Prefix)
+	before, unknown := firstBuffer(t, e), c.Request(1, c.Prefix)
 	unknown.Inputs[0].Tensor.SetInt(0, 1<<32)
 	if _, err := e.Infer(t.Context(), unknown); fault.CodeOf(err) != fault.IndexOutOfRange {
 		t.Errorf("got %v", err)
@@ -156,7 +156,7 @@ func TestAFailedStepStoresNothing(t *testing.T) {
 	}
 	c.CheckCaches()
 	c.Step(1)
-	if bufferOf(t, e, "cache.0") == before {
+	if firstBuffer(t, e) == before {
 		t.Error("a buffer that a failed run wrote to is written again")
 	}
 	c.CheckCaches()

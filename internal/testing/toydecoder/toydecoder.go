@@ -14,9 +14,11 @@ import (
 
 // The sizes of the model.
 const (
-	Vocabulary, Context = 50, 300
-	Heads, Size         = 2, 16
-	width, layers       = Heads * Size, 2
+	Vocabulary    = 50
+	Context       = 300
+	Heads         = 2
+	Size          = 16
+	width, layers = Heads * Size, 2
 )
 
 // Quirks change the model. Each may be nil.
