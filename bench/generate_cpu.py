@@ -5,6 +5,8 @@
 tensord and llama.cpp are servers, and stream over HTTP. GenAI runs in this process, and on a CPU has no weights of
 16 bits. All get the same token ids and threads, and take the likeliest token. They take turns, since a shared
 machine changes its speed within a minute, and each counts with its median. Their tokens are compared with tensord's.
+
+Build llama.cpp for the processor (GGML_NATIVE=ON): conda-forge's build uses nothing newer than SSE3.
 """
 
 import argparse
@@ -164,9 +166,7 @@ def main() -> None:
         for turn in range(args.turns):
             for side in sides:
                 take_turn(side, prompts(turn), args.tokens)
-    print(
-        f"| {args.streams} x {args.tokens} tokens after {args.prompt} | Tokens a second | tensord's speed over it | First token, ms | Same tokens |"
-    )
+    print(f"| {args.streams} x {args.tokens} tokens after {args.prompt} | Tokens a second | tensord's speed | First token, ms | Same tokens |")
     print("|---|--:|--:|--:|--:|")
     for side in sides:
         rate, first = statistics.median(side.rates), 1e3 * statistics.median(side.first_tokens)

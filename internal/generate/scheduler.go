@@ -119,7 +119,7 @@ func (s *scheduler) prepare() *step {
 		budget = roundedUp(min(decoding+s.pace.beside, budget), tokenCounts) - decoding
 	}
 	var parts []part
-	for i := 0; i < len(s.running); i++ { // the list may lose its last
+	for i := 0; i < len(s.running); i++ { //nolint:intrange // the list may lose its last meanwhile
 		q, count := s.running[i], 1
 		if q.left() != 1 {
 			s.skipShared(q)

@@ -99,7 +99,7 @@ func (p *paged) Do(w *team.Worker, item int) {
 		room: panelRoom{w.Temp(panelBytes), w.Temp(panelBytes)},
 	}
 	for i := range h.count {
-		a.reader.read(h.queries.From(i*p.together, 0), p.q.Matrix(w.Run, h.tokenRun.first+i).From(firstHead, 0), p.together, p.depth)
+		a.reader.read(h.queries.From(i*p.together, 0), p.q.Matrix(w.Run, h.first+i).From(firstHead, 0), p.together, p.depth)
 	}
 	a.mul(h.queries, h.queries, scalar(&a.scale), rows, p.depth)
 	h.attendPages(w)
@@ -111,7 +111,7 @@ func (p *paged) Do(w *team.Worker, item int) {
 	size := p.q.DType.Size()
 	results := vec.Tile{P: w.Buffers[a.result], Row: p.depth * size, Col: size}
 	for i := range h.count {
-		a.narrow(results.From((h.tokenRun.first+i)*p.heads+firstHead, 0), h.sums.From(i*p.together, 0), p.together, p.depth)
+		a.narrow(results.From((h.first+i)*p.heads+firstHead, 0), h.sums.From(i*p.together, 0), p.together, p.depth)
 	}
 }
 
