@@ -28,8 +28,9 @@ func TestGenerating(t *testing.T) {
 	}{{"qwen3-chat", backend.Exact, 1e-4}, {"gpt2", backend.Exact, 1e-4}, {"mistral", backend.FP16, 2e-2}} {
 		t.Run(c.model, func(t *testing.T) {
 			onBoth(t, func(t *testing.T, device backend.Backend) {
-				if os.Getenv("TENSORD_REQUIRE_GPU") != "1" && setting("TENSORD_EMULATE_EVERY", 0) != 1 {
-					t.Skip("takes 20 s on the emulator; set TENSORD_EMULATE_EVERY=1")
+				wantsAll := os.Getenv("TENSORD_REQUIRE_GPU") == "1" || setting("TENSORD_EMULATE_EVERY", 0) == 1
+				if !wantsAll && (testing.Short() || c.model != "gpt2") {
+					t.Skip("takes seconds on the emulator; set TENSORD_EMULATE_EVERY=1")
 				}
 				g, want := generatorOn(t, device, c.model), tinymodels.Decoders()[c.model]
 				streams := map[int]*generate.Stream{}
