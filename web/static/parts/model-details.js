@@ -82,7 +82,7 @@ export function modelDetails(name, signal, reload) {
         Task: model.task?.name,
         Versions: model.versions.join(", "),
         Files: model.bytes !== undefined && bytes(model.bytes),
-        Resident: ready && (residence(model).map(({ device, size }) => `${bytes(size)} on ${device}`).join(", ") || "nowhere now"),
+        Resident: ready && (residence(model).map(({ device, size }) => `${bytes(size)} on ${device}`).join(", ") || "no weights"),
         Pinned: model.pin && "never evicted",
         Device: model.device,
         "Precision on a GPU": model.precision,
