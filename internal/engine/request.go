@@ -62,8 +62,9 @@ type (
 	Port = ir.Port
 	// Task is what a model makes of texts or images.
 	Task = bind.Task
-	// TaskRun and Written are what a task that writes strings takes and gives.
+	// TaskRun is what a task that writes strings takes.
 	TaskRun = bind.Run
+	// Written is what such a task gives.
 	Written = bind.Written
 )
 
