@@ -1,13 +1,14 @@
 package handlers
 
 import (
+	"bytes"
+	"encoding/json"
 	"io"
 	"net/http"
 	"net/url"
 	"strconv"
 
 	"github.com/go-chi/chi/v5"
-	"github.com/goccy/go-json"
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/tensord/tensord/internal/service"
@@ -107,11 +108,13 @@ const typeJSON = "application/json"
 
 // json answers with a value as JSON.
 func (c *call) json(status int, value any) error {
-	text, err := json.MarshalWithOption(value, json.DisableHTMLEscape())
-	if err != nil {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	return c.send(status, typeJSON, append(text, '\n'))
+	return c.send(status, typeJSON, text.Bytes())
 }
 
 // noContent answers 204.

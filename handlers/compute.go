@@ -184,14 +184,14 @@ func (a *textAnswer) appendResult(result *engine.Result, appendTensor func(engin
 		if i > 0 {
 			a.text = append(a.text, ',')
 		}
-		a.text = append(appendString(append(a.text, `{"name":`...), output.Name), ',')
+		a.text = append(jsonscan.AppendString(append(a.text, `{"name":`...), output.Name), ',')
 		if err := appendTensor(output); err != nil {
 			return err
 		}
 	}
 	a.text = appendInfos(append(a.text, `],"stored":`...), result.Stored)
 	if result.Warning != "" {
-		a.text = appendString(append(a.text, `,"warning":`...), result.Warning)
+		a.text = jsonscan.AppendString(append(a.text, `,"warning":`...), result.Warning)
 	}
 	a.text, err = appendProfiles(a.text, result.Profiles)
 	return err

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/internal/testing/mutate"
 	"github.com/tensord/tensord/tensor"
@@ -171,7 +172,7 @@ func TestConcurrentIncrementsLoseNothing(t *testing.T) {
 func TestUsersTextStaysText(t *testing.T) {
 	const text = "a\"\\\r\n\x1b\x7f\u00e9\xff"
 	var decoded string
-	if err := json.Unmarshal(appendString(nil, text), &decoded); err != nil || decoded != strings.ToValidUTF8(text, "\ufffd") {
+	if err := json.Unmarshal(jsonscan.AppendString(nil, text), &decoded); err != nil || decoded != strings.ToValidUTF8(text, "\ufffd") {
 		t.Errorf("in JSON: %q, %v", decoded, err)
 	}
 	if got, want := service.HeaderText(text), `a"\\r\n\x1b\x7f\u00e9\ufffd`; got != want {

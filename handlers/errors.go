@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/service"
 )
 
@@ -44,6 +45,6 @@ func (c *call) fail(err error) {
 }
 
 func appendFailure(text []byte, failure service.Failure) []byte {
-	text = appendString(append(text, `"error":`...), failure.Message)
-	return appendString(append(text, `,"code":`...), string(failure.Code))
+	text = jsonscan.AppendString(append(text, `"error":`...), failure.Message)
+	return jsonscan.AppendString(append(text, `,"code":`...), string(failure.Code))
 }

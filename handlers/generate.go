@@ -61,7 +61,7 @@ func generateText(c *call, fields, idPrefix string) error {
 		}
 		return events.send(append(chunk, '}'))
 	}}
-	last, err := g.run(appendString(nil, idPrefix+rand.Text()))
+	last, err := g.run(jsonscan.AppendString(nil, idPrefix+rand.Text()))
 	switch {
 	case err != nil && events.w != nil: // the status is out, and OpenAI's clients raise at such an event
 		_ = events.send(append(appendOpenAIFailure([]byte("{"), c.Fail(err)), '}')) // nobody is left to hear that this failed

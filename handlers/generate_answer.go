@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensord/tensord/internal/completion"
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/internal/text"
@@ -38,7 +39,7 @@ func (g *generation) run(id []byte) ([]byte, error) {
 	} else if g.chat {
 		object = "chat.completion"
 	}
-	g.head = fmt.Appendf(nil, `{"id":%s,"object":%q,"created":%d,"model":%s,"choices":[`, id, object, g.scope.Start.Unix(), appendString(nil, g.version.Model.Name))
+	g.head = fmt.Appendf(nil, `{"id":%s,"object":%q,"created":%d,"model":%s,"choices":[`, id, object, g.scope.Start.Unix(), jsonscan.AppendString(nil, g.version.Model.Name))
 	g.withIDs = g.withIDs || g.tokenizer() == nil
 	whole := &completion.Whole{Reserve: g.scope.Reserve}
 	var listener completion.Listener = whole
@@ -87,15 +88,15 @@ func (g *generation) appendChoice(out []byte, d *completion.Delta, first bool) [
 	prompt := &g.Prompts[d.Choice/max(g.N, 1)]
 	switch {
 	case !g.chat && first && g.echo:
-		out = appendString(append(out, `,"text":`...), prompt.Text+d.Text)
+		out = jsonscan.AppendString(append(out, `,"text":`...), prompt.Text+d.Text)
 	case !g.chat:
-		out = appendString(append(out, `,"text":`...), d.Text)
+		out = jsonscan.AppendString(append(out, `,"text":`...), d.Text)
 	case !g.stream:
-		out = append(appendString(append(out, `,"message":{"role":"assistant","content":`...), d.Text), '}')
+		out = append(jsonscan.AppendString(append(out, `,"message":{"role":"assistant","content":`...), d.Text), '}')
 	case first:
-		out = append(appendString(append(out, `,"delta":{"role":"assistant","content":`...), d.Text), '}')
+		out = append(jsonscan.AppendString(append(out, `,"delta":{"role":"assistant","content":`...), d.Text), '}')
 	default:
-		out = append(appendString(append(out, `,"delta":{"content":`...), d.Text), '}')
+		out = append(jsonscan.AppendString(append(out, `,"delta":{"content":`...), d.Text), '}')
 	}
 	if g.withIDs {
 		out = appendList(out, `,"token_ids":`, d.Tokens, func(out []byte, t completion.Token) []byte { return strconv.AppendInt(out, int64(t.ID), 10) })
@@ -111,13 +112,13 @@ func (g *generation) appendChoice(out []byte, d *completion.Delta, first bool) [
 	if d.Finish == "" {
 		return append(out, `,"finish_reason":null}`...)
 	}
-	return append(appendString(append(out, `,"finish_reason":`...), string(d.Finish)), '}')
+	return append(jsonscan.AppendString(append(out, `,"finish_reason":`...), string(d.Finish)), '}')
 }
 
 func (g *generation) appendChatLogprobs(out []byte, tokens []completion.Token) []byte {
 	entry := func(out []byte, id int32, logprob float32) []byte {
 		name, bytes := g.spell(id)
-		out = appendLogprob(append(appendString(append(out, `{"token":`...), name), `,"logprob":`...), logprob)
+		out = appendLogprob(append(jsonscan.AppendString(append(out, `{"token":`...), name), `,"logprob":`...), logprob)
 		return appendList(out, `,"bytes":`, bytes, func(out []byte, b byte) []byte { return strconv.AppendInt(out, int64(b), 10) })
 	}
 	return append(appendList(out, `{"content":`, tokens, func(out []byte, t completion.Token) []byte {
@@ -132,7 +133,7 @@ func (g *generation) appendChatLogprobs(out []byte, tokens []completion.Token) [
 func (g *generation) appendTextLogprobs(out []byte, tokens []completion.Token) []byte {
 	out = appendList(out, `{"tokens":`, tokens, func(out []byte, t completion.Token) []byte {
 		name, _ := g.spell(t.ID)
-		return appendString(out, name)
+		return jsonscan.AppendString(out, name)
 	})
 	out = appendList(out, `,"token_logprobs":`, tokens, func(out []byte, t completion.Token) []byte { return appendLogprob(out, t.Logprob) })
 	out = appendList(out, `,"text_offset":`, tokens, func(out []byte, t completion.Token) []byte { return strconv.AppendInt(out, int64(t.Offset), 10) })
@@ -140,7 +141,7 @@ func (g *generation) appendTextLogprobs(out []byte, tokens []completion.Token) [
 		var names []string
 		add := func(id int32, logprob float32) {
 			if name, _ := g.spell(id); !slices.Contains(names, name) {
-				out = appendLogprob(append(appendString(appendComma(out, len(names)), name), ':'), logprob)
+				out = appendLogprob(append(jsonscan.AppendString(appendComma(out, len(names)), name), ':'), logprob)
 				names = append(names, name)
 			}
 		}

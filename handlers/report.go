@@ -2,9 +2,9 @@ package handlers
 
 import (
 	"strconv"
-	"unicode/utf8"
 
 	"github.com/tensord/tensord/internal/engine"
+	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/internal/store"
 )
@@ -37,19 +37,19 @@ func (c *call) closeObject(text []byte) []byte {
 }
 
 func appendDecision(text []byte, d *engine.Decision) []byte {
-	text = appendString(append(text, `,"backend":{"requested":`...), d.Requested)
-	text = appendString(append(text, `,"executed":`...), d.Executed)
+	text = jsonscan.AppendString(append(text, `,"backend":{"requested":`...), d.Requested)
+	text = jsonscan.AppendString(append(text, `,"executed":`...), d.Executed)
 	if d.ReasonCode == "" {
 		return append(text, `,"reason_code":null,"reason":null}`...)
 	}
-	text = appendString(append(text, `,"reason_code":`...), string(d.ReasonCode))
-	return append(appendString(append(text, `,"reason":`...), service.HeaderText(d.Reason)), '}')
+	text = jsonscan.AppendString(append(text, `,"reason_code":`...), string(d.ReasonCode))
+	return append(jsonscan.AppendString(append(text, `,"reason":`...), service.HeaderText(d.Reason)), '}')
 }
 
 // appendInfoFields writes a stored tensor's description, without the braces.
 func appendInfoFields(text []byte, info *store.Info) []byte {
-	text = appendTensorFields(appendString(append(text, `"name":`...), info.Name), ",", info.DType.String(), info.Shape)
-	text = appendString(append(text, `"device":`...), info.Device)
+	text = appendTensorFields(jsonscan.AppendString(append(text, `"name":`...), info.Name), ",", info.DType.String(), info.Shape)
+	text = jsonscan.AppendString(append(text, `"device":`...), info.Device)
 	text = strconv.AppendInt(append(text, `,"bytes":`...), int64(info.Bytes), 10)
 	text = strconv.AppendInt(append(text, `,"version":`...), info.Version, 10)
 	if !info.ExpiresAt.IsZero() {
@@ -85,21 +85,4 @@ func appendSizes(text []byte, shape []int) []byte {
 		text = strconv.AppendInt(text, int64(size), 10)
 	}
 	return text
-}
-
-// appendString writes a JSON string. Bytes that are not UTF-8 become U+FFFD.
-func appendString(text []byte, value string) []byte {
-	const hex = "0123456789abcdef"
-	text = append(text, '"')
-	for _, r := range value {
-		switch {
-		case r == '"' || r == '\\':
-			text = append(text, '\\', byte(r))
-		case r < ' ' || r >= 0x7f && r < 0xa0:
-			text = append(text, '\\', 'u', '0', '0', hex[r>>4], hex[r&15])
-		default:
-			text = utf8.AppendRune(text, r)
-		}
-	}
-	return append(text, '"')
 }

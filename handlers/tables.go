@@ -61,11 +61,11 @@ func predictTable(c *call, b *taskBody) error {
 
 // fieldOf returns the function that writes a row of an output: one value, an object by the labels of its classes, or a list.
 func fieldOf(out engine.Output, labels []string) func(text []byte, row int) []byte {
-	name, width := append(appendString(nil, cmp.Or(usualNames[out.Name], out.Name)), ':'), out.Shape[1:].Elements()
+	name, width := append(jsonscan.AppendString(nil, cmp.Or(usualNames[out.Name], out.Name)), ':'), out.Shape[1:].Elements()
 	value := func(text []byte, i int) []byte { return out.AppendJSONValues(text, i, i+1) }
 	if out.DType == tensor.String {
 		strings := out.Strings()
-		value = func(text []byte, i int) []byte { return appendString(text, strings[i]) }
+		value = func(text []byte, i int) []byte { return jsonscan.AppendString(text, strings[i]) }
 	}
 	brackets := "[]"
 	if len(labels) == width {
@@ -82,7 +82,7 @@ func fieldOf(out engine.Output, labels []string) func(text []byte, row int) []by
 				text = append(text, ',')
 			}
 			if len(labels) == width {
-				text = append(appendString(text, labels[i]), ':')
+				text = append(jsonscan.AppendString(text, labels[i]), ':')
 			}
 			text = value(text, row*width+i)
 		}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/internal/tasks"
@@ -170,7 +171,7 @@ func embedForOpenAI(c *call, b *taskBody, v *models.Version) error {
 		return err
 	}
 	a := c.textAnswer(typeJSON)
-	a.text = append(appendString(append(a.text, `{"object":"list","model":`...), v.Model.Name), `,"data":`...)
+	a.text = append(jsonscan.AppendString(append(a.text, `{"object":"list","model":`...), v.Model.Name), `,"data":`...)
 	err = a.list(len(result.Rows), func(i int) error {
 		a.text = append(strconv.AppendInt(append(a.text, `{"object":"embedding","index":`...), int64(i), 10), `,"embedding":`...)
 		if b.base64 {
@@ -192,8 +193,8 @@ func appendOpenAIFailure(out []byte, failure service.Failure) []byte {
 	if failure.Status.HTTP >= http.StatusInternalServerError {
 		kind = "server_error"
 	}
-	out = appendString(append(out, `"error":{"message":`...), failure.Message)
-	return append(appendString(append(out, `,"type":"`+kind+`","param":null,"code":`...), string(failure.Code)), '}')
+	out = jsonscan.AppendString(append(out, `"error":{"message":`...), failure.Message)
+	return append(jsonscan.AppendString(append(out, `,"type":"`+kind+`","param":null,"code":`...), string(failure.Code)), '}')
 }
 
 // takeQuery returns the query, which the route has a use for.
@@ -248,7 +249,7 @@ func predict(c *call, b *taskBody, v *models.Version) error {
 		scores := result.Rows[row]
 		order := b.best(scores)
 		return a.list(len(order), func(i int) error {
-			a.text = appendString(append(a.text, `{"label":`...), v.Task.Labels[order[i]])
+			a.text = jsonscan.AppendString(append(a.text, `{"label":`...), v.Task.Labels[order[i]])
 			a.text = append(appendNumbers(append(a.text, `,"score":`...), scores[order[i]]), '}')
 			return nil
 		})
@@ -286,15 +287,15 @@ func rerank(c *call, b *taskBody, v *models.Version) error {
 	scoreField, textStart, textEnd := `,"score":`, `,"text":`, ""
 	if b.listField == "documents" {
 		scoreField, textStart, textEnd = `,"relevance_score":`, `,"document":{"text":`, "}"
-		a.text = appendString(append(a.text, `{"id":`...), c.RequestID)
-		a.text = append(appendString(append(a.text, `,"model":`...), v.Model.Name), `,"results":`...)
+		a.text = jsonscan.AppendString(append(a.text, `{"id":`...), c.RequestID)
+		a.text = append(jsonscan.AppendString(append(a.text, `,"model":`...), v.Model.Name), `,"results":`...)
 	}
 	order := b.best(scores)
 	err = a.list(len(order), func(i int) error {
 		a.text = strconv.AppendInt(append(a.text, `{"index":`...), int64(order[i]), 10)
 		a.text = appendNumbers(append(a.text, scoreField...), scores[order[i]])
 		if b.returnText {
-			a.text = append(appendString(append(a.text, textStart...), documents[order[i]].Text), textEnd...)
+			a.text = append(jsonscan.AppendString(append(a.text, textStart...), documents[order[i]].Text), textEnd...)
 		}
 		a.text = append(a.text, '}')
 		return nil

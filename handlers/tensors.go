@@ -9,6 +9,7 @@ import (
 
 	"github.com/tensord/tensord/internal/engine"
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/internal/store"
 	"github.com/tensord/tensord/tensor"
@@ -50,7 +51,7 @@ func (s *Server) listTensors(c *call) error {
 	}
 	text := appendInfos([]byte(`{"tensors":`), infos)
 	if next != "" {
-		text = appendString(append(text, `,"next":`...), next)
+		text = jsonscan.AppendString(append(text, `,"next":`...), next)
 	}
 	return c.send(http.StatusOK, typeJSON, append(text, "}\n"...))
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/tensord/tensord/internal/fault"
+	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/internal/models"
 	"github.com/tensord/tensord/internal/service"
 	"github.com/tensord/tensord/internal/text"
@@ -49,11 +50,11 @@ func tokenize(c *call, b *taskBody, v *models.Version) error {
 		return a.list(len(e.IDs), func(i int) error {
 			a.text = append(strconv.AppendInt(append(a.text, `{"id":`...), int64(e.IDs[i]), 10), `,"text":`...)
 			if e.Special[i] {
-				a.text = append(appendString(a.text, tokenizer.Token(e.IDs[i])), `,"special":true,"start":null,"stop":null}`...)
+				a.text = append(jsonscan.AppendString(a.text, tokenizer.Token(e.IDs[i])), `,"special":true,"start":null,"stop":null}`...)
 				return nil
 			}
 			span := e.Offsets[i]
-			a.text = appendString(a.text, texts[row].Text[span.Start:span.End])
+			a.text = jsonscan.AppendString(a.text, texts[row].Text[span.Start:span.End])
 			a.text = append(a.text, `,"special":false,"start":`+strconv.Itoa(span.Start)+`,"stop":`+strconv.Itoa(span.End)+`}`...)
 			return nil
 		})

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-
-	goccy "github.com/goccy/go-json"
 )
 
 func TestReadJSON(t *testing.T) {
@@ -113,7 +111,6 @@ func BenchmarkReadJSON(b *testing.B) {
 	text = append(text, "0]"...)
 	for name, decode := range map[string]func([]byte, any) error{
 		"tensor":        func(text []byte, _ any) error { return new(Tensor).UnmarshalJSON(text) },
-		"goccy":         goccy.Unmarshal,
 		"encoding-json": json.Unmarshal,
 	} {
 		b.Run(name, func(b *testing.B) {

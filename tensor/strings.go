@@ -8,8 +8,6 @@ import (
 	"iter"
 	"unicode/utf8"
 
-	"github.com/goccy/go-json"
-
 	"github.com/tensord/tensord/internal/jsonscan"
 )
 
@@ -151,11 +149,6 @@ func openRawStrings(source io.Reader, options *ReadOptions) (*Stream, error) {
 	return t.Stream(), nil
 }
 
-func appendJSONString(text, element []byte) []byte {
-	quoted, _ := json.MarshalWithOption(string(element), json.DisableHTMLEscape()) // a string always encodes
-	return append(text, quoted...)
-}
-
 func (t *Tensor) appendJSONStrings(text []byte, first, end int) []byte {
 	i := 0
 	for element := range t.Elements() {
@@ -163,7 +156,7 @@ func (t *Tensor) appendJSONStrings(text []byte, first, end int) []byte {
 			text = append(text, ',')
 		}
 		if first <= i && i < end {
-			text = appendJSONString(text, element)
+			text = jsonscan.AppendString(text, string(element))
 		}
 		i++
 	}
@@ -184,7 +177,7 @@ func (s *Stream) writeStringsField(w io.Writer, asBase64 bool) error {
 	}
 	text, separator := []byte(`"data":[`), ""
 	for element := range t.Elements() {
-		text, separator = appendJSONString(append(text, separator...), element), ","
+		text, separator = jsonscan.AppendString(append(text, separator...), string(element)), ","
 		if len(text) < chunkBytes {
 			continue
 		}

@@ -1,6 +1,7 @@
 package jsonscan
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -10,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"unicode"
 
 	"github.com/tensord/tensord/internal/testing/mutate"
 )
@@ -147,5 +149,14 @@ func TestLocateNamesTheLineAndTheColumn(t *testing.T) {
 	}
 	if err := Expected("more", []byte("a copy")); Locate([]byte("a copy"), err).Error() != err.Error() {
 		t.Error("an error about other bytes got a place")
+	}
+}
+
+func TestAStringReadsBackAsItWasWritten(t *testing.T) {
+	const value = "a\"\\\n\t\x00\x7f\u009b<é😀\xff"
+	written := AppendString(nil, value)
+	var read string
+	if err := json.Unmarshal(written, &read); err != nil || read != strings.ToValidUTF8(value, "\ufffd") || bytes.ContainsFunc(written, unicode.IsControl) {
+		t.Errorf("%s reads as %q, %v", written, read, err)
 	}
 }

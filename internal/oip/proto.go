@@ -132,7 +132,7 @@ func (f Field) asJSON(read func(s *jsonscan.Scanner, key string) error) error {
 		if err != nil {
 			return err
 		}
-		text = appendString(text, content)
+		text = jsonscan.AppendString(text, content)
 	case 4:
 		text = strconv.AppendFloat(text, math.Float64frombits(value.Value), 'g', -1, 64)
 	case 5:

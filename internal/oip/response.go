@@ -3,8 +3,7 @@ package oip
 import (
 	"strconv"
 
-	"github.com/goccy/go-json"
-
+	"github.com/tensord/tensord/internal/jsonscan"
 	"github.com/tensord/tensord/tensor"
 )
 
@@ -71,7 +70,7 @@ func (r *Response) Encode() (text []byte, tensors [][]byte) {
 		}
 		text = append(text, `"data":[`...)
 		for j, class := range out.Classes {
-			text = appendString(comma(text, j), class)
+			text = jsonscan.AppendString(comma(text, j), class)
 		}
 		if out.Classes == nil {
 			text = out.AppendJSONValues(text, 0, out.Len())
@@ -116,15 +115,5 @@ func comma(text []byte, position int) []byte {
 }
 
 func appendField(text []byte, key, value string) []byte {
-	return appendString(append(appendString(text, key), ':'), value)
-}
-
-func appendString(text []byte, value string) []byte {
-	for i := range len(value) {
-		if c := value[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
-			quoted, _ := json.Marshal(value) // a string always encodes
-			return append(text, quoted...)
-		}
-	}
-	return append(append(append(text, '"'), value...), '"')
+	return jsonscan.AppendString(append(jsonscan.AppendString(text, key), ':'), value)
 }
