@@ -117,6 +117,8 @@ func shootFull(t *testing.T) {
 		time.Sleep(time.Duration(i/20) * time.Millisecond)
 	}
 	p.shoot("full-models")
+	p.visit("models")
+	p.shoot("full-model-list")
 	p.visit("devices")
 	p.see(".device", "nvml:1")
 	p.shoot("full-devices")

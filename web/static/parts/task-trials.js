@@ -34,7 +34,7 @@ export function trialsOf(model, signal, onSizes) {
     ["Image", task?.images, () => image(model, signal)],
     [task?.chat ? "Chat" : "Continue a text", task?.name === "generate" && task.text, () => chatTrial(model, signal)],
     ["Table", columns !== undefined && columns > 1, () => table(model, signal)],
-    ["Tensors", !task, () => tensorTrial(model, signal, onSizes)],
+    ["Tensors", !task || inputs.some((port) => !port.optional), () => tensorTrial(model, signal, onSizes)],
     ["Table", columns !== undefined && columns <= 1, () => table(model, signal)],
   ];
   return Object.fromEntries(all.filter(([, fits]) => fits).map(([title, , make]) => [title, make]));
