@@ -28,5 +28,6 @@ actionlint .github/workflows/*.yml
 # With no cross compiler, the other architecture's build shows that the code needs neither cgo nor x86's assembly.
 rm -rf dist
 CROSS_CC= make --silent dist wheel DISTFLAGS= VERSION=v0.0.0-ci
+go mod download # the image's build finds them in the cache, since a stand-in has no network to rely on
 [ -z "${stand_ins:-}" ] || wait "$stand_ins"
 "$PYTHON" -m pytest -q e2e/test_release.py
