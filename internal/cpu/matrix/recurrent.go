@@ -32,7 +32,8 @@ func rewriteRecurrent(b *ir.Builder, old *ir.Value, args []*ir.Value, set *vec.S
 		return b.Decompose(old, args...)
 	}
 	args = slices.Clone(args)
-	if _, l := x.Source(); x.Shape[2] > 1 && l.Strides[2] != 1 {
+	// The kernel needs dense rows. An input and another layer keep their layout, but a later pass may transpose any other value.
+	if source, l := x.Source(); x.Shape[2] > 1 && (l.Strides[2] != 1 || source.Op != ir.Input && source.Op != ir.Native) {
 		args[ir.RecurrentX] = b.Copy(x)
 	}
 	early := earlyGates(attr.Cell)

@@ -61,6 +61,10 @@ func (t *table) addRecurrentLayers() {
 			})
 		}
 	}
+	t.add("recurrent/input that a later pass transposes", small, func(m *maker) []*ir.Value {
+		gain := m.Apply(ir.Tanh, m.Transpose(m.MatMul(m.normal(f32, 4, 16, 3), m.normal(f32, 4, 3, 5)), 0, 2, 1))
+		return values(m.layer(ir.RecurrentAttr{Cell: ir.LSTM, History: true}, m.Mul(m.normal(f32, 4, 5, 16), gain), nil, 1, 3))
+	})
 	t.add("recurrent/weights from the request, and a NaN in one row", small, func(m *maker) []*ir.Value {
 		x := m.noise(f32, tensor.Shape{4, 3, 2})
 		x.SetFloat(8, nan)
