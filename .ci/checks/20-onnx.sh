@@ -18,7 +18,7 @@ disputed='dft_inverse(_opset19)?|averagepool_3d_dilations_large_count_include_pa
 disputed+='|logsoftmax_small_log_probability_.*_expanded(_ver18)?|(flexattention|pack|unpack|dequantizepacked)(?!.*_expanded).*'
 runtime=$(pip_folder --no-deps onnxruntime==1.32.0)
 PYTHONPATH=$newest:$runtime "$PYTHON" e2e/cases/disputed.py "$TENSORD_ONNX_CASES/node" "test_($disputed)"
-cases 1955 "$TENSORD_ONNX_CASES/node" --match "^(?!test_($disputed|attention_4d_causal_fp16_expanded)\$)"
+cases 1956 "$TENSORD_ONNX_CASES/node" --match "^(?!test_($disputed)\$)"
 cases 82 pytorch-converted
 cases 35 pytorch-operator
 cases 21 simple

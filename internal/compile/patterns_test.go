@@ -92,6 +92,15 @@ func TestAttentionIsRecognised(t *testing.T) {
 			weights := b.Softmax(b.Add(b.MatMul(q, k), mask), -1)
 			return b.MatMul(b.Where(b.IsNaN(weights), b.number(0), weights), b.headsInput())
 		}},
+		{"whole rows dropped, with a value that is not finite", true, func(b tracer) *ir.Value {
+			dropped, v := b.Less(b.input(tokens, 1), b.number(0)), b.headsInput()
+			weights := b.Softmax(b.Add(b.scores(b.headsInput(), b.headsInput()), b.Where(dropped, b.number(math.Inf(-1)), b.input(tokens))), -1)
+			return b.MatMul(b.Where(dropped, b.number(0), weights), b.Where(b.Less(v, b.number(-1.5)), b.number(math.NaN()), v))
+		}},
+		{"some keys dropped", false, func(b tracer) *ir.Value {
+			weights := b.Softmax(b.scores(b.headsInput(), b.headsInput()), -1)
+			return b.MatMul(b.Where(b.Less(b.input(tokens), b.number(0)), b.number(0), weights), b.headsInput())
+		}},
 		{"batch and heads joined", true, func(b tracer) *ir.Value {
 			joined := func() *ir.Value { return b.Reshape(b.headsInput(), tensor.Shape{batch * heads, tokens, depth}) }
 			return b.attend(joined(), joined(), joined())

@@ -30,8 +30,10 @@ func recognise(u *unit) ir.Rule {
 		case ir.Add:
 			return matchRotary(b, now(old.Args[0]), now(old.Args[1]))
 		case ir.MatMul:
-			if attention := matchAttention(b, now(old.Args[0]), now(old.Args[1])); attention != nil {
-				return b.Reshape(b.Transpose(bands.takeBand(b, attention), 0, 2, 1, 3), old.Shape)
+			weights, dropped := withoutDroppedRows(b, now(old.Args[0]))
+			values := now(old.Args[1])
+			if attention := matchAttention(b, weights, values); attention != nil {
+				return dropRows(b, b.Reshape(b.Transpose(bands.takeBand(b, attention), 0, 2, 1, 3), old.Shape), dropped, values)
 			}
 		case ir.Attention:
 			return bands.takeBand(b, b.Like(old, ir.Map(old.Args, now)...))

@@ -59,6 +59,28 @@ func isZeroForNaN(where *ir.Value) bool {
 		condition.Args[0].Op == ir.Equal && condition.Args[0].Args[0] == x && condition.Args[0].Args[1] == x
 }
 
+// withoutDroppedRows looks through a Where that sets whole rows of weights to zero, as ONNX's
+// function for Attention does with those that are masked. It also returns its condition, or nil.
+func withoutDroppedRows(b *ir.Builder, weights *ir.Value) (whole, dropped *ir.Value) {
+	if weights.Op != ir.Where {
+		return weights, nil
+	}
+	_, l := weights.Args[0].Source()
+	if zero := weights.Args[1].Splat(); zero == nil || zero.Float(0) != 0 || l.Strides[weights.Rank()-1] != 0 || weights.Elements() == 0 {
+		return weights, nil
+	}
+	return weights.Args[2], b.Slice(weights.Args[0], weights.Rank()-1, 0, 1, 1)
+}
+
+// dropRows gives those rows of a product what weights of zero make of the values, which is NaN unless all are finite.
+func dropRows(b *ir.Builder, product, dropped, values *ir.Value) *ir.Value {
+	if dropped == nil {
+		return product
+	}
+	weighed := b.Mul(values, b.Scalar(values.DType, 0))
+	return b.Where(dropped, b.Reduce(ir.Sum, weighed, []int{values.Rank() - 2}, true), product)
+}
+
 // maxScoreSteps bounds the search for the product behind a softmax.
 const maxScoreSteps = 8
 

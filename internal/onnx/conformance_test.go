@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -22,11 +23,13 @@ import (
 // suites holds how many cases must pass: of ONNX 1.24's node cases, and of the other suites of 1.21, which later releases dropped.
 var suites = map[string]int{"node": 1955, "pytorch-converted": 82, "pytorch-operator": 35, "simple": 21}
 
+const roundedTwice = "test_attention_4d_causal_fp16_expanded"
+
 // faulty matches the cases whose expected values are at fault, each with the
 // comparison that shows it. e2e/cases/disputed.py shows what ONNX Runtime and ONNX's evaluator make of them.
 var faulty = map[string]func(inputs []*tensor.Tensor, got, want *tensor.Tensor) error{
-	"test_dft_inverse(_opset19)?":                                                         differsByNoise,
-	"test_attention_4d_causal_fp16_expanded":                                              differsByTwoRoundings,
+	"test_dft_inverse(_opset19)?": differsByNoise,
+	roundedTwice:                  differsByTwoRoundings,
 	"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True":        expectsOverhangCounted,
 	"test_logsoftmax_small_log_probability_float(16|32|64)_axis_-?[01]_expanded(_ver18)?": expectsMoreThanItsGraph,
 }
@@ -41,7 +44,8 @@ func differsByNoise(_ []*tensor.Tensor, got, want *tensor.Tensor) error {
 	return onnxtest.Tolerance{Relative: 1e-3, Absolute: largest / (1 << 23)}.Compare(got, want)
 }
 
-// differsByTwoRoundings is for a case that allows one. It expects a softmax and sums in float16, where ours are in float32.
+// differsByTwoRoundings is for a case that allows one, and for the reference evaluator alone.
+// That rounds the softmax to float16, where the backends find the attention and keep its digits.
 func differsByTwoRoundings(_ []*tensor.Tensor, got, want *tensor.Tensor) error {
 	return onnxtest.Tolerance{Relative: 2.0 / 1024}.Compare(got, want)
 }
@@ -146,7 +150,7 @@ func TestConformance(t *testing.T) {
 			for name, err := range results {
 				if err == nil {
 					passed++
-				} else if !errors.Is(err, onnx.ErrUnsupported) && !errors.Is(err, errFaulty) {
+				} else if !errors.Is(err, onnx.ErrUnsupported) && !errors.Is(err, errFaulty) || name == roundedTwice && path.Base(t.Name()) != "reference" {
 					t.Errorf("%s: %v", name, err)
 				}
 			}
