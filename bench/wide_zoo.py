@@ -138,11 +138,11 @@ WORKLOADS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs], int
     "unet": (UNet, floats(3, 512, 512), 8),
     "resnext": (torchvision.models.resnext50_32x4d, floats(3, 224, 224), 32),
     "googlenet": (lambda: torchvision.models.GoogLeNet(aux_logits=False, init_weights=False), floats(3, 224, 224), 32),
-    "gpt2": (lambda: Pooled(hub("gpt2", use_cache=False)), tokens(256), 16),
+    "t5": (lambda: Pooled(transformers.T5EncoderModel(transformers.T5Config(use_cache=False))), tokens(256), 16),
 }
 
 # No kernel was tuned on these. They show what a model that nobody looked at gets, and count in no mean with the others.
-UNTUNED = ("resnext", "googlenet", "gpt2")
+UNTUNED = ("resnext", "googlenet", "t5")
 
 
 def calibrate(model: nn.Module, inputs: Inputs) -> None:

@@ -78,6 +78,7 @@ def build(name: str, batch: int) -> tuple[torch.nn.Module, Inputs]:
 
 def export(name: str, folder: str) -> None:
     model, inputs = build(name, 2)
+    model.requires_grad_(False)  # or the exporter fails on attention with a learned bias
     axes = {0: "batch", 1: "sequence"} if "input_ids" in inputs else {0: "batch"}
     dynamic = dict.fromkeys(axes, torch.export.Dim.AUTO) if name in wide_zoo.WORKLOADS else axes  # some constrain their sizes
     torch.onnx.export(model, tuple(inputs.values()), f"{folder}/{name}.onnx", input_names=list(inputs),
