@@ -6,7 +6,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"time"
 )
 
 // mixedLengths returns lengths as real texts have them: a median of 100 tokens, a mean of 125, from 8 to 512.
@@ -18,30 +17,12 @@ func mixedLengths(count int) []int {
 	return lengths
 }
 
-// measureLengths compares a model's token rate on texts of mixed lengths with that at one length, on a server of its own.
-func measureLengths(model string) error {
+// measureLengths compares a model's token rate on texts of mixed lengths with that at one length.
+func measureLengths(s *server, c *client, model string) error {
 	fmt.Printf("\n%d clients, %s, texts of mixed lengths\n", *clients, model)
-	start := time.Now()
-	s, err := startServer(model)
-	if err != nil {
+	if err := s.settle(c, model); err != nil {
 		return err
 	}
-	defer func() { _ = s.Stop() }()
-	c, err := dial(s.Address)
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	if err := c.succeed(textRequest(model, 0, sequence, sequence)); err != nil {
-		return err
-	}
-	batching, err := s.batching(model)
-	if err != nil {
-		return err
-	}
-	note("the first answer came %.1f s after the start; batching is %s", time.Since(start).Seconds(), batching)
-	time.Sleep(time.Until(start.Add(*settle)))
-
 	mixed, added, err := askAlone(c, model, mixedLengths(5**clients+1))
 	if err != nil {
 		return err

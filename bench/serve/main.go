@@ -29,7 +29,7 @@ var (
 	parts    = flag.String("parts", "latency,throughput,overload,lengths,search", "what to measure; overload needs throughput")
 
 	texts      = flag.String("texts", "bert", "the models that get texts of mixed lengths, with commas between")
-	settle     = flag.Duration("settle", 15*time.Second, "time from a server's start until it gets texts of mixed lengths")
+	settle     = flag.Duration("settle", 15*time.Second, "time from a server's start until its models are measured")
 	peerTokens = flag.Float64("peer-tokens", 0, "the tokens a second that bench/packed_peer.py printed")
 )
 
@@ -56,15 +56,15 @@ func run() error {
 func measure(smallPeer, largePeer string) (err error) {
 	start := time.Now()
 	if wanted("latency") || wanted("throughput") {
-		err = measureOneLength(smallPeer, largePeer)
+		err = withServer("minilm,bert", func(s *server, c *client) error { return measureOneLength(s, c, smallPeer, largePeer) })
 	}
 	for model := range strings.SplitSeq(*texts, ",") {
 		if wanted("lengths") {
-			err = errors.Join(err, measureLengths(model))
+			err = errors.Join(err, withServer(model, func(s *server, c *client) error { return measureLengths(s, c, model) }))
 		}
 	}
 	if wanted("search") {
-		err = errors.Join(err, measureSearch())
+		err = errors.Join(err, withServer("", measureSearch))
 	}
 	fmt.Printf("\nall this took %.0f s\n", time.Since(start).Seconds())
 	return err
@@ -72,17 +72,13 @@ func measure(smallPeer, largePeer string) (err error) {
 
 func wanted(part string) bool { return strings.Contains(*parts, part) }
 
-func measureOneLength(smallPeer, largePeer string) error {
-	s, err := startServer("minilm,bert")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = s.Stop() }()
-	if wanted("latency") {
+func measureOneLength(s *server, c *client, smallPeer, largePeer string) error {
+	err := s.settle(c, "minilm", "bert")
+	if err == nil && wanted("latency") {
 		err = measureLatency(s, smallPeer)
 	}
-	if wanted("throughput") {
-		err = errors.Join(err, measureLoad(s, largePeer))
+	if err == nil && wanted("throughput") {
+		err = measureLoad(s, largePeer)
 	}
 	return err
 }

@@ -16,19 +16,9 @@ const searchGraph = `{"inputs": {"q": {"dtype": "float32", "shape": [-1, 384]}},
   "fetch": ["score"]}`
 
 // measureSearch compares the queries a second of many clients with those of one, among a million stored rows.
-func measureSearch() error {
+func measureSearch(s *server, c *client) error {
 	fmt.Printf("\n%d clients, search\n", *clients)
-	s, err := startServer("")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = s.Stop() }()
-	c, err := dial(s.Address)
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	err = errors.Join(
+	err := errors.Join(
 		c.succeed(bodyRequest("POST /v1/ops/randn", `{"attrs": {"shape": [1000000, 384], "seed": 1}, "store": ["docs"]}`, nil)),
 		c.send(bodyRequest("PUT /v1/models/search?precision=exact", searchGraph, nil)))
 	if err != nil {

@@ -19,17 +19,48 @@ import (
 )
 
 // server is a running tensord.
-type server struct{ *launch.Server }
+type server struct {
+	*launch.Server
+	start time.Time
+}
 
 func computing() []string { return []string{"--device", *device, "--strict", "--precision", "fp16"} }
 
 // startServer serves the models of a list with commas.
-func startServer(models string) (*server, error) {
+// withServer runs a measurement on a fresh server that has some models, named with commas between.
+func withServer(models string, measure func(*server, *client) error) error {
+	start := time.Now()
 	started, err := launch.Start(*program, slices.Concat([]string{
 		"--max-waiting", strconv.Itoa(*waiting),
 		"--models", *folder, "--model-control-mode", "explicit", "--load-model=" + models,
 	}, computing(), flag.Args()), nil, os.Stderr)
-	return &server{started}, err
+	if err != nil {
+		return err
+	}
+	s := &server{started, start}
+	defer func() { _ = s.Stop() }()
+	c, err := dial(s.Address)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	return measure(s, c)
+}
+
+// settle asks each model once, and then leaves the server the rest of -settle to plan other shapes.
+func (s *server) settle(c *client, models ...string) error {
+	for _, model := range models {
+		if err := c.succeed(textRequest(model, 0, sequence, sequence)); err != nil {
+			return err
+		}
+		batching, err := s.batching(model)
+		if err != nil {
+			return err
+		}
+		note("%s first answered %.1f s after the start; batching is %s", model, time.Since(s.start).Seconds(), batching)
+	}
+	time.Sleep(time.Until(s.start.Add(*settle)))
+	return nil
 }
 
 // awaitPeer waits for a peer, which opens its port at once and answers once it has compiled its model.
