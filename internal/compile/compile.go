@@ -57,6 +57,7 @@ var passes = []pass{
 	{"recurrent", rewrite(fitRecurrent)}, // early: the products that it makes go through the other passes
 	{"widen", rewrite(widenDecoder)},
 	{"recognise", rewrite(recognise)},
+	{"prune", rewrite(pruneRows)},         // after recognise, which makes norms whole
 	{"quantized", rewrite(joinQuantized)}, // before layout, which moves views between the steps of a dequantisation
 	{"layout", rewrite(sinkViews)},        // after recognise, whose patterns are spelled in logical order
 	{"scales", rewrite(foldScales)},       // after layout: no view stands between a product and its scale
