@@ -4,6 +4,7 @@
 // A column has a scale in float32, which multiplies its sums. With blocks of GROUP along K, each also
 // has a Level: a word with its share of that scale, and MAGIC plus its zero point. A zero point that
 // need not be whole does not fit beside MAGIC: the word then has the weight of the code CENTRE.
+// Without blocks, a column's word has its zero point in two parts: what the nearest code exceeds it by, and MAGIC plus that code.
 constexpr int PAIRS_IN_WORD = 16 / BITS, CENTRE = 1 << BITS - 1, STAGE_GROUPS = GROUP > 0 && GROUP < BK ? BK / GROUP : 1;
 
 DEVICE u32 twice(f32 x) { return to_pair<IS_BF16>(x, x); }
@@ -17,9 +18,10 @@ DEVICE u32 plus_magic(u32 word) {
 }
 
 DEVICE u32 unpack(u32 word, u32 level) {
-  u32 scale = half_twice<0>(level), zero = half_twice<1>(level);
-  u32 steps = pair_fma<IS_BF16>(WHOLE_ZEROS ? zero : twice(MAGIC + CENTRE), twice(-1), plus_magic(word));
-  return WHOLE_ZEROS && GROUP == 0 ? steps : pair_fma<IS_BF16>(steps, scale, WHOLE_ZEROS ? twice(-0.0f) : zero);
+  u32 first = half_twice<0>(level), second = half_twice<1>(level);
+  u32 steps = pair_fma<IS_BF16>(WHOLE_ZEROS || GROUP == 0 ? second : twice(MAGIC + CENTRE), twice(-1), plus_magic(word));
+  if constexpr (GROUP == 0) return WHOLE_ZEROS ? steps : pair_fma<IS_BF16>(steps, twice(1), first);
+  else return pair_fma<IS_BF16>(steps, first, WHOLE_ZEROS ? twice(-0.0f) : second);
 }
 
 struct Strip : Tiles {
@@ -30,8 +32,8 @@ struct Strip : Tiles {
   METHOD Strip(const Params &p, idx strip, idx first_k) : Tiles(p, strip, first_k) {
     levels = p.levels + (i64)strip * p.groups * 128 + strip_thread() * 16;
     if constexpr (GROUP == 0) EACH(4) {
-      f32 zero = ((const f32 *)p.levels)[column_of(p, strip, j) * p.levels_step];
-      of_column[j] = to_pair<IS_BF16>(1, WHOLE_ZEROS ? MAGIC + zero : CENTRE - zero);
+      f32 zero = ((const f32 *)p.levels)[column_of(p, strip, j) * p.levels_step], whole = fminf(fmaxf(rintf(zero), 0), 2 * CENTRE - 1);
+      of_column[j] = to_pair<IS_BF16>(whole - zero, MAGIC + whole);
     }
   }
 
