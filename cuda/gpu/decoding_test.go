@@ -3,6 +3,7 @@ package gpu_test
 import (
 	"bytes"
 	"math/rand/v2"
+	"path"
 	"testing"
 
 	"github.com/tensord/tensord/internal/backend"
@@ -14,11 +15,15 @@ import (
 	"github.com/tensord/tensord/tensor"
 )
 
-// runEach runs a sample of the cases, each of which must have a kernel. TENSORD_EMULATE_EVERY=1 runs them all.
+// runEach runs the cases, each of which must have a kernel. The emulator takes a sample, or all with TENSORD_EMULATE_EVERY=1.
 // The device plans as if it had all the multiprocessors of a large GPU, so that blocks share their work.
 func runEach(t *testing.T, cases []backendtest.Case, every int, kernel string) {
 	onBoth(t, func(t *testing.T, device backend.Backend) {
-		for _, c := range sample(cases, setting("TENSORD_EMULATE_EVERY", every)) {
+		chosen := cases
+		if path.Base(t.Name()) == "emulated" {
+			chosen = sample(cases, setting("TENSORD_EMULATE_EVERY", every))
+		}
+		for _, c := range chosen {
 			c.Large = true // one way to compile it is enough
 			t.Run(c.Name, func(t *testing.T) {
 				t.Parallel()

@@ -27,6 +27,8 @@ type executable struct {
 	programmatic []bool
 	// nextWeighted holds, by step, the next task whose kernel has Weights.
 	nextWeighted []*backend.Task
+	// backward marks the steps that take their rows from the last to the first.
+	backward []bool
 
 	// The host's side of the run lies in the lane's staging: the flag, the host
 	// arena, and then the inputs and outputs, if all of that fits.
@@ -81,6 +83,7 @@ func (d *device) Load(ctx context.Context, program *backend.Program) (backend.Ex
 	}
 	e.findFunctions()
 	e.findNextWeights()
+	e.alternateDirections()
 	e.layOutStaging()
 	e.joinUploads()
 	e.replayable = e.staged && !synchronous && suitsGraph(program.Plan) &&
@@ -152,6 +155,19 @@ func (e *executable) findNextWeights() {
 		}
 		if kernel, ok := task.Launch.Impl.(*codegen.Code); ok && kernel.Weights.Size > 0 {
 			next = task
+		}
+	}
+}
+
+// alternateDirections has a kernel start where the one before it ended, since those rows are still in the L2 cache.
+func (e *executable) alternateDirections() {
+	e.backward = make([]bool, len(e.program.Tasks))
+	endedAtFirst := false
+	for i, task := range e.program.Tasks {
+		if task != nil {
+			kernel, ok := task.Launch.Impl.(*codegen.Code)
+			e.backward[i] = ok && kernel.BackwardAt > 0 && !endedAtFirst
+			endedAtFirst = e.backward[i]
 		}
 	}
 }

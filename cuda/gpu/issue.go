@@ -159,6 +159,9 @@ func (x *execution) launch(i int, task *backend.Task, stream driver.Stream) erro
 		binary.LittleEndian.PutUint64(params[kernel.NextWeightsAt:], uint64(x.resolve(next, weights.Ref)))
 		binary.LittleEndian.PutUint32(params[kernel.NextWeightsAt+8:], uint32(weights.Size))
 	}
+	if x.backward[i] {
+		params[kernel.BackwardAt] = 1
+	}
 	for _, m := range kernel.Maps {
 		if err := x.context.EncodeTensorMap(params[m.At:], m.TensorMap, x.resolve(task, m.Ref)); err != nil {
 			return err

@@ -64,7 +64,7 @@ const (
 	// fetchedEpilogue also takes a ByColumn and a ByPoint: its loads, which the functions fetch have made before.
 	fetchedEpilogue
 	// quadEpilogue is for kernels whose quads of lanes have 32 columns of a row. It also takes a ByRow, which
-	// the quad fetches together, and adds to the moments that store_row_moments takes.
+	// the quad fetches together, adds to the moments that store_row_moments takes, and is told whether its columns exist.
 	quadEpilogue
 )
 
@@ -111,9 +111,16 @@ func (p gemm) spellEpilogue(s *writer, e *backend.Expr, columnAxes, width int, s
 	}
 	if style == quadEpilogue {
 		f.writeQuadParts()
-		parameters += ", const ByRow &of_ByRow, f32 (&moments)[2]"
+		parameters += ", const ByRow &of_ByRow, f32 (&moments)[2], bool exists"
 	}
-	w := f.begin("epilogue", parameters)
+	w, stores := f.begin("epilogue", parameters), "true"
+	w.contracts = s.mayApproximate()
+	if style == quadEpilogue {
+		stores, w.predicates = "exists", true
+		if !f.onlyComputes() {
+			s.line("  if (!exists) return;")
+		}
+	}
 	for i, in := range e.Instrs {
 		first := 0
 		if in.RightHalf {
@@ -129,8 +136,20 @@ func (p gemm) spellEpilogue(s *writer, e *backend.Expr, columnAxes, width int, s
 			w.define(i, false, fmt.Sprintf("acc[%d]", first))
 		}
 	}
-	w.writeAll("(row * " + s.index("columns", p.epilogueColumns()) + " + column)")
+	w.writeAll(stores, "(row * "+s.index("columns", p.epilogueColumns())+" + column)")
 	s.line("}")
+}
+
+// onlyComputes reports whether the epilogue touches no memory before its stores. It then
+// runs beyond the edge too, since without branches the work of several calls can interleave.
+func (f epilogueWriter) onlyComputes() bool {
+	for i, in := range f.expr.Instrs {
+		reads := in.Kind == backend.Load || in.Kind == backend.Gather || in.Kind == backend.RowStat
+		if reads && f.fetched[i] == "" || in.Kind == backend.Apply && in.Op == ir.CheckIndex {
+			return false
+		}
+	}
+	return true
 }
 
 func (f epilogueWriter) begin(function, parameters string) *exprWriter {
@@ -180,8 +199,13 @@ func (f epilogueWriter) writeQuadParts() {
 	f.line("struct ByRow {%s };", members)
 	w := f.begin("fetch", "ByRow &to")
 	for _, i := range stats {
-		w.need(f.expr.Instrs[i].Args[0])
-		f.line("  to.v%d[0] = %s;", i, w.rowStat(&f.expr.Instrs[i], 4))
+		in := &f.expr.Instrs[i]
+		first := stats[slices.IndexFunc(stats, func(other int) bool { return haveSameStats(in, &f.expr.Instrs[other]) })]
+		if first == i {
+			f.line("  auto stats%d = %s;", i, w.rowStats(in, 4))
+		}
+		w.need(in.Args[0])
+		f.line("  to.v%d[0] = %s;", i, w.rowStat(in, fmt.Sprint("stats", first)))
 	}
 	f.line("}")
 

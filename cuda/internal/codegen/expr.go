@@ -20,6 +20,9 @@ type exprWriter struct {
 	axis, width int
 	coordinates []string // of the thread's first point
 
+	// contracts allows fused multiply-adds, and predicates has conditional stores go without a branch.
+	contracts, predicates bool
+
 	// step numbers the run of points that is being written, where a thread holds several along a row.
 	step int
 
@@ -127,7 +130,7 @@ func (w *exprWriter) need(i int) {
 	case backend.Position:
 		w.define(i, w.moves(in.At), w.index("", in.At.Offset)+" + "+w.at(in.At))
 	case backend.RowStat:
-		w.define(i, w.moves(in.At), w.rowStat(in, 1))
+		w.define(i, w.moves(in.At), "("+w.rowStat(in, w.rowStats(in, 1))+")")
 	case backend.Load, backend.Gather:
 		w.read(i, in, varies)
 	default:
@@ -145,8 +148,13 @@ func (w *exprWriter) apply(in *backend.Instr) string {
 	case ir.Cast, ir.Bitcast:
 		function += "<" + cTypes[in.DType] + ">"
 	case ir.Gelu, ir.Sigmoid, ir.Tanh:
-		if w.kernel.Precision == backend.FP16 || w.kernel.Precision == backend.BF16 {
+		if w.mayApproximate() {
 			function = in.Op.String() + "_approx"
+		}
+	case ir.Add:
+		if at := slices.IndexFunc(in.Args, w.isProduct); w.contracts && at >= 0 {
+			factors := w.expr.Instrs[in.Args[at]].Args
+			function, args = "fmaf", []string{w.ref(factors[0]), w.ref(factors[1]), args[1-at]}
 		}
 	case ir.CheckIndex:
 		if w.flag == "" {
@@ -155,6 +163,16 @@ func (w *exprWriter) apply(in *backend.Instr) string {
 		args = append(args, w.scalar("", tensor.Int64, uint64(in.Size)), w.flag)
 	}
 	return function + "(" + strings.Join(args, ", ") + ")"
+}
+
+// mayApproximate reports whether results will be rounded to half precision, which hides the last digits of float32.
+func (s *writer) mayApproximate() bool {
+	return s.kernel.Precision == backend.FP16 || s.kernel.Precision == backend.BF16
+}
+
+func (w *exprWriter) isProduct(i int) bool {
+	in := &w.expr.Instrs[i]
+	return in.Kind == backend.Apply && in.Op == ir.Mul && in.DType == tensor.Float32
 }
 
 // moves reports whether a layout differs among the thread's points.
@@ -225,12 +243,16 @@ func (w *exprWriter) write(store backend.Store, condition, position, step string
 		w.line("  if (%s) EACH(%d) (%s)[j * %s] = %s;", condition, count, to, step, w.ref(store.Instr))
 		return
 	}
-	w.line("  if (%s) { %s out[%d]; EACH(%[3]d) out[j] = %s; store(%s, out); }",
-		condition, cTypes[w.expr.Instrs[store.Instr].DType], count, w.ref(store.Instr), to)
+	call := "store("
+	if w.predicates {
+		call, condition = "store_if("+condition+", ", "true"
+	}
+	w.line("  if (%s) { %s out[%d]; EACH(%[3]d) out[j] = %s; %s%s, out); }",
+		condition, cTypes[w.expr.Instrs[store.Instr].DType], count, w.ref(store.Instr), call, to)
 }
 
 // writeAll computes all stores of an Expr without rows, and only then writes them, so that no load waits for a store.
-func (w *exprWriter) writeAll(position string) {
+func (w *exprWriter) writeAll(condition, position string) {
 	for _, store := range w.expr.Stores {
 		w.need(store.Instr)
 	}
@@ -238,7 +260,7 @@ func (w *exprWriter) writeAll(position string) {
 		if store.Moments {
 			w.line("  EACH(%d) add_moments(moments, op_cast<f32>(%s));", w.width, w.ref(store.Instr))
 		} else {
-			w.write(store, "true", position, "1", w.width)
+			w.write(store, condition, position, "1", w.width)
 		}
 	}
 }

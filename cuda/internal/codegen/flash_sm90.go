@@ -66,7 +66,7 @@ func (c flashTile) fits(t *Target, f *flash) bool {
 	return needed <= c.registers && stages >= 2
 }
 
-// cost estimates the time. A tile's start and end take about as long as one more step.
+// cost estimates the time. A tile's start and end take about as long as one more step, and less while another block works.
 func (c flashTile) cost(t *Target, f *flash) float64 {
 	tile := 64 * c.groups
 	tiles, keys := ceilDiv(f.queries, tile), f.keys
@@ -80,11 +80,14 @@ func (c flashTile) cost(t *Target, f *flash) float64 {
 		steps -= float64(max(min(f.queries, keys)-tile, 0)) / float64(2*c.keys)
 	}
 	rounds := ceilDiv(f.batch*f.heads*tiles, t.arch.Multiprocessors)
-	step := c.step
+	step, ends := c.step, 1.0
+	if c.blocks > 1 && rounds > 1 {
+		ends = 0.6
+	}
 	if f.width() > 64 {
 		step = c.wideStep
 	}
-	return float64(rounds*c.groups) * (steps*float64(c.keys)/64 + 1) * step
+	return float64(rounds*c.groups) * (steps*float64(c.keys)/64 + ends) * step
 }
 
 // rings returns the slots for queries, and for keys and values.
@@ -134,7 +137,12 @@ func (t *Target) writeFlashSM90(f *flash, c flashTile) backend.Launch {
 		config.Block[0] += 96
 	}
 	config.SharedBytes = c.sharedBytes(f, slots, stages)
-	return s.launch(c.String(), config)
+	if !f.Packed && items <= t.arch.Multiprocessors {
+		config.SharedBytes = t.arch.sharedBytesAlone(config.SharedBytes)
+	}
+	launch := s.launch(c.String(), config)
+	launch.Impl.(*Code).MaxSharedBytes = t.arch.sharedBytes()
+	return launch
 }
 
 // mapRows describes an operand to TMA, as copy_rows reads it.

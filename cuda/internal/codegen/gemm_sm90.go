@@ -85,6 +85,8 @@ func (t *Target) writeGemmSM90(p *packedGemm, c tileConfig) backend.Launch {
 	s.index("tiles", work.tiles())
 	s.index("tap_bytes", 128*p.Dilations[2])
 	s.flag("rows_first", p.rowsFirst())
+	s.flag("backward", false)
+	s.index("last_row", (work.rowTiles-1)*c.rows())
 	if p.rowsFirst() {
 		s.divisor("minor_tiles", work.rowTiles)
 	} else {
@@ -101,17 +103,23 @@ func (t *Target) writeGemmSM90(p *packedGemm, c tileConfig) backend.Launch {
 	s.include("gemm_sm90.cu")
 	s.tensorMap("a", tensorMap, Ref{p.a.Buffer, 2 * p.a.Offset}) // last, so that the parameter ends at its alignment
 
+	config := plan.LaunchConfig{Grid: [3]int{work.blocks, 1, c.splitK}, Block: [3]int{c.threads()}, SharedBytes: work.sharedBytes}
+	if work.isAlone {
+		config.SharedBytes = t.arch.sharedBytesAlone(work.sharedBytes)
+	}
 	kind := ""
 	if p.convolves {
 		kind = "conv_"
 	}
-	launch := s.launch(name("gemm_sm90_"+kind+c.tile.String(), p.Expr), plan.LaunchConfig{
-		Grid: [3]int{work.blocks, 1, c.splitK}, Block: [3]int{c.threads()}, SharedBytes: work.sharedBytes})
+	launch := s.launch(name("gemm_sm90_"+kind+c.tile.String(), p.Expr), config)
 	code := launch.Impl.(*Code)
 	code.Cluster, code.MaxSharedBytes = c.splitK, t.arch.sharedBytes()
 	// A layer of few rows leaves memory idle, and its time is mostly the wait for its weights.
 	if work.tiles() <= 2*t.arch.Multiprocessors {
 		code.NextWeightsAt = s.place("next_weights")
+	}
+	if !p.rowsFirst() && work.tiles() > work.blocks {
+		code.BackwardAt = s.place("backward")
 	}
 	if p.Buffers[p.b.Buffer].Constant {
 		code.Weights = Span{Ref{p.b.Buffer, 2 * p.b.Offset}, min(2*p.b.Shape.Elements(), mostPrefetchedBytes)}

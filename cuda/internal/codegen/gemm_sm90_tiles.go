@@ -75,7 +75,7 @@ func (t tile) threads() int {
 	if t.isLarge() {
 		return 128 * (t.consumerGroups() + 1)
 	}
-	return 128*t.groups + 32
+	return 128*t.groups + 64
 }
 
 // registers returns what each consumer thread has.
@@ -122,12 +122,15 @@ type workShare struct {
 	sharedBytes                  int
 	// keepsWeights says that a block keeps its columns, and has all their weights in shared memory.
 	keepsWeights bool
+	// isAlone says that a small tile has a multiprocessor to itself, and all its shared memory.
+	isAlone bool
 }
 
 func (w workShare) tiles() int { return w.rowTiles * w.columnTiles }
 
 func (t *Target) share(p *packedGemm, c tileConfig) workShare {
 	const barrierBytes, mostStages = 512, 16
+	const aloneBytes = 180 << 10 // a block that fetches less gains more by starting early
 	rows, columns := p.m, p.n
 	if c.has(halo) {
 		rows += p.m / p.width() * p.droppedPixels(c)
@@ -146,6 +149,9 @@ func (t *Target) share(p *packedGemm, c tileConfig) workShare {
 		w.blocks = min(w.tiles(), 2*t.arch.Multiprocessors)
 	}
 	stageBytes, allWeights := c.aBytes()+c.weightBytes(), w.steps*c.weightBytes()
+	if !c.isLarge() && t.arch.mayCrowd(w.blocks*c.splitK) && ceilDiv(w.steps, c.splitK)*stageBytes >= aloneBytes {
+		w.isAlone, room = true, t.arch.sharedBytes()
+	}
 	keepsColumns := w.columnTiles == 1 || !p.rowsFirst() && w.blocks%w.columnTiles == 0
 	if keepsColumns && w.tiles() > 2*w.blocks && w.sharedBytes+allWeights+4*c.aBytes() <= room {
 		w.keepsWeights, w.sharedBytes, stageBytes = true, w.sharedBytes+allWeights, c.aBytes()

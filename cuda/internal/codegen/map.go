@@ -29,11 +29,12 @@ func lowerMap(k *backend.Kernel) backend.Launch {
 		return lowerScalars(k)
 	}
 	w := newExprWriter(s, e, last, width)
-	s.line("KERNEL(%d, 1) {\n  pdl_wait();", threads)
+	// A few blocks leave room for the next kernel's, which then wait in their places.
+	s.line("KERNEL(%d, 1) {\n  if (gridDim.x <= 8) pdl_launch_next();\n  pdl_wait();", threads)
 	s.line("  idx point = ((idx)blockIdx.x * %d + threadIdx.x) * %d;", threads, width)
 	s.line("  if (point >= %s) return;", s.index("points", points))
 	w.coordinates = s.coordinates("c", "point", e.Space)
-	w.writeAll("point")
+	w.writeAll("true", "point")
 	s.line("}")
 	return s.launch(name("map", e), grid(ceilDiv(points/width, threads), threads))
 }
@@ -100,7 +101,7 @@ func lowerTranspose(k *backend.Kernel, across, width int) backend.Launch {
 	}
 	s.line("  %s = (%[1]s * %s + %s) * %d;", w.coordinates[last], s.index("", neighbours), w.coordinates[last+1], width)
 	w.coordinates = w.coordinates[:last+1]
-	w.writeAll("(" + s.dot(w.coordinates, e.Space.Strides()) + ")")
+	w.writeAll("true", "("+s.dot(w.coordinates, e.Space.Strides())+")")
 	s.line("}")
 	return s.launch(name("map_transpose", e), grid(ceilDiv(vectors.Elements(), threads), threads))
 }

@@ -29,8 +29,20 @@ func usesMoments(k *backend.Kernel) bool {
 		k.Expr != nil && slices.ContainsFunc(k.Expr.Instrs, func(in backend.Instr) bool { return in.Kind == backend.RowStat })
 }
 
-// rowStat returns the call that computes a RowStat, in so many lanes together.
-func (w *exprWriter) rowStat(in *backend.Instr, lanes int) string {
-	return fmt.Sprintf("row_stat<%d, %t, %t, %d>(%s + (%s), %s)", in.Size, in.Centered, in.IsMean, lanes,
-		w.buffer("", in.Buffer, in.At.Offset), w.at(in.At), w.ref(in.Args[0]))
+// rowStats returns the code for the statistics behind a RowStat, which so many lanes compute together.
+func (w *exprWriter) rowStats(in *backend.Instr, lanes int) string {
+	return fmt.Sprintf("RowStats<%d, %t, %d>(%s + (%s))", in.Size, in.Centered, lanes, w.buffer("", in.Buffer, in.At.Offset), w.at(in.At))
+}
+
+// rowStat returns the one of them that it stands for.
+func (w *exprWriter) rowStat(in *backend.Instr, stats string) string {
+	if in.IsMean {
+		return stats + ".mean"
+	}
+	return stats + ".inverse_deviation(" + w.ref(in.Args[0]) + ")"
+}
+
+// haveSameStats reports whether two RowStats read the same moments in the same way.
+func haveSameStats(x, y *backend.Instr) bool {
+	return x.Buffer == y.Buffer && x.Centered == y.Centered && x.Size == y.Size && x.At.Offset == y.At.Offset && slices.Equal(x.At.Strides, y.At.Strides)
 }

@@ -81,12 +81,13 @@ func lowerPagedSIMT(t *Target, k *backend.Kernel) (lowered, error) {
 // splits returns the most blocks that share the keys of one of so many tiles, and the fewest keys that one takes.
 // Joining the parts takes about as long as one multiprocessor needs for 96 KB.
 func (p paged) splits(t *Target, tiles int) (splits, leastSpan int) {
-	const leastBytes, mostSplits, blocksPerMultiprocessor = 96 << 10, 16, 3
+	const leastBytes, mostSplits = 96 << 10, 16
 	leastSpan = ceilDiv(leastBytes, 2*p.depth*p.cache.DType.Size())
 	if tiles > StreamCounters {
 		return 1, leastSpan
 	}
-	return min(ceilDiv(blocksPerMultiprocessor*t.arch.Multiprocessors, tiles), max(p.mostKeys()/leastSpan, 1), mostSplits), leastSpan
+	blocks := 3 * t.arch.Multiprocessors / 2 // more would not all run at once
+	return min(ceilDiv(blocks, tiles), max(p.mostKeys()/leastSpan, 1), mostSplits), leastSpan
 }
 
 func (p paged) mostKeys() int { return p.table.Shape[1] * p.cache.Shape[3] }

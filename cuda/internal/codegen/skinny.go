@@ -80,8 +80,10 @@ const skinnyThreads = 256
 
 // share gives a block half of a multiprocessor's shared memory, in stages of about 16 KB of weights.
 // That keeps twice the bytes in flight that memory's latency asks for, and leaves room for the next kernel to fill its own.
+// On Hopper, blocks that can each have a multiprocessor take it, with a longer ring.
 func (p skinnyGemm) share(arch Arch, c skinnyConfig) skinnyShare {
 	const stageWeights, stageRows, fewestStages, mostStages = 16 << 10, 8 << 10, 3, 8
+	const aloneRing, aloneStages = 200 << 10, 12
 	warpsK := skinnyThreads / c.columns
 	w := skinnyShare{rowTiles: ceilDiv(p.m, c.rows), columnTiles: ceilDiv(p.n, c.columns)}
 	w.stageK = max(min(stageWeights*8/p.Bits/c.columns, stageRows/2/c.rows), 32*warpsK, tileK)
@@ -91,12 +93,16 @@ func (p skinnyGemm) share(arch Arch, c skinnyConfig) skinnyShare {
 	}
 	w.stages = min(max((arch.sharedBytes()/2-1<<10)/stageBytes, fewestStages), mostStages)
 	w.sharedBytes = max(w.stages*stageBytes, 4*warpsK*c.rows*(c.columns+4))
+	if arch.Number == 90 && !p.isQuantized() && w.tiles()*c.splitK <= arch.Multiprocessors {
+		w.stages = min(aloneRing/stageBytes, aloneStages)
+		w.sharedBytes = arch.sharedBytesAlone(max(w.sharedBytes, w.stages*stageBytes))
+	}
 	w.splitLength = roundUp(ceilDiv(p.k, c.splitK), w.stageK)
 	w.splitK = ceilDiv(p.k, w.splitLength)
 	return w
 }
 
-// cycles estimates a product's time from the limits of an H200's multiprocessor. No measurement has refined it.
+// cycles estimates a product's time from the limits of an H200's multiprocessor.
 func (p skinnyGemm) cycles(arch Arch, c skinnyConfig) float64 {
 	const (
 		fairBytes, mostBytes = 18, 28 // in a cycle: while all fetch from memory, and alone

@@ -22,7 +22,7 @@ import (
 var kernelFiles embed.FS
 
 // Options are NVRTC's options for every kernel. Without contraction a fused chain
-// rounds as its primitives do; the matrix kernels ask for fused multiply-adds by name.
+// rounds as its primitives do; the matrix kernels and their epilogues ask for fused multiply-adds by name.
 var Options = []string{"--std=c++17", "--fmad=false"}
 
 // The buffers of a launch besides its kernel's own.
@@ -68,6 +68,8 @@ type Code struct {
 	Weights Span
 	// NextWeightsAt, if not 0, is a field that a run fills with the next kernel's Weights: an address and a size.
 	NextWeightsAt int
+	// BackwardAt, if not 0, is a flag by which a run has the kernel take its rows from the last to the first.
+	BackwardAt int
 	// Maps are more fields that a run fills.
 	Maps []TensorMap
 	// Cluster is the number of blocks, along the grid's last axis, that run together.

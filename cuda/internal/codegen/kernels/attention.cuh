@@ -23,11 +23,14 @@ struct Tile {
   METHOD T *result(const Params &p, idx query) const { return p.out + ((batch * p.queries + start + query) * p.heads.size + head) * p.width; }
 
   // may_skip reports whether the keys outside the bands of count queries weigh nothing.
-  // They do unless a query's own key is masked. All lanes call it.
+  // They do if each band has a key that is not masked, which is sought at its ends and at the query's own place. All lanes call it.
   METHOD bool may_skip(const Params &p, idx query, int count) const {
     if (!BANDED || MASK_ROWS == 0 || p.fill == minus_infinity()) return BANDED;
     bool masked = false;
-    for (idx i = query + threadIdx.x % 32; i < least(query + count, queries); i += 32) masked |= !(mask_row(p, i)[mask_column(p, position(i))] >= p.fill / 2);
+    for (idx i = query + threadIdx.x % 32; i < least(query + count, queries); i += 32) {
+      auto mask_at = [&](idx key) { return mask_row(p, i)[mask_column(p, most(key, 0))]; };
+      masked |= position(i) < 0 || !(fmaxf(mask_at(position(i)), fmaxf(mask_at(position(i) - p.before), mask_at(position(i) + p.after))) >= p.fill / 2);
+    }
     return !__any_sync(ALL_LANES, masked);
   }
 

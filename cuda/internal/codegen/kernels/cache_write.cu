@@ -1,5 +1,6 @@
 // Writes keys and values into their slots of a paged cache. A thread has one element of each.
 KERNEL(256, 1) {
+  pdl_launch_next(); // attention looks its pages up meanwhile
   pdl_wait();
   idx token = (idx)blockIdx.x * blockDim.x + threadIdx.x;
   if (token >= p.threads) return;

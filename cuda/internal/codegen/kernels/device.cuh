@@ -62,7 +62,20 @@ DEVICE unsigned count_round(unsigned *counter, unsigned last) {
   return last;
 }
 
+// store_vector_if writes 16 bytes under a predicate, where the compiler would branch.
+DEVICE void store_vector_if(bool condition, void *to, const unsigned *words) {
+  asm volatile("{\n.reg .pred stores;\nsetp.ne.u32 stores, %0, 0;\n@stores st.global.v4.u32 [%1], {%2, %3, %4, %5};\n}"
+               ::"r"((unsigned)condition), "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+}
+
 DEVICE void prefetch_line(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// pdl_launch_next lets the next kernel start even before pdl_wait, which suits a brief kernel before one that takes long to set out.
+DEVICE void pdl_launch_next() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 // With programmatic dependent launch, from sm_90 on, a kernel may start while the one before
 // it still runs. It must call pdl_wait before it touches any memory but weights. Only then may
@@ -70,7 +83,7 @@ DEVICE void prefetch_line(const void *address) { asm volatile("prefetch.global.L
 DEVICE void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  pdl_launch_next();
 }
 #endif

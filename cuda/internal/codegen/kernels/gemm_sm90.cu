@@ -1,6 +1,6 @@
 // A GEMM or implicit-GEMM convolution in half precision with packed weights, by TMA and wgmma.
 //
-// One thread, the producer, keeps a ring of stages filled, each with a K tile of 64. A consumer
+// Two threads, the producers of each operand, keep a ring of stages filled, each with a K tile of 64. A consumer
 // of GROUPS warpgroups multiplies them into a tile of BM x BN.
 //
 //  - PING_PONG: there are two consumers. One runs its epilogue while the other runs its main loop.
@@ -22,19 +22,32 @@ struct Accumulators {
   }
   METHOD f32 at(int row, int run, int j) const { return of[row / 2][run * 16 + j / 2 * 4 + row % 2 * 2 + j % 2]; }
 
-  // main_loop calls on_issued once the tensor cores have all of the tile's work.
+  // main_loop calls on_issued once the tensor cores have all of the tile's work. A small
+  // tile's step is over in a hundred cycles, so it finds and tests the next stage meanwhile.
   template <class F> METHOD void main_loop(const Params &p, const Shared &shared, Pipeline &pipeline, int warp, int steps, F on_issued) {
+    u32 rows = warp / 4 * M_TILES * 64 * 128;
+    const u32 first_a = wgmma_descriptor(shared.a(0) + rows), first_b = wgmma_descriptor(shared.b(p, 0, 0));
+    u32 a = wgmma_descriptor(shared.a(pipeline.stage) + rows), b = wgmma_descriptor(shared.b(p, pipeline.stage, 0));
     u32 held = 0; // the barrier of the stage that wgmma still reads
-    _Pragma("unroll 1") for (int step = 0; step < steps; step++, pipeline.next(p)) {
-      u64 a = wgmma_descriptor(shared.a(pipeline.stage) + warp / 4 * M_TILES * 64 * 128), b = wgmma_descriptor(shared.b(p, pipeline.stage, step));
-      mbarrier_wait(shared.full(pipeline.stage), pipeline.parity);
+    bool is_full = false;
+    _Pragma("unroll 1") for (int step = 0; step < steps; step++) {
+      if (!is_full) mbarrier_wait(shared.full(pipeline.stage), pipeline.parity);
+      u32 own = shared.empty(pipeline.stage);
       wgmma_fence();
-      UNROLL for (int tap = 0; tap < TAPS; tap++, a += p.tap_bytes / 16, b += B_BYTES / 16)
-        EACH(4) UNROLL for (int m_tile = 0; m_tile < M_TILES; m_tile++) wgmma(of[m_tile], a + (m_tile * 64 * 128 + j * 32) / 16, b + j * 32 / 16);
+      UNROLL for (int tap = 0; tap < TAPS; tap++) EACH(4) {
+        UNROLL for (int m_tile = 0; m_tile < M_TILES; m_tile++)
+          wgmma(of[m_tile], with_swizzle(a + tap * (p.tap_bytes / 16) + (m_tile * 64 * 128 + j * 32) / 16), with_swizzle(b + (tap * B_BYTES + j * 32) / 16));
+        if (tap == TAPS - 1 && j == 1) {
+          pipeline.next(p);
+          is_full = mbarrier_test(shared.full(pipeline.stage), pipeline.parity);
+        }
+      }
       wgmma_commit();
+      a = pipeline.stage == 0 ? first_a : a + A_BYTES / 16;
+      b = pipeline.stage == 0 && !p.keeps_weights ? first_b : b + TAPS * B_BYTES / 16;
       wgmma_wait<1>();
       if (step > 0 && threadIdx.x % 32 == 0) mbarrier_arrive(held);
-      held = shared.empty(pipeline.stage);
+      held = own;
     }
     on_issued();
     wgmma_wait<0>();
@@ -66,7 +79,7 @@ struct Place {
   METHOD void prefetch(const Params &p) const { prefetch_point(p, row < p.m ? row : 0, column < p.n ? column : 0); }
   METHOD void epilogue(const Params &p, const f32 *acc, const ByColumn &by_column, const ByPoint &by_point, const ByRow &by_row) const {
     f32 moments[2] = {};
-    EACH(8 / V) if (row < p.m && column + j * V < p.n) ::epilogue(p, row, column + j * V, acc + j * V, by_column, by_point, by_row, moments);
+    EACH(8 / V) ::epilogue(p, row, column + j * V, acc + j * V, by_column, by_point, by_row, moments, row < p.m && column + j * V < p.n);
     store_row_moments(p, row * p.n + column, moments, row < p.m && column < p.n);
   }
 };
@@ -80,9 +93,9 @@ constexpr int SPARE_REGISTERS = REGISTERS - M_TILES * BN / 2 - 40 - ROWS * (int)
 DEVICE void consume_tiles(const Params &p, const Shared &shared, int consumer, int warp) {
   Pipeline pipeline;
   if (PING_PONG) pipeline.skip(p, consumer * p.steps);
-  pdl_wait();
   for (idx number = blockIdx.x + consumer * gridDim.x; number < p.tiles; number += CONSUMERS * gridDim.x) {
     Tile tile(p, number);
+    pdl_wait();
     ByColumn by_column[RUNS];
     ByPoint by_point[RUNS][ROWS];
     auto fetch_runs = [&](int from, int to) {
@@ -92,10 +105,10 @@ DEVICE void consume_tiles(const Params &p, const Shared &shared, int consumer, i
         EACH(ROWS) Place(p, tile, warp, j, run).fetch(p, by_point[run][j]);
       }
     };
-    fetch_runs(0, PREFETCHED_RUNS);
-    UNROLL for (int run = PREFETCHED_RUNS; run < RUNS; run++) EACH(ROWS) Place(p, tile, warp, j, run).prefetch(p);
     ByRow by_row[ROWS];
     EACH(ROWS) Place(p, tile, warp, j, 0).fetch(p, by_row[j]);
+    fetch_runs(0, PREFETCHED_RUNS);
+    UNROLL for (int run = PREFETCHED_RUNS; run < RUNS; run++) EACH(ROWS) Place(p, tile, warp, j, run).prefetch(p);
     Accumulators acc;
     if (PING_PONG && number != blockIdx.x) named_barrier_sync(1 + consumer, CONSUMER_THREADS);
     acc.main_loop(p, shared, pipeline, warp, tile.steps, [&] {
@@ -152,14 +165,14 @@ DEVICE void consume_split_k(const Params &p, const Shared &shared, const char *b
   }
 }
 
-// Registers move between whole warpgroups, so a producer that leaves its own brings three idle warps.
-KERNEL(CONSUMER_THREADS + (IS_LARGE ? 128 : 32), IS_LARGE ? 1 : 2) {
+// Registers move between whole warpgroups, so producers that leave their own bring two idle warps.
+KERNEL(CONSUMER_THREADS + (IS_LARGE ? 128 : 64), IS_LARGE ? 1 : 2) {
   extern __shared__ __align__(1024) char base[];
   Shared shared(p, base);
   int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
   if (warp == CONSUMER_THREADS / 32) {
     if (lane == 0) prefetch_tensor_map(p.a);
-    if (lane < p.stages) mbarrier_init(shared.full(lane), 1), mbarrier_init(shared.empty(lane), WARPS);
+    if (lane < p.stages) mbarrier_init(shared.full(lane), 2), mbarrier_init(shared.empty(lane), WARPS);
     if (lane == 0 && p.split_k > 1) mbarrier_init(shared.all_received(), 1);
     fence_mbarrier_init();
   }
@@ -168,7 +181,11 @@ KERNEL(CONSUMER_THREADS + (IS_LARGE ? 128 : 32), IS_LARGE ? 1 : 2) {
 
   if (warp >= CONSUMER_THREADS / 32) {
     if constexpr (IS_LARGE) setmaxnreg_dec<CONSUMER_THREADS == 256 ? 40 : 32>();
-    if (warp == CONSUMER_THREADS / 32 && lane == 0) produce(p, shared);
+    if (warp == CONSUMER_THREADS / 32) {
+      if (elect_one()) produce_left(p, shared);
+    } else if (warp == CONSUMER_THREADS / 32 + 1) {
+      if (elect_one()) produce_weights(p, shared);
+    }
   } else if constexpr (IS_LARGE) {
     setmaxnreg_inc<REGISTERS>();
     consume_tiles(p, shared, warp / WARPS, warp % WARPS);

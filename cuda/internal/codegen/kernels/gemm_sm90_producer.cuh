@@ -1,4 +1,4 @@
-// The tile scheduler and the producer of gemm_sm90.cu.
+// The tile scheduler and the producers of gemm_sm90.cu.
 constexpr int CONSUMERS = PING_PONG ? 2 : 1;
 constexpr int BM = 64 * M_TILES * GROUPS, WARPS = 4 * GROUPS, CONSUMER_THREADS = 32 * WARPS * CONSUMERS;
 // A gated tile has its first half of columns from the left half of the weights, and its second from the right.
@@ -41,6 +41,7 @@ struct Tile {
   METHOD Tile(const Params &p, idx number) {
     idx minor = peel(number, p.minor_tiles);
     row = (p.rows_first ? minor : number) * BM, column = packed_column = (p.rows_first ? number : minor) * OUT_N, end_column = p.n;
+    if (p.backward) row = p.last_row - row;
 #if GROUPED
     idx slab = packed_column;
     idx within_slab = peel(slab, p.slab_pitch);
@@ -53,9 +54,7 @@ struct Tile {
     idx left = (GATED ? p.n : p.padded_n) - packed_column;
     return 128 * (left < OUT_N ? left : OUT_N);
   }
-  METHOD const void *weights(const Params &p, int k_tile, int half) const {
-    return p.weights + ((first * TAPS + k_tile) * p.padded_n + half * p.n + packed_column) * 64;
-  }
+  METHOD const char *weights(const Params &p) const { return (const char *)p.weights + (i64)(first * TAPS * p.padded_n + packed_column) * 128; }
 };
 
 // Cursor walks the left operand along a tile's K.
@@ -84,38 +83,52 @@ struct Cursor {
 };
 #endif
 
-DEVICE void copy_weights(const Params &p, const Shared &shared, const Tile &tile, int step, int stage) {
-  mbarrier_expect_bytes(shared.full(stage), A_BYTES + TAPS * HALVES * tile.weight_bytes(p));
-  UNROLL for (int tap = 0; tap < TAPS; tap++)
-    EACH(HALVES) tma_load_bytes(shared.b(p, stage, step) + tap * B_BYTES + j * (B_BYTES / 2), tile.weights(p, step * TAPS + tap, j), tile.weight_bytes(p), shared.full(stage));
-}
-
 DEVICE void prefetch_next_weights(const Params &p) {
   constexpr u32 PIECE = 4096; // a tensor of packed weights has a whole number of them
   u32 block = blockIdx.z * gridDim.x + blockIdx.x;
   for (u32 at = block * PIECE; at < p.next_bytes; at += gridDim.x * gridDim.z * PIECE) prefetch_bytes(p.next_weights + at, PIECE);
 }
 
-DEVICE void produce(const Params &p, const Shared &shared) {
-  // The first tile's weights travel while the kernel before this one still runs.
-  Tile tile(p, blockIdx.x);
-  int ahead = 0;
-  if (p.weights_are_ready) {
-    for (; ahead < tile.steps && ahead < p.stages; ahead++) copy_weights(p, shared, tile, ahead, ahead);
-    if (tile.row == 0 && p.prefetches)
-      for (int k_tile = ahead * TAPS; k_tile < tile.steps * TAPS; k_tile++)
-        EACH(HALVES) prefetch_bytes(tile.weights(p, k_tile, j), tile.weight_bytes(p));
+// produce_weights starts while the kernel before this one still runs.
+DEVICE void produce_weights(const Params &p, const Shared &shared) {
+  Pipeline pipeline;
+  if (!p.weights_are_ready) pdl_wait();
+  for (idx number = blockIdx.x; number < p.tiles; number += gridDim.x) {
+    Tile tile(p, number);
+    const char *from = tile.weights(p);
+    i64 pitch = (i64)p.padded_n * 128, right_half = (i64)p.n * 128;
+    bool is_first = number == blockIdx.x;
+    int bytes = tile.weight_bytes(p), copied_steps = is_first || !p.keeps_weights ? tile.steps : 0;
+    // Once the ring is full, the first row of tiles has the rest of the weights brought to the L2 cache.
+    int prefetch_at = is_first && p.prefetches && tile.row == (p.backward ? p.last_row : 0) ? p.stages : -1;
+    _Pragma("unroll 1") for (int step = 0; step < copied_steps; step++, pipeline.next(p), from += TAPS * pitch) {
+      if (step == prefetch_at)
+        _Pragma("unroll 1") for (int k_tile = 0; k_tile < (tile.steps - step) * TAPS; k_tile++) EACH(HALVES) prefetch_bytes(from + k_tile * pitch + j * right_half, bytes);
+      u32 to = shared.b(p, pipeline.stage, step), full = shared.full(pipeline.stage);
+      mbarrier_wait(shared.empty(pipeline.stage), pipeline.parity ^ 1);
+      mbarrier_expect_bytes(full, TAPS * HALVES * bytes);
+      UNROLL for (int tap = 0; tap < TAPS; tap++) EACH(HALVES) tma_load_bytes(to + tap * B_BYTES + j * (B_BYTES / 2), from + tap * pitch + j * right_half, bytes, full);
+    }
+    _Pragma("unroll 1") for (int step = copied_steps; step < tile.steps; step++, pipeline.next(p)) {
+      mbarrier_wait(shared.empty(pipeline.stage), pipeline.parity ^ 1);
+      mbarrier_arrive(shared.full(pipeline.stage));
+    }
   }
+}
+
+DEVICE void produce_left(const Params &p, const Shared &shared) {
+  Tile tile(p, blockIdx.x);
   Cursor cursor(p, tile);
   Pipeline pipeline;
+  // The first stages are empty, and all that is left to do for them after the wait is their copies.
+  int step = tile.steps < p.stages ? tile.steps : p.stages;
+  _Pragma("unroll 1") for (int stage = 0; stage < step; stage++, pipeline.next(p)) mbarrier_expect_bytes(shared.full(stage), A_BYTES);
   pdl_wait();
-  for (idx number = blockIdx.x;; tile = Tile(p, number), cursor = Cursor(p, tile), ahead = 0) {
-    _Pragma("unroll 1") for (int step = 0; step < tile.steps; step++, pipeline.next(p)) {
-      if (step >= ahead) {
-        mbarrier_wait(shared.empty(pipeline.stage), pipeline.parity ^ 1);
-        if (p.keeps_weights && number != blockIdx.x) mbarrier_expect_bytes(shared.full(pipeline.stage), A_BYTES);
-        else copy_weights(p, shared, tile, step, pipeline.stage);
-      }
+  _Pragma("unroll 1") for (int stage = 0; stage < step; stage++) cursor.copy_next(p, shared.a(stage), shared.full(stage));
+  for (idx number = blockIdx.x;; tile = Tile(p, number), cursor = Cursor(p, tile), step = 0) {
+    _Pragma("unroll 1") for (; step < tile.steps; step++, pipeline.next(p)) {
+      mbarrier_wait(shared.empty(pipeline.stage), pipeline.parity ^ 1);
+      mbarrier_expect_bytes(shared.full(pipeline.stage), A_BYTES);
       cursor.copy_next(p, shared.a(pipeline.stage), shared.full(pipeline.stage));
     }
     number += gridDim.x;

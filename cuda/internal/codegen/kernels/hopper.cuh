@@ -20,6 +20,21 @@ DEVICE void mbarrier_wait(u32 barrier, int parity) {
                ::"r"(barrier), "r"(parity) : "memory");
 }
 
+// mbarrier_test reports whether mbarrier_wait would return at once.
+DEVICE bool mbarrier_test(u32 barrier, int parity) {
+  u32 ended;
+  asm volatile("{\n.reg .pred ended;\nmbarrier.test_wait.parity.shared::cta.b64 ended, [%1], %2;\nselp.u32 %0, 1, 0, ended;\n}"
+               : "=r"(ended) : "r"(barrier), "r"(parity) : "memory");
+  return ended;
+}
+
+// elect_one is true in one lane. The assembler knows that, and so needs no loop over the lanes around TMA's instructions.
+DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{\n.reg .pred elected;\nelect.sync _|elected, 0xffffffff;\nselp.u32 %0, 1, 0, elected;\n}" : "=r"(elected));
+  return elected;
+}
+
 // A named barrier completes when so many threads have arrived or synced on it.
 DEVICE void named_barrier_sync(int number, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory"); }
 DEVICE void named_barrier_arrive(int number, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory"); }
@@ -72,7 +87,9 @@ template <int COUNT> DEVICE void setmaxnreg_inc() { asm volatile("setmaxnreg.inc
 template <int COUNT> DEVICE void setmaxnreg_dec() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 
 // wgmma_descriptor describes a K-major tile with the 128-byte swizzle, whose groups of eight rows lie 1024 bytes apart.
-DEVICE u64 wgmma_descriptor(u32 address) { return 1ull << 62 | (1024ull >> 4) << 32 | 1 << 16 | (address & 0x3ffff) >> 4; }
+// Only its low word, which with_swizzle takes, depends on the address.
+DEVICE u64 with_swizzle(u32 low) { return 1ull << 62 | (1024ull >> 4) << 32 | low; }
+DEVICE u64 wgmma_descriptor(u32 address) { return with_swizzle(1 << 16 | (address & 0x3ffff) >> 4); }
 
 // wgmma_descriptor_of_columns describes an N-major tile of that kind, whose panels of 64 columns lie so many bytes apart.
 DEVICE u64 wgmma_descriptor_of_columns(u32 address, u32 panel_bytes) { return wgmma_descriptor(address) + ((panel_bytes >> 4) - 1 << 16); }

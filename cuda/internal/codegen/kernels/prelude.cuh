@@ -69,6 +69,16 @@ template <class T, int N> DEVICE void store(T *to, const T (&from)[N]) {
   EACH((int)(sizeof(from) / sizeof(Access))) ((Access *)to)[j] = parts[j];
 }
 
+template <class T, int N> DEVICE void store_if(bool condition, T *to, const T (&from)[N]) {
+  if constexpr (sizeof(from) % 16 == 0) {
+    u32 words[sizeof(from) / 4];
+    memcpy(words, from, sizeof(from));
+    EACH((int)sizeof(from) / 16) store_vector_if(condition, (char *)to + 16 * j, words + 4 * j);
+  } else if (condition) {
+    store(to, from);
+  }
+}
+
 template <class To, class From> DEVICE To op_cast(From x) {
   if constexpr (same<To, From>) return x;
   else if constexpr (same<From, f16>) return op_cast<To>(from_f16(x.bits));

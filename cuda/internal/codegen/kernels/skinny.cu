@@ -53,7 +53,7 @@ struct Run {
 
   METHOD void finish(const Params &p, const f32 *sums) const {
     f32 moments[2] = {};
-    EACH(8 / V) if (exists && column + j * V < p.n) epilogue(p, row, column + j * V, sums + j * V, by_column, by_point, by_row, moments);
+    EACH(8 / V) epilogue(p, row, column + j * V, sums + j * V, by_column, by_point, by_row, moments, exists && column + j * V < p.n);
     store_row_moments(p, row * p.n + column, moments, exists);
   }
 

@@ -43,27 +43,27 @@ struct Softmax {
   // share returns what turns a row's sums into its result.
   METHOD f32 share(const Params &p, int row) const {
     f32 all = across_quad(total[row], [](f32 x, f32 y) { return x + y; });
-    return p.zero_masked && all == 0 ? 0 : 1 / all;
+    return p.zero_masked && all == 0 ? 0 : is_half<T> ? rcp_approx(all) : 1 / all;
   }
 
   // finish divides the sums of a warp's 16 queries by their totals, and writes them
   // in whole vectors. They pass through its own 16 rows of shared memory.
   template <class Tile, int N, class F> METHOD void finish(const Params &p, const Tile &tile, idx query, const f32 (&acc)[N][4], F shared_at) {
     int lane = threadIdx.x % 32;
-    UNROLL for (int row = 0; row < 2; row++) {
-      f32 factor = share(p, row);
-      auto at = [&](int j) { return (u32 *)shared_at(row * 8 + lane / 4, j) + lane % 4; };
-      EACH(N) *at(j) = to_pair<IS_BF16>(acc[j][2 * row] * factor, acc[j][2 * row + 1] * factor);
-      if (p.zero_nan && factor != factor) _Pragma("unroll 1") for (int j = 0; j < p.width / 8; j++)
-        *at(j) = to_pair<IS_BF16>(zero_weighed(p, tile, j * 8 + lane % 4 * 2), zero_weighed(p, tile, j * 8 + lane % 4 * 2 + 1));
-    }
+    T *first = tile.result(p, query);
+    idx rows = tile.queries - query, pitch = p.heads.size * p.width;
+    f32 factors[2] = {share(p, 0), share(p, 1)};
+    auto at = [&](int row, int j) { return (u32 *)shared_at(row * 8 + lane / 4, j) + lane % 4; };
+    UNROLL for (int row = 0; row < 2; row++) EACH(N) *at(row, j) = to_pair<IS_BF16>(acc[j][2 * row] * factors[row], acc[j][2 * row + 1] * factors[row]);
+    UNROLL for (int row = 0; row < 2; row++) if (p.zero_nan && factors[row] != factors[row])
+      _Pragma("unroll 1") for (int j = 0; j < p.width / 8; j++)
+        *at(row, j) = to_pair<IS_BF16>(zero_weighed(p, tile, j * 8 + lane % 4 * 2), zero_weighed(p, tile, j * 8 + lane % 4 * 2 + 1));
     __syncwarp();
+    T vectors[N / 2][8];
+    EACH(N / 2) load(vectors[j], shared_at((j * 32u + lane) / N, (j * 32u + lane) % N));
     EACH(N / 2) {
-      u32 chunk = j * 32 + lane;
-      int row = chunk / N, column = chunk % N;
-      T vector[8];
-      load(vector, shared_at(row, column));
-      if (query + row < tile.queries && column * 8 < p.width) store(tile.result(p, query + row) + column * 8, vector);
+      int row = (j * 32u + lane) / N, column = (j * 32u + lane) % N * 8;
+      store_if(row < rows && column < p.width, first + (row * pitch + column), vectors[j]);
     }
   }
 };

@@ -85,7 +85,12 @@ template <bool IS_BF16> DEVICE unsigned to_pair(float low, float high) {
 
 DEVICE float __fdividef(float x, float y) { return x / y; }
 DEVICE float exp2_approx(float x) { return exp2f(x); }
+DEVICE void store_vector_if(bool condition, void *to, const unsigned *words) {
+  struct alignas(16) Vector { unsigned a, b, c, d; };
+  if (condition) *(Vector *)to = {words[0], words[1], words[2], words[3]};
+}
 DEVICE float rcp_approx(float x) { return 1 / x; }
+DEVICE float rsqrtf(float x) { return 1 / sqrtf(x); }
 DEVICE float max_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 
 // What warp.cuh has, with the fragments' layouts that the PTX manual gives.
@@ -169,5 +174,6 @@ DEVICE unsigned count_round(unsigned *counter, unsigned last) {
 }
 
 DEVICE void prefetch_line(const void *) {}
+DEVICE void pdl_launch_next() {}
 DEVICE void pdl_wait() {}
 #endif
