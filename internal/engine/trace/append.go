@@ -34,6 +34,7 @@ func (t *tracer) storing(r, replaced int) (computed *ir.Value, l store.Layout, e
 	paged := store.Layout{Axis: axis, Page: 1, Parts: 1}
 	switch {
 	case !found:
+		l.Axis = grownFromNothing(base, v)
 		return v, l, false
 	case axis == 0 && !had.IsPaged() && (base.Op == ir.Input || isStrings):
 		return rest, l, true
@@ -45,6 +46,14 @@ func (t *tracer) storing(r, replaced int) (computed *ir.Value, l store.Layout, e
 		return t.b.MoveAxis(v, axis, 0), paged, false
 	}
 	return v, store.Layout{Axis: axis}, false // one join leaves it row-major, which is faster to read
+}
+
+// grownFromNothing returns the axis along which v may be a join to an empty base, of which the graph keeps no trace, or 0.
+func grownFromNothing(base, v *ir.Value) int {
+	if base == nil || base.Rank() != v.Rank() {
+		return 0
+	}
+	return max(slices.Index(base.Shape, 0), 0)
 }
 
 // after returns what v has after base along one axis, nil for nothing, if v plainly starts with base.
