@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -276,12 +277,19 @@ func layers(count int) *engine.Model {
 	}
 }
 
+// liveHeap collects until the heap stops shrinking, since cleanups free more some time after a collection.
 func liveHeap() int {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc)
+	for least := math.MaxInt; ; {
+		var stats runtime.MemStats
+		runtime.GC()
+		time.Sleep(10 * time.Millisecond)
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		if int(stats.HeapAlloc) >= least-1<<10 {
+			return int(stats.HeapAlloc)
+		}
+		least = int(stats.HeapAlloc)
+	}
 }
 
 func TestPlansCountAsMuchAsTheyHold(t *testing.T) {
