@@ -35,7 +35,7 @@ func Prefetch(start uintptr, step, rows, bytes int) { prefetchAVX2(start, step, 
 
 var (
 	intKernelAVX2 = IntKernel{Width: 16, Multiply: multiply_bytesAVX2, Inspect: inspect_bytesAVX2, SumRows: sum_bytesAVX2}
-	// intKernelVNNI has run only under emulation, so it must pass a check before its first use.
+	// intKernelVNNI must pass a check before its first use, since many machines that run the tests lack VNNI.
 	intKernelVNNI = sync.OnceValue(func() *IntKernel {
 		k := intKernelAVX2
 		k.Width, k.Multiply = 64, multiply_bytesAVX512
