@@ -88,7 +88,10 @@ func (e *Engine) planFor(ctx context.Context, j *job, target backend.Target, gpu
 // Warm loads an inference's first plan, and with it the model's weights, on each
 // device that may serve it. It runs nothing, so inputs need Data only where they decide a shape.
 // It may be called in the background: a panic comes back as an error.
-func (e *Engine) Warm(ctx context.Context, r *Inference) (err error) {
+func (e *Engine) Warm(ctx context.Context, r *Inference) error { return e.WarmFor(ctx, r, &Report{}) }
+
+// WarmFor is Warm for a request that waits for it, whose report gains the time of each phase.
+func (e *Engine) WarmFor(ctx context.Context, r *Inference, report *Report) (err error) {
 	defer e.recoverAs(&err, r.Model)
 	options := r.Options
 	options.Placement, err = e.placer.withDefaults(options.Placement)
@@ -111,6 +114,9 @@ func (e *Engine) Warm(ctx context.Context, r *Inference) (err error) {
 		err := e.do(ctx, j, r.bind, func(ctx context.Context) error {
 			return e.placer.place(ctx, j, func(d *device) error { return e.warm(ctx, j, d) })
 		})
+		report.Queue += j.report.Queue
+		report.Compile += j.report.Compile
+		report.Load += j.report.Load
 		if err != nil {
 			return err
 		}

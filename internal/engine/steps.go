@@ -11,9 +11,9 @@ import (
 	"github.com/tensord/tensord/internal/fault"
 )
 
-// Place chooses the device for work that keeps state there over many steps, and has settle prepare it, at the precision
-// that is in effect there. It waits for memory and falls back by settle's errors, as a run does by its own.
-func (e *Engine) Place(ctx context.Context, options Options, model *Model, settle func(context.Context, backend.Backend, backend.Precision) error) (Report, error) {
+// Place chooses the device for work that keeps state there over many steps, and has settle prepare it, at the report's
+// precision. It waits for memory and falls back by settle's errors, as a run does by its own.
+func (e *Engine) Place(ctx context.Context, options Options, model *Model, settle func(context.Context, backend.Backend, *Report) error) (Report, error) {
 	var report Report
 	j := &job{options: options, owner: model, report: &report, stateful: true}
 	binding := func(b *bind.Binder) error {
@@ -26,7 +26,7 @@ func (e *Engine) Place(ctx context.Context, options Options, model *Model, settl
 			if d.Target().Traits().ReducedPrecision {
 				report.Precision = j.options.Precision
 			}
-			return causeOfRefusal(settle(ctx, d.Backend, report.Precision))
+			return causeOfRefusal(settle(ctx, d.Backend, &report))
 		})
 	})
 	if err != nil && report.Executed != "" {

@@ -43,8 +43,8 @@ func (l *loop) pageBytes() (bytes int) {
 }
 
 // open puts the weights on the device, and then the cache. The caller holds l.opening, and the loop is not busy.
-func (l *loop) open(ctx context.Context) error {
-	if err := l.plan(ctx, shapeFor(1, 1, 1, l.decoder.Context), max(l.pages, 1), false); err != nil || l.cache != nil {
+func (l *loop) open(ctx context.Context, report *engine.Report) error {
+	if err := l.plan(ctx, shapeFor(1, 1, 1, l.decoder.Context), max(l.pages, 1), false, report); err != nil || l.cache != nil {
 		return err
 	}
 	pages, err := l.fittingPages()

@@ -70,15 +70,14 @@ func (g *Generator) Start(ctx context.Context, r Request) (*Stream, error) {
 	if err := r.check(g.decoder); err != nil {
 		return s, err
 	}
-	var warning string
 	report, err := g.engine.Place(ctx, engine.Options{Placement: r.Placement, Precision: r.Precision}, g.owner,
-		func(placing context.Context, device backend.Backend, precision backend.Precision) error {
-			l, err := g.loopOn(device, precision)
+		func(placing context.Context, device backend.Backend, report *engine.Report) error {
+			l, err := g.loopOn(device, report.Precision)
 			if err != nil {
 				return err
 			}
 			q := newSequence(&r, s, g.decoder.Context)
-			warning, err = l.submit(placing, q)
+			err = l.submit(placing, q, report)
 			if err == nil {
 				s.cancel = func(cause error) { l.cancel(q, cause) }
 			}
@@ -88,7 +87,6 @@ func (g *Generator) Start(ctx context.Context, r Request) (*Stream, error) {
 	if err != nil {
 		return s, err
 	}
-	s.Report.Warning = warning
 	s.watch(ctx)
 	return s, nil
 }

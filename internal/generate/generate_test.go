@@ -247,6 +247,17 @@ func TestCachesCountAndGiveWay(t *testing.T) {
 	}
 }
 
+func TestTheReportTellsOfALoad(t *testing.T) {
+	r := newRig(t, tiny(t, "llama"), generate.Config{})
+	for _, loads := range []bool{true, false} {
+		s := r.start(generate.Request{Prompt: []int32{1}, MaxTokens: 1})
+		if (s.Report.Load > 0) != loads || loads && s.Report.Compile == 0 {
+			t.Errorf("a request that loads the model (%v) has %+v", loads, s.Report)
+		}
+		r.read(s)
+	}
+}
+
 func TestATokenCostsNoPlanning(t *testing.T) {
 	e := newEngine(t, 0, engine.Config{})
 	r := rigOn(t, e, tiny(t, "llama"), generate.Config{})

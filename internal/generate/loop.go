@@ -58,41 +58,41 @@ func newLoop(g *Generator, device backend.Backend, precision backend.Precision) 
 }
 
 // submit queues a sequence once the weights and the cache are on the device, so that what fails there can still fall back.
-func (l *loop) submit(ctx context.Context, q *sequence) (warning string, err error) {
+func (l *loop) submit(ctx context.Context, q *sequence, report *engine.Report) (err error) {
 	if err := l.opening.Acquire(ctx, 1); err != nil {
-		return "", err
+		return err
 	}
 	defer l.opening.Release(1)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.busy && l.ctx.Err() == nil {
 		l.mu.Unlock()
-		err := l.open(ctx)
+		err := l.open(ctx, report)
 		l.mu.Lock()
 		if err != nil {
-			return "", err
+			return err
 		}
 	}
 	if l.ctx.Err() != nil {
-		return "", l.closedError()
+		return l.closedError()
 	}
 	room := l.pages * PageSize
 	if len(q.Prompt) >= room {
-		return "", fault.Errorf(fault.OutOfMemory, "the prompt has %d tokens, and the cache on %s holds %d with the answer; "+
+		return fault.Errorf(fault.OutOfMemory, "the prompt has %d tokens, and the cache on %s holds %d with the answer; "+
 			"shorten the prompt or give the cache more memory (--memory-limit)", len(q.Prompt), l.options.Device, room)
 	} else if q.limit > room {
-		q.limit, warning = room, fmt.Sprintf("the cache holds %d tokens, so the answer ends after %d at most", room, room-len(q.Prompt))
+		q.limit, report.Warning = room, fmt.Sprintf("the cache holds %d tokens, so the answer ends after %d at most", room, room-len(q.Prompt))
 	}
 	q.admitted, err = l.engine.Enqueue()
 	if err != nil {
-		return "", err
+		return err
 	}
 	l.scheduler.waiting = append(l.scheduler.waiting, q)
 	if !l.busy {
 		l.busy = true
 		l.goroutines.Go(l.schedule)
 	}
-	return warning, nil
+	return nil
 }
 
 func (l *loop) cancel(q *sequence, cause error) {

@@ -31,7 +31,7 @@ func (l *loop) inference(inputs [hostInputs]*tensor.Tensor, cache []*store.Tenso
 }
 
 // plan loads the plan of a shape. Nothing runs, so an empty buffer stands in for the cache.
-func (l *loop) plan(ctx context.Context, s shape, pages int, detailed bool) error {
+func (l *loop) plan(ctx context.Context, s shape, pages int, detailed bool, report *engine.Report) error {
 	empty, err := l.device.Alloc(0)
 	if err != nil {
 		return err
@@ -41,7 +41,7 @@ func (l *loop) plan(ctx context.Context, s shape, pages int, detailed bool) erro
 	for layer := range cache {
 		cache[layer] = engine.Held("cache", l.dtype(), l.cacheShape(layer, pages), l.device, empty)
 	}
-	return l.engine.Warm(ctx, l.inference(s.inputs(), cache, detailed))
+	return l.engine.WarmFor(ctx, l.inference(s.inputs(), cache, detailed), report)
 }
 
 // planAhead has the shapes of a step's width and of the next planned in the background, so that no stream waits for that
@@ -64,7 +64,7 @@ func (l *loop) planAhead(st *step) {
 	l.goroutines.Go(func() {
 		<-st.done
 		for _, s := range shapes {
-			if l.plan(l.ctx, s, pages, st.detailed) != nil {
+			if l.plan(l.ctx, s, pages, st.detailed, &engine.Report{}) != nil {
 				return // the step that needs the shape will tell of it
 			}
 		}
