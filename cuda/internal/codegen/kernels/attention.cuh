@@ -21,6 +21,7 @@ struct Tile {
   METHOD const T *k(const Params &p) const { return p.k + batch * p.k_batch + group * p.k_head + start * p.k_row; }
   METHOD const T *v(const Params &p) const { return p.v + batch * p.v_batch + group * p.v_head + start * p.v_row; }
   METHOD T *result(const Params &p, idx query) const { return p.out + ((batch * p.queries + start + query) * p.heads.size + head) * p.width; }
+  METHOD idx result_pitch(const Params &p) const { return p.heads.size * p.width; }
 
   // may_skip reports whether the keys outside the bands of count queries weigh nothing.
   // They do if each band has a key that is not masked, which is sought at its ends and at the query's own place. All lanes call it.

@@ -51,7 +51,7 @@ struct Softmax {
   template <class Tile, int N, class F> METHOD void finish(const Params &p, const Tile &tile, idx query, const f32 (&acc)[N][4], F shared_at) {
     int lane = threadIdx.x % 32;
     T *first = tile.result(p, query);
-    idx rows = tile.queries - query, pitch = p.heads.size * p.width;
+    idx rows = tile.queries - query, pitch = tile.result_pitch(p);
     f32 factors[2] = {share(p, 0), share(p, 1)};
     auto at = [&](int row, int j) { return (u32 *)shared_at(row * 8 + lane / 4, j) + lane % 4; };
     UNROLL for (int row = 0; row < 2; row++) EACH(N) *at(row, j) = to_pair<IS_BF16>(acc[j][2 * row] * factors[row], acc[j][2 * row + 1] * factors[row]);
