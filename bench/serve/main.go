@@ -74,11 +74,14 @@ func wanted(part string) bool { return strings.Contains(*parts, part) }
 
 func measureOneLength(s *server, c *client, smallPeer, largePeer string) error {
 	err := s.settle(c, "minilm", "bert")
-	if err == nil && wanted("latency") {
+	if err != nil {
+		return err
+	}
+	if wanted("latency") {
 		err = measureLatency(s, smallPeer)
 	}
-	if err == nil && wanted("throughput") {
-		err = measureLoad(s, largePeer)
+	if wanted("throughput") {
+		err = errors.Join(err, measureLoad(s, largePeer))
 	}
 	return err
 }

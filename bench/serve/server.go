@@ -26,7 +26,6 @@ type server struct {
 
 func computing() []string { return []string{"--device", *device, "--strict", "--precision", "fp16"} }
 
-// startServer serves the models of a list with commas.
 // withServer runs a measurement on a fresh server that has some models, named with commas between.
 func withServer(models string, measure func(*server, *client) error) error {
 	start := time.Now()

@@ -20,7 +20,7 @@ func pruneRows(u *unit) ir.Rule {
 		return nil
 	}
 	wanted := u.wantedRows()
-	isPruned := func(v *ir.Value) bool { return wanted[v.ID].count > 0 && worksByRow(v) }
+	isPruned := func(v *ir.Value) bool { return wanted[v.ID].count > 0 && rowArgs(v) > 0 }
 	if !slices.ContainsFunc(u.graph.Values, func(v *ir.Value) bool { return v.Op == ir.MatMul && isPruned(v) }) {
 		return nil
 	}
@@ -61,8 +61,6 @@ func rowArgs(v *ir.Value) int {
 		return 0
 	}
 }
-
-func worksByRow(v *ir.Value) bool { return rowArgs(v) > 0 }
 
 // wantedRows returns, by value, the rows that its readers want.
 func (u *unit) wantedRows() []rowRange {

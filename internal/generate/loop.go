@@ -80,12 +80,13 @@ func (l *loop) submit(ctx context.Context, q *sequence, report *engine.Report) (
 	if len(q.Prompt) >= room {
 		return fault.Errorf(fault.OutOfMemory, "the prompt has %d tokens, and the cache on %s holds %d with the answer; "+
 			"shorten the prompt or give the cache more memory (--memory-limit)", len(q.Prompt), l.options.Device, room)
-	} else if q.limit > room {
-		q.limit, report.Warning = room, fmt.Sprintf("the cache holds %d tokens, so the answer ends after %d at most", room, room-len(q.Prompt))
 	}
 	q.admitted, err = l.engine.Enqueue()
 	if err != nil {
 		return err
+	}
+	if q.limit > room {
+		q.limit, report.Warning = room, fmt.Sprintf("the cache holds %d tokens, so the answer ends after %d at most", room, room-len(q.Prompt))
 	}
 	l.scheduler.waiting = append(l.scheduler.waiting, q)
 	if !l.busy {
