@@ -25,13 +25,13 @@ type format struct {
 	// exif returns the file's EXIF data, or nil.
 	exif func(file []byte) []byte
 	// colours is what the file's YCbCr means.
-	colours *matrix
+	colours func() *matrix
 }
 
 var formats = []format{
-	{"JPEG", "\xff\xd8\xff", jpeg.DecodeConfig, jpeg.Decode, jpegEXIF, &fullRange},
+	{"JPEG", "\xff\xd8\xff", jpeg.DecodeConfig, jpeg.Decode, jpegEXIF, fullRange},
 	{"PNG", "\x89PNG\r\n\x1a\n", png.DecodeConfig, png.Decode, pngEXIF, nil},
-	{"WebP", "RIFF????WEBP", webp.DecodeConfig, webp.Decode, webpEXIF, &studioRange},
+	{"WebP", "RIFF????WEBP", webp.DecodeConfig, webp.Decode, webpEXIF, studioRange},
 }
 
 func formatOf(file []byte) *format {

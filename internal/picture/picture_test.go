@@ -7,6 +7,7 @@ import (
 	"image/color"
 	"image/jpeg"
 	"image/png"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -57,6 +58,31 @@ func TestRefusals(t *testing.T) {
 	} {
 		if err := decode(file); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestEachColourIsRoundedRightly(t *testing.T) {
+	m, rgb := image.NewYCbCr(image.Rect(0, 0, 256, 1), image.YCbCrSubsampleRatio444), make([]byte, 3*256)
+	for _, c := range []struct {
+		colours             *matrix
+		black, luma, chroma float64
+	}{{fullRange(), 0, 1, 1}, {studioRange(), 16, 255. / 219, 255. / 224}} {
+		rows := newYCbCrRows(m, c.colours)
+		for pair := range 1 << 16 {
+			for x := range m.Y {
+				m.Y[x], m.Cb[x], m.Cr[x] = byte(x), byte(pair), byte(pair>>8)
+			}
+			rows.read(rgb, 0)
+			for x := range m.Y {
+				y := (float64(x) - c.black) * c.luma
+				r, b := y+1.402*c.chroma*float64(pair>>8-128), y+1.772*c.chroma*float64(pair%256-128)
+				for i, want := range [3]float64{r, (y - 0.299*r - 0.114*b) / 0.587, b} {
+					if math.Abs(float64(rgb[3*x+i])-min(max(want, 0), 255)) > 0.501 {
+						t.Fatalf("%v gives %v, where level %d is %v", m.At(x, 0), rgb[3*x:][:3], i, want)
+					}
+				}
+			}
 		}
 	}
 }
