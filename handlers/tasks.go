@@ -262,7 +262,7 @@ func predict(c *call, b *taskBody, v *models.Version) error {
 
 // best returns the indices of as many of the highest scores as the body asks for.
 func (b *taskBody) best(scores []float32) []int {
-	return tasks.Ranking(scores)[:min(cmp.Or(b.top, len(scores)), len(scores))]
+	return tasks.Ranking(scores, cmp.Or(b.top, len(scores)))
 }
 
 // rerank answers "texts" as Text Embeddings Inference does, and "documents" as Cohere does.

@@ -273,11 +273,23 @@ func Dot(x, y []float32) (sum float64) {
 	return sum
 }
 
-// Ranking returns the indices of scores, the highest first, and equal ones in their order.
-func Ranking(scores []float32) []int {
-	order := upTo(len(scores))
-	slices.SortFunc(order, func(i, j int) int { return cmp.Or(cmp.Compare(scores[j], scores[i]), i-j) })
-	return order
+// Ranking returns the indices of the count highest scores, the highest first, and equal ones in their order.
+func Ranking(scores []float32, count int) []int {
+	compare := func(i, j int) int { return cmp.Or(cmp.Compare(scores[j], scores[i]), i-j) }
+	count = min(count, len(scores))
+	best, isCut := make([]int, 0, min(2*count, len(scores))), false
+	for i := range scores {
+		if isCut && compare(i, best[count-1]) > 0 {
+			continue
+		}
+		best = append(best, i)
+		if len(best) == 2*count { // a few of a thousand labels need no sort of them all
+			slices.SortFunc(best, compare)
+			best, isCut = best[:count], true
+		}
+	}
+	slices.SortFunc(best, compare)
+	return best[:count]
 }
 
 func upTo(n int) []int {
