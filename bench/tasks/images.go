@@ -67,10 +67,6 @@ func measureImages(s *launch.Server) error {
 	if err != nil {
 		return err
 	}
-	decoded, err := decodeRate(file)
-	if err != nil {
-		return err
-	}
 	c, err := dial(s)
 	if err != nil {
 		return err
@@ -84,17 +80,30 @@ func measureImages(s *launch.Server) error {
 	if err := c.decode(post("/predict?device=cpu", file, ""), &want); err != nil {
 		return err
 	}
-	served, err := rate(s, *clients, []question{{post("/predict?top_k=5", file, ""), 1, func(body []byte) error {
+	questions := []question{{post("/predict?top_k=5", file, ""), 1, func(body []byte) error {
 		var got best
 		err := json.Unmarshal(body, &got)
 		if got[0].Label != want[0].Label || math.Abs(got[0].Score/want[0].Score-1) > 0.03 {
 			return cmp.Or(err, fmt.Errorf("the best label is %v, and on the CPU %v", got, want))
 		}
 		return nil
-	}}})
-	again, decodeErr := decodeRate(file) // a shared machine's speed drifts
-	decoded = (decoded + again) / 2
-	judge(served >= 0.8*decoded, "%.0f JPEGs of %d kB a second, %.0f%% of the %.0f that %d cores decode; at least 80%%",
+	}}}
+	const turns = 3 // a shared machine's speed drifts
+	var decoded, served float64
+	for turn := range 2*turns + 1 {
+		var measured float64
+		if turn%2 == 0 {
+			measured, err = decodeRate(file)
+			decoded += measured / (turns + 1)
+		} else {
+			measured, err = rate(s, *clients, questions)
+			served += measured / turns
+		}
+		if err != nil {
+			return err
+		}
+	}
+	judge(served >= 0.8*decoded, "%.0f JPEGs of %d kB a second, %.1f%% of the %.0f that %d cores decode; at least 80%%",
 		served, len(file)/1000, 100*served/decoded, decoded, runtime.GOMAXPROCS(0))
-	return cmp.Or(err, decodeErr)
+	return nil
 }
