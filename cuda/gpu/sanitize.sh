@@ -4,7 +4,7 @@
 #   go test -c -o bin/gpu.test ./cuda/gpu && cuda/gpu/sanitize.sh bin/gpu.test racecheck
 set -u
 binary=$1 tool=$2 shards=${3:-8}
-tests='^Test(Cases|CasesWithoutTheLibrary|HalfPrecision|KernelsOfLargeWork|LayersOfOtherArchitectures|EachConfig|EachFlashConfig|Skinny|PagedAttention.*|Sampling|IntegerProducts)$'
+tests='^Test(Cases|CasesWithoutTheLibrary|HalfPrecision|KernelsOfLargeWork|LayersOfOtherArchitectures|EachConfig|FoldedNormsInEachConfig|EachFlashConfig|Skinny|PagedAttention.*|Sampling|IntegerProducts)$'
 logs=$(mktemp -d)
 
 pids=()

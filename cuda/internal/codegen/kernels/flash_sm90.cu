@@ -13,15 +13,31 @@ struct Work {
   bool skips;
 };
 
-template <int SLOTS> struct Barriers { u64 full[SLOTS], empty[SLOTS]; };
+// Each lane gives back a slot that it has read itself. For what only wgmma reads, one does so for its warp.
+template <int SLOTS, bool BY_LANE> struct Barriers {
+  u64 full[SLOTS], empty[SLOTS];
+
+  METHOD void init(int producers) {
+    if (threadIdx.x % 32 < SLOTS) {
+      mbarrier_init(shared_address(&full[threadIdx.x % 32]), producers);
+      mbarrier_init(shared_address(&empty[threadIdx.x % 32]), (BY_LANE ? 32 : 1) * CONSUMER_WARPS);
+    }
+  }
+
+  METHOD void release(u32 slot) {
+    if constexpr (!BY_LANE) __syncwarp();
+    if (BY_LANE || threadIdx.x % 32 == 0) mbarrier_arrive(shared_address(&empty[slot]));
+  }
+};
 
 struct Shared {
   T q[Q_SLOTS][GROUPS][Q_PANELS][64 * 64]; // and, at the end, the result
   T k[STAGES][K_PANELS][KEYS * 64], v[STAGES][V_PANELS][KEYS * 64];
   f32 mask[STAGES][KEYS]; // it comes and goes with the keys
   Work work[Q_SLOTS];
-  Barriers<Q_SLOTS> of_q;
-  Barriers<STAGES> of_k, of_v;
+  Barriers<Q_SLOTS, true> of_q;
+  Barriers<STAGES, MASK_ROWS == 1> of_k;
+  Barriers<STAGES, false> of_v;
 };
 
 // Ring is a place in a ring of slots.
@@ -32,23 +48,12 @@ template <int SLOTS> struct Ring {
     slot++;
     if (slot == SLOTS) slot = 0, parity ^= 1;
   }
-  METHOD u32 full(Barriers<SLOTS> &of) const { return shared_address(&of.full[slot]); }
-  METHOD void wait_empty(Barriers<SLOTS> &of) const { mbarrier_wait(shared_address(&of.empty[slot]), parity ^ 1); }
-  METHOD void wait_full(Barriers<SLOTS> &of) const { mbarrier_wait(full(of), parity); }
+  template <class B> METHOD u32 full(B &of) const { return shared_address(&of.full[slot]); }
+  template <class B> METHOD void wait_empty(B &of) const { mbarrier_wait(shared_address(&of.empty[slot]), parity ^ 1); }
+  template <class B> METHOD void wait_full(B &of) const { mbarrier_wait(full(of), parity); }
   // release gives a warp's share of the slot back, and moves on.
-  METHOD void release(Barriers<SLOTS> &of) {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) mbarrier_arrive(shared_address(&of.empty[slot]));
-    next();
-  }
+  template <class B> METHOD void release(B &of) { of.release(slot), next(); }
 };
-
-template <int SLOTS> DEVICE void init(Barriers<SLOTS> &of, int producers) {
-  if (threadIdx.x % 32 < SLOTS) {
-    mbarrier_init(shared_address(&of.full[threadIdx.x % 32]), producers);
-    mbarrier_init(shared_address(&of.empty[threadIdx.x % 32]), CONSUMER_WARPS);
-  }
-}
 
 // copy_rows fetches ROWS rows of a text from one on, with zeros for those beyond its end. For packed
 // texts, the map's second axis has ROWS rows and its last moves them by one row at a time. So the
@@ -242,7 +247,7 @@ KERNEL(128 * GROUPS + (GROUPS > 1 ? 128 : 32), BLOCKS) {
   int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
   if (warp == CONSUMER_WARPS) {
     if (threadIdx.x % 32 == 0) prefetch_tensor_map(p.q_map), prefetch_tensor_map(p.k_map), prefetch_tensor_map(p.v_map);
-    init(shared.of_q, 1), init(shared.of_k, MASK_ROWS == 1 ? 33 : 1), init(shared.of_v, 1);
+    shared.of_q.init(1), shared.of_k.init(MASK_ROWS == 1 ? 33 : 1), shared.of_v.init(1);
     fence_mbarrier_init();
   }
   __syncthreads();
