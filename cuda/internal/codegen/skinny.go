@@ -82,7 +82,7 @@ const skinnyThreads = 256
 // That keeps twice the bytes in flight that memory's latency asks for, and leaves room for the next kernel to fill its own.
 // On Hopper, blocks that can each have a multiprocessor take it, with a longer ring.
 func (p skinnyGemm) share(arch Arch, c skinnyConfig) skinnyShare {
-	const stageWeights, stageRows, fewestStages, mostStages = 16 << 10, 8 << 10, 3, 8
+	const stageWeights, stageRows, fewestStages, mostStages = 16 << 10, 16 << 10, 3, 8
 	const aloneRing, aloneStages = 200 << 10, 12
 	warpsK := skinnyThreads / c.columns
 	w := skinnyShare{rowTiles: ceilDiv(p.m, c.rows), columnTiles: ceilDiv(p.n, c.columns)}
@@ -108,6 +108,7 @@ func (p skinnyGemm) cycles(arch Arch, c skinnyConfig) float64 {
 		fairBytes, mostBytes = 18, 28 // in a cycle: while all fetch from memory, and alone
 		products             = 1100   // of mma.sync, in a cycle
 		unpacked             = 50     // weights in a cycle
+		pairSaves            = 0.3    // of the time to unpack and multiply, where two blocks hide each other's waits
 		latency              = 1200
 	)
 	w := p.share(arch, c)
@@ -119,6 +120,7 @@ func (p skinnyGemm) cycles(arch Arch, c skinnyConfig) float64 {
 	fetching, multiplying := float64(fetched)/mostBytes, float64(c.rows*c.columns*w.splitLength)/products
 	if p.isQuantized() {
 		multiplying += float64(c.columns*w.splitLength) / unpacked
+		multiplying *= 1 - pairSaves*float64(rounds-rounds%2)/float64(rounds)
 	}
 	memory := float64(p.n*p.weightBytes(p.k)) / float64(fairBytes*arch.Multiprocessors)
 	// Of two that memory bounds, the one that leaves the multiprocessors more slack is the safer.
