@@ -19,10 +19,13 @@ func (c patch) String() string {
 	return fmt.Sprintf("depthwise_%dx%dx%d", c.rows, c.columns, c.channels)
 }
 
-var patches = []patch{{1, 1, 4}, {1, 2, 4}, {1, 7, 2}, {2, 4, 4}, {2, 7, 2}}
+var patches = []patch{{1, 1, 4}, {1, 2, 4}, {1, 7, 2}, {2, 2, 4}, {2, 7, 2}, {7, 4, 2}}
 
 // maxDepthwiseSpan bounds the pixels of a line that a thread holds in registers.
 const maxDepthwiseSpan = 128
+
+// mostPatchRegisters leaves a few of a thread's 128 for addresses and the epilogue.
+const mostPatchRegisters = 112
 
 func prepareDepthwise(_ *Target, b *ir.Builder, p problem) *ir.Value {
 	attr, x, weights := p.Attr.(ir.ConvAttr), p.args[0], p.args[1]
@@ -76,12 +79,28 @@ func (c patch) threads(p gemm) int {
 	return p.Anchor.Shape[0] * out[0] * ceilDiv(out[1], c.rows) * ceilDiv(out[2], c.columns) * p.n / c.vector(p.a)
 }
 
+// covered returns the lines of the image under a patch's windows, and the pixels of each.
+func (c patch) covered(w window) (lines, span int) {
+	return (c.rows-1)*w.Strides[1] + w.reach(1) + 1, (c.columns-1)*w.Strides[2] + w.reach(2) + 1
+}
+
+// registers returns those that hold the sums of a patch's open rows, their weights, and two lines.
+func (c patch) registers(p gemm, w window) int {
+	open := min(c.rows, w.reach(1)/w.Strides[1]+1)
+	if len(p.a.Shape) == 5 {
+		open = c.rows
+	}
+	_, span := c.covered(w)
+	weights := min((c.rows-1)*w.Strides[1]+1, w.Taps[1]) * w.Taps[2]
+	return (open*c.columns+weights)*c.vector(p.a) + 2*span*ceilDiv(c.vector(p.a)*p.a.DType.Size(), 4)
+}
+
 // depthwiseCycles estimates a kernel's time by the instructions of its threads, and by one thread's own latency.
-// Its figures are fitted to BenchmarkConfigs on an H100.
+// Its figures are fitted to BenchmarkConfigs on an H200.
 func (t *Target) depthwiseCycles(p gemm, w window, c patch) float64 {
-	lines, span := (c.rows-1)*w.Strides[1]+w.reach(1)+1, (c.columns-1)*w.Strides[2]+w.reach(2)+1
+	lines, span := c.covered(w)
 	channels, taps, pixels := c.vector(p.a), w.Taps[1]*w.Taps[2], c.rows*c.columns
-	if pixels > 1 && span*channels > maxDepthwiseSpan || c.rows > 1 && (taps > 49 || lines > 16 || taps > 9 && channels > 2) {
+	if pixels > 1 && span*channels > maxDepthwiseSpan || c.rows > 1 && (taps > 49 || lines > 20 || c.registers(p, w) > mostPatchRegisters) {
 		return math.Inf(1)
 	}
 	instructions := float64(w.Taps[0]*(pixels*taps*channels+lines*span*(channels+2)) + pixels*(10+6*channels) + 200)

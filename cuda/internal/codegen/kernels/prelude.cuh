@@ -28,7 +28,6 @@ template <> struct Word<1> { typedef u8 type; };
 template <> struct Word<2> { typedef u16 type; };
 template <> struct Word<4> { typedef u32 type; };
 template <> struct Word<8> { typedef u64 type; };
-template <> struct Word<16> { struct alignas(16) type { u32 a, b, c, d; }; };
 template <class T> using Bits = typename Word<sizeof(T)>::type;
 // Integers are computed unsigned, where overflow wraps.
 template <class T> using Wrapping = typename Word<sizeof(T) == 8 ? 8 : 4>::type;
@@ -53,7 +52,11 @@ DEVICE idx peel(idx &rest, const Divisor &by) {
 DEVICE bool within(idx at, idx size) { return (Bits<idx>)at < (Bits<idx>)size; }
 
 // load and store move N elements, aligned to their size or to 16 bytes, in the fewest accesses.
-template <int bytes> using AccessFor = typename Word<(bytes < 16 ? bytes : 16)>::type;
+// Halves that share a u64 would be rounded one by one, at a quarter of the rate of pairs.
+template <int bytes> struct Vector : Word<bytes> {};
+template <> struct Vector<8> { struct alignas(8) type { u32 a, b; }; };
+template <> struct Vector<16> { struct alignas(16) type { u32 a, b, c, d; }; };
+template <int bytes> using AccessFor = typename Vector<(bytes < 16 ? bytes : 16)>::type;
 
 template <class T, int N> DEVICE void load(T (&to)[N], const T *from) {
   typedef AccessFor<sizeof(to)> Access;
