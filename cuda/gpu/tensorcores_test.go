@@ -81,7 +81,11 @@ func TestEachConfig(t *testing.T) {
 		for _, config := range codegen.Configs(family) {
 			t.Run(config, func(t *testing.T) {
 				t.Parallel()
-				backendtest.Run(t, pinned(device, arch, config), host(), named(backendtest.LayerCases(tensor.Float16), familyCases[family]))
+				cases := backendtest.LayerCases(tensor.Float16)
+				if family == "depthwise" { // it needs no tensor cores
+					cases = append(cases, backendtest.LayerCases(tensor.Float32)...)
+				}
+				backendtest.Run(t, pinned(device, arch, config), host(), named(cases, familyCases[family]))
 			})
 		}
 	}

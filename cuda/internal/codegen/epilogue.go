@@ -116,7 +116,7 @@ func (p gemm) spellEpilogue(s *writer, e *backend.Expr, columnAxes, width int, s
 	w, stores := f.begin("epilogue", parameters), "true"
 	w.contracts = s.mayApproximate()
 	if style == quadEpilogue {
-		stores, w.predicates = "exists", true
+		stores, w.predicatesStores = "exists", true
 		if !f.onlyComputes() {
 			s.line("  if (!exists) return;")
 		}

@@ -20,8 +20,10 @@ type exprWriter struct {
 	axis, width int
 	coordinates []string // of the thread's first point
 
-	// contracts allows fused multiply-adds, and predicates has conditional stores go without a branch.
-	contracts, predicates bool
+	// contracts allows fused multiply-adds.
+	contracts bool
+	// These have conditional loads and stores go without a branch.
+	predicatesLoads, predicatesStores bool
 
 	// step numbers the run of points that is being written, where a thread holds several along a row.
 	step int
@@ -62,8 +64,8 @@ func vectorWidth(e *backend.Expr, axis int) int {
 	if width := min(16/narrowest, 8); e.Space[axis]%width == 0 {
 		return width
 	}
-	if e.Space[axis] == 4 { // such as the channels of a pixel
-		return 4
+	if size := e.Space[axis]; size == 2 || size == 4 { // such as the channels of a pixel
+		return size
 	}
 	return 1
 }
@@ -221,7 +223,11 @@ func (w *exprWriter) read(i int, in *backend.Instr, argVaries bool) {
 		w.line("  %s v%d[%d]; load(v%[2]d, %[4]s);", cTypes[in.DType], v, w.width, address)
 	case whole:
 		w.define(i, true, w.ref(in.Args[0]))
-		w.line("  if (%s) load(v%d, %s);", inside, v, address)
+		if w.predicatesLoads {
+			w.line("  load_if(%s, v%d, %s);", inside, v, address)
+		} else {
+			w.line("  if (%s) load(v%d, %s);", inside, v, address)
+		}
 	case tests == nil:
 		w.define(i, varies, "*("+address+")")
 	default:
@@ -244,7 +250,7 @@ func (w *exprWriter) write(store backend.Store, condition, position, step string
 		return
 	}
 	call := "store("
-	if w.predicates {
+	if w.predicatesStores {
 		call, condition = "store_if("+condition+", ", "true"
 	}
 	w.line("  if (%s) { %s out[%d]; EACH(%[3]d) out[j] = %s; %s%s, out); }",

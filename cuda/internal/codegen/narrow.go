@@ -109,8 +109,13 @@ func (c image) widenPixels(b *ir.Builder) image {
 	}
 	bands, width := windows(1)+tapsY-1, roundUp((windows(2)-1)*stride+tapsX, stride)
 
+	// The copy's vectors run along the last axis, which three channels do not fill.
+	order := []int{0, 1, 3, 2, 4}
+	if channels%4 != 0 {
+		order = []int{0, 1, 3, 4, 2}
+	}
 	inBands := func(v *ir.Value) *ir.Value {
-		return b.Transpose(b.Reshape(v, tensor.Shape{v.Shape[0], -1, band, v.Shape[2], channels}), 0, 1, 3, 2, 4)
+		return b.Transpose(b.Reshape(v, tensor.Shape{v.Shape[0], -1, band, v.Shape[2], channels}), order...)
 	}
 	banded := b.Copy(inBands(padTo(b, c.x, []int{0, c.Before[1], c.Before[2], 0}, tensor.Shape{images, bands * band, width, channels})))
 	pixel := band * channels

@@ -16,6 +16,8 @@ type rowPlan struct {
 	// held, if not 0, says that a row's threads hold all of it in registers, so many steps each, and so read it once.
 	held        int
 	axis, width int
+	// overlap counts the steps whose loads are in flight together, where rows are not held.
+	overlap int
 	// A block has lanes threads for each of its slots, and a slot has a row (width rows, with columns).
 	lanes, slots int
 	// splittable says that several blocks may share a row, whose partial results a second launch joins.
@@ -84,6 +86,10 @@ func (t *Target) planRows(e *backend.Expr, enough int) rowPlan {
 	p.slots = max(min(256/p.lanes, max(ceilPowerOfTwo(groups), 32/p.lanes)), 1)
 	if !p.columns && p.lanes >= 32 && p.rows < 2*t.arch.Multiprocessors {
 		p.slots = 1
+	}
+	p.overlap = 4
+	if keepsLength && !p.columns && steps%(3*p.lanes) == 0 { // as 384 and 768 features do
+		p.overlap = 3
 	}
 	p.splits = 1
 	if p.splittable && steps >= 16*p.lanes {

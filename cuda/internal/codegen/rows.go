@@ -139,7 +139,8 @@ func (w *rowWriter) eachHeldStep(body func(position, valid string)) {
 }
 
 // pass writes body, which needs the given instructions, for each of the thread's steps along its row.
-func (w *rowWriter) pass(needed []int, body func(position, valid string)) {
+// If the body stores nothing, the loads of several steps overlap.
+func (w *rowWriter) pass(needed []int, onlyReads bool, body func(position, valid string)) {
 	step := func(position, valid string) {
 		for _, i := range needed {
 			w.need(i)
@@ -151,11 +152,18 @@ func (w *rowWriter) pass(needed []int, body func(position, valid string)) {
 		return
 	}
 	outside := slices.Clone(w.declared)
-	w.line("  _Pragma(\"unroll 4\") for (idx i = (blockIdx.y * lanes + lane) * %d; i < p.length; i += gridDim.y * lanes * %[1]d) {", w.stepWidth)
-	w.coordinates = w.enterRow("i")
-	step("i", "true")
-	w.line("  }")
-	w.declared = outside
+	first, stride := fmt.Sprint("(blockIdx.y * lanes + lane) * ", w.stepWidth), fmt.Sprint("gridDim.y * lanes * ", w.stepWidth)
+	valid, end := "exists", "  });"
+	if onlyReads {
+		w.line("  each_step<%d>(%s, %s, p.length, [&](idx i, bool exists) {", w.rowPlan.overlap, first, stride)
+	} else {
+		w.line("  _Pragma(\"unroll 4\") for (idx i = %s; i < p.length; i += %s) {", first, stride)
+		valid, end = "true", "  }"
+	}
+	w.coordinates, w.predicatesLoads = w.enterRow("i"), onlyReads
+	step("i", valid)
+	w.words(end)
+	w.declared, w.predicatesLoads = outside, false
 }
 
 // hoist writes, outside any pass, the values per row that an instruction takes.
@@ -192,12 +200,12 @@ func (w *rowWriter) reduce(i int) {
 		w.line("  if (%s == %d) for (idx i = lane; i < p.splits; i += lanes) {", w.index("phase", wholeRows), joinParts)
 		w.line("  EACH(%d) %s[j] = %s::join(%[2]s[j], parts[j * p.splits + i]);\n  } else", w.rowWidth, partial, c)
 	}
-	w.pass([]int{arg}, func(position, valid string) {
-		w.line("  if (%s) EACH(%d) %s[j] = %s::join(%[3]s[j], %[4]s::lift(%s, %s + j * %d));",
-			valid, w.width, partial, c, w.ref(arg), position, min(w.stepWidth-1, 1))
+	w.pass([]int{arg}, true, func(position, valid string) {
+		w.line("  EACH(%d) join_if<%s>(%s, %s[j], %[2]s::lift(%[5]s, %s + j * %d));",
+			w.width, c, valid, partial, w.ref(arg), position, min(w.stepWidth-1, 1))
 	})
 	if w.rowPlan.columns {
-		w.line("  EACH(%d) %s[j] = along_y<%s>(%[2]s[j]);", w.width, partial, c)
+		w.line("  along_y<%s>(%s);", c, partial)
 	} else {
 		w.line("  EACH(%d) %s[0] = %s::join(%[2]s[0], %[2]s[j + 1]);", w.width-1, partial, c)
 		w.line("  %s[0] = along_x<%s, %d, %d>(%[1]s[0]);", partial, c, w.fixedLanes, i)
@@ -234,9 +242,9 @@ func (w *rowWriter) stores() {
 		step = "p.length"
 	}
 	if w.held != nil {
-		w.pass(needed, func(_, _ string) {}) // so that no step's loads wait for another's stores
+		w.pass(needed, false, func(_, _ string) {}) // so that no step's loads wait for another's stores
 	}
-	w.pass(needed, func(position, valid string) {
+	w.pass(needed, false, func(position, valid string) {
 		for _, store := range perPoint {
 			w.write(store, "has_row && "+valid, "(row * p.length + "+position+")", step, w.width)
 		}

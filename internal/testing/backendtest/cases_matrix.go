@@ -31,7 +31,7 @@ func (t *table) addMatMuls() {
 	for _, c := range []sized{
 		{small, tensor.Shape{16, 32, 24}}, {small, tensor.Shape{1, 65, 33}}, {small, tensor.Shape{33, 64, 1}}, {small, tensor.Shape{9, 1, 17}},
 		{large, tensor.Shape{256, 128, 128}}, {large, tensor.Shape{129, 67, 257}}, {large, tensor.Shape{40, 1100, 72}},
-		{large, tensor.Shape{1, 96, 1000}}, {large, tensor.Shape{5, 64, 1501}},
+		{large, tensor.Shape{1, 96, 1000}}, {large, tensor.Shape{5, 64, 1501}}, {large, tensor.Shape{301, 768, 1}},
 	} {
 		t.each(fmt.Sprint("matmul", c.shape), c.large, floatTypes, layouts(c.shape[0], c.shape[1], c.shape[2]))
 	}

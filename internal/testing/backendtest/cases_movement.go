@@ -58,6 +58,10 @@ func (t *table) addJoins() {
 		return values(m.Concat(0, x, y, x), m.Concat(1, x, m.transposed(d, 4, 5), m.Full(d, tensor.Shape{4, 2}, 3)),
 			m.Apply(ir.Neg, m.Concat(1, m.Apply(ir.Neg, m.Slice(x, 1, 8, 8, 1)), m.Slice(x, 1, 0, 8, 1))), m.Concat(1, many...))
 	})
+	t.each("large pairs", large, sizeTypes, func(m *maker, d tensor.DType) []*ir.Value {
+		x := m.normal(d, 9001, 3)
+		return values(m.Concat(1, m.Slice(x, 1, 2, 1, 1), m.normal(d, 9001, 1)), m.Flip(m.normal(d, 9001, 2), 1), m.Slice(x, 1, 1, 2, 1))
+	})
 	t.add("large concat", large, func(m *maker) []*ir.Value {
 		return values(m.Concat(0, m.normal(f16, 2000, 64), m.normal(f16, 3, 64)), m.Concat(1, m.normal(f32, 900, 33), m.normal(f32, 900, 64)))
 	})

@@ -70,7 +70,7 @@ func (t *table) addReductions() {
 		{sized{large, tensor.Shape{1 << 18}}, []int{0}}, {sized{large, tensor.Shape{100003}}, []int{0}}, {sized{large, tensor.Shape{3, 40001}}, []int{1}},
 		{sized{large, tensor.Shape{70001, 3}}, []int{1}}, {sized{large, tensor.Shape{300, 384}}, []int{1}}, {sized{large, tensor.Shape{12, 8192}}, []int{1}},
 		{sized{large, tensor.Shape{40001, 3}}, []int{0}}, {sized{large, tensor.Shape{500, 256}}, []int{0}}, {sized{large, tensor.Shape{5, 20001}}, []int{0}},
-		{sized{large, tensor.Shape{200, 3, 201}}, []int{0, 2}},
+		{sized{large, tensor.Shape{200, 3, 201}}, []int{0, 2}}, {sized{large, tensor.Shape{9001, 2}}, []int{1}}, {sized{large, tensor.Shape{9001, 2}}, []int{0}},
 	} {
 		t.each(fmt.Sprint("reduce", c.shape, "along", c.axes), c.large, types(f16, f32), func(m *maker, d tensor.DType) []*ir.Value {
 			x, y := m.stepped(d, c.shape...), m.normal(d, c.shape...)

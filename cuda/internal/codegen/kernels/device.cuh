@@ -62,7 +62,12 @@ DEVICE unsigned count_round(unsigned *counter, unsigned last) {
   return last;
 }
 
-// store_vector_if writes 16 bytes under a predicate, where the compiler would branch.
+// load_vector_if and store_vector_if move 16 bytes under a predicate, where the compiler would branch.
+DEVICE void load_vector_if(bool condition, unsigned *words, const void *from) {
+  asm volatile("{\n.reg .pred loads;\nsetp.ne.u32 loads, %4, 0;\n@loads ld.global.v4.u32 {%0, %1, %2, %3}, [%5];\n}"
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3]) : "r"((unsigned)condition), "l"(from) : "memory");
+}
+
 DEVICE void store_vector_if(bool condition, void *to, const unsigned *words) {
   asm volatile("{\n.reg .pred stores;\nsetp.ne.u32 stores, %0, 0;\n@stores st.global.v4.u32 [%1], {%2, %3, %4, %5};\n}"
                ::"r"((unsigned)condition), "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");

@@ -72,6 +72,17 @@ template <class T, int N> DEVICE void store(T *to, const T (&from)[N]) {
   EACH((int)(sizeof(from) / sizeof(Access))) ((Access *)to)[j] = parts[j];
 }
 
+template <class T, int N> DEVICE void load_if(bool condition, T (&to)[N], const T *from) {
+  if constexpr (sizeof(to) % 16 == 0) {
+    u32 words[sizeof(to) / 4];
+    memcpy(words, to, sizeof(to));
+    EACH((int)sizeof(to) / 16) load_vector_if(condition, words + 4 * j, (const char *)from + 16 * j);
+    memcpy(to, words, sizeof(to));
+  } else if (condition) {
+    load(to, from);
+  }
+}
+
 template <class T, int N> DEVICE void store_if(bool condition, T *to, const T (&from)[N]) {
   if constexpr (sizeof(from) % 16 == 0) {
     u32 words[sizeof(from) / 4];

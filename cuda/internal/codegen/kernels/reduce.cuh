@@ -40,18 +40,33 @@ template <class C, int LANES, int USE> DEVICE typename C::Partial along_x(typena
   return total;
 }
 
-// along_y is along_x for the threads that share threadIdx.x, in a block of at most 256.
-template <class C> DEVICE typename C::Partial along_y(typename C::Partial total) {
-  if (blockDim.y == 1) return total;
-  __shared__ typename C::Partial of_thread[256];
+// along_y is along_x for the threads that share threadIdx.x, in a block of at most 256, and for N rows at once.
+template <class C, int N> DEVICE void along_y(typename C::Partial (&totals)[N]) {
+  if (blockDim.y == 1) return;
+  __shared__ typename C::Partial of_thread[N][256];
   int own = threadIdx.y * blockDim.x + threadIdx.x;
-  of_thread[own] = total;
+  EACH(N) of_thread[j][own] = totals[j];
   __syncthreads();
-  for (int distance = blockDim.y / 2; distance > 0; distance /= 2) {
-    if (threadIdx.y < distance) of_thread[own] = total = C::join(total, of_thread[own + distance * blockDim.x]);
+  _Pragma("unroll 1") for (int distance = blockDim.y / 2; distance > 0; distance /= 2) {
+    if (threadIdx.y < distance) {
+      EACH(N) totals[j] = C::join(totals[j], of_thread[j][own + distance * blockDim.x]);
+      EACH(N) of_thread[j][own] = totals[j];
+    }
     __syncthreads();
   }
-  total = of_thread[threadIdx.x];
+  EACH(N) totals[j] = of_thread[j][threadIdx.x];
   __syncthreads();
-  return total;
+}
+
+// each_step visits a thread's positions along a row. N go without a branch between them, so that their
+// loads overlap. One beyond the end repeats the first of them, and is told that it does not exist.
+template <int N, class F> DEVICE void each_step(idx first, idx stride, idx length, F visit) {
+  idx left = length - first;
+  _Pragma("unroll 1") for (; left > stride; left -= N * stride) EACH(N) visit(length - left + (left > j * stride ? j * stride : 0), left > j * stride);
+  if (left > 0) visit(length - left, true);
+}
+
+template <class C> DEVICE void join_if(bool exists, typename C::Partial &total, typename C::Partial more) {
+  typename C::Partial joined = C::join(total, more);
+  total = exists ? joined : total;
 }

@@ -6,11 +6,9 @@ KERNEL(256, 1) {
   if (start < 0) start = 0;
   if (end > p.rows) end = p.rows;
 
-  T total = p.identity;
-  if (column < p.columns && start < end) {
-    _Pragma("unroll 4") for (idx row = start + threadIdx.y; row < end; row += blockDim.y)
-      total = C::join(total, p.in[row * p.row_stride + column * p.column_stride]);
-  }
-  total = along_y<C>(total);
-  if (column < p.columns && threadIdx.y == 0) p.out[segment * p.columns + column] = total;
+  T total[1] = {p.identity};
+  if (column < p.columns && start < end)
+    each_step<4>(start + threadIdx.y, blockDim.y, end, [&](idx row, bool exists) { join_if<C>(exists, total[0], p.in[row * p.row_stride + column * p.column_stride]); });
+  along_y<C>(total);
+  if (column < p.columns && threadIdx.y == 0) p.out[segment * p.columns + column] = total[0];
 }

@@ -85,9 +85,14 @@ template <bool IS_BF16> DEVICE unsigned to_pair(float low, float high) {
 
 DEVICE float __fdividef(float x, float y) { return x / y; }
 DEVICE float exp2_approx(float x) { return exp2f(x); }
+struct alignas(16) Quad { unsigned a, b, c, d; };
+DEVICE void load_vector_if(bool condition, unsigned *words, const void *from) {
+  if (!condition) return;
+  Quad quad = *(const Quad *)from;
+  memcpy(words, &quad, sizeof(quad));
+}
 DEVICE void store_vector_if(bool condition, void *to, const unsigned *words) {
-  struct alignas(16) Vector { unsigned a, b, c, d; };
-  if (condition) *(Vector *)to = {words[0], words[1], words[2], words[3]};
+  if (condition) *(Quad *)to = {words[0], words[1], words[2], words[3]};
 }
 DEVICE float rcp_approx(float x) { return 1 / x; }
 DEVICE float rsqrtf(float x) { return 1 / sqrtf(x); }
