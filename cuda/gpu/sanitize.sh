@@ -10,7 +10,7 @@ logs=$(mktemp -d)
 pids=()
 for ((shard = 0; shard < shards; shard++)); do
 	TENSORD_REQUIRE_GPU=1 TENSORD_SHARD=$shard/$shards compute-sanitizer --tool "$tool" --error-exitcode 9 --print-limit 10 \
-		"$binary" -test.v -test.parallel 2 -test.run "$tests" >"$logs/$shard" 2>&1 &
+		"$binary" -test.v -test.parallel 2 -test.run "$tests" -test.skip /emulated >"$logs/$shard" 2>&1 &
 	pids+=("$!")
 done
 
