@@ -15,6 +15,7 @@ import (
 	"github.com/tensord/tensord/internal/fault"
 	"github.com/tensord/tensord/internal/ir"
 	"github.com/tensord/tensord/internal/runner"
+	"github.com/tensord/tensord/internal/testing/onnxtest"
 	"github.com/tensord/tensord/plan"
 	"github.com/tensord/tensord/tensor"
 )
@@ -262,6 +263,42 @@ func TestCheckPasses(t *testing.T) {
 	onBoth(t, func(t *testing.T, device backend.Backend) {
 		if err := device.Check(t.Context()); err != nil {
 			t.Fatal(err)
+		}
+	})
+}
+
+// In float64 a recurrent layer is a loop, whose body takes in the constants that it reads.
+func TestALoopReadsWhatTheHostMakesOfConstants(t *testing.T) {
+	ramp := func(shape ...int) *tensor.Tensor {
+		ramp := tensor.New(tensor.Float64, shape)
+		for i := range ramp.Len() {
+			ramp.SetFloat(i, float64(i%7)/9)
+		}
+		return ramp
+	}
+	inputs := []*tensor.Tensor{ramp(3, 2, 4), ramp(2, 1, 9)}
+	g, err := ir.Build(func(b *ir.Builder) []*ir.Value {
+		x, first := b.Input(tensor.Float64, inputs[0].Shape), b.Input(tensor.Float64, inputs[1].Shape)
+		b.Origin.Op = "neg"
+		r := b.Apply(ir.Neg, b.Const(ramp(1, 9, 9)))
+		b.Origin.Op = "rnn"
+		return []*ir.Value{b.Recurrent(ir.RecurrentAttr{History: true}, x, b.Const(ramp(1, 4, 9)), r, b.Const(ramp(1, 2, 9)), nil, first)}
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	want, err := ir.Eval(g, inputs)
+	if err != nil {
+		t.Fatal(err)
+	}
+	onBoth(t, func(t *testing.T, device backend.Backend) {
+		options := compile.Options{OnHost: func(op string) bool { return op == "neg" }}
+		got, err := runner.New(device, runner.New(host(), nil)).Eval(t.Context(), g, inputs, options)
+		if err == nil {
+			err = onnxtest.Tolerance{Absolute: 1e-12}.Compare(got[0], want[0])
+		}
+		if err != nil {
+			t.Error(err)
 		}
 	})
 }

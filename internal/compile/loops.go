@@ -155,6 +155,8 @@ func (u *unit) splice(j *job, inputs, outputs []plan.Region) {
 			task := *body.Tasks[i]
 			task.Buffers, task.Scratch = allMoved(task.Buffers), moved(task.Scratch)
 			u.addStep(s, &task)
+		default:
+			panic("compile: a loop's body cannot have a " + s.Tag())
 		}
 	}
 }

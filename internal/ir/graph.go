@@ -26,7 +26,7 @@ type Value struct {
 	Attr   any
 	Origin Origin
 
-	variable bool           // depends on an input
+	variable bool           // depends on an input or a host call
 	nesting  uint8          // of the innermost loop, in tracing, whose rounds it differs between
 	known    *tensor.Tensor // what Builder.Known found
 }
@@ -47,7 +47,7 @@ func (v *Value) Elements() int { return v.Shape.Elements() }
 // Bytes returns the size of the tensor.
 func (v *Value) Bytes() int { return v.Shape.Bytes(v.DType) }
 
-// IsConstant reports whether no input reaches v.
+// IsConstant reports whether no input reaches v, nor a HostCall, which runs anew each time even on constants.
 func (v *Value) IsConstant() bool { return !v.variable }
 
 // IsReshape reports whether v is a view of all its argument's elements in their order.
@@ -127,7 +127,7 @@ func (g *Graph) String() string {
 }
 
 func (v *Value) markVariable() {
-	v.variable = v.Op == Input
+	v.variable = v.Op == Input || v.Op == HostCall
 	for _, arg := range v.Args {
 		v.variable, v.nesting = v.variable || arg.variable, max(v.nesting, arg.nesting)
 	}
