@@ -165,6 +165,6 @@ func (b *Backend) Fault() error { return nil }
 // Close implements backend.Backend.
 func (b *Backend) Close() error {
 	b.closing.Do(b.team.Close)
-	b.arenas.shrink(0)
+	b.arenas.close()
 	return nil
 }

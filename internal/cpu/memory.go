@@ -134,6 +134,16 @@ func (a *arenas) expire() {
 	}
 }
 
+// close also stops the timer, which would keep the account alive, and all that it refers to.
+func (a *arenas) close() {
+	a.shrink(0)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.timer != nil {
+		a.timer.Stop()
+	}
+}
+
 // makeRoom frees idle arenas until they fit under the limit beside what is in use.
 func (a *arenas) makeRoom() {
 	used, _, limit := a.account.Usage()

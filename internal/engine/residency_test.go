@@ -295,16 +295,19 @@ func liveHeap() int {
 func TestPlansCountAsMuchAsTheyHold(t *testing.T) {
 	for _, device := range []string{"cpu", "cuda"} {
 		for _, depth := range []int{1, 20} {
-			r, m := start(t, engine.Config{Placement: engine.Placement{Device: device}}, newIdleGPU(t)), layers(depth)
-			r.infer(withShape(m, 200, 16))
-			heap, counted := liveHeap(), r.Stats().PlanBytes
-			for rows := range 400 / depth {
-				r.infer(withShape(m, 2+rows, 16))
-			}
-			heap, counted = liveHeap()-heap, r.Stats().PlanBytes-counted
-			if counted < heap*3/2 || counted > 8*heap {
-				t.Errorf("%s, %d layers: plans hold %d bytes of the heap, and count as %d", device, depth, heap, counted)
-			}
+			// An engine that stayed open would free its idle arenas while the next is measured.
+			t.Run(fmt.Sprint(device, ", ", depth, " layers"), func(t *testing.T) {
+				r, m := start(t, engine.Config{Placement: engine.Placement{Device: device}}, newIdleGPU(t)), layers(depth)
+				r.infer(withShape(m, 200, 16))
+				heap, counted := liveHeap(), r.Stats().PlanBytes
+				for rows := range 400 / depth {
+					r.infer(withShape(m, 2+rows, 16))
+				}
+				heap, counted = liveHeap()-heap, r.Stats().PlanBytes-counted
+				if counted < heap*3/2 || counted > 8*heap {
+					t.Errorf("plans hold %d bytes of the heap, and count as %d", heap, counted)
+				}
+			})
 		}
 	}
 }
