@@ -44,6 +44,12 @@ func elementwiseCases() []Case {
 		}
 		return outputs
 	})
+	t.each("bitcast/low byte of a rounded half", small, types(f16, tensor.BFloat16), func(m *maker, d tensor.DType) []*ir.Value {
+		low := func(bits, narrow tensor.DType) *ir.Value {
+			return m.Cast(m.Bitcast(m.Cast(m.normal(tensor.Int8, 37), d), bits), narrow)
+		}
+		return values(low(tensor.Uint16, tensor.Uint8), low(tensor.Int16, tensor.Int8))
+	})
 	t.each("where", small, allTypes, func(m *maker, d tensor.DType) []*ir.Value {
 		return values(m.Where(m.normal(tensor.Bool, 3, 64), m.input(cycled(edges(d), 64, 1)), m.normal(d, 3, 1)),
 			m.Where(m.normal(tensor.Bool), m.normal(d, 5), m.Scalar(d, 1)))

@@ -28,6 +28,13 @@ DEVICE unsigned short to_bf16(float x) {
 #endif
 }
 
+// as_integer hides from the assembler that bits are those of a half. It would store their low byte by converting the number.
+DEVICE unsigned as_integer(unsigned short bits) {
+  unsigned wide;
+  asm("cvt.u32.u16 %0, %1;" : "=r"(wide) : "h"(bits));
+  return wide;
+}
+
 // to_pair rounds two values to half precision, the first into the low bits. It needs sm_80.
 template <bool IS_BF16> DEVICE unsigned to_pair(float low, float high) {
   unsigned pair;

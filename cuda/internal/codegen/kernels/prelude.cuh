@@ -33,6 +33,7 @@ template <class T> using Bits = typename Word<sizeof(T)>::type;
 template <class T> using Wrapping = typename Word<sizeof(T) == 8 ? 8 : 4>::type;
 
 template <class To, class From> DEVICE To op_bitcast(From x) {
+  if constexpr (is_half<From>) x.bits = as_integer(x.bits);
   To y;
   memcpy(&y, &x, sizeof(y));
   return y;

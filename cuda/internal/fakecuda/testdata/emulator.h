@@ -79,6 +79,8 @@ DEVICE unsigned short to_bf16(float x) {
   return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+DEVICE unsigned as_integer(unsigned short bits) { return bits; }
+
 template <bool IS_BF16> DEVICE unsigned to_pair(float low, float high) {
   return IS_BF16 ? to_bf16(low) | to_bf16(high) << 16 : to_f16(low) | to_f16(high) << 16;
 }
