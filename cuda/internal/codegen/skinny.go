@@ -82,8 +82,12 @@ const skinnyThreads = 256
 // That keeps twice the bytes in flight that memory's latency asks for, and leaves room for the next kernel to fill its own.
 // On Hopper, blocks that can each have a multiprocessor take it, with a longer ring.
 func (p skinnyGemm) share(arch Arch, c skinnyConfig) skinnyShare {
-	const stageWeights, stageRows, fewestStages, mostStages = 16 << 10, 16 << 10, 3, 8
+	const stageWeights, fewestStages, mostStages = 16 << 10, 3, 8
 	const aloneRing, aloneStages = 200 << 10, 12
+	stageRows := 8 << 10
+	if arch.sharedBytes() > aloneRing { // two blocks still fit
+		stageRows *= 2
+	}
 	warpsK := skinnyThreads / c.columns
 	w := skinnyShare{rowTiles: ceilDiv(p.m, c.rows), columnTiles: ceilDiv(p.n, c.columns)}
 	w.stageK = max(min(stageWeights*8/p.Bits/c.columns, stageRows/2/c.rows), 32*warpsK, tileK)
@@ -120,7 +124,9 @@ func (p skinnyGemm) cycles(arch Arch, c skinnyConfig) float64 {
 	fetching, multiplying := float64(fetched)/mostBytes, float64(c.rows*c.columns*w.splitLength)/products
 	if p.isQuantized() {
 		multiplying += float64(c.columns*w.splitLength) / unpacked
-		multiplying *= 1 - pairSaves*float64(rounds-rounds%2)/float64(rounds)
+		if 2*w.sharedBytes <= arch.sharedBytes() {
+			multiplying *= 1 - pairSaves*float64(rounds-rounds%2)/float64(rounds)
+		}
 	}
 	memory := float64(p.n*p.weightBytes(p.k)) / float64(fairBytes*arch.Multiprocessors)
 	// Of two that memory bounds, the one that leaves the multiprocessors more slack is the safer.
