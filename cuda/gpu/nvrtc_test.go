@@ -46,6 +46,7 @@ func TestKernelsCompile(t *testing.T) {
 		graphs = append(graphs, g)
 	}
 	graphs = append(graphs, decoderProducts(t, 3))
+	mostShared, _ := named(backendtest.Cases(), "^reduce/several wide")[0].Build() // sm_90a's assembler would not refuse it
 	for _, arch := range []int{75, 80, 90, 120} {
 		t.Run(fmt.Sprint("sm_", arch), func(t *testing.T) {
 			kernels := kernelsOf(t, graphs, arch, nvrtc.Number)
@@ -57,6 +58,7 @@ func TestKernelsCompile(t *testing.T) {
 			for _, i := range rand.New(rand.NewPCG(uint64(arch), 0)).Perm(len(kernels))[:12] {
 				chosen = append(chosen, kernels[i])
 			}
+			chosen = append(chosen, kernelsOf(t, []*ir.Graph{mostShared}, arch, nvrtc.Number)...)
 			sample := len(chosen)
 			if filesOf == 90 {
 				chosen = append(chosen, kernels...)

@@ -86,6 +86,14 @@ func (t *table) addReductions() {
 		return values(m.Reduce(ir.ArgMax, x, []int{0, 1}, false), m.Reduce(ir.Smallest, x, []int{1}, false),
 			m.Reduce(ir.Product, m.signs(d, 50000), []int{0}, false))
 	})
+	t.add("reduce/several wide ones of a narrow tensor", large, func(m *maker) []*ir.Value {
+		x := m.Cast(m.transposed(tensor.Int8, 256, 70), tensor.Int64)
+		total := m.Reduce(ir.Sum, x, []int{1}, false)
+		for _, combine := range []ir.Combine{ir.Largest, ir.Smallest, ir.ArgMax, ir.ArgMin} {
+			total = m.Add(total, m.Reduce(combine, x, []int{1}, false))
+		}
+		return values(total)
+	})
 	t.each("reduce/long of bytes", large, types(tensor.Bool, tensor.Int8), func(m *maker, d tensor.DType) []*ir.Value {
 		x := m.input(m.sprinkle(tensor.New(d, tensor.Shape{4, 40000}), 3, 1))
 		return values(m.Reduce(ir.Largest, x, []int{1}, false), m.Reduce(ir.ArgMax, x, []int{1}, false))

@@ -40,22 +40,34 @@ template <class C, int LANES, int USE> DEVICE typename C::Partial along_x(typena
   return total;
 }
 
-// along_y is along_x for the threads that share threadIdx.x, in a block of at most 256, and for N rows at once.
-template <class C, int N> DEVICE void along_y(typename C::Partial (&totals)[N]) {
+// shared_bytes is the same memory for all who ask for as much.
+template <int BYTES> DEVICE void *shared_bytes() {
+  __shared__ Vector<16>::type vectors[BYTES / 16];
+  return vectors;
+}
+
+// along_y is along_x for the threads that share threadIdx.x, in a block of at most 256, and for several rows.
+// It takes as many at once as keep a kernel of any reductions within the limit of static shared memory.
+template <class C, int ROWS> DEVICE void along_y(typename C::Partial (&of_rows)[ROWS]) {
+  typedef typename C::Partial Partial;
+  constexpr int N = sizeof(of_rows) <= 32 ? ROWS : 32 / sizeof(Partial);
   if (blockDim.y == 1) return;
-  __shared__ typename C::Partial of_thread[N][256];
+  auto *of_thread = (Partial (*)[256])shared_bytes<N * 256 * sizeof(Partial)>();
   int own = threadIdx.y * blockDim.x + threadIdx.x;
-  EACH(N) of_thread[j][own] = totals[j];
-  __syncthreads();
-  _Pragma("unroll 1") for (int distance = blockDim.y / 2; distance > 0; distance /= 2) {
-    if (threadIdx.y < distance) {
-      EACH(N) totals[j] = C::join(totals[j], of_thread[j][own + distance * blockDim.x]);
-      EACH(N) of_thread[j][own] = totals[j];
+  UNROLL for (int first = 0; first < ROWS; first += N) {
+    Partial *totals = of_rows + first;
+    EACH(N) of_thread[j][own] = totals[j];
+    __syncthreads();
+    _Pragma("unroll 1") for (int distance = blockDim.y / 2; distance > 0; distance /= 2) {
+      if (threadIdx.y < distance) {
+        EACH(N) totals[j] = C::join(totals[j], of_thread[j][own + distance * blockDim.x]);
+        EACH(N) of_thread[j][own] = totals[j];
+      }
+      __syncthreads();
     }
+    EACH(N) totals[j] = of_thread[j][threadIdx.x];
     __syncthreads();
   }
-  EACH(N) totals[j] = of_thread[j][threadIdx.x];
-  __syncthreads();
 }
 
 // each_step visits a thread's positions along a row. N go without a branch between them, so that their
